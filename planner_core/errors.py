@@ -1,0 +1,89 @@
+"""Exceptions are for misuse and faults. A turn that merely ends early gives a `Result` instead."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from planner_core.result import Result
+
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s]*(?=@)")
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
+_SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
+
+
+def scrub(text: str, *secrets: str | None) -> str:
+    """Hide URL passwords, the given secrets, and the values of environment variables named like secrets."""
+    for secret in (*secrets, *(os.environ[name] for name in os.environ if _SECRET_NAME.search(name))):
+        if secret and len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return _URL_PASSWORD.sub(r"\1***", text)
+
+
+def describe(error: BaseException) -> str:
+    """An exception as text that is safe to store and to show to a model."""
+    return scrub(f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
+class PlannerError(Exception):
+    """The base of every error. After a fault in mid-turn, `result` holds what was finished."""
+
+    result: Result[Any] | None = None
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(scrub(message))
+
+
+class ConfigError(PlannerError, ValueError):
+    """An argument, file, key or extra is missing or wrong."""
+
+
+class ProviderError(PlannerError):
+    """A model call failed. A `retryable` one is tried again, after `retry_after` seconds if the server asked."""
+
+    def __init__(
+        self, message: str = "", *, retryable: bool = False, retry_after: float | None = None, status: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.status = status
+
+
+class StoreError(PlannerError):
+    """The store could not be read or written, or holds something that is not a journal."""
+
+
+class ThreadBusyError(PlannerError):
+    """Another runner wrote to the thread first, or its last turn is still open."""
+
+
+class ThreadAccessError(PlannerError):
+    """The thread belongs to another user."""
+
+
+class ApprovalError(PlannerError):
+    """The decision matches nothing that is pending, or its edit is not valid."""
+
+
+class ReplayError(PlannerError):
+    """The code now asks for something other than what the journal recorded."""
+
+
+class InDoubtError(PlannerError):
+    """For a tool to raise when it cannot tell whether its effect happened."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"This needs the '{extra}' extra ({error}). Install it: pip install 'planner-core[{extra}]', "
+            f"or pip install '.[{extra}]' in a checkout."
+        ) from error

@@ -1,0 +1,1 @@
+"""Adapters: one file for each wire format. Each SDK is imported when it is first used."""

@@ -1,0 +1,1 @@
+"""Stores: memory, SQLite and MongoDB."""
