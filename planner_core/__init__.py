@@ -1,3 +1,72 @@
-from planner_core.errors import *  # noqa
+"""A plan-and-execute engine for LLM agents. docs/api.md lists everything that is public."""
+
+from planner_core.agents.agent import Agent, AgentAsTool
+from planner_core.agents.planner import PlanAndExecuteAgent
+from planner_core.agents.thread import Thread
+from planner_core.engine.machine import Strategy
+from planner_core.engine.run import Run
+from planner_core.errors import (
+    ApprovalError,
+    ConfigError,
+    InDoubtError,
+    PlannerError,
+    ProviderError,
+    ReplayError,
+    StepError,
+    StoreError,
+    ThreadAccessError,
+    ThreadBusyError,
+)
+from planner_core.limits import Limits
+from planner_core.messages import Message, Reply, Request, ToolCall
+from planner_core.model import Model
+from planner_core.plan.graph import Plan, Step
+from planner_core.result import Result, StopReason
 from planner_core.signatures import ToolContext
+from planner_core.store import Store, ThreadInfo
 from planner_core.tooling import Tool, tool
+from planner_core.usage import Price, Tokens, Usage
+from planner_core.version import __version__
+
+agent_tool = tool
+AgentTool = Tool
+
+__all__ = [
+    "Agent",
+    "AgentAsTool",
+    "AgentTool",
+    "ApprovalError",
+    "ConfigError",
+    "InDoubtError",
+    "Limits",
+    "Message",
+    "Model",
+    "Plan",
+    "PlanAndExecuteAgent",
+    "PlannerError",
+    "Price",
+    "ProviderError",
+    "ReplayError",
+    "Reply",
+    "Request",
+    "Result",
+    "Run",
+    "Step",
+    "StepError",
+    "StopReason",
+    "Store",
+    "StoreError",
+    "Strategy",
+    "Thread",
+    "ThreadAccessError",
+    "ThreadBusyError",
+    "ThreadInfo",
+    "Tokens",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "Usage",
+    "__version__",
+    "agent_tool",
+    "tool",
+]

@@ -78,6 +78,13 @@ class InDoubtError(PlannerError):
     """For a tool to raise when it cannot tell whether its effect happened."""
 
 
+class StepError(PlannerError):
+    """A tool or worker failed. The engine turns this into a failed step; a strategy's own calls raise it."""
+
+    def __init__(self, message: str = "") -> None:
+        Exception.__init__(self, message)  # already scrubbed when recorded, and a replay must see the same text
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

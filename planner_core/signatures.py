@@ -36,7 +36,10 @@ class ToolContext(Generic[D]):
 
 
 class ArgumentError(ValueError):
-    """Arguments that do not fit: each fault with the argument that it concerns, or None for the call as a whole."""
+    """Arguments that do not fit.
+
+    Each fault names the argument whose value it depends on: "" if it depends on none, and None if on any of them.
+    """
 
     def __init__(self, faults: list[tuple[str | None, str]]) -> None:
         super().__init__("; ".join(message for _, message in faults[:10]))
@@ -96,7 +99,7 @@ class Signature:
     def returns(self) -> Object | None:
         """The JSON Schema of the result, where the annotation gives one."""
         try:
-            adapter = pydantic.TypeAdapter(_for_pydantic(self._resolve(self._signature.return_annotation)))
+            adapter = pydantic.TypeAdapter(for_pydantic(self._resolve(self._signature.return_annotation)))
             return without_titles(adapter.json_schema(mode="serialization")) or None
         except (pydantic.PydanticUserError, ConfigError):
             return None
@@ -111,7 +114,7 @@ class Signature:
         ]
         description = next(filter(None, texts), None) or self._documented(parameter.name)
         named = pydantic.Field(alias=parameter.name, description=description)
-        return Annotated[_for_pydantic(annotation), named], default
+        return Annotated[for_pydantic(annotation), named], default
 
     def _documented(self, name: str) -> str | None:
         """A parameter's entry in a Google, Sphinx or NumPy docstring."""
@@ -126,7 +129,9 @@ class Signature:
             annotation = self._resolve(parameter.annotation)
         except ConfigError:
             return False
-        return any((typing.get_origin(part) or part) is ToolContext for part in (annotation, *typing.get_args(annotation)))
+        return any(
+            (typing.get_origin(part) or part) is ToolContext for part in (annotation, *typing.get_args(annotation))
+        )
 
     def _resolve(self, annotation: Any) -> Any:
         if annotation is inspect.Parameter.empty:
@@ -138,7 +143,7 @@ class Signature:
             raise ConfigError(f"A type hint of tool '{self.name}' cannot be read: {error}. Import it.") from error
 
 
-def _for_pydantic(annotation: Any) -> Any:
+def for_pydantic(annotation: Any) -> Any:
     """Before Python 3.12, pydantic accepts only the `TypedDict` of typing_extensions."""
     if sys.version_info >= (3, 12):
         return annotation
@@ -147,10 +152,10 @@ def _for_pydantic(annotation: Any) -> Any:
 
         hints = typing.get_type_hints(annotation, include_extras=True)
         rebuild: Any = typing_extensions.TypedDict
-        fields = {name: _for_pydantic(hint) for name, hint in hints.items()}
+        fields = {name: for_pydantic(hint) for name, hint in hints.items()}
         return rebuild(annotation.__name__, fields, total=annotation.__total__)
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
-    rebuilt = tuple(map(_for_pydantic, parts))
+    rebuilt = tuple(map(for_pydantic, parts))
     if all(new is old for new, old in zip(rebuilt, parts, strict=True)):
         return annotation
     return (typing.Union if origin is type(int | str) else origin)[rebuilt if len(rebuilt) > 1 else rebuilt[0]]

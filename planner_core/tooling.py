@@ -136,7 +136,7 @@ def _in_thread(work: Callable[[], Any], *, daemon: bool) -> asyncio.Future[tuple
         except BaseException as error:
             outcome = None, error
         with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-            loop.call_soon_threadsafe(lambda: future.done() or future.set_result(outcome))
+            loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(outcome))
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=daemon).start()
     return future

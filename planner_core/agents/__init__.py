@@ -1,0 +1,1 @@
+"""The two agent classes: options in, `Result` out."""

@@ -1,0 +1,121 @@
+"""Checking what a caller passes, before any token is spent."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import inspect
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from planner_core.errors import ConfigError, require
+from planner_core.limits import Limits
+from planner_core.messages import Message
+from planner_core.prompts import fill, placeholders
+from planner_core.tooling import Tool
+from planner_core.values import Object, as_text, to_value
+
+OWNERLESS = "anon-"
+MAX_ID_CHARS = 512
+
+# What LangGraph's `config` may hold. Its tracing keys mean nothing here, and are accepted so that programs run.
+_CONFIG_KEYS = (
+    "configurable",
+    "recursion_limit",
+    "max_concurrency",
+    "callbacks",
+    "metadata",
+    "run_id",
+    "run_name",
+    "tags",
+)
+
+
+def one_of(argument: str, value: Any, choices: Collection[Any]) -> Any:
+    if value not in tuple(choices):
+        raise ConfigError(f"{argument}={value!r} is not an option. Use one of: {', '.join(map(repr, choices))}.")
+    return value
+
+
+def refuse_unknown(options: Iterable[str], *takers: Callable[..., Any]) -> None:
+    parameters = [parameter for taker in takers for parameter in inspect.signature(taker).parameters.values()]
+    known = [p.name for p in parameters if p.kind is not p.VAR_KEYWORD and p.name != "self"]
+    for name in options:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            hint = f"Did you mean '{close[0]}'?" if close else f"The options are: {', '.join(known)}."
+            raise ConfigError(f"Unknown option '{name}'. {hint}")
+
+
+def checked_id(argument: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or len(value) > MAX_ID_CHARS or not value.isprintable():
+        raise ConfigError(
+            f"{argument} must be a non-empty string of up to {MAX_ID_CHARS} printable characters, got {value!r:.80}."
+        )
+    return value
+
+
+def checked_owner(thread_id: Any, user_id: Any) -> None:
+    """Only a thread that was begun with no ids at all, and so has a generated one, can do without a user."""
+    if not checked_id("thread_id", thread_id).startswith(OWNERLESS) or user_id is not None:
+        checked_id("A thread needs a user_id, which", user_id)
+
+
+def read_config(config: Mapping[str, Any] | None, thread_id: str | None, limits: Limits) -> tuple[str | None, Limits]:
+    if not isinstance(limits, Limits):
+        raise ConfigError(f"limits must be a Limits, got {limits!r}.")
+    if config is None:
+        return thread_id, limits
+    if not isinstance(config, Mapping) or not isinstance(config.get("configurable", {}), Mapping):
+        raise ConfigError("config must be a dict such as {'configurable': {'thread_id': ...}}.")
+    for key in config:
+        one_of("A key of config", key, _CONFIG_KEYS)
+    configured = config.get("configurable", {}).get("thread_id")
+    if type(configured) in (int, uuid.UUID):
+        configured = str(configured)
+    if None not in (thread_id, configured) and thread_id != configured:
+        raise ConfigError("thread_id and config name different threads. Give only one of them.")
+    caps = {"steps": config.get("recursion_limit"), "parallel": config.get("max_concurrency")}
+    limits = dataclasses.replace(limits, **{name: cap for name, cap in caps.items() if cap is not None})
+    return configured if thread_id is None else thread_id, limits
+
+
+def render_prompt(template: str, user_input: str, variables: Mapping[str, Any] | None) -> str:
+    values = {**{name: as_text(to_value(value)) for name, value in (variables or {}).items()}, "input": user_input}
+    if missing := [name for name in placeholders(template) if name not in values]:
+        raise ConfigError(f"user_prompt uses {{{missing[0]}}}. Pass variables={{'{missing[0]}': ...}}.")
+    return fill(template, **values)
+
+
+def read_history(history: Iterable[Message | Mapping[str, str]] | None) -> list[Object]:
+    messages = []
+    for item in history or ():
+        value = item.to_value() if isinstance(item, Message) else item if isinstance(item, Mapping) else {}
+        if value.get("role") not in ("user", "assistant") or not isinstance(value.get("content"), str):
+            raise ConfigError(f"history takes {{'role': 'user' or 'assistant', 'content': text}}, got {item!r:.80}.")
+        messages.append({"role": value["role"], "content": to_value(value["content"])})
+    return messages
+
+
+def tools_by_name(tools: Any) -> dict[str, Tool]:
+    found: dict[str, Tool] = {}
+    for tool in _each_tool(tools):
+        if tool.name in found:
+            raise ConfigError(f"Two tools are named '{tool.name}'. Rename one with @tool(name=...).")
+        found[tool.name] = tool
+    return found
+
+
+def _each_tool(given: Any) -> Iterator[Tool]:
+    if isinstance(given, Tool):
+        yield given
+    elif isinstance(given, list | tuple):
+        for item in given:
+            yield from _each_tool(item)
+    elif hasattr(given, "args_schema") and hasattr(given, "ainvoke"):
+        yield require("planner_core.tools.langchain", "langchain").from_langchain(given)
+    elif callable(given):
+        yield Tool(function=given)
+    elif given is not None:
+        raise ConfigError(f"{given!r:.80} is not a tool. Pass functions, Tool objects, or an agent's as_tool().")

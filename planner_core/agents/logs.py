@@ -1,0 +1,43 @@
+"""`verbose`: a turn's events as log lines on stderr."""
+
+from __future__ import annotations
+
+import sys
+
+from planner_core.errors import scrub
+from planner_core.events import Event, Listener, ModelCalled, PhaseFinished, StepFinished
+from planner_core.result import Result
+from planner_core.values import shorten
+
+_LOGGED_CHARS = 500
+
+
+def log_listener(verbose: int, thread_id: str) -> Listener:
+    """It has a logger of its own, so the host's structlog and logging set-up are neither read nor changed."""
+    import structlog
+
+    renderer = structlog.processors.KeyValueRenderer(key_order=["timestamp", "event"])
+    processors = [structlog.processors.TimeStamper(fmt="iso"), renderer]
+    logger = structlog.BoundLogger(structlog.PrintLogger(sys.stderr), processors, {"thread_id": thread_id})  # type: ignore[arg-type]
+
+    def log(name: str, **fields: object) -> None:
+        # Scrubbed before it is shortened, or the cut could leave half of a secret.
+        shown = {
+            key: shorten(scrub(str(value)), _LOGGED_CHARS) for key, value in fields.items() if value not in (None, "")
+        }
+        logger.info(name, **shown)
+
+    def listen(event: Event) -> None:
+        match event:
+            case PhaseFinished():
+                remaining = "; ".join(map(str, event.remaining))
+                log("phase", path=event.path, phase=event.phase, next=event.next, remaining=remaining)
+            case StepFinished(step=step):
+                log("step", path=event.path, id=step.id, status=step.status, output=step.output, error=step.error)
+            case ModelCalled(usage=usage) if verbose > 1:
+                counts = usage.model_dump(exclude={"calls", "by_role", "by_model", "by_step"})
+                log("usage", path=event.path, role=event.role, model=event.model, **counts)
+            case Result():
+                log("result", status=event.status, response=event.response, usage=event.usage if verbose > 1 else None)
+
+    return listen

@@ -1,0 +1,85 @@
+"""From how the work unwound to a `Result`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from planner_core.engine.workers import Assignment
+from planner_core.errors import PlannerError, describe
+from planner_core.journal.endings import usage_of
+from planner_core.journal.halts import Interrupted, Pause, Stop, Unrecorded
+from planner_core.journal.log import Journal
+from planner_core.journal.tool_calls import effects
+from planner_core.result import Pending, Result, Status
+from planner_core.values import dumps, shorten
+
+_LISTED_STEPS = 50
+
+
+def conclude(journal: Journal, work: Assignment, halt: BaseException | None) -> Result[Any]:
+    status, message = _status(work, halt)
+    pending = halt.pending if isinstance(halt, Pause) else []
+    if status not in ("needs_approval", "in_doubt", "running"):
+        for step in work.steps:
+            if step.status == "waiting":
+                step.status = "stopped"
+    if pending:
+        response = "\n".join(map(_question, pending))
+    elif status == "done" and work.response:
+        response = work.response
+    else:
+        response = "\n".join([message or "Done.", *_what_was_done(journal, work)])
+    return Result(
+        status=status,
+        response=response,
+        output=work.output if status == "done" else None,
+        ok=status == "done" and work.ok,
+        stop_reason=halt.reason if isinstance(halt, Stop) else None,
+        user_facing_status_message=message,
+        plan=work.plan,
+        steps=work.steps,
+        pending=pending,
+        usage=usage_of(journal.records),
+        agent=work.agent,
+        thread_id=journal.thread_id,
+        head=journal.records[-1].hash,
+    )
+
+
+def _status(work: Assignment, halt: BaseException | None) -> tuple[Status, str | None]:
+    match halt:
+        case None:
+            return ("rejected", "The plan was rejected.") if work.rejected else ("done", None)
+        case Pause(in_doubt=True):
+            return "in_doubt", "Waiting to hear whether a call took effect."
+        case Pause():
+            return "needs_approval", "Waiting for approval."
+        case Stop():
+            return "stopped", f"Stopped: {halt.message}."
+        case Interrupted():
+            return "cancelled", "Cancelled."
+        case Unrecorded():
+            return "running", "Still running, or interrupted."
+    return "failed", f"Failed: {halt if isinstance(halt, PlannerError) else describe(halt)}"
+
+
+def _question(item: Pending) -> str:
+    if item.kind == "plan":
+        return f"This plan needs approval:\n{item.plan}"
+    if item.kind == "tool":
+        return f"This call needs approval: {item.tool}({shorten(dumps(item.args))})"
+    return f"It is not known whether {item.tool}({shorten(dumps(item.args), 300)}) took effect. {item.reason}"
+
+
+def _what_was_done(journal: Journal, work: Assignment) -> list[str]:
+    """This is also what the next turn's planner is told, so no effect is left out."""
+    lines = [
+        f"- {step.task or step.tool or step.id}: {shorten(step.error or step.output, 1000)}"
+        + " (failed)" * (step.status == "failed")
+        for step in work.steps
+        if step.status in ("done", "failed")
+    ]
+    if len(lines) > _LISTED_STEPS:
+        lines[_LISTED_STEPS:] = [f"- and {len(lines) - _LISTED_STEPS:,} more steps"]
+    calls = [f"- {effect}" for effect in effects(journal)]
+    return ["Finished so far:"] * bool(lines) + lines + ["Calls with side effects:"] * bool(calls) + calls

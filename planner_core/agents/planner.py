@@ -1,0 +1,112 @@
+"""`PlanAndExecuteAgent`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from planner_core.agents import arguments
+from planner_core.agents.base import BaseAgent
+from planner_core.engine.crew import Crew
+from planner_core.engine.machine import Strategy, drive
+from planner_core.engine.run import Run
+from planner_core.engine.workers import Assignment, WorkerTool
+from planner_core.errors import ConfigError
+from planner_core.journal.turn import Place
+from planner_core.model import Model
+from planner_core.plan.check import Checker
+from planner_core.plan.reading import UnusableReply, read_plan
+from planner_core.values import Object
+
+_ROLES = ("planner", "replanner", "executor")
+
+
+class PlanAndExecuteAgent(BaseAgent):
+    """Plans a graph of calls, runs it, and answers. `shared` are the options of both agent classes."""
+
+    def __init__(
+        self,
+        *,
+        model: str | Model | None = None,
+        planner_model: str | Model | None = None,
+        replanner_model: str | Model | None = None,
+        agent_model: str | Model | None = None,
+        planner_provider: str = "openai",
+        replanner_provider: str = "openai",
+        agent_provider: str = "openai",
+        workers: Sequence[BaseAgent] = (),
+        strategy: Strategy | None = None,
+        approval: Literal["never", "plan", "chat"] = "never",
+        replan: Literal["when_needed", "every_step", "never"] = "when_needed",
+        on_error: Literal["replan", "skip", "stop"] = "replan",
+        **shared: Any,
+    ) -> None:
+        arguments.refuse_unknown(shared, PlanAndExecuteAgent.__init__, BaseAgent.__init__)
+        if not isinstance(strategy, Strategy | None):
+            raise ConfigError(f"strategy must be a Strategy, got {strategy!r:.80}.")
+        self.strategy = strategy or Strategy.default()
+        super().__init__(**{**shared, "tools": [shared.get("tools"), self.strategy.tools]})
+        self.approval = arguments.one_of("approval", approval, ("never", "plan", "chat"))
+        self.replan = arguments.one_of("replan", replan, ("when_needed", "every_step", "never"))
+        self.on_error = arguments.one_of("on_error", on_error, ("replan", "skip", "stop"))
+        self._workers = {worker.name: worker for worker in distinct_agents([*workers, *self.strategy.workers])}
+        self._has_own_strategy = strategy is not None
+        given = {
+            "planner": (planner_model, planner_provider, "planner_model"),
+            "replanner": (replanner_model, replanner_provider, "replanner_model"),
+            "executor": (agent_model, agent_provider, "agent_model"),
+        }
+        self._use_models(**{role: (model, of[1], "model") if of[0] is None else of for role, of in given.items()})
+
+    def save_graph_diagram(self, save_path: str | os.PathLike[str]) -> None:
+        """Draw the strategy's table, offline, as .png, .jpg, .svg or Mermaid (.mmd)."""
+        from planner_core.diagram import save_diagram
+
+        save_diagram(self.strategy.start, self.strategy.edges, save_path)
+
+    async def _perform(self, place: Place, assignment: Assignment) -> None:
+        fallback = next(iter(self._models.values()), place.frame.model)
+        models = {role: self._models.get(role, fallback) for role in _ROLES}
+        crew = self._crew(place.turn.journal.start.body["section"], models, self._background(assignment))
+        place = replace(place, frame=replace(place.frame, model=models["executor"]))
+        await drive(self.strategy, Run(crew, assignment, place))
+
+    def _crew(self, section: str | None, models: dict[str, Model | None], background: str) -> Crew:
+        tools = {
+            name: tool
+            for name, tool in self._tools.items()
+            if not isinstance(tool, WorkerTool) or tool.worker._available(section)
+        }
+        workers = {name: worker for name, worker in self._workers.items() if worker._available(section)}
+        return Crew(models, self._tools, self._workers, (tools, workers), self._prompts, background, self._output)
+
+    def _options(self) -> Object:
+        return {**super()._options(), "approval": self.approval, "replan": self.replan, "on_error": self.on_error}
+
+    def _colleagues(self) -> list[BaseAgent]:
+        return [*self._workers.values(), *super()._colleagues()]
+
+    def _needs_model(self) -> bool:
+        return not self._has_own_strategy
+
+    def _given_plan(self, plan: Any, section: str | None) -> Object:
+        crew = self._crew(section, {}, "")
+        try:
+            given = read_plan(plan)
+            if faults := Checker(*crew.on_offer, {}, crew.runs_alone).faults(given):
+                raise UnusableReply("; ".join(faults))
+        except UnusableReply as error:
+            raise ConfigError(f"The plan is not valid: {error}") from None
+        return given.to_value()
+
+
+def distinct_agents(agents: Sequence[Any]) -> list[BaseAgent]:
+    for index, agent in enumerate(agents):
+        if not isinstance(agent, BaseAgent):
+            raise ConfigError(f"{agent!r:.80} is not an agent. Pass an Agent or a PlanAndExecuteAgent.")
+        for trait in ("name", "code"):
+            if any(getattr(other, trait) == getattr(agent, trait) for other in agents[:index]):
+                raise ConfigError(f"Two agents have the {trait} '{getattr(agent, trait)}'. Give each its own.")
+    return list(agents)

@@ -1,0 +1,41 @@
+"""Recomputing a past turn from its records, and holding it against what was recorded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from planner_core.agents.outcome import conclude
+from planner_core.agents.runner import Runner, as_fault
+from planner_core.agents.turns import last_result
+from planner_core.errors import ConfigError, ReplayError
+from planner_core.journal.halts import Unrecorded
+from planner_core.journal.mismatch import expect
+from planner_core.journal.records import Record
+from planner_core.result import Result
+
+
+async def replay(runner: Runner, records: list[Record], turn: int, *, strict: bool) -> Result[Any]:
+    journal, count = runner.journal, records[-1].turn + 1
+    if not isinstance(turn, int) or not -count <= turn < count:
+        raise ConfigError(f"There is no turn {turn!r}: the thread's turns are 0 to {count - 1}.")
+    journal.select(records, turn % count)
+    runner.turn.strict = strict
+    runner.turn.blobs.update((record.body["id"], record.body["value"]) for record in records if record.kind == "blob")
+    work, halt = await runner.rehearse(must_reach=("intent", "model"))
+    if isinstance(halt, Exception):
+        raise as_fault(halt)
+    if journal.status == "running":
+        return conclude(journal, work, Unrecorded("end", ""))
+    recorded = last_result(journal)
+    if recorded.status in ("failed", "cancelled"):
+        return recorded  # every record has matched, and what cut the turn short cannot be recomputed
+    if isinstance(halt, Unrecorded):
+        raise ReplayError(f"At '{halt.key}', the code now asks for a '{halt.kind}' record that the journal lacks.")
+    result = conclude(journal, work, halt)
+    expect("end", "the result", _essence(recorded), _essence(result))
+    return result
+
+
+def _essence(result: Result[Any]) -> object:
+    steps = [[step.id, step.status, step.args, step.output] for step in result.steps]
+    return [result.status, result.output, result.response if result.status == "done" else None, steps]

@@ -1,0 +1,152 @@
+"""`Thread`: one user's conversation, and what can be done to its last turn."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from planner_core.agents import turns
+from planner_core.agents.outcome import conclude
+from planner_core.agents.replay import replay
+from planner_core.agents.runner import Runner
+from planner_core.errors import ApprovalError, ConfigError, ThreadBusyError
+from planner_core.events import Listener
+from planner_core.journal.endings import messages_of
+from planner_core.journal.halts import Unrecorded
+from planner_core.journal.log import Journal, from_store
+from planner_core.messages import Message
+from planner_core.plan.graph import Plan
+from planner_core.result import Pending, Result
+from planner_core.values import Object, to_value
+
+if TYPE_CHECKING:
+    from planner_core.agents.base import BaseAgent
+
+
+class Thread:
+    """A handle from `agent.thread(...)`. It holds no state: each method reads the journal afresh."""
+
+    def __init__(
+        self,
+        agent: BaseAgent,
+        thread_id: str,
+        user_id: str | None,
+        deps: Any,
+        nodes: Mapping[str, Any] | None,
+        on_event: Listener | None,
+    ) -> None:
+        self.thread_id = thread_id
+        self.user_id = user_id
+        self._agent = agent
+        self._deps = deps
+        self._nodes = nodes
+        self._on_event = on_event
+
+    async def approve(
+        self, digest: str, *, by: str | None = None, plan: Plan | Object | None = None, args: Object | None = None
+    ) -> Result[Any]:
+        """Approve one pending item and go on. A plan can be edited with `plan`, and a tool call with `args`."""
+
+        async def move(runner: Runner) -> Result[Any]:
+            item = _awaiting(runner.journal, digest)
+            edit, wrong = (plan, args) if item.kind == "plan" else (args, plan)
+            if wrong is not None:
+                raise ApprovalError("A plan is edited with plan=, and a tool call with args=. It is still pending.")
+            return await turns.decide(runner, item, {"approved": True, "by": by}, edit)
+
+        return await self._do(move)
+
+    async def reject(self, digest: str, *, by: str | None = None, feedback: str | None = None) -> Result[Any]:
+        """Reject one pending item and go on. With `feedback`, a rejected plan is followed by a new proposal."""
+        decision = {"approved": False, "by": by, "feedback": feedback}
+        return await self._do(lambda runner: turns.decide(runner, _awaiting(runner.journal, digest), decision))
+
+    async def settle(
+        self, id: str, *, output: Any = ..., error: str | None = None, retry: bool = False, by: str | None = None
+    ) -> Result[Any]:
+        """Say what became of a call in doubt, and go on: it gave `output`, it failed with `error`, or `retry` it.
+
+        A takeover fences the earlier runner's writes, not its tool. Retry only once that tool cannot still be running.
+        """
+        if (output is not ...) + (error is not None) + bool(retry) != 1:
+            raise ConfigError("settle takes exactly one of output=..., error='...' and retry=True.")
+        said = {} if retry else {"output": output} if error is None else {"error": str(error) or "It failed."}
+        try:
+            body = to_value({**said, "by": by})
+        except ValueError as fault:
+            raise ConfigError(f"That output cannot be stored: {fault}.") from None
+        kind = "retry" if retry else "outcome"
+        return await self._do(lambda runner: turns.settle(runner, _in_doubt(runner.journal, id), kind, body))
+
+    async def resume(self) -> Result[Any]:
+        """Finish the last turn, taking it over from any other runner. One that needs no work returns its result."""
+        return await self._do(lambda runner: turns.resume(self._existing(runner)))
+
+    async def cancel(self, *, by: str | None = None) -> Result[Any]:
+        """Abandon the last turn for good, if it is unfinished."""
+        return await self._do(lambda runner: turns.cancel(self._existing(runner), to_value(by)))
+
+    async def result(self) -> Result[Any]:
+        """The last turn's result so far. Nothing is run."""
+        runner = self._runner()
+        await runner.journal.load(whole=True)
+        if self._existing(runner).journal.status != "running":
+            return self._agent._typed(turns.last_result(runner.journal))
+        work, _ = await runner.rehearse()
+        return conclude(runner.journal, work, Unrecorded("end", ""))
+
+    async def history(self) -> list[Message]:
+        """Every message of the user and the agent, unsummarized."""
+        return messages_of(await self._runner().journal.read_all())
+
+    async def delete(self) -> None:
+        journal = self._runner().journal
+        await journal.load()  # only the owner may
+        await from_store(journal.store.delete(self.thread_id))
+
+    async def replay(self, turn: int = -1, *, strict: bool = True) -> Result[Any]:
+        """Recompute a turn's result from its records, with no model or tool call. `strict` compares the prompts too."""
+        runner = self._runner()
+        records = await runner.journal.read_all()
+        return self._agent._typed(await replay(self._existing(runner), records, turn, strict=strict))
+
+    def _runner(self) -> Runner:
+        return self._agent._runner(self.thread_id, self.user_id, self._deps, self._nodes)
+
+    def _existing(self, runner: Runner) -> Runner:
+        if runner.journal.last is None:
+            raise ConfigError(
+                f"There is no thread '{self.thread_id}'. Check the id and the store; without a store, "
+                "a turn that was given no thread_id is dropped when it ends."
+            )
+        return runner
+
+    async def _do(self, move: Callable[[Runner], Awaitable[Result[Any]]]) -> Result[Any]:
+        runner = self._runner()
+
+        async def load_and_move() -> Result[Any]:
+            await runner.journal.load(whole=True)
+            return await move(runner)
+
+        return await runner.supervise(self._agent._observed(runner, load_and_move, self._on_event))
+
+
+def _awaiting(journal: Journal, digest: str) -> Pending:
+    for item in turns.pending(journal):
+        if item.digest is not None and item.digest == digest:
+            return item
+    asked = next((r for r in journal.records if r.kind == "ask" and r.body["digest"] == digest), None)
+    if asked and journal.get("decision", asked.key):
+        raise ApprovalError("That item has been decided already. See thread.result() for what came of it.")
+    if asked and journal.status in ("running", "failed") and not journal.ended:
+        raise ThreadBusyError("The turn is not paused. Try again when it is, or resume() it if nothing is running it.")
+    raise ApprovalError(f"Nothing pending has the digest {digest!r:.80}. Take it from thread.result().pending.")
+
+
+def _in_doubt(journal: Journal, call_id: str) -> Pending:
+    doubts = [item for item in turns.pending(journal) if item.kind == "in_doubt"]
+    found = [item for item in doubts if call_id in (item.id, item.id.rpartition("/")[2])]
+    if len(found) != 1:
+        known = ", ".join(item.id for item in doubts) or "none (after a crash, resume() finds them)"
+        raise ApprovalError(f"{call_id!r} does not name one call in doubt. The calls in doubt are: {known}.")
+    return found[0]

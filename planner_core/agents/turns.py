@@ -1,0 +1,132 @@
+"""The moves on a thread that can lead to live work: a new message, a decision, a settlement, a resume, a cancel."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from planner_core.agents.outcome import conclude
+from planner_core.agents.runner import Runner, as_fault
+from planner_core.errors import ApprovalError, ThreadBusyError
+from planner_core.journal.endings import stored_result, write_end
+from planner_core.journal.halts import Interrupted
+from planner_core.journal.log import Journal, from_store
+from planner_core.limits import Limits
+from planner_core.result import Pending, Result
+from planner_core.values import Object, to_value
+
+_VERDICT = re.compile(r"\s*(?:(?P<yes>yes|ok|approve)|no|cancel|reject)\s*[.!]*\s*", re.IGNORECASE | re.ASCII)
+_PAUSED = ("needs_approval", "in_doubt")
+
+
+def last_result(journal: Journal) -> Result[Any]:
+    return stored_result(journal.records, journal.thread_id)
+
+
+def pending(journal: Journal) -> list[Pending]:
+    return last_result(journal).pending if journal.status in _PAUSED else []
+
+
+async def begin(runner: Runner, start: Object, *, is_new: bool) -> Result[Any]:
+    """Take a message: as a new turn, as a repeat of one, or as a reply to what is pending."""
+    journal = runner.journal
+    tag = start["turn_id"] and f"turn:{start['turn_id']}"
+    if not is_new:
+        # Load first: if the same turn is written after the search, our append then expects the wrong number.
+        await journal.load()
+        if tag and (seq := await from_store(journal.store.find(journal.thread_id, tag))) is not None:
+            await journal.load(whole=True, seq=seq)
+            return await resume(runner)
+    if journal.status == "needs_approval" and start["plan"] is None:
+        return await _hear(runner, start["input"], tag)
+    if journal.status in ("running", *_PAUSED):
+        move = {"running": "resume()", "in_doubt": "settle()", "needs_approval": "approve(), reject()"}[journal.status]
+        raise ThreadBusyError(
+            f"The last turn of thread '{journal.thread_id}' is open ({journal.status}). If nothing else is running it, "
+            f"call {move} or cancel() on agent.thread(...)."
+        )
+    runner.agent._check(Limits(**start["limits"]), start["section"])
+    if journal.last is not None and not journal.ended:
+        await write_end(journal, last_result(journal))
+    speaker = journal.last and journal.last.body["result"]["agent"]
+    await journal.append("turn", "", {**start, "agent": speaker}, status="running", tag=tag)
+    return await runner.finish()
+
+
+async def _hear(runner: Runner, text: str, tag: str | None) -> Result[Any]:
+    """A message can decide a plan that was proposed in chat, and nothing else."""
+    journal = runner.journal
+    proposals = [item for item in pending(journal) if (ask := journal.get("ask", item.id)) and ask.body["chat"]]
+    if len(proposals) != 1:
+        await journal.append("message", "", {"input": text}, tag=tag)
+        return last_result(journal)
+    verdict = _VERDICT.fullmatch(text.strip())
+    decision = {"approved": bool(verdict and verdict["yes"]), "feedback": None if verdict else text, "input": text}
+    return await decide(runner, proposals[0], {**decision, "by": journal.user_id}, tag=tag)
+
+
+async def decide(
+    runner: Runner, item: Pending, decision: Object, edit: Any = None, tag: str | None = None
+) -> Result[Any]:
+    await _prepare(runner)
+    if item.id not in runner.turn.edit_checks:
+        raise ApprovalError(f"The code no longer asks for a decision at '{item.id}'. Restore it, or cancel() the turn.")
+    if edit is not None:
+        try:
+            decision = decision | runner.turn.edit_checks[item.id](edit)
+        except ValueError as error:
+            raise ApprovalError(f"The edit is not valid, so the item is still pending: {error}") from None
+    body = to_value({**decision, "digest": item.digest})
+    await runner.journal.append("decision", item.id, body, status="running", tag=tag)
+    return await runner.finish()
+
+
+async def settle(runner: Runner, item: Pending, kind: str, body: Object) -> Result[Any]:
+    await _prepare(runner)
+    await runner.journal.append(kind, item.id, body, status="running")
+    if "error" in body:
+        await runner.rehearse()  # this failure is a stop, and must be known before anything is scheduled
+    return await runner.finish()
+
+
+async def resume(runner: Runner) -> Result[Any]:
+    if not await _claim(runner, {}, unless=_PAUSED):
+        return last_result(runner.journal)
+    work, halt = await runner.rehearse()
+    return await (runner.record(work, halt) if isinstance(halt, Exception) else runner.finish())
+
+
+async def cancel(runner: Runner, by: str | None) -> Result[Any]:
+    if not await _claim(runner, {"cancel": True, "by": by}):
+        return last_result(runner.journal)
+    work, _ = await runner.rehearse()
+    return await runner.record(work, Interrupted(), final=True)
+
+
+async def _claim(runner: Runner, body: Object, unless: tuple[str, ...] = ()) -> bool:
+    """Become the turn's only writer, unless it needs none: the earlier runner's next append then fails."""
+    journal = runner.journal
+    while not journal.ended and journal.status not in unless:
+        if "cancel" not in body:
+            _check(runner)
+        try:
+            await journal.append("claim", "", body, status="running")
+            return True
+        except ThreadBusyError:
+            await journal.catch_up()
+    return False
+
+
+def _check(runner: Runner) -> None:
+    start = runner.journal.start.body
+    runner.agent._check(Limits(**start["limits"]), start["section"])
+
+
+async def _prepare(runner: Runner) -> None:
+    """Make sure that the turn can go on, before a person's word is spent on it."""
+    _check(runner)
+    work, halt = await runner.rehearse()
+    if isinstance(halt, Exception):
+        fault = as_fault(halt)
+        fault.result = conclude(runner.journal, work, halt)
+        raise fault

@@ -1,0 +1,118 @@
+"""The machine: a table of nodes and edges, and a driver that follows it and refuses any other move."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+from planner_core.engine import phases
+from planner_core.engine.run import Run
+from planner_core.engine.workers import Worker
+from planner_core.errors import ConfigError
+from planner_core.events import PhaseFinished
+from planner_core.tooling import Tool
+
+Node: TypeAlias = Callable[[Run], Any]
+Edges: TypeAlias = str | Sequence[str] | Mapping[str, str]
+
+DONE = "done"
+MAX_VISITS = 100_000
+
+TABLE: Mapping[str, tuple[Node, Edges]] = {
+    "summarize": (phases.summarize, ["plan"]),
+    "plan": (phases.plan, ["approve", "execute", DONE]),
+    "approve": (phases.approve, ["execute", "plan", DONE]),
+    "execute": (phases.execute, ["replan"]),
+    "replan": (phases.replan, ["approve", "execute", DONE]),
+}
+
+
+class Strategy:
+    """Named nodes and the edges between them. Work starts at the first node, or at `start`, and ends at "done".
+
+    A node is a function of a `Run` that returns the edge to follow, or None if it has only one. A node's edges are
+    the names of their targets, or a mapping from what it returns to a target. `tools` and `workers` join the agent's.
+    """
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Node],
+        edges: Mapping[str, Edges],
+        *,
+        start: str | None = None,
+        tools: Sequence[Tool] = (),
+        workers: Sequence[Worker] = (),
+    ) -> None:
+        self.nodes = MappingProxyType(dict(nodes))
+        self.edges = MappingProxyType({name: MappingProxyType(_labelled(out)) for name, out in edges.items()})
+        self.start = start or next(iter(nodes), "")
+        self.tools = tuple(tools)
+        self.workers = tuple(workers)
+        self._check()
+
+    @classmethod
+    def default(cls) -> Strategy:
+        """The built-in table."""
+        return cls({name: row[0] for name, row in TABLE.items()}, {name: row[1] for name, row in TABLE.items()})
+
+    def insert(self, name: str, node: Node, *, after: str, before: str, also: Sequence[str] = ()) -> Strategy:
+        """A copy with a node on the edge from `after` to `before`. The node may `also` go to other nodes."""
+        if name in self.nodes or before not in self.edges.get(after, {}).values():
+            raise ConfigError(f"Cannot insert '{name}': it needs a new name, and an edge from '{after}' to '{before}'.")
+        diverted = {label: name if target == before else target for label, target in self.edges[after].items()}
+        edges: dict[str, Edges] = {**self.edges, after: diverted, name: [before, *also]}
+        return Strategy({**self.nodes, name: node}, edges, start=self.start, tools=self.tools, workers=self.workers)
+
+    def _check(self) -> None:
+        for name, node in self.nodes.items():
+            if name == DONE or not re.fullmatch(r"[\w -]+", name) or not callable(node):
+                raise ConfigError(f"Node {name!r} must be a function, named with letters or digits, and not '{DONE}'.")
+        targets = {target for out in self.edges.values() for target in out.values()}
+        if unknown := ({self.start, *self.edges} | (targets - {DONE})) - self.nodes.keys():
+            raise ConfigError(f"The strategy names '{min(unknown)}', which is not a node. Add it, or fix the edge.")
+        pairs = [(name, target) for name, out in self.edges.items() for target in out.values()]
+        if dead := self.nodes.keys() - _reachable(DONE, [(target, name) for name, target in pairs]):
+            raise ConfigError(f"Dead end: no edges lead from {', '.join(sorted(dead))} to '{DONE}'. Add one.")
+        if unused := self.nodes.keys() - _reachable(self.start, pairs):
+            raise ConfigError(f"No edges lead from '{self.start}' to {', '.join(sorted(unused))}. Add one.")
+
+
+async def drive(strategy: Strategy, run: Run) -> None:
+    name = strategy.start
+    visits: Counter[str] = Counter()
+    while name != DONE:
+        visits[name] += 1
+        if visits[name] > MAX_VISITS:
+            raise ConfigError(f"The strategy has entered '{name}' {MAX_VISITS:,} times. Give its loop a way out.")
+        run.enter(f"{name}.{visits[name]}")
+        choice = strategy.nodes[name](run)
+        if inspect.isawaitable(choice):
+            choice = await choice
+        edges = strategy.edges[name]
+        if choice is None and len(edges) == 1:
+            (choice,) = edges
+        if not isinstance(choice, str) or choice not in edges:
+            raise ConfigError(f"Node '{name}' returned {choice!r}. Its edges are: {', '.join(edges)}.")
+        place = run.place
+        if place.turn.host.listener is not None:
+            place.turn.emit(
+                place.key, PhaseFinished, path=place.path, phase=name, next=edges[choice], remaining=run.remaining
+            )
+        name = edges[choice]
+
+
+def _labelled(edges: Edges) -> dict[str, str]:
+    if isinstance(edges, Mapping):
+        return dict(edges)
+    return {target: target for target in ([edges] if isinstance(edges, str) else edges)}
+
+
+def _reachable(start: str, pairs: Sequence[tuple[str, str]]) -> set[str]:
+    found = {start}
+    while new := {target for source, target in pairs if source in found} - found:
+        found |= new
+    return found

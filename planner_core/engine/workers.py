@@ -1,0 +1,108 @@
+"""Giving a task to an agent. It works under a key of the same journal, so nothing about it needs a second mechanism."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from planner_core.errors import ReplayError, StepError
+from planner_core.journal.halts import Stop
+from planner_core.journal.mismatch import expect
+from planner_core.journal.tool_calls import call_tool, checked_keywords, fail
+from planner_core.journal.turn import Place
+from planner_core.messages import Message
+from planner_core.plan.graph import Plan
+from planner_core.result import StepResult, StopReason
+from planner_core.tooling import Tool
+from planner_core.values import Json, Object
+
+MAX_DEPTH = 8
+
+_OWN_STOPS = (StopReason.INVALID_PLAN, StopReason.INVALID_OUTPUT, StopReason.NO_PROGRESS)
+
+
+@dataclass
+class Assignment:
+    """What an agent is asked, and what it has made of it so far."""
+
+    request: str
+    options: Object
+    history: list[Message] = field(default_factory=list)
+    instructions: str | None = None
+    agent: str | None = None
+    plan: Plan | None = None
+    steps: list[StepResult] = field(default_factory=list)
+    response: str = ""
+    output: Json = None
+    ok: bool = True
+    rejected: bool = False
+
+
+class Worker(Protocol):
+    name: str
+    code: str
+    description: str
+
+    def _options(self) -> Object:
+        """The settings that steer its work. They are recorded, so that a resume takes the same path."""
+
+    def _available(self, section: str | None) -> bool: ...
+
+    def _tools_in_reach(self) -> Iterator[Tool]:
+        """Its own tools, and those of every agent that it can get to."""
+
+    async def _perform(self, place: Place, assignment: Assignment) -> None: ...
+
+
+class WorkerTool(Tool):
+    """An agent as a tool. Inside a turn it is given the task directly; `function` serves calls from elsewhere."""
+
+    def __init__(self, worker: Worker, name: str, description: str, function: Callable[..., Any]) -> None:
+        super().__init__(name, description, function=function)
+        self.worker = worker
+
+    @property
+    def has_effects(self) -> bool:
+        return any(tool.has_effects for tool in self.worker._tools_in_reach())
+
+    @property
+    def runs_alone(self) -> bool:
+        return any(tool.runs_alone for tool in self.worker._tools_in_reach())
+
+
+def available(place: Place, offer: Worker | Tool) -> bool:
+    if isinstance(offer, Tool):
+        return not isinstance(offer, WorkerTool) or available(place, offer.worker)
+    return offer._available(place.turn.journal.start.body["section"])
+
+
+async def use_tool(place: Place, name: str, tool: Tool | None, args: Json) -> Json:
+    """Call a tool, which may be an agent."""
+    if not isinstance(tool, WorkerTool) or place.recorded("intent") or place.recorded("outcome"):
+        return await call_tool(place, name, tool, args)
+    keywords = await checked_keywords(place, tool, {"tool": name, "args": args})
+    return await delegate(place, tool.worker.name, tool.worker, keywords["task"], tool=name)
+
+
+async def delegate(place: Place, name: str, worker: Worker | None, request: str, tool: str | None = None) -> Json:
+    """A worker's answer, or `StepError`."""
+    if not place.recorded("worker"):
+        if place.recorded("outcome") or worker is None or not available(place, worker):
+            raise await fail(place, f"The agent '{name}' is not available.")
+        if place.frame.depth >= MAX_DEPTH:
+            raise await fail(place, f"Agents may be nested {MAX_DEPTH} deep, and '{name}' would be deeper.")
+    elif worker is None:
+        raise ReplayError(f"At '{place.key}', the agent '{name}' was at work and is gone. Restore it, or cancel().")
+    began = await place.once("worker", {"agent": name, "tool": tool, "options": worker._options()})
+    expect(place.key, "the agent", began["agent"], name)
+    assignment = Assignment(request, began["options"])
+    try:
+        await worker._perform(replace(place, frame=replace(place.frame, depth=place.frame.depth + 1)), assignment)
+    except Stop as stop:
+        if stop.reason not in _OWN_STOPS:
+            raise
+        raise StepError(f"'{name}' stopped: {stop.message}") from None
+    if assignment.rejected or not assignment.ok:
+        raise StepError(f"'{name}' could not finish: {assignment.response}")
+    return assignment.response if assignment.output is None else assignment.output

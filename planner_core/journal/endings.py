@@ -1,0 +1,91 @@
+"""The records that pause or end a turn. They hold its `Result`, so reading one needs none of the agent's code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from planner_core.journal.log import Journal
+from planner_core.journal.records import Record
+from planner_core.messages import Message
+from planner_core.result import Result
+from planner_core.usage import Usage, add_up
+from planner_core.values import Json, Object
+
+CARRIED_BLOBS = 64
+
+
+def usage_of(records: Iterable[Record]) -> Usage:
+    return add_up([record.body for record in records if record.kind == "model"])
+
+
+def messages_of(records: Iterable[Record]) -> list[Message]:
+    """What the user and the agent said to each other."""
+    messages: list[Message] = []
+    for record in records:
+        if record.kind == "turn":
+            messages += map(Message.from_value, record.body["history"])
+        if record.kind in ("turn", "message", "decision") and record.body.get("input") is not None:
+            messages.append(Message("user", record.body["input"]))
+        if record.kind == "end" or (record.kind == "pause" and record.body["result"]["status"] == "needs_approval"):
+            messages.append(Message("assistant", record.body["result"]["response"]))
+    return messages
+
+
+async def write_pause(journal: Journal, result: Result[Any]) -> None:
+    record = await journal.append("pause", "", {"result": _pack(journal, result)}, status=result.status)
+    result.head = record.hash
+
+
+async def write_end(journal: Journal, result: Result[Any], history: Sequence[Message] | None = None) -> None:
+    """End the turn with all that the next one needs. `history` is what the turn began with, if it was condensed."""
+    carried = journal.before.body if journal.before else {}
+    said = [message.to_value() for message in messages_of(journal.records)]
+    if history is None:
+        memory = [*carried.get("memory", ()), *said]
+    else:
+        memory = [*(message.to_value() for message in history), *said[len(journal.start.body["history"]) :]]
+    blobs = [*carried.get("blobs", ()), *(record.body["id"] for record in journal.records if record.kind == "blob")]
+    body = {
+        "result": _pack(journal, result),
+        "user_id": journal.user_id,
+        "memory": [*memory, Message("assistant", result.response).to_value()],
+        "blobs": blobs[-CARRIED_BLOBS:],
+    }
+    result.head = (await journal.append("end", "", body, status=result.status)).hash
+
+
+def stored_result(records: Sequence[Record], thread_id: str) -> Result[Any]:
+    """The `Result` in the last pause or end among one turn's records."""
+    stored = next(record for record in reversed(records) if record.kind in ("pause", "end")).body["result"]
+    by_seq = {record.seq: record for record in records}
+
+    def unpack(packed: Object) -> Json:
+        if "items" in packed:
+            return [unpack(item) for item in packed["items"]]
+        return by_seq[packed["seq"]].body[packed["field"]] if "seq" in packed else packed["value"]
+
+    steps = [{**step, "args": unpack(step["args"]), "output": unpack(step["output"])} for step in stored["steps"]]
+    return Result(**{**stored, "steps": steps}, usage=usage_of(records), thread_id=thread_id, head=records[-1].hash)
+
+
+def _pack(journal: Journal, result: Result[Any]) -> Object:
+    """A result whose steps point to the records that hold their arguments and outputs, rather than repeat them."""
+    sources = {
+        id(record.body[field]): {"seq": record.seq, "field": field}
+        for record in journal.records
+        if (field := "output" if record.kind == "outcome" else "args") in record.body
+    }
+
+    def pack(value: Json) -> Object:
+        if value and id(value) in sources:
+            return sources[id(value)]
+        return {"items": [pack(item) for item in value]} if isinstance(value, list) else {"value": value}
+
+    return {
+        **{name: getattr(result, name) for name in ("status", "response", "output", "ok", "stop_reason", "agent")},
+        "user_facing_status_message": result.user_facing_status_message,
+        "plan": result.plan and result.plan.to_value(),
+        "pending": [{**vars(item), "plan": item.plan and item.plan.to_value()} for item in result.pending],
+        "steps": [{**vars(step), "args": pack(step.args), "output": pack(step.output)} for step in result.steps],
+    }

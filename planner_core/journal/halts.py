@@ -1,0 +1,70 @@
+"""The ways in which work unwinds short of its end, and which of them wins across branches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from planner_core.result import Pending, StopReason
+
+
+class Halt(BaseException):
+    """Not an `Exception`, so that a strategy's own `except Exception` cannot swallow a pause."""
+
+
+class Pause(Halt):
+    """A person must decide something."""
+
+    def __init__(self, *pending: Pending) -> None:
+        self.pending = list(pending)
+        self.in_doubt = any(item.kind == "in_doubt" for item in pending)
+
+
+class Stop(Halt):
+    """A limit is spent, or the model cannot go on."""
+
+    def __init__(self, reason: StopReason, message: str) -> None:
+        self.reason = reason
+        self.message = message
+
+
+class Interrupted(Halt):
+    """The caller has cancelled the turn. `in_doubt` says that this cut short a call with side effects."""
+
+    def __init__(self, *, in_doubt: bool = False) -> None:
+        self.in_doubt = in_doubt
+
+
+class Unrecorded(Halt):
+    """Live work is forbidden, and the journal ends here."""
+
+    def __init__(self, kind: str, key: str) -> None:
+        self.kind = kind
+        self.key = key
+
+
+class NotStarted(Halt):
+    """A step with no record was kept from starting."""
+
+
+def _rank(halt: BaseException) -> int:
+    """A fault outranks a call in doubt, then a stop, then an approval."""
+    if isinstance(halt, Pause):
+        return 4 if halt.in_doubt else 6
+    if isinstance(halt, Interrupted):
+        return 1 if halt.in_doubt else 2
+    ranks: dict[type, int] = {Unrecorded: 3, Stop: 5, NotStarted: 7}
+    return ranks.get(type(halt), 0)
+
+
+def strongest(halts: Iterable[BaseException | None], *, after_failure: bool = False) -> BaseException | None:
+    """The halt that stands for all branches, if any. A failed step is a stop too, though not a halt."""
+    found = [halt for halt in halts if halt is not None]
+    if not found:
+        return None
+    winner = min(found, key=_rank)
+    stopping = after_failure or any(isinstance(halt, Stop) for halt in found)
+    if isinstance(winner, Pause):
+        pending = [item for halt in found if isinstance(halt, Pause) for item in halt.pending]
+        pending = [item for item in pending if item.kind == "in_doubt" or not stopping]
+        return Pause(*pending) if pending else None
+    return None if isinstance(winner, NotStarted) and after_failure else winner

@@ -1,0 +1,164 @@
+"""Tool calls: intent first, then the tool, then its outcome. An effect whose outcome is unknown is never repeated."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from planner_core.errors import InDoubtError, StepError, describe
+from planner_core.journal.approvals import decision_on
+from planner_core.journal.halts import Pause
+from planner_core.journal.log import Journal
+from planner_core.journal.mismatch import expect
+from planner_core.journal.turn import Place
+from planner_core.result import Pending
+from planner_core.retry import retrying
+from planner_core.signatures import ArgumentError, ToolContext
+from planner_core.tooling import Tool
+from planner_core.values import MAX_RESULT_CHARS, Json, Object, dumps, fingerprint, sha256, shorten, to_value
+
+
+async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> Json:
+    """A call's output, or `StepError`. `tool` is None if none of that name is on offer; a recorded call needs none."""
+    call = {"tool": name, "args": args}
+    keywords = None
+    asked, intent = place.recorded("ask"), place.recorded("intent")
+    if not (asked or intent or place.turn.offline or place.recorded("outcome")):
+        keywords = await checked_keywords(place, tool, call)
+        assert tool is not None
+        if tool.needs_approval is not False and await _needs_approval(place, tool, call, keywords):
+            asked = call
+    if asked:
+        call = await _approved(place, tool, call)
+    if intent:
+        expect(place.key, "the tool call", {"tool": intent["tool"], "args": intent["args"]}, call)
+        _refuse_doubt(place, tool, intent)
+    if keywords is None and not (place.turn.offline or place.recorded("outcome")):
+        keywords = await checked_keywords(place, tool, call)
+    key = _idempotency_key(place, call, intent)
+
+    async def attempt() -> Object:
+        assert tool is not None and keywords is not None
+        await place.turn.journal.append("intent", place.key, {**call, "idempotent": tool.idempotent, "id": key})
+        return await _invoke(place, tool, call, keywords, key)
+
+    outcome = await place.once("outcome", attempt, "tool")
+    if "error" in outcome:
+        if place.recorded("intent"):
+            place.turn.failed_calls.setdefault(fingerprint(call), []).append(key)
+        raise StepError(outcome["error"])
+    return outcome["output"]
+
+
+async def fail(place: Place, error: str, call: Object | None = None) -> StepError:
+    """Record a failure that involved no call, so that a resume meets it too."""
+    return StepError((await place.once("outcome", {**(call or {}), "error": error}))["error"])
+
+
+async def checked_keywords(place: Place, tool: Tool | None, call: Object) -> Object:
+    if tool is None:
+        raise await fail(place, f"There is no tool '{call['tool']}' here.", call)
+    try:
+        return tool.validate(call["args"])
+    except ArgumentError as error:
+        raise await fail(place, f"Invalid arguments: {error}", call) from None
+
+
+async def _needs_approval(place: Place, tool: Tool, call: Object, keywords: Object) -> bool:
+    if not callable(tool.needs_approval):
+        return bool(tool.needs_approval)
+    try:
+        verdict = tool.needs_approval(dict(keywords), _context(place, _new_key(place)))
+        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+    except Exception as error:
+        raise await fail(place, f"Not run, because needs_approval failed: {describe(error)}", call) from error
+
+
+async def _approved(place: Place, tool: Tool | None, call: Object) -> Object:
+    def check_edit(args: Any) -> Object:
+        value = to_value(args)
+        if tool is not None:
+            tool.validate(value)
+        return {"args": value}
+
+    decision = await decision_on(place, "tool", call, check_edit)
+    if not decision["approved"]:
+        raise await fail(place, f"A person rejected this call. {decision['feedback'] or ''}".strip(), call)
+    return {**call, "args": decision.get("args", call["args"])}
+
+
+def _refuse_doubt(place: Place, tool: Tool | None, intent: Object) -> None:
+    """An intent with no outcome may run again only if that is harmless, or a person has said so since."""
+    journal = place.turn.journal
+    if journal.get("outcome", place.key) or journal.get("refusal", place.key):
+        return
+    if intent["idempotent"] and (tool is None or tool.idempotent):
+        return
+    began, doubt, retry = (journal.get(kind, place.key) for kind in ("intent", "doubt", "retry"))
+    assert began is not None
+    if retry is None or retry.seq < began.seq:
+        known = doubt is not None and doubt.seq > began.seq
+        raise _in_doubt(place, intent, doubt.body["reason"] if doubt and known else "No outcome was recorded.")
+
+
+def _in_doubt(place: Place, call: Object, reason: str) -> Pause:
+    return Pause(Pending(kind="in_doubt", id=place.key, tool=call["tool"], args=call["args"], reason=reason))
+
+
+def _idempotency_key(place: Place, call: Object, intent: Object | None) -> str:
+    """A new key, unless this call is being resumed or repeats one that failed."""
+    failed = place.turn.failed_calls.get(fingerprint(call), []) if place.turn.failed_calls else []
+    key: str = intent["id"] if intent else failed[0] if failed else _new_key(place)
+    if key in failed:
+        failed.remove(key)
+    return key
+
+
+def _new_key(place: Place) -> str:
+    return sha256(place.turn.journal.start.hash + place.key)[:32]
+
+
+def _context(place: Place, key: str) -> ToolContext[Any]:
+    journal = place.turn.journal
+    return ToolContext(journal.user_id, journal.thread_id, place.turn.host.deps, key, place.frame.nodes)
+
+
+async def _invoke(place: Place, tool: Tool, call: Object, keywords: Object, key: str) -> Object:
+    context = _context(place, key)
+    returned = False
+    try:
+        attempts = retrying(lambda: tool.invoke(keywords, context), tool.retries, lambda _: True)
+        result = await place.turn.outside(attempts, has_effects=tool.has_effects)
+        returned = True
+        return {"output": _storable(result)}
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+            raise
+        reason = f"The result cannot be stored: {describe(error)}" if returned else describe(error)
+        if tool.has_effects and (returned or isinstance(error, TimeoutError | InDoubtError)):
+            await place.turn.journal.append("doubt", place.key, {"reason": reason})
+            raise _in_doubt(place, call, reason) from None
+        return {"error": shorten(to_value(reason))}
+
+
+def _storable(result: Any) -> Json:
+    value = to_value(result)
+    if len(value if isinstance(value, str) else dumps(value)) > MAX_RESULT_CHARS:
+        raise ValueError(f"it is longer than {MAX_RESULT_CHARS:,} characters; return a part, or a file's path")
+    return value
+
+
+def effects(journal: Journal, under: str = "") -> Iterator[str]:
+    """In words, each call with side effects that was begun under a key, and what became of it."""
+    for record in journal.records:
+        if record.kind != "intent" or record.body["idempotent"] or not record.key.startswith(under):
+            continue
+        if journal.get("intent", record.key) is record:
+            outcome = journal.get("outcome", record.key)
+            state = (
+                "in doubt: it may have happened" if outcome is None else "failed" if "error" in outcome.body else "done"
+            )
+            yield f"{record.body['tool']}({shorten(record.body['args'], 300)}): {state}"

@@ -1,0 +1,81 @@
+"""`Plan` and `Step`."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from planner_core.plan.references import ITEM, find_references
+from planner_core.values import Data, Object, as_text, dumps, to_value
+
+
+class Step(Data):
+    """One piece of work: a direct call (`tool` and `args`), a worker's task (`agent`), or a task for the executor."""
+
+    id: str
+    task: str = ""
+    tool: str | None = None
+    args: dict[str, Any] | None = None
+    agent: str | None = None
+    for_each: str | list[Any] | None = None
+    needs: list[str] = Field(default_factory=list)
+
+    def inputs(self) -> list[str]:
+        """The ids of the steps whose results this one needs, whether listed or referred to."""
+        referred = [reference.step for reference in find_references([self.for_each, self.args, self.task])]
+        return [name for name in dict.fromkeys(self.needs + referred) if name != ITEM]
+
+    def __str__(self) -> str:
+        if self.agent:
+            how = f"agent {self.agent}"
+        elif self.tool and self.args is not None:
+            shown = (
+                f"{name}={dumps(value)}{' (known at run time)' if any(find_references(value)) else ''}"
+                for name, value in self.args.items()
+            )
+            how = f"{self.tool}({', '.join(shown)})"
+        else:
+            how = f"{self.tool}(arguments chosen at run time)" if self.tool else "model"
+        if self.for_each is not None:
+            how += f" for each of {as_text(self.for_each)}"
+        if self.needs:
+            how += f" after {', '.join(self.needs)}"
+        # On one line, so that a task cannot pass for another step in what a person approves.
+        return f"{self.id}. {' '.join(self.task.split())} -> {how}" if self.task else f"{self.id}. {how}"
+
+
+class Plan(Data):
+    """Steps, each of which starts when its inputs are ready. `str(plan)` is the form shown for approval."""
+
+    steps: list[Step]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.steps))
+
+    def to_value(self) -> Object:
+        return {"steps": to_value([step.model_dump(exclude_defaults=True) for step in self.steps])}
+
+
+def in_order(ids: Sequence[str], inputs: Mapping[str, Sequence[str]]) -> list[str]:
+    """The ids with each after its inputs, and otherwise as given. Those in or behind a cycle are left out."""
+    position = {name: index for index, name in enumerate(ids)}
+    missing = [0] * len(ids)
+    users: list[list[int]] = [[] for _ in ids]
+    for index, name in enumerate(ids):
+        for needed in inputs[name]:
+            if needed in position:
+                missing[index] += 1
+                users[position[needed]].append(index)
+    ready = [index for index, count in enumerate(missing) if not count]
+    ordered = []
+    while ready:
+        index = heapq.heappop(ready)
+        ordered.append(ids[index])
+        for user in users[index]:
+            missing[user] -= 1
+            if not missing[user]:
+                heapq.heappush(ready, user)
+    return ordered

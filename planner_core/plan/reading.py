@@ -1,0 +1,87 @@
+"""Finding the JSON in a model's reply, and reading a plan from JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection
+
+import pydantic
+
+from planner_core.plan.check import MAX_STEPS
+from planner_core.plan.graph import Plan, Step
+from planner_core.schemas import decode_nested
+from planner_core.signatures import ArgumentError
+from planner_core.values import Json, Object, to_value
+
+MAX_REPLY_CHARS = 16_000_000
+MAX_BROKEN_OBJECTS = 100
+
+_OPENING = re.compile(r'\{\s*"')
+_decode = json.JSONDecoder(strict=False).raw_decode
+_STEP_SHAPE = {"type": "object", "properties": {"args": {"type": "object"}, "needs": {"type": "array"}}}
+
+
+class UnusableReply(ValueError):
+    """What is wrong with a reply, in words for the model that wrote it."""
+
+
+def without_thinking(text: str) -> str:
+    """The text after a leading `<think>` block, which is empty until the block closes."""
+    if "</think>" in text and text.lstrip().startswith("<think>"):
+        return text.partition("</think>")[2].lstrip()
+    return "" if text.lstrip().startswith("<think>") else text
+
+
+def final_object(text: str, keys: Collection[str] = ()) -> Object | None:
+    """The last JSON object in a text that has one of these keys. Nothing that is cut off is ever completed."""
+    if len(text) > MAX_REPLY_CHARS:
+        raise UnusableReply(f"the reply is longer than {MAX_REPLY_CHARS:,} characters")
+    found: Object | UnusableReply | None = None
+    position = broken = 0
+    while (opening := _OPENING.search(text, position)) and broken < MAX_BROKEN_OBJECTS:
+        start = opening.start()
+        try:
+            value, position = _decode(text, start)
+            value = to_value(value)
+        except json.JSONDecodeError as error:
+            position, broken = max(error.pos, opening.end()), broken + 1
+            if not keys or any(f'"{key}"' in text[start:position] for key in (*keys, "thought")):
+                found = UnusableReply(f"the JSON is cut off or not valid ({error})")
+        except (ValueError, RecursionError):
+            raise UnusableReply("the JSON is nested too deeply, or holds a huge number") from None
+        else:
+            inside_broken = broken and text[max(0, start - 20) : start].rstrip().endswith(('":', ",", "["))
+            if not inside_broken and (not keys or value.keys() & keys):
+                found = value
+    if isinstance(found, UnusableReply):
+        raise found
+    return found
+
+
+def read_plan(plan: Plan | Json) -> Plan:
+    """A fresh `Plan` from a `Plan`, from `{"steps": [...]}` or from the list alone."""
+    try:
+        value = plan.to_value() if isinstance(plan, Plan) else to_value(plan)
+    except ValueError as error:
+        raise UnusableReply(f"the plan cannot be stored: {error}") from None
+    steps = value.get("steps") if isinstance(value, dict) else value
+    steps = decode_nested(steps, {"type": "array", "items": _STEP_SHAPE}, {})
+    if not isinstance(steps, list) or not all(isinstance(step, dict) for step in steps):
+        raise UnusableReply('"steps" must be a list of objects')
+    if len(steps) > MAX_STEPS:
+        raise UnusableReply(f"a plan may have {MAX_STEPS:,} steps, and this has {len(steps):,}")
+    return Plan(steps=[_read_step(step, number) for number, step in enumerate(steps, 1)])
+
+
+def _read_step(value: Object, number: int) -> Step:
+    # Under a strict schema a model fills the fields that it does not use with null or "".
+    fields = {name: item for name, item in value.items() if item is not None and item != ""}
+    if isinstance(fields.get("id"), int):
+        fields["id"] = str(fields["id"])
+    try:
+        return Step(**fields)
+    except pydantic.ValidationError as error:
+        raise UnusableReply(
+            f"step {number}: {ArgumentError.from_pydantic(error)} (a step's fields are {', '.join(Step.model_fields)})"
+        ) from None

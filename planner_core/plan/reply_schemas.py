@@ -1,0 +1,78 @@
+"""The JSON Schemas of a planner's reply. They only guide the model: the reply is checked whatever was sent."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from planner_core.schemas import options
+from planner_core.tooling import Tool
+from planner_core.values import Json, Object
+
+TEXT = {"type": "string"}
+
+_REFERENCE = {"type": "string", "pattern": r"^\{\{[a-zA-Z0-9_.-]+\}\}$"}
+_IDS = {"type": "array", "items": TEXT}
+_GRAMMAR_DEPTH = 4
+
+
+def closed(fields: Object, *required: str) -> Object:
+    return {"type": "object", "properties": fields, "required": list(required), "additionalProperties": False}
+
+
+def with_definitions(schema: Object, inner: Object) -> Object:
+    """Definitions must stand at the root, so those of an embedded schema are repeated there."""
+    return {**schema, "$defs": inner["$defs"]} if "$defs" in inner else schema
+
+
+def embedded(schema: Object) -> Object:
+    return {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
+
+
+def answer_schema(answer: Object) -> Object:
+    return with_definitions(closed({"answer": embedded(answer)}, "answer"), answer)
+
+
+def decision_schema(answer: Object) -> Object:
+    """Steps or an answer, in a form small enough for every hosted provider."""
+    step = {"id": TEXT, "task": TEXT, "tool": TEXT, "agent": TEXT, "for_each": TEXT, "args": {"type": "object"}}
+    steps = {"type": "array", "items": closed({**step, "needs": _IDS}, "id")}
+    return with_definitions(closed({"thought": TEXT, "steps": steps, "answer": embedded(answer)}), answer)
+
+
+def decision_grammar(answer: Object, tools: Iterable[Tool], workers: Collection[str]) -> Object:
+    """The same with each tool's own arguments, which a small model needs."""
+    kinds = []
+    for tool in tools:
+        call = {
+            "tool": {"const": tool.name},
+            "for_each": _REFERENCE,
+            "args": _shape(tool.parameters, tool.parameters, 0),
+        }
+        kinds.append(closed({"id": TEXT, **call}, "id", "tool", "args"))
+    if workers:
+        task = {"agent": {"enum": list(workers)}, "for_each": _REFERENCE, "task": TEXT, "needs": _IDS}
+        kinds.append(closed({"id": TEXT, **task}, "id", "agent", "task"))
+    kinds.append(closed({"id": TEXT, "task": TEXT, "needs": _IDS}, "id", "task", "needs"))
+    steps = {"type": "array", "items": {"anyOf": kinds}}
+    replies = [
+        closed({"thought": TEXT, "steps": steps}, "thought", "steps"),
+        closed({"thought": TEXT, "answer": embedded(answer)}, "thought", "answer"),
+    ]
+    return with_definitions({"anyOf": replies}, answer)
+
+
+def _shape(schema: Object, root: Object, depth: int) -> Object:
+    shape: Object = {keyword: schema[keyword] for keyword in ("type", "enum", "const") if keyword in schema}
+    if depth < _GRAMMAR_DEPTH and "properties" in schema and schema.get("additionalProperties") is not True:
+        fields = {name: _or_reference(field, root, depth + 1) for name, field in schema["properties"].items()}
+        return closed(fields, *schema.get("required", ()))
+    if depth < _GRAMMAR_DEPTH and schema.get("items"):
+        shape["items"] = _or_reference(schema["items"], root, depth + 1)
+    return shape
+
+
+def _or_reference(schema: Json, root: Object, depth: int) -> Object:
+    shapes = [_shape(option, root, depth) for option in options(schema, root)]
+    if {} in shapes:
+        return {}
+    return TEXT if shapes == [TEXT] else {"anyOf": [*shapes, _REFERENCE]}

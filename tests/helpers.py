@@ -1,0 +1,24 @@
+"""Shorthand for tests."""
+
+from planner_core import Plan, Step
+
+
+def call(step_id, tool, **args):
+    return Step(id=step_id, tool=tool, args=args)
+
+
+def plan(*steps):
+    return Plan(steps=list(steps))
+
+
+def prompt_of(request):
+    return "\n".join([request.system, *(message.content for message in request.messages)])
+
+
+def statuses(result):
+    return {step.id: step.status for step in result.steps}
+
+
+async def assert_replays(agent, result, user_id=None):
+    """The turn, recomputed offline with its prompts compared, gives the same result."""
+    assert await agent.thread(result.thread_id, user_id=user_id).replay() == result
