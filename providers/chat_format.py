@@ -1,0 +1,146 @@
+"""The Chat Completions format, as plain dicts. The embedded model speaks it too, so nothing here needs an SDK."""
+
+from __future__ import annotations
+
+from planner_core.messages import Message, Reply, Request, ToolSpec
+from planner_core.providers import wire
+from planner_core.providers.schema_rules import json_format
+from planner_core.usage import Tokens
+from planner_core.values import Json, Object
+
+_FORMAT = "chat"
+_KNOWN_IN_MESSAGE = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
+_KNOWN_IN_CALL = ("id", "type", "index", "function")
+
+
+def chat_body(request: Request, model: str, *, grammar: bool = False, loose: bool = False) -> Object:
+    """A request's body. `grammar` prefers the tighter schema; `loose` leaves out all that a server may not support."""
+    messages = [{"role": "system", "content": request.system}] if request.system else []
+    messages += [_message(message, model) for message in request.messages]
+    body: Object = {"model": model, "messages": messages}
+    if request.tools:
+        body["tools"] = [_tool(tool, loose) for tool in request.tools]
+        if request.tool_choice != "auto" and not loose:
+            body["tool_choice"] = request.tool_choice
+    schema = (grammar and request.grammar) or request.schema
+    if schema and not loose:
+        body["response_format"] = {"type": "json_schema", "json_schema": json_format(schema)}
+    return body
+
+
+def _tool(tool: ToolSpec, loose: bool) -> Object:
+    function = {"name": wire.wire_name(tool.name), "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function if loose else {**function, "strict": False}}
+
+
+def _message(message: Message, model: str) -> Object:
+    if message.role == "user":
+        return {"role": "user", "content": message.content}
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
+    raw = wire.own_raw(message, _FORMAT, model)
+    sent = {**raw.get("message", {}), "role": "assistant", "content": message.content}
+    if message.tool_calls:
+        extras = iter(raw.get("calls", ()))
+        sent["content"] = message.content or None
+        sent["tool_calls"] = [
+            {
+                **next(extras, {}),
+                "id": call.id,
+                "type": "function",
+                "function": {"name": wire.wire_name(call.name), "arguments": wire.arguments_text(call)},
+            }
+            for call in message.tool_calls
+        ]
+    return sent
+
+
+def chat_reply(response: Object, request: Request, model: str) -> Reply:
+    choice = response["choices"][0]
+    message = choice["message"]
+    if message.get("refusal") or choice.get("finish_reason") == "content_filter":
+        raise wire.refusal(message.get("refusal") or "the provider's content filter stopped the reply")
+    calls = message.get("tool_calls") or ()
+    extra = wire.unknown_fields(message, *_KNOWN_IN_MESSAGE)
+    extras = [wire.unknown_fields(call, *_KNOWN_IN_CALL) for call in calls]
+    return Reply(
+        _text(message.get("content")),
+        [
+            wire.read_call(request, c["function"].get("name"), c["function"].get("arguments"), c.get("id"))
+            for c in calls
+        ],
+        _tokens(response.get("usage")),
+        truncated=choice.get("finish_reason") == "length",
+        raw={"format": _FORMAT, "model": model, "message": extra, "calls": extras} if extra or any(extras) else None,
+    )
+
+
+def _text(content: Json) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content or () if part.get("type") == "text")
+
+
+def _tokens(usage: Json) -> Tokens:
+    return Tokens(
+        wire.count(usage, "prompt_tokens"),
+        wire.count(usage, "completion_tokens"),
+        wire.count(usage, "prompt_tokens_details", "cached_tokens"),
+        wire.count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        wire.count(usage, "completion_tokens_details", "reasoning_tokens"),
+    )
+
+
+class ChatStream:
+    """Puts chunks together into the response that an unstreamed request would have had."""
+
+    def __init__(self) -> None:
+        self._message: Object = {}
+        self._text: list[str] = []
+        self._calls: list[Object] = []
+        self._call_at: dict[int | None, Object] = {}
+        self._finish_reason: str | None = None
+        self._usage: Object | None = None
+
+    def add(self, chunk: Object) -> str:
+        """Take a chunk, and return the text that it adds."""
+        self._usage = chunk.get("usage") or self._usage  # where it comes more than once, it is a running total
+        if not chunk.get("choices"):
+            return ""
+        choice = chunk["choices"][0]
+        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        delta = choice.get("delta") or {}
+        for piece in delta.get("tool_calls") or ():
+            self._add_to_call(piece)
+        _merge(self._message, wire.unknown_fields(delta, "role", "content", "tool_calls"))
+        self._text.append(_text(delta.get("content")))
+        return self._text[-1]
+
+    def _add_to_call(self, piece: Object) -> None:
+        index, function = piece.get("index"), piece.get("function") or {}
+        call = self._call_at.get(index)
+        # Some servers number every call 0, or not at all; a name with a new id, or with no number, starts another.
+        if call is None or (function.get("name") and (index is None or (piece.get("id") or call["id"]) != call["id"])):
+            call = self._call_at[index] = {"id": piece.get("id"), "function": {}}
+            self._calls.append(call)
+        if function.get("name"):
+            call["function"]["name"] = function["name"]
+        _merge(call["function"], wire.unknown_fields(function, "name"))
+        _merge(call, wire.unknown_fields(piece, *_KNOWN_IN_CALL))
+
+    def response(self) -> Object:
+        if self._finish_reason is None:
+            raise wire.ended_early()
+        message = {**self._message, "content": "".join(self._text), "tool_calls": self._calls}
+        return {"choices": [{"message": message, "finish_reason": self._finish_reason}], "usage": self._usage}
+
+
+def _merge(whole: Object, piece: Object) -> None:
+    for name, value in piece.items():
+        so_far = whole.get(name)
+        if isinstance(value, dict) and isinstance(so_far, dict):
+            _merge(so_far, value)
+        elif isinstance(value, str | list) and type(so_far) is type(value):
+            whole[name] += value
+        elif value is not None:
+            whole[name] = value
