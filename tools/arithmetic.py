@@ -1,0 +1,141 @@
+"""A calculator that walks the syntax tree itself, and so can do nothing but arithmetic."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+import re
+import statistics
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+from planner_core.tooling import tool
+from planner_core.values import shorten
+
+MAX_CHARS = 200_000
+MAX_DIGITS = 1_000
+_MAX_FACTORIAL = 449  # the last one within MAX_DIGITS
+_TOO_LARGE = f"The result is too large: the limit is {MAX_DIGITS:,} digits for whole numbers, and 1e308 for others."
+_SIGNS = str.maketrans({"^": "**", "×": "*", "÷": "/", "−": "-", "\n": " "})
+
+
+@tool(idempotent=True)
+def calculator(expression: str | float) -> float:
+    """Work out arithmetic, such as "round(sum([1.5, 2]) / 3, 2)"."""
+    text = str(expression).translate(_SIGNS).strip()
+    if len(text) > MAX_CHARS:
+        raise ValueError(f"The expression is longer than {MAX_CHARS:,} characters.")
+    try:
+        result = _number(_evaluate(ast.parse(text, mode="eval").body))
+    except SyntaxError as error:
+        cure = " Write 15% as 0.15." if "%" in text else ""
+        raise ValueError(f"{shorten(text, 80)!r} is not arithmetic: {error.msg}.{cure}") from None
+    except (RecursionError, MemoryError):
+        raise ValueError("The expression is too deeply nested. For a long sum, use sum([...]).") from None
+    except OverflowError:
+        raise ValueError(_TOO_LARGE) from None
+    if isinstance(result, float) and not result.is_integer():
+        result = float(f"{result:.15g}")  # 0.1 + 0.2 is 0.3
+    return int(result) if abs(result) < 2**53 and result == int(result) else result
+
+
+def _evaluate(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name(name) if name in _CONSTANTS:
+            return _CONSTANTS[name]
+        case ast.List(items):
+            return [_evaluate(item) for item in items]
+        case ast.Dict(keys, values):
+            return {_evaluate(key): _evaluate(value) for key, value in zip(keys, values, strict=True)}
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+            return _number(_evaluate(operand)) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+            return _number(_OPERATORS[type(sign)](_number(_evaluate(left)), _number(_evaluate(right))))
+        case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("math"), name), arguments, []):
+            return _call(name.lower(), [_evaluate(argument) for argument in arguments])
+        case ast.Tuple():
+            raise ValueError("Write numbers without commas, and lists in [square brackets].")
+    shown = shorten(ast.unparse(node), 80) if node else "**"
+    raise ValueError(f"{shown!r} is not arithmetic. Use numbers, + - * / // % ** and functions such as round().")
+
+
+def _call(name: str, arguments: list[Any]) -> Any:
+    if name in _FUNCTIONS:
+        return _number(_FUNCTIONS[name](*map(_number, arguments)))
+    items = [item for given in arguments for item in (given if isinstance(given, list) else [given])]
+    if name in ("len", "count"):
+        return len(items)
+    if name in _OVER_LISTS:
+        return _number(_OVER_LISTS[name]([_number(item) for item in items]))
+    raise ValueError(f"There is no function '{name}'. There are: {', '.join([*_OVER_LISTS, 'len', *_FUNCTIONS])}.")
+
+
+def _number(value: Any) -> Any:
+    """A number within the limits. It may be the one cell of a query's result, such as `[{"total": 5}]`."""
+    while isinstance(value, list | dict) and len(value) == 1:
+        (value,) = value.values() if isinstance(value, dict) else value
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,100}(\.\d+)?", value):
+        value = float(value) if "." in value else int(value)
+    if type(value) not in (int, float):
+        raise ValueError(f"{shorten(repr(value), 80)} is not one number.")
+    if not math.isfinite(value) if isinstance(value, float) else value.bit_length() > MAX_DIGITS * math.log2(10):
+        raise OverflowError
+    return value
+
+
+def _power(base: float, exponent: float) -> Any:
+    if base and exponent * math.log10(abs(base)) > MAX_DIGITS:
+        raise OverflowError
+    return base**exponent
+
+
+def _factorial(number: int) -> int:
+    if number > _MAX_FACTORIAL:
+        raise OverflowError
+    return math.factorial(number)
+
+
+def _round(number: float, places: int = 0) -> float:
+    """Halves go away from zero, as on paper: Python's own `round(2.675, 2)` is 2.67."""
+    scale = Fraction(10) ** max(-MAX_DIGITS, min(operator.index(places), MAX_DIGITS))
+    exact = Fraction(number if isinstance(number, int) else f"{number:.15g}")
+    rounded = math.floor(abs(exact) * scale + Fraction(1, 2)) / scale * (-1 if number < 0 else 1)
+    return int(rounded) if rounded.denominator == 1 else float(rounded)
+
+
+def _sum(numbers: list[float]) -> float:
+    return sum(numbers) if all(isinstance(number, int) for number in numbers) else math.fsum(numbers)
+
+
+_CONSTANTS = {"pi": math.pi, "e": math.e, "null": None, "true": True, "false": False}
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+}
+_OVER_LISTS: dict[str, Callable[[list[float]], Any]] = {
+    "sum": _sum,
+    "min": min,
+    "max": max,
+    "mean": statistics.mean,
+    "avg": statistics.mean,
+    "median": statistics.median,
+    "stdev": statistics.stdev,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "round": _round,
+    "abs": abs,
+    "pow": _power,
+    "factorial": _factorial,
+    "ln": math.log,
+    **{name: getattr(math, name) for name in ("floor", "ceil", "sqrt", "exp", "log", "log2", "log10", "gcd")},
+    **{name: getattr(math, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "radians", "degrees")},
+}

@@ -1,0 +1,150 @@
+"""The numbers and dates in a column of text. A column is converted whole or not at all, and nothing is guessed."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+_MISSING = {"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "nil", "\\n", "-", "--", "–", "—", "?", "."}
+_BOOLEANS = {"true": 1, "false": 0}
+_MONEY = r"[$€£¥₹]|USD|EUR|GBP|CHF"
+_AMOUNT = re.compile(rf"(-?)(?:({_MONEY}) ?)?(-?)([\d.,][\d.,' ]*?(?:[eE][+-]?\d+)?) ?(%|{_MONEY})?(-?)", re.ASCII)
+_SIGNS = str.maketrans("−–’\xa0\u202f\u2009", "--'   ")
+_DIGITS = {
+    mark: re.compile(rf"(?=[{mark}]?\d)(0?|[1-9]\d*|{groups})(?:[{mark}](\d*))?([eE][+-]?\d{{1,2}})?", re.ASCII)
+    for mark, groups in {
+        ".": r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+|(?:'\d{3})+)|[1-9]\d?(?:,\d\d)+,\d{3}",
+        ",": r"[1-9]\d{0,2}(?:(?:\.\d{3})+|(?: \d{3})+)",
+    }.items()
+}
+_DATE = re.compile(
+    r"(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})(?:\2 ?|, )(\d{1,4})"
+    r"(?:(?:T|,? )(\d\d?):(\d\d)(?::(\d\d)(\.\d+)?)? ?([ap]m)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?",
+    re.ASCII | re.IGNORECASE,
+)
+_MONTHS = "january february march april may june july august september october november december"
+
+
+class AmbiguousError(ValueError):
+    """A column can be read in two ways. The arguments are a cell that shows it, and the cure."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes numbers and dates. None stands for unknown."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    def learn(self, columns: Iterable[Collection[str]], usual_decimal: str | None) -> Spelling:
+        """Fill in what is unknown from the columns that can be read in only one way."""
+        marks: set[str] = set()
+        orders: set[bool] = set()
+        for cells in map(_present, columns):
+            marks.update(ways if len(ways := _readings(_number, ".,", cells)) == 1 else ())
+            orders.update(days if len(days := _readings(_date, (True, False), cells)) == 1 else ())
+        decimal = marks.pop() if len(marks) == 1 else usual_decimal
+        day_first = orders.pop() if len(orders) == 1 else None
+        return Spelling(self.decimal or decimal, day_first if self.day_first is None else self.day_first)
+
+    def convert(self, column: Collection[str]) -> tuple[dict[str, Any], str]:
+        """The value of each distinct cell, and a note on the column: its unit, or why it stays text."""
+        cells = _present(column)
+        blanks = dict.fromkeys(column)
+        if cells and all(cell.lower() in _BOOLEANS for cell in cells):
+            return blanks | {cell: _BOOLEANS[cell.lower()] for cell in cells}, "1 is true"
+        if ways := _readings(_number, ".,", cells):
+            cure = "Write numbers as 1234.5, or pass decimal='.' or ',' to tables()"
+            numbers = _choose(ways, self.decimal, cure)
+            units = {unit for _, unit in numbers.values() if unit}
+            if len(units) < 2:
+                return blanks | {cell: number for cell, (number, _) in numbers.items()}, "".join(units)
+        if ways := _readings(_date, (True, False), cells):
+            cure = "Write dates as 2026-12-31, or pass day_first=True or False to tables()"
+            return blanks | _choose(ways, self.day_first, cure), ""
+        sample = cells[:200]
+        odd = [cell for cell in sample if not is_value(cell)]
+        mixed = len(odd) < len(sample) / 2 and not all(cell.isdigit() for cell in cells)
+        return {cell: cell or None for cell in column}, "mixed formats" if mixed else ""
+
+
+def is_value(cell: str) -> bool:
+    """Whether this is a number or a date, in any spelling."""
+    return any((_number(cell, "."), _number(cell, ","), _date(cell, True), _date(cell, False)))
+
+
+def _present(column: Collection[str]) -> list[str]:
+    return [cell for cell in dict.fromkeys(column) if cell and cell.lower() not in _MISSING]
+
+
+def _readings(read: Any, ways: Iterable[Any], cells: list[str]) -> dict[Any, dict[str, Any]]:
+    """For each way in which every cell can be read, the values that it gives."""
+    found = {}
+    for way in ways if cells else ():
+        values = {}
+        for cell in cells:
+            if (value := read(cell, way)) is None:
+                break
+            values[cell] = value
+        else:
+            found[way] = values
+    return found
+
+
+def _choose(ways: dict[Any, dict[str, Any]], known: Any, cure: str) -> dict[str, Any]:
+    if known in ways:
+        return ways[known]
+    first, *others = ways.values()
+    for cell in first:
+        if any(other[cell] != first[cell] for other in others):
+            raise AmbiguousError(cell, cure)
+    return first
+
+
+def _number(cell: str, mark: str) -> tuple[int | float, str] | None:
+    """A number and its unit. Codes with leading zeros, a plus sign or more digits than SQLite holds are not numbers."""
+    if cell.isascii() and cell.isdigit():
+        return (int(cell), "") if len(cell) < 19 and (cell[0] != "0" or cell == "0") else None
+    text = cell.translate(_SIGNS)
+    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+        text = f"-{text[1:-1]}"
+    amount = _AMOUNT.fullmatch(text if re.fullmatch(r"\+[\d ]{8,}", text) else text.removeprefix("+"))
+    digits = amount and len(text) < 60 and _DIGITS[mark].fullmatch(amount[4])
+    if not amount or not digits or len(minus := amount[1] + amount[3] + amount[6]) > 1:
+        return None
+    whole, unit = re.sub(r"\D", "", digits[1]), amount[2] or amount[5] or ""
+    if digits[2] is None and digits[3] is None:
+        return (int(minus + whole), unit) if len(whole) < 19 else None
+    return float(f"{minus}{whole}.{digits[2] or 0}{digits[3] or ''}"), unit
+
+
+def _date(cell: str, day_first: bool) -> str | None:
+    """A date in the form that SQLite sorts and computes with. A time that has an offset is given in UTC."""
+    if not (found := _DATE.fullmatch(cell)):
+        return None
+    first, separator, second, third, hour, minute, seconds, fraction, half, zone = found.groups()
+    if first.isdigit() and len(first) == 4:
+        year, month, day = first, second, third
+    elif len(third) == 4 or (len(third) == 2 and (separator == "/" or not (first + second).isdigit())):
+        day_leads = first.isdigit() and (day_first or separator == "." or second.isalpha())
+        year, month, day = (third, second, first) if day_leads else (third, first, second)
+    else:
+        return None
+    if month.isalpha():
+        month = next((n for n, name in enumerate(_MONTHS.split(), 1) if name.startswith(month.lower())), 0)
+    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+    try:
+        date = datetime.date(century + int(year), int(month), int(day))
+        if hour is None:
+            return date.isoformat()
+        hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+        offset = zone if zone and zone[0] in "+-" else "Z"
+        moment = datetime.datetime.fromisoformat(
+            f"{date} {hours:02}:{minute}:{seconds or '00'}{fraction or ''}{offset}"
+        )
+        return str(moment.astimezone(datetime.UTC).replace(tzinfo=None))
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,200 @@
+"""A read-only SQLite database over the user's files and rows."""
+
+from __future__ import annotations
+
+import os
+import re
+import sqlite3
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from planner_core.errors import ConfigError
+from planner_core.files import FilePath, read_bytes
+from planner_core.tools.cells import Spelling
+from planner_core.tools.loading import Table, from_file, from_rows
+from planner_core.values import Object, as_text, shorten
+
+MAX_CELL_BYTES = 1_000_000
+MAX_ANSWER_CHARS = 10_000_000
+
+_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
+_READING_PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_version")
+_UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
+# Text, comments, a double-quoted value in a comparison, and (the group) a double-quoted name.
+_QUOTED = re.compile(
+    r"""'[^']*'|--.*|/\*[\s\S]*?\*/|(?:=|<>|\bLIKE|\bIN\s*\((?:\s*"[^"]*"\s*,)*)\s*"[^"]*"|"((?:[^"`]|"")*+)\"""",
+    re.IGNORECASE,
+)
+
+
+class Database:
+    """A source is the path of a CSV, JSON or SQLite file, or a dict from table names to paths, rows or data frames.
+
+    `columns` gives each table's column types, and `notes` what else is known of a column, or under "" of the table.
+    """
+
+    def __init__(
+        self,
+        *sources: FilePath | Mapping[str, Any],
+        max_rows: int = 1000,
+        seconds: float = 10,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+    ) -> None:
+        if not (isinstance(max_rows, int) and max_rows > 0 and isinstance(seconds, int | float) and seconds > 0):
+            raise ConfigError(f"max_rows and seconds must be positive numbers, got {max_rows!r} and {seconds!r}.")
+        if decimal not in (None, ".", ","):
+            raise ConfigError(f"decimal must be '.' or ',', got {decimal!r}.")
+        self.max_rows, self.seconds = max_rows, seconds
+        self.columns: dict[str, dict[str, str]] = {}
+        self.notes: dict[str, dict[str, str]] = {}
+        self._lock = threading.Lock()
+        self._connection = sqlite3.connect(":memory:", seconds, uri=True, check_same_thread=False)
+        self._connection.text_factory = lambda data: data.decode(errors="replace")
+        weakref.finalize(self, self._connection.close).atexit = False
+        for source in sources:
+            for name, data in source.items() if isinstance(source, Mapping) else [(None, source)]:
+                self._load(name, data, Spelling(decimal, day_first))
+        if not self.columns:
+            raise ConfigError("There are no tables. Give at least one CSV, JSON or SQLite file that holds data.")
+        self._connection.executescript("PRAGMA query_only = ON; PRAGMA trusted_schema = OFF")
+        self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CELL_BYTES)
+        self._connection.set_authorizer(_authorize)
+
+    def query(self, sql: str, params: Mapping[str, Any] | None = None, *, max_rows: int | None = None) -> list[Object]:
+        """All the rows of one SELECT, never a part of them; or a `ValueError` that says what to change."""
+        values = {
+            name.lstrip(":"): as_text(value) if isinstance(value, list | dict) else value
+            for name, value in (params or {}).items()
+        }
+        # SQLite takes a misspelt "name" for text, and sums it to 0. It never does that with `name`.
+        strict = _QUOTED.sub(lambda part: part[0] if part[1] is None else "`" + part[1].replace('""', '"') + "`", sql)
+        with self._lock:
+            deadline = time.monotonic() + self.seconds
+            self._connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+            cursor = self._connection.cursor()
+            try:
+                if strict != sql:
+                    cursor.execute(f"EXPLAIN {strict}", values)
+                return _fetch(cursor.execute(sql, values), max_rows or self.max_rows)
+            except sqlite3.Error as error:
+                raise ValueError(self._explain(error, sql)) from None
+            finally:
+                cursor.close()
+
+    def written(self, name: str) -> str:
+        """A name as a query has to write it: in quotes only if it needs them."""
+        if re.fullmatch(r"[^\W\d]\w*", name):
+            try:
+                if self.query(f"SELECT {name} AS found FROM (SELECT 'yes' AS {quoted(name)})") == [{"found": "yes"}]:
+                    return name
+            except ValueError:  # a keyword
+                pass
+        return quoted(name)
+
+    def _explain(self, error: sqlite3.Error, sql: str) -> str:
+        code = getattr(error, "sqlite_errorcode", None)
+        if code == sqlite3.SQLITE_INTERRUPT:
+            return f"The query ran for more than {self.seconds:g} s. Make it simpler, or check its joins."
+        if code in (sqlite3.SQLITE_AUTH, sqlite3.SQLITE_READONLY):
+            return "The data is read-only: only SELECT is allowed."
+        if code == sqlite3.SQLITE_TOOBIG:
+            return f"A value is larger than {MAX_CELL_BYTES:,} bytes. Select less."
+        if "no such function" in str(error):
+            return f"{error}. This is SQLite: for parts of a date, use strftime('%Y-%m', column)."
+        names = sorted(self.columns, key=lambda table: table.lower() not in sql.lower())
+        listing = "; ".join(f"{table}({', '.join(self.columns[table])})" for table in names)
+        return f"{error}".removesuffix(".") + f". The tables are: {shorten(listing, 1500)}"
+
+    def _load(self, name: str | None, data: Any, spelling: Spelling) -> None:
+        is_path = isinstance(data, str | os.PathLike)
+        try:
+            if name is not None and not is_path:
+                self._create(from_rows(name, data))
+            elif _is_sqlite(data):
+                self._attach(data)
+            else:
+                for table in from_file(data, name, spelling):
+                    self._create(table)
+        except (sqlite3.Error, UnicodeError) as error:
+            raise ConfigError(f"'{data if is_path else name}' cannot be loaded: {error}. Check the data.") from None
+
+    def _create(self, table: Table) -> None:
+        types = {name: _type(cells) for name, cells in table.columns.items()}
+        self._register(table.name, types, table.notes)
+        columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in types.items())
+        with self._connection:
+            self._connection.execute(f"CREATE TABLE {quoted(table.name)} ({columns})")
+            insert = f"INSERT INTO {quoted(table.name)} VALUES ({', '.join('?' * len(types))})"
+            self._connection.executemany(insert, zip(*table.columns.values(), strict=True))
+
+    def _attach(self, path: FilePath) -> None:
+        """An SQLite file is read where it is, so it may be of any size."""
+        run, alias = self._connection.execute, f"file_{len(self.columns)}"
+        run(f"ATTACH ? AS {alias}", [f"{Path(path).expanduser().resolve().as_uri()}?mode=ro"])
+        listed = f"SELECT name FROM {alias}.sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
+        if not (names := run(listed).fetchall()):
+            raise ConfigError(f"'{path}' is an SQLite database with no tables. Check the path.")
+        for (name,) in names:
+            columns = run("SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden != 1", [name, alias])
+            types = dict(columns.fetchall())
+            links = run('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?, ?)', [name, alias])
+            self._register(name, types, {own: f"joins {other}.{key or 'rowid'}" for own, other, key in links})
+
+    def _register(self, name: str, types: dict[str, str], notes: dict[str, str]) -> None:
+        if name.lower() in map(str.lower, self.columns):
+            raise ConfigError(f"Two tables are named '{name}'. Rename a file, or pass {{'another_name': path}}.")
+        self.columns[name], self.notes[name] = types, notes
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _is_sqlite(path: FilePath) -> bool:
+    is_pipe = isinstance(path, str | os.PathLike) and os.path.exists(path) and not os.path.isfile(path)
+    return not is_pipe and read_bytes(path, 16) == b"SQLite format 3\0"  # a pipe can be read only once
+
+
+def _type(cells: list[Any]) -> str:
+    kinds = set(map(type, cells)) - {type(None)}
+    return "TEXT" if str in kinds or not kinds else "REAL" if float in kinds else "INT"
+
+
+def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
+    allowed = (
+        action in _READING
+        or (action == sqlite3.SQLITE_FUNCTION and second not in _UNSAFE_FUNCTIONS)
+        or (action == sqlite3.SQLITE_PRAGMA and str(first).lower() in _READING_PRAGMAS)
+        # Asked when json_each or a full-text table is first used. SQLite itself refuses a real update of it.
+        or (action == sqlite3.SQLITE_UPDATE and first == "sqlite_master")
+    )
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _fetch(cursor: sqlite3.Cursor, max_rows: int) -> list[Object]:
+    if cursor.description is None:
+        raise ValueError("The query is empty. Give one SELECT.")
+    names, seen = [], Counter[str]()
+    for name, *_ in cursor.description:  # a join may give two columns one name
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}:{seen[name]}")
+    rows: list[Object] = []
+    size = 0
+    for cells in cursor:
+        size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in cells)
+        if len(rows) == max_rows or size > MAX_ANSWER_CHARS:
+            limit = f"{max_rows:,} rows" if len(rows) == max_rows else f"{MAX_ANSWER_CHARS:,} characters"
+            raise ValueError(f"The result has more than {limit}. Aggregate it, filter it, or add a LIMIT.")
+        rows.append(dict(zip(names, map(_without_noise, cells), strict=True)))
+    return rows
+
+
+def _without_noise(cell: Any) -> Any:
+    """Fifteen digits, as SQLite itself prints: a sum of prices is 0.3, not 0.30000000000000004."""
+    return float(f"{cell:.15g}") if isinstance(cell, float) and not cell.is_integer() else cell

@@ -1,0 +1,138 @@
+"""Finding the table in a CSV file: its separator, its header, and the rows that are data."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from planner_core.errors import ConfigError
+from planner_core.files import FilePath
+from planner_core.tools.cells import is_value
+
+_SAMPLE = 200
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
+_PADDING = " \t\n\xa0\u200b"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]  # trimmed, and without the empty ones at the end
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+    @property
+    def is_remark(self) -> bool:
+        return self.filled < 2 or self.cells[0].startswith("# ")
+
+
+class Grid(NamedTuple):
+    header: list[str]
+    rows: list[Row]
+    separator: str
+    left_out: list[Row]
+
+
+def read_grid(text: str, path: FilePath) -> Grid:
+    if declared := re.match(r'"?sep=(.)"?.*', text):  # Excel's hint
+        text = text[declared.end() :]
+    separator = declared[1] if declared else max("\t;,|", key=lambda candidate: _fit(text, candidate))
+    rows = list(_rows(text, separator if declared or _fit(text, separator)[0] else ",", path))
+    if not any(row.cells for row in rows):
+        raise ConfigError(f"'{path}' is empty. It needs a header row, and data below it.")
+    start = _header_index(rows)
+    header, end = rows[start], _end_index(rows, start)
+    body = [row for row in rows[start + 1 : end] if row.cells and row.cells != header.cells]
+    _check_shape(header, body, path)
+    left_out = [row for row in rows[:start] + rows[end:] if row.cells]
+    if body and _is_total(body[-1], body[:-1]):
+        left_out.append(body.pop())
+    return Grid(header.cells, body, separator, left_out)
+
+
+def _rows(text: str, separator: str, path: FilePath) -> Iterator[Row]:
+    padded = re.sub(rf'(?<=[^"]") +(?=[{re.escape(separator)}]|$)', "", text) if '" ' in text else text
+    reader = csv.reader(io.StringIO(padded), delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for raw in reader:
+            cells = [cell.strip(_PADDING) for cell in raw]
+            while cells and not cells[-1]:
+                cells.pop()
+            yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ConfigError(
+            f"'{path}' is not valid CSV at line {line}: {error}. Close each quote, and double a quote within quotes."
+        ) from None
+
+
+def _fit(text: str, separator: str) -> tuple[int, int]:
+    """How many of the first rows a separator splits into the same number of cells, and that number."""
+    try:
+        reader = csv.reader(io.StringIO(text[:100_000]), delimiter=separator, skipinitialspace=True)
+        widths = Counter(len(row) for row in itertools.islice(reader, _SAMPLE) if row)
+    except csv.Error:
+        return 0, 0
+    fit = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+    return fit if fit[0] * 4 >= widths.total() else (0, 0)
+
+
+def _header_index(rows: list[Row]) -> int:
+    """The first row that is not a title: a lone cell, a comment, or a narrow row with a gap below its block."""
+    sample = rows[:_SAMPLE]
+    widths = Counter(len(row.cells) for row in sample if not row.is_remark)
+    first = next(index for index, row in enumerate(rows) if row.cells)
+    if not widths:  # a single column
+        titled = [bool(row.cells) for row in rows[first : first + 3]] == [True, False, True]
+        return first + 2 if titled and not is_value(rows[first + 2].cells[0]) else first
+    usual = max(widths, key=lambda width: (widths[width] * width, width))
+    wide = next(index for index, row in enumerate(sample) if not row.is_remark and len(row.cells) >= usual)
+    gap = max((index for index in range(wide) if not sample[index].cells), default=0)
+    return next(index for index in range(gap, wide + 1) if not sample[index].is_remark)
+
+
+def _end_index(rows: list[Row], start: int) -> int:
+    """Where footnotes begin: lone cells of words at the end, below a gap or marked as notes."""
+    end = len(rows)
+    if len(rows[start].cells) > 1:
+        for index in range(len(rows) - 1, start, -1):
+            cells = rows[index].cells
+            if not rows[index].is_remark or (cells and is_value(cells[-1]) and len(cells) == 1):
+                break
+            if not cells or re.match(r"[#*(]|\w+: ", cells[0]):
+                end = index
+    return end
+
+
+def _check_shape(header: Row, body: list[Row], path: FilePath) -> None:
+    for row in body:
+        if len(row.cells) > len(header.cells):
+            raise ConfigError(
+                f"'{path}' has {len(row.cells)} cells at line {row.line}, but its header (line {header.line}) has "
+                f"{len(header.cells)}. Name every column, quote cells that hold the separator, and give one table."
+            )
+    of_values = [
+        name
+        for index, name in enumerate(header.cells)
+        if (cells := [row.cells[index] for row in body[:20] if row.cells[index : index + 1] not in ([], [""])])
+        and all(map(is_value, cells))
+    ]
+    years = all(re.fullmatch(r"(19|20)\d\d(-\d\d-\d\d)?", name) for name in of_values) and len(of_values) > 1
+    if of_values and all(map(is_value, of_values)) and not years:
+        raise ConfigError(f"'{path}' has no header: line {header.line} holds data. Add a row of column names.")
+
+
+def _is_total(last: Row, others: list[Row]) -> bool:
+    """A last row labelled as a total, with nothing else in words, would be counted twice."""
+    words = [(index, cell) for index, cell in enumerate(last.cells) if cell and not is_value(cell)]
+    if len(words) != 1 or not _TOTAL.fullmatch(words[0][1]) or not others:
+        return False
+    index, label = words[0]
+    return all(row.cells[index : index + 1] != [label] for row in others)

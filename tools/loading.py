@@ -1,0 +1,178 @@
+"""Tables from CSV files, JSON files, rows in memory and data frames."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from planner_core.errors import ConfigError
+from planner_core.files import FilePath, parse_json, read_text
+from planner_core.tools.cells import AmbiguousError, Spelling
+from planner_core.tools.grids import read_grid
+from planner_core.values import Json, Object, dumps, shorten, to_value
+
+MAX_COLUMNS = 2_000  # SQLite's own limit
+
+
+@dataclass
+class Table:
+    """`notes` says what the values alone do not: by column, and under "" for the whole table."""
+
+    name: str
+    columns: dict[str, list[Any]]
+    notes: dict[str, str] = field(default_factory=dict)
+
+
+def from_file(path: FilePath, name: str | None, spelling: Spelling) -> list[Table]:
+    text, suffix = read_text(path), Path(path).suffix.lower()
+    name = name or identifier(Path(path).stem, "data")
+    if suffix in (".jsonl", ".ndjson") or (suffix == ".json" and re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text)):
+        value = [parse_json(line, path, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    elif suffix == ".json" or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        value = parse_json(text, path)
+    elif re.match(r"\s*<(!doctype|html|\?xml|table)", text, re.IGNORECASE):
+        raise ConfigError(f"'{path}' is HTML or XML, not a table. Export it as CSV or JSON.")
+    else:
+        return [_from_csv(text, path, name, spelling)]
+    tables = [_table(part, _columns(map(_flat, rows), path)) for part, rows in _json_tables(value, name, path)]
+    return [_typed(table, spelling, ".", path, None) for table in tables]
+
+
+def from_rows(name: str, rows: Any) -> Table:
+    """A list of dicts, dataclasses or models, or a data frame. Names and types stay as they are."""
+    if hasattr(rows, "reset_index") and any(rows.index.names):  # a named index holds data
+        rows = rows.reset_index()
+    if hasattr(rows, "columns") and hasattr(rows, "to_dict"):
+        rows = rows.to_dicts() if hasattr(rows, "to_dicts") else rows.to_dict("records")
+    try:
+        records = [to_value({k: _plain(v) for k, v in row.items()} if isinstance(row, dict) else row) for row in rows]
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"Table '{name}' cannot be read: {error}. Pass a list of dicts or a data frame.") from None
+    if not all(isinstance(record, dict) for record in records):
+        raise ConfigError(f"The rows of table '{name}' have no column names. Pass a list of dicts or a data frame.")
+    return Table(name, _columns(records, name))
+
+
+def identifier(label: str, fallback: str) -> str:
+    """A name that needs no quotes in SQL and no escapes in a reference: `Unit Price ($)` gives `unit_price`."""
+    letters = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFKD", label.lower()))
+    kept = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in unicodedata.normalize("NFC", letters))
+    name = "_".join(kept.split()) or fallback
+    return f"_{name}" if name[0].isdigit() or name.startswith("sqlite_") else name
+
+
+def _from_csv(text: str, path: FilePath, name: str, spelling: Spelling) -> Table:
+    grid = read_grid(text, path)
+    _check_width(len(grid.header), path)
+    columns = [
+        (label, [row.cells[index] if index < len(row.cells) else "" for row in grid.rows])
+        for index, label in enumerate(grid.header)
+    ]
+    table = _table(name, [(label, cells) for label, cells in columns if label or any(cells)])
+    if grid.left_out:
+        table.notes[""] = "not read as data: " + shorten(" / ".join(" ".join(row.cells) for row in grid.left_out), 300)
+    # Where the decimal mark is a comma, spreadsheets do not separate with commas.
+    return _typed(table, spelling, None if grid.separator == ";" else ".", path, [row.line for row in grid.rows])
+
+
+def _table(name: str, columns: dict[str, list[Any]] | list[tuple[str, list[Any]]]) -> Table:
+    table = Table(name, {})
+    for number, (label, cells) in enumerate(columns.items() if isinstance(columns, dict) else columns, 1):
+        column = base = identifier(label, f"column_{number}")
+        repeat = 1
+        while column in table.columns:
+            column = f"{base}_{(repeat := repeat + 1)}"
+        table.columns[column] = cells
+        if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
+            table.notes[column] = shorten(" ".join(label.split()), 60)
+    return table
+
+
+def _typed(table: Table, spelling: Spelling, decimal: str | None, path: FilePath, lines: list[int] | None) -> Table:
+    texts = {
+        name: dict.fromkeys(cell for cell in cells if isinstance(cell, str))
+        for name, cells in table.columns.items()
+        if lines is not None or any(isinstance(cell, str) for cell in cells)
+    }
+    spelling = spelling.learn(texts.values(), decimal)
+    for name, distinct in texts.items():
+        cells = table.columns[name]
+        try:
+            values, note = spelling.convert(distinct)
+        except AmbiguousError as error:
+            cell, cure = error.args
+            place = f"line {lines[cells.index(cell)]}" if lines else f"row {cells.index(cell) + 1}"
+            raise ConfigError(
+                f"'{path}', {place}, column '{name}': {cell!r} can be read in two ways. {cure}."
+            ) from None
+        table.columns[name] = [values.get(cell, cell) for cell in cells]
+        if note:
+            table.notes.setdefault(name, note)
+    return table
+
+
+def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object]]]:
+    if _is_rows(value):
+        return [(name, value)]
+    if not value or not isinstance(value, dict):
+        raise ConfigError(f"'{path}' holds no table. It needs a list of objects, one for each row.")
+    if all(isinstance(item, list) and not _is_rows(item) for item in value.values()):
+        if len({len(cells) for cells in value.values()}) == 1:  # a list for each column
+            return [(name, [dict(zip(value, cells, strict=True)) for cells in zip(*value.values(), strict=True)])]
+    elif len(value) > 1 and all(
+        isinstance(item, dict) and not any(map(_is_rows, item.values())) for item in value.values()
+    ):
+        return [(name, [{"key" if "key" not in row else "row key": key, **row} for key, row in value.items()])]
+    leaves = dict(_leaves(value))
+    lists = {key: rows for key, rows in leaves.items() if _is_rows(rows)}
+    tables = [(identifier(key, name) if len(lists) > 1 else name, rows) for key, rows in lists.items()]
+    if rest := {key: item for key, item in leaves.items() if key not in lists}:
+        tables.append((f"{name}_info" if lists else name, [rest]))
+    return tables
+
+
+def _is_rows(value: Json) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def _leaves(value: Object, prefix: str = "") -> Iterator[tuple[str, Json]]:
+    for key, item in value.items():
+        if isinstance(item, dict):
+            yield from _leaves(item, f"{prefix}{key}\0")
+        else:
+            yield prefix + key, item
+
+
+def _flat(row: Object) -> Object:
+    return {key: item.strip() if isinstance(item, str) else item for key, item in _leaves(row)}
+
+
+def _columns(rows: Iterable[Object], source: FilePath) -> dict[str, list[Any]]:
+    records = list(rows)
+    names = dict.fromkeys(name for record in records for name in record)
+    _check_width(len(names), source)
+    return {name: [_storable(record.get(name)) for record in records] for name in names}
+
+
+def _check_width(count: int, source: FilePath) -> None:
+    if not 0 < count <= MAX_COLUMNS:
+        raise ConfigError(f"'{source}' has {count:,} columns. A table needs from 1 to {MAX_COLUMNS:,}.")
+
+
+def _plain(cell: Any) -> Any:
+    if type(cell).__name__ in ("NaTType", "NAType"):  # pandas' missing values
+        return None
+    return float(cell) if isinstance(cell, Decimal) else cell
+
+
+def _storable(cell: Json) -> Any:
+    if isinstance(cell, list | dict) or (isinstance(cell, int) and cell.bit_length() > 63):
+        return dumps(cell)
+    if isinstance(cell, str):
+        return None if cell == "NaN" else cell.encode("utf-8", "backslashreplace").decode()
+    return cell

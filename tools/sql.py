@@ -1,0 +1,97 @@
+"""SQL tools over the user's files. The schema is in the description, so that the first plan can hold the query."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from planner_core.files import FilePath
+from planner_core.tooling import Tool
+from planner_core.tools.database import Database, quoted
+from planner_core.values import Object, shorten
+
+MAX_SCHEMA_CHARS = 2_000
+_SAMPLED_ROWS = 100_000
+_LISTED_VALUES = 8
+_LISTED_CHARS = 100
+
+
+def tables(
+    *sources: FilePath | Mapping[str, Any],
+    max_rows: int = 1000,
+    seconds: float = 10,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+) -> list[Tool]:
+    """The read-only tools `sql` and `sql_schema` over CSV, JSON or SQLite files.
+
+    A source may also be a dict from table names to paths, lists of dicts or data frames. `decimal` and `day_first`
+    settle files in which 1.234 or 01/02/2026 can be read in two ways.
+    """
+    return sql_tools(Database(*sources, max_rows=max_rows, seconds=seconds, decimal=decimal, day_first=day_first))
+
+
+def sql_tools(database: Database) -> list[Tool]:
+    def sql(query: str, params: Annotated[Object, "values for :name"] = {}) -> list[Object]:  # noqa: B006
+        return database.query(query, params)
+
+    def sql_schema(table: str = "") -> str:
+        """List the tables, with their columns and sizes."""
+        names = [name for name in database.columns if table.lower() in ("", name.lower())]
+        if not names:
+            raise ValueError(f"There is no table '{table}'. The tables are: {', '.join(database.columns)}")
+        return "\n".join(_in_full(database, name) for name in names)
+
+    description = 'Run one SQLite SELECT. Column x of the first row is "{{s1.0.x}}". Tables:\n' + _overview(database)
+    return [Tool(function=sql, description=description, idempotent=True), Tool(function=sql_schema, idempotent=True)]
+
+
+def _overview(database: Database) -> str:
+    """As much of the schema as fits: with values, or with columns, or names alone."""
+    for with_values in (True, False):
+        text = ""
+        for name in database.columns:
+            text += f"  {_outline(database, name, with_values)}\n"
+            if len(text) > MAX_SCHEMA_CHARS:
+                break
+        else:
+            return text.rstrip()
+    return f"  {shorten(', '.join(database.columns), MAX_SCHEMA_CHARS)}. Get their columns from sql_schema first."
+
+
+def _in_full(database: Database, table: str) -> str:
+    parts = [_outline(database, table, with_values=True)]
+    with contextlib.suppress(ValueError):  # too large to count in time
+        parts.append(f"{database.query(f'SELECT count(*) AS n FROM {quoted(table)}')[0]['n']} rows")
+    return "; ".join(filter(None, [*parts, database.notes[table].get("")]))
+
+
+def _outline(database: Database, table: str, with_values: bool) -> str:
+    columns = []
+    for name, kind in database.columns[table].items():
+        note = database.notes[table].get(name)
+        values = _values(database, table, name) if with_values and kind not in ("INT", "INTEGER", "REAL") else ""
+        columns.append(" ".join(filter(None, [database.written(name), kind, note and f"({note})", values])))
+    return f"{database.written(table)}({', '.join(columns)})"
+
+
+def _values(database: Database, table: str, column: str) -> str:
+    """All the values of a column that has few, so that a filter spells them right; otherwise one, for its form."""
+    sample = f"(SELECT {quoted(column)} AS v FROM {quoted(table)} LIMIT {_SAMPLED_ROWS})"
+    distinct = f"SELECT DISTINCT substr(v, 1, 41) AS v FROM {sample} WHERE typeof(v) = 'text'"
+    try:
+        rows = database.query(f"{distinct} LIMIT {_LISTED_VALUES + 1}", max_rows=_LISTED_VALUES + 1)
+        more = database.query(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {_SAMPLED_ROWS}")
+    except ValueError:  # a view that is slow or broken: a query of it will say so
+        return ""
+    texts = [_literal(row["v"]) for row in rows]
+    listed = "|".join(sorted(texts))
+    if len(texts) > _LISTED_VALUES or len(listed) > _LISTED_CHARS:
+        return f"e.g. {texts[0]}"
+    return f"e.g. {listed}" if more and texts else listed
+
+
+def _literal(text: str) -> str:
+    shown = " ".join(text[:40].split()).replace("'", "''")
+    return f"'{shown}...'" if len(text) > 40 else f"'{shown}'"
