@@ -7,9 +7,10 @@ import sys
 from planner_core.errors import scrub
 from planner_core.events import Event, Listener, ModelCalled, PhaseFinished, StepFinished
 from planner_core.result import Result
-from planner_core.values import shorten
+from planner_core.values import Json, as_text
 
 _LOGGED_CHARS = 500
+_SCRUBBED_CHARS = 10_000
 
 
 def log_listener(verbose: int, thread_id: str) -> Listener:
@@ -20,12 +21,8 @@ def log_listener(verbose: int, thread_id: str) -> Listener:
     processors = [structlog.processors.TimeStamper(fmt="iso"), renderer]
     logger = structlog.BoundLogger(structlog.PrintLogger(sys.stderr), processors, {"thread_id": thread_id})  # type: ignore[arg-type]
 
-    def log(name: str, **fields: object) -> None:
-        # Scrubbed before it is shortened, or the cut could leave half of a secret.
-        shown = {
-            key: shorten(scrub(str(value)), _LOGGED_CHARS) for key, value in fields.items() if value not in (None, "")
-        }
-        logger.info(name, **shown)
+    def log(name: str, **fields: Json) -> None:
+        logger.info(name, **{key: _loggable(value) for key, value in fields.items() if value != ""})
 
     def listen(event: Event) -> None:
         match event:
@@ -33,11 +30,20 @@ def log_listener(verbose: int, thread_id: str) -> Listener:
                 remaining = "; ".join(map(str, event.remaining))
                 log("phase", path=event.path, phase=event.phase, next=event.next, remaining=remaining)
             case StepFinished(step=step):
-                log("step", path=event.path, id=step.id, status=step.status, output=step.output, error=step.error)
+                outcome = {"error": step.error} if step.error else {"output": step.output}
+                log("step", path=event.path, id=step.id, status=step.status, **outcome)
             case ModelCalled(usage=usage) if verbose > 1:
                 counts = usage.model_dump(exclude={"calls", "by_role", "by_model", "by_step"})
                 log("usage", path=event.path, role=event.role, model=event.model, **counts)
             case Result():
-                log("result", status=event.status, response=event.response, usage=event.usage if verbose > 1 else None)
+                total = str(event.usage) if verbose > 1 else ""
+                log("result", status=event.status, response=event.response, usage=total)
 
     return listen
+
+
+def _loggable(value: Json) -> Json:
+    if value is None or isinstance(value, int | float):
+        return value
+    text = scrub(as_text(value)[:_SCRUBBED_CHARS])  # before the cut, which could leave half of a secret
+    return text if len(text) <= _LOGGED_CHARS else f"{text[:_LOGGED_CHARS]}..."

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from planner_core.events import Event, PhaseFinished, StepFinished
 from planner_core.plan.graph import Step
@@ -35,43 +36,47 @@ class Updates:
         self.state["user_id"] = user_id
         self._by_wave = by_wave
         self._past: list[tuple[str, str]] = []
-        self._last_node = "agent"
+        self._reported = 0
 
     def after(self, event: Event) -> Iterator[Object]:
         """The updates that an event causes. `state` includes each by the time it is yielded."""
         for node, update in self._translate(event):
-            for name, value in (update or {}).items():
-                self.state[name] = [*self.state[name], *value] if name == "messages" else value
+            if update is not None:
+                blank: Object = {"plan": [], "past_steps": [], "user_facing_status_message": None, "response": None}
+                messages = [*self.state["messages"], *update.get("messages", ())]
+                self.state = {**blank, **self.state, **update, "messages": messages}
             yield {node: update}
 
     def _translate(self, event: Event) -> Iterator[tuple[str, Object | None]]:
         match event:
-            case StepFinished(path="", step=step):
+            case StepFinished(path="", step=step) if step.status in ("done", "failed"):
                 self._past.append((step.task or step.tool or step.id, step.error or as_text(step.output)))
                 if not self._by_wave:
-                    yield "agent", {"past_steps": list(self._past)}
+                    yield from self._new_steps()
             case PhaseFinished(path="", phase="summarize"):
-                self._last_node = "planner"
                 yield "summarize_conversation", None
-            case PhaseFinished(path="", phase="execute"):
-                self._last_node = "replan"
-                if self._by_wave:
-                    yield "agent", {"past_steps": list(self._past)}
-            case PhaseFinished(path="", phase="plan" | "replan", remaining=steps) if steps and event.next != "done":
-                status = f"Working on: {steps[0].task or steps[0].tool}"
-                update = {"plan": _plan_steps(steps), "user_facing_status_message": status}
-                self._last_node = "replan"
-                yield ("replan", update) if event.phase == "replan" else ("planner", self._opening() | update)
-            case Result():
-                update = {
-                    "response": event.response,
-                    "user_facing_status_message": event.user_facing_status_message,
-                    "messages": [ChatMessage(type="ai", role="assistant", content=event.response)],
-                }
-                yield self._last_node, self._opening() | update if self._last_node == "planner" else update
+            case PhaseFinished(path="", phase="plan"):
+                yield "planner", {**_ahead(event), "response": None, "past_steps": list(self._past)}
+            case PhaseFinished(path="", phase="replan") if event.next != "done":
+                yield "replan", _ahead(event)
+            case PhaseFinished(path=""):
+                yield from self._new_steps()
+            case Result(response=response, user_facing_status_message=status):
+                yield from self._new_steps()
+                # However the turn ends, this is where PlannerAgent's programs look for the response.
+                said = ChatMessage(type="ai", role="assistant", content=response)
+                yield "replan", {"response": response, "user_facing_status_message": status, "messages": [said]}
 
-    def _opening(self) -> Object:
-        return {"plan": [], "response": None, "past_steps": list(self._past)}
+    def _new_steps(self) -> Iterator[tuple[str, Object]]:
+        if len(self._past) > self._reported:
+            self._reported = len(self._past)
+            yield "agent", {"past_steps": list(self._past)}
+
+
+def _ahead(event: PhaseFinished) -> Object:
+    steps = [] if event.next == "done" else _plan_steps(event.remaining)
+    status = f"Working on: {steps[0].plan_step}" if steps else "Answering."
+    return {"plan": steps, "user_facing_status_message": textwrap.shorten(status[:1000], 100, placeholder="...")}
 
 
 def _plan_steps(steps: Iterable[Step]) -> list[PlanStep]:
@@ -81,5 +86,5 @@ def _plan_steps(steps: Iterable[Step]) -> list[PlanStep]:
     members = {
         name if name.isidentifier() and name[0] != "_" and name != "mro" else f"tool {name}": name for name in names
     }
-    tool_type: Any = enum.StrEnum("ToolType", members)  # type: ignore[misc]
+    tool_type = cast(Any, enum.StrEnum)("ToolType", members)
     return [PlanStep(plan_step=text, tool_type=tool_type(name)) for text, name in named]
