@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from planner_core.errors import ConfigError, require
-from planner_core.storage.memory import MemoryStore
+from planner_core import storage
+from planner_core.errors import ConfigError
 from planner_core.store import Store
 
 
@@ -13,19 +13,21 @@ def store_from(store: str | Store | None, mongo_url: str | None = None, db_name:
     """A store that has opened nothing yet."""
     if store is not None and mongo_url:
         raise ConfigError("Pass store or mongo_db_connection_string, not both.")
-    if store is None and (mongo_url or db_name):
-        store = mongo_url or os.environ.get("MONGODB_URI")
-        if not store:
-            raise ConfigError("db_name needs a server. Pass mongo_db_connection_string, or set MONGODB_URI.")
+    if store is None and (mongo_url is not None or db_name is not None):
+        if not (url := mongo_url or os.environ.get("MONGODB_URI")):
+            raise ConfigError("MongoDB needs a URL. Pass mongo_db_connection_string, or set MONGODB_URI.")
+        return storage.MongoStore(url, db_name)
+    if isinstance(store, str) and store.startswith(("mongodb://", "mongodb+srv://")):
+        return storage.MongoStore(store, db_name)
+    if db_name is not None:
+        raise ConfigError("db_name goes only with a MongoDB URL. Leave it out, or pass store='mongodb://HOST'.")
     if store is None or store == "memory":
-        return MemoryStore()
-    found: Store
-    if isinstance(store, Store):
-        found = store
-    elif isinstance(store, str) and store.startswith("sqlite:///"):
-        found = require("planner_core.storage.sqlite", "sqlite").SQLiteStore(store.removeprefix("sqlite:///"))
-    elif isinstance(store, str) and store.startswith(("mongodb://", "mongodb+srv://")):
-        found = require("planner_core.storage.mongo", "mongo").MongoStore(store, db_name)
-    else:
-        raise ConfigError(f"store={store!r} is not understood. Use 'sqlite:///FILE', 'mongodb://HOST/DB' or a Store.")
-    return found
+        return storage.MemoryStore()
+    if isinstance(store, str) and store.startswith("sqlite:///"):
+        return storage.SQLiteStore(store.removeprefix("sqlite:///"))
+    if isinstance(store, Store) and not isinstance(store, type):
+        return store
+    raise ConfigError(
+        f"store={store!r} is not understood. Use 'sqlite:///FILE', 'mongodb://HOST/DB', 'memory', or an object with "
+        "the methods of Store: append, read, find, threads, delete and aclose."
+    )

@@ -1,0 +1,114 @@
+"""Reaching MongoDB: a client for each event loop, patience during a failover, and errors without the password."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import unquote
+
+import pymongo
+from pymongo import errors
+from pymongo.asynchronous.client_session import AsyncClientSession
+from pymongo.asynchronous.database import AsyncDatabase
+from pymongo.read_concern import ReadConcern
+
+from planner_core.errors import ConfigError, StoreError, scrub
+from planner_core.values import Object
+
+T = TypeVar("T")
+Database: TypeAlias = AsyncDatabase[Object]
+
+DEFAULT_DATABASE = "planner_core"
+FAILOVER_SECONDS = 45.0  # an election takes about 12
+_TIMEOUTS = {"serverSelectionTimeoutMS": 5_000, "socketTimeoutMS": 60_000}
+
+_URL = re.compile(r"mongodb(\+srv)?://([^/?@:]*(:(?P<password>[^/@]*))?@)?[^/?@]+(/[^?@]*)?(\?(?P<options>.*))?")
+_BAD_URL = (
+    "The MongoDB URL or database name is not valid. Use mongodb://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS, with "
+    "the user and password escaped by urllib.parse.quote_plus, and no space, dot, slash or $ in the database name."
+)
+
+
+class Connection:
+    def __init__(self, url: str, db_name: str | None) -> None:
+        parts = _URL.fullmatch(url) if isinstance(url, str) else None
+        if parts is None or not isinstance(db_name, str | None):
+            raise ConfigError(_BAD_URL)
+        self._url, self._db_name = url, db_name
+        self._password = parts["password"] or ""
+        given = {option.partition("=")[0].lower() for option in re.split("[&;]", parts["options"] or "")}
+        self._has_own_timeout = bool(given & {"timeoutms", "serverselectiontimeoutms", "sockettimeoutms", "wtimeoutms"})
+        self._defaults: dict[str, Any] = {
+            name: value for name, value in _TIMEOUTS.items() if not given & {name.lower(), "timeoutms"}
+        }
+        self._reached = False
+        self._open: dict[asyncio.AbstractEventLoop, tuple[Database, AsyncGenerator[Database, None]]] = {}
+
+    async def run(self, work: Callable[[Database, AsyncClientSession], Awaitable[T]]) -> T:
+        """Do work that is safe to repeat, again if a restart or an election interrupts it."""
+        deadline = None
+        while True:
+            db = await self._database()
+            try:
+                async with db.client.start_session(causal_consistency=True) as session:
+                    result = await work(db, session)
+                self._reached = True
+                return result
+            except errors.PyMongoError as error:
+                self._reached |= db.client.topology_description.has_known_servers
+                deadline = deadline or time.monotonic() + FAILOVER_SECONDS
+                closed = db is not await self._database()  # by `aclose`, called for another agent that shares the store
+                if not (closed or self._may_pass(error)) or time.monotonic() > deadline:
+                    raise self._explained(error) from None
+            await asyncio.sleep(0.1)
+
+    async def aclose(self) -> None:
+        if opened := self._open.get(asyncio.get_running_loop()):
+            await opened[1].aclose()
+
+    def _may_pass(self, error: errors.PyMongoError) -> bool:
+        if not self._reached or (error.timeout and self._has_own_timeout):
+            return False
+        passing = errors.ConnectionFailure | errors.CursorNotFound
+        return isinstance(error, passing) or error.has_error_label("RetryableWriteError")
+
+    def _explained(self, error: errors.PyMongoError) -> StoreError:
+        cause = re.split(r" \(configured timeouts|, Timeout: |, full error: ", str(error))[0].rstrip(".")
+        cause = scrub(cause, self._password, unquote(self._password))
+        if isinstance(error, errors.ConnectionFailure | errors.ConfigurationError):
+            return StoreError(f"Cannot reach MongoDB: {cause}. Check the URL, and that the server is running.")
+        if isinstance(error, errors.OperationFailure) and error.code in (13, 18):
+            return StoreError(f"MongoDB refused: {cause}. Check the URL's user, password and authSource.")
+        return StoreError(f"MongoDB failed: {cause}.")
+
+    async def _database(self) -> Database:
+        loop = asyncio.get_running_loop()
+        if loop not in self._open:
+            for other in list(self._open):
+                if other.is_closed():
+                    self._open.pop(other, None)
+            lifetime = self._lifetime(loop)
+            self._open[loop] = await anext(lifetime), lifetime
+        return self._open[loop][0]
+
+    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[Database, None]:
+        """A client works on one loop only. This is a generator because `asyncio.run` closes those as it ends."""
+        try:
+            client: pymongo.AsyncMongoClient[Object] = pymongo.AsyncMongoClient(self._url, **self._defaults)
+            db = client.get_default_database(DEFAULT_DATABASE) if self._db_name is None else client[self._db_name]
+        except (errors.PyMongoError, ValueError):
+            raise ConfigError(_BAD_URL) from None  # the driver's words may quote part of the password
+        except OSError as error:
+            raise ConfigError(f"The MongoDB URL names a file that cannot be read: {error}.") from None
+        durable = pymongo.WriteConcern("majority", client.write_concern.document.get("wtimeout"), j=True)
+        try:
+            yield db.with_options(
+                read_preference=pymongo.ReadPreference.PRIMARY, write_concern=durable, read_concern=ReadConcern("local")
+            )
+        finally:
+            self._open.pop(loop, None)
+            with pymongo.timeout(1):  # saying goodbye must not wait for a server that is down
+                await client.close()

@@ -1,0 +1,135 @@
+import asyncio
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from planner_core import StoreError, ThreadBusyError
+from planner_core.storage import MemoryStore, MongoStore, SQLiteStore
+from planner_core.testing import check_store
+
+
+@pytest.mark.parametrize("kind", ["memory", "sqlite", "mongo"])
+async def test_each_store_keeps_the_contract_and_other_threads_are_left_alone(kind, tmp_path, request):
+    if kind == "mongo":
+        store = MongoStore(request.getfixturevalue("mongo_url"))
+    else:
+        store = SQLiteStore(tmp_path / "runs.db") if kind == "sqlite" else MemoryStore()
+    await store.append("real", 0, "kept", labels={"user_id": "u1"})
+    await check_store(store)
+    assert [info.thread_id for info in await store.threads({})] == ["real"]
+    assert await store.read("real") == ["kept"]
+
+
+class LastWriterWins(MemoryStore):
+    async def append(self, thread_id, seq, text, **options):
+        await super().append(thread_id, len(await self.read(thread_id)), text, **options)
+
+
+class ChecksThenWrites(LastWriterWins):
+    async def append(self, thread_id, seq, text, **options):
+        if seq != len(await self.read(thread_id)):
+            raise ThreadBusyError
+        await asyncio.sleep(0)
+        await super().append(thread_id, seq, text, **options)
+
+
+class WrongError(MemoryStore):
+    async def append(self, *args, **options):
+        try:
+            await super().append(*args, **options)
+        except ThreadBusyError:
+            raise StoreError("duplicate key") from None
+
+
+class Trims(MemoryStore):
+    async def read(self, thread_id, start=0):
+        return [text.strip() for text in await super().read(thread_id, start)]
+
+
+class Truncates(MemoryStore):
+    async def read(self, thread_id, start=0):
+        return [text.encode()[: 2**24].decode(errors="ignore") for text in await super().read(thread_id, start)]
+
+
+class NoTail(MemoryStore):
+    async def read(self, thread_id, start=0):
+        return await super().read(thread_id, max(start, 0))
+
+
+class IgnoresCase(MemoryStore):
+    async def append(self, thread_id, *args, **options):
+        await super().append(thread_id.lower(), *args, **options)
+
+
+class ForgetsTags(MemoryStore):
+    async def find(self, thread_id, tag):
+        return None
+
+
+class KeepsFirstLabels(MemoryStore):
+    async def append(self, thread_id, seq, text, *, labels=None, tag=None):
+        await super().append(thread_id, seq, text, labels=None if seq else labels, tag=tag)
+
+
+class OldestFirst(MemoryStore):
+    async def threads(self, labels):
+        return (await super().threads(labels))[::-1]
+
+
+class NaiveTimes(MemoryStore):
+    async def threads(self, labels):
+        return [replace(info, updated=info.updated.replace(tzinfo=None)) for info in await super().threads(labels)]
+
+
+class NeverDeletes(MemoryStore):
+    async def delete(self, thread_id):
+        pass
+
+
+class FailsOnUnknown(MemoryStore):
+    async def delete(self, thread_id):
+        del self._threads[thread_id]
+
+
+class ClosesForGood(MemoryStore):
+    async def aclose(self):
+        self._threads.clear()
+
+
+class OneLoop(MemoryStore):
+    async def append(self, *args, **options):
+        if vars(self).setdefault("loop", asyncio.get_running_loop()) is not asyncio.get_running_loop():
+            raise RuntimeError("attached to a different loop")
+        await super().append(*args, **options)
+
+
+@pytest.mark.parametrize(
+    ("broken", "rule"),
+    [
+        (LastWriterWins, "only the next number is accepted"),
+        (ChecksThenWrites, "a race has one winner"),
+        (WrongError, "only the next number is accepted"),
+        (Trims, "text is kept exactly"),
+        (Truncates, "a record can pass 16 megabytes"),
+        (NoTail, "read is a slice"),
+        (IgnoresCase, "threads do not mix"),
+        (ForgetsTags, "find gives the first record with a tag"),
+        (KeepsFirstLabels, "labels stay until they are replaced"),
+        (OldestFirst, "a listing matches every label and has the latest first"),
+        (NaiveTimes, "updated is now in utc"),
+        (NeverDeletes, "a deleted thread leaves nothing"),
+        (FailsOnUnknown, "an unknown thread is empty"),
+        (ClosesForGood, "it opens again after closing"),
+        (OneLoop, "it works on other event loops"),
+    ],
+)
+async def test_a_broken_store_is_told_which_rule_it_breaks(broken, rule):
+    with pytest.raises(AssertionError, match=f"- {rule}: "):
+        await check_store(broken())
+
+
+def test_importing_the_suite_loads_no_test_runner_and_no_driver():
+    code = "import sys, planner_core.testing; print({'pytest', 'pymongo', 'sqlite3'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
