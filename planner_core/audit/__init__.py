@@ -1,0 +1,7 @@
+"""Exporting, loading and verifying journals. None of it needs the agent's code."""
+
+from planner_core.audit.exports import export_thread
+from planner_core.audit.loading import load_thread
+from planner_core.audit.verification import Verification, verify
+
+__all__ = ["Verification", "export_thread", "load_thread", "verify"]

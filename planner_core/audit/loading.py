@@ -1,0 +1,43 @@
+"""Putting an export into a store, as the engine would have written it there."""
+
+from __future__ import annotations
+
+import os
+
+from planner_core.audit.exports import opened, read_export
+from planner_core.audit.verification import check
+from planner_core.errors import ConfigError, StoreError
+from planner_core.journal.log import from_store
+from planner_core.journal.records import Record
+from planner_core.store import Store
+
+
+async def load_thread(path: str | os.PathLike[str], store: str | Store) -> str:
+    """Copy an export file into a store, and return the thread's id.
+
+    Nothing is ever overwritten: the store may hold only a beginning of the same journal, which is then completed.
+    """
+    export = read_export(path)
+    if export.redacted:
+        raise ConfigError(f"'{path}' is redacted, so it cannot be loaded. Export the thread without --redact.")
+    verification, records = check(export)
+    if not verification.ok or export.thread_id is None:
+        raise StoreError(f"'{path}' was not loaded. {verification.problem}")
+    owner = records[0].body["user_id"] or ""
+    async with opened(store) as target:
+        present = await from_store(target.read(export.thread_id))
+        if present[: len(export.lines)] != export.lines[: len(present)]:
+            raise ConfigError(f"The store holds a different thread '{export.thread_id}'. Load into another store.")
+        for record, text in list(zip(records, export.lines, strict=True))[len(present) :]:
+            status, turn_id = _status(record), record.body.get("turn_id")
+            labels = None if status is None else {"status": status, "user_id": owner}
+            tag = f"turn:{turn_id}" if turn_id else None
+            await from_store(target.append(export.thread_id, record.seq, text, labels=labels, tag=tag))
+    return export.thread_id
+
+
+def _status(record: Record) -> str | None:
+    if record.kind in ("pause", "end"):
+        return str(record.body["result"]["status"])
+    by_person = record.kind in ("claim", "decision", "retry") or (record.kind == "outcome" and "by" in record.body)
+    return "running" if record.kind == "turn" or by_person else None

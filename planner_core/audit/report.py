@@ -1,0 +1,89 @@
+"""A thread as one HTML page. Recorded text enters it only as JSON data, which the script puts in text nodes."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+
+from planner_core.audit.prompts import prompt_parts
+from planner_core.audit.story import Entry, Revision, Story, clock
+from planner_core.audit.verification import Verification
+from planner_core.plan.graph import in_order
+from planner_core.values import Object
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; base-uri 'none'; \
+form-action 'none'; style-src '{style_hash}'; script-src '{script_hash}'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>Run report</title>
+<style>{style}</style>
+<body>
+<noscript>This report is drawn by a script. Without one, use <code>planner show</code>.</noscript>
+<script type="application/json" id="data">{data}</script>
+<script>{script}</script>
+</html>
+"""
+
+
+def report_page(thread_id: str | None, stories: Sequence[Story], verification: Verification) -> str:
+    parts: dict[tuple[str, str], int] = {}  # prompts share most of their text, so each piece is given once
+    turns = [_turn(story, parts) for story in stories]
+    data = {"thread": thread_id, "verification": vars(verification), "turns": turns, "parts": list(parts)}
+    style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("report.css", "report.js"))
+    return _PAGE.format(
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        style=style,
+        script=script,
+        style_hash=_source_hash(style),
+        script_hash=_source_hash(script),
+    )
+
+
+def _turn(story: Story, parts: dict[tuple[str, str], int]) -> Object:
+    return {
+        "number": story.number,
+        "began": clock(story.start),
+        "start": story.start,
+        "end": story.end,
+        **{name: story.opening.get(name) for name in ("name", "user_id", "input")},
+        **{name: story.result.get(name) for name in ("status", "response")},
+        "usage": story.usage and story.usage.model_dump(),
+        "entries": [_entry(entry, parts) for entry in story.entries],
+        "plans": [_plan(revision) for revision in story.revisions],
+    }
+
+
+def _entry(entry: Entry, parts: dict[tuple[str, str], int]) -> Object:
+    request = entry.request and [parts.setdefault(part, len(parts)) for part in prompt_parts(entry.request)]
+    return {**vars(entry), "request": request}
+
+
+def _plan(revision: Revision) -> Object:
+    inputs = {name: planned.step.inputs() for name, planned in revision.steps.items()}
+    depths: dict[str, int] = {}
+    for name in in_order(list(inputs), inputs):
+        depths[name] = 1 + max((depths[needed] for needed in inputs[name] if needed in depths), default=-1)
+    steps = [
+        {
+            **planned.step.model_dump(include={"id", "task", "tool", "agent"}),
+            "loops": planned.step.for_each is not None,
+            "text": str(planned.step),
+            "inputs": inputs[name],
+            "depth": depths.get(name, 0),
+            "status": planned.status,
+            "error": planned.error,
+            "entries": [entry.seq for entry in planned.entries],
+        }
+        for name, planned in revision.steps.items()
+    ]
+    return {"seq": revision.entry.seq, "scope": revision.scope, "steps": steps}
+
+
+def _source_hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
