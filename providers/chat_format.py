@@ -5,7 +5,6 @@ from __future__ import annotations
 from planner_core.messages import Message, Reply, Request, ToolSpec
 from planner_core.providers import wire
 from planner_core.providers.schema_rules import json_format
-from planner_core.usage import Tokens
 from planner_core.values import Json, Object
 
 _FORMAT = "chat"
@@ -29,7 +28,7 @@ def chat_body(request: Request, model: str, *, grammar: bool = False, loose: boo
 
 
 def _tool(tool: ToolSpec, loose: bool) -> Object:
-    function = {"name": wire.wire_name(tool.name), "description": tool.description, "parameters": tool.parameters}
+    function = wire.function(tool)
     return {"type": "function", "function": function if loose else {**function, "strict": False}}
 
 
@@ -59,7 +58,7 @@ def chat_reply(response: Object, request: Request, model: str) -> Reply:
     choice = response["choices"][0]
     message = choice["message"]
     if message.get("refusal") or choice.get("finish_reason") == "content_filter":
-        raise wire.refusal(message.get("refusal") or "the provider's content filter stopped the reply")
+        raise wire.refusal(message.get("refusal") or wire.FILTERED)
     calls = message.get("tool_calls") or ()
     extra = wire.unknown_fields(message, *_KNOWN_IN_MESSAGE)
     extras = [wire.unknown_fields(call, *_KNOWN_IN_CALL) for call in calls]
@@ -69,7 +68,7 @@ def chat_reply(response: Object, request: Request, model: str) -> Reply:
             wire.read_call(request, c["function"].get("name"), c["function"].get("arguments"), c.get("id"))
             for c in calls
         ],
-        _tokens(response.get("usage")),
+        wire.openai_tokens(response.get("usage"), "prompt_tokens", "completion_tokens"),
         truncated=choice.get("finish_reason") == "length",
         raw={"format": _FORMAT, "model": model, "message": extra, "calls": extras} if extra or any(extras) else None,
     )
@@ -79,16 +78,6 @@ def _text(content: Json) -> str:
     if isinstance(content, str):
         return content
     return "".join(part["text"] for part in content or () if part.get("type") == "text")
-
-
-def _tokens(usage: Json) -> Tokens:
-    return Tokens(
-        wire.count(usage, "prompt_tokens"),
-        wire.count(usage, "completion_tokens"),
-        wire.count(usage, "prompt_tokens_details", "cached_tokens"),
-        wire.count(usage, "prompt_tokens_details", "cache_write_tokens"),
-        wire.count(usage, "completion_tokens_details", "reasoning_tokens"),
-    )
 
 
 class ChatStream:
@@ -112,7 +101,7 @@ class ChatStream:
         delta = choice.get("delta") or {}
         for piece in delta.get("tool_calls") or ():
             self._add_to_call(piece)
-        _merge(self._message, wire.unknown_fields(delta, "role", "content", "tool_calls"))
+        wire.merge(self._message, wire.unknown_fields(delta, "role", "content", "tool_calls"))
         self._text.append(_text(delta.get("content")))
         return self._text[-1]
 
@@ -125,22 +114,11 @@ class ChatStream:
             self._calls.append(call)
         if function.get("name"):
             call["function"]["name"] = function["name"]
-        _merge(call["function"], wire.unknown_fields(function, "name"))
-        _merge(call, wire.unknown_fields(piece, *_KNOWN_IN_CALL))
+        wire.merge(call["function"], wire.unknown_fields(function, "name"))
+        wire.merge(call, wire.unknown_fields(piece, *_KNOWN_IN_CALL))
 
     def response(self) -> Object:
         if self._finish_reason is None:
             raise wire.ended_early()
         message = {**self._message, "content": "".join(self._text), "tool_calls": self._calls}
         return {"choices": [{"message": message, "finish_reason": self._finish_reason}], "usage": self._usage}
-
-
-def _merge(whole: Object, piece: Object) -> None:
-    for name, value in piece.items():
-        so_far = whole.get(name)
-        if isinstance(value, dict) and isinstance(so_far, dict):
-            _merge(so_far, value)
-        elif isinstance(value, str | list) and type(so_far) is type(value):
-            whole[name] += value
-        elif value is not None:
-            whole[name] = value

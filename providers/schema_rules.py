@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from planner_core.schemas import options
 from planner_core.values import Json, Object
 
+_DEEPEST = 10
 _STRICT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "enum", "description"}
 
 
 def json_format(schema: Object) -> Object:
-    """OpenAI's wrapper. Strict decoding would make a model fill every optional field, so it is for schemas with none."""
+    """OpenAI's wrapper. Strict decoding makes a model fill every optional field, so it is for schemas with none."""
     return {"name": "reply", "schema": schema, "strict": "properties" in schema and _is_strict(schema)}
 
 
@@ -20,3 +22,35 @@ def _is_strict(schema: Json) -> bool:
         closed = schema.get("additionalProperties") is False and fields.keys() == set(schema.get("required", ()))
         return closed and all(map(_is_strict, fields.values()))
     return schema["type"] != "array" or _is_strict(schema.get("items"))
+
+
+def closed_schema(schema: Object) -> Object | None:
+    """The schema within Anthropic's rules, or None if they cannot express it and the prompt must do alone."""
+    try:
+        closed = _closed(schema, schema, 0)
+    except _Inexpressible:
+        return None
+    return closed if closed.get("type") == "object" else None
+
+
+class _Inexpressible(Exception):
+    """The schema is recursive, or allows any value somewhere."""
+
+
+def _closed(schema: Json, root: Object, depth: int) -> Object:
+    choices = [_closed_option(option, root, depth) for option in options(schema, root)]
+    return choices[0] if len(choices) == 1 else {"anyOf": choices}
+
+
+def _closed_option(schema: Object, root: Object, depth: int) -> Object:
+    kept = {keyword: schema[keyword] for keyword in ("type", "enum", "const", "description") if keyword in schema}
+    if depth > _DEEPEST or not kept.keys() - {"description"}:
+        raise _Inexpressible
+    if kept.get("type") == "array":
+        return {**kept, "items": _closed(schema.get("items"), root, depth + 1)}
+    if kept.get("type") != "object":
+        return kept
+    if not schema.get("properties"):  # closed, it could only be {}; the engine decodes the string
+        return {"type": "string", "description": "A JSON object, written as a string."}
+    fields = {name: _closed(field, root, depth + 1) for name, field in schema["properties"].items()}
+    return {**kept, "properties": fields, "required": schema.get("required", []), "additionalProperties": False}

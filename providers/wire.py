@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from urllib.parse import urlsplit
 
 from planner_core.errors import ProviderError
-from planner_core.messages import Message, Request, ToolCall
+from planner_core.messages import Message, Request, ToolCall, ToolSpec
+from planner_core.usage import Tokens
 from planner_core.values import Json, Object, dumps, fingerprint, shorten
+
+FILTERED = "the provider's content filter stopped the reply"
 
 _FORBIDDEN = re.compile(r"[^a-zA-Z0-9_-]")
 _MAPPED = re.compile(r"--[0-9a-f]{8}$")
@@ -21,6 +25,10 @@ def wire_name(name: str) -> str:
         return name
     suffix = f"--{fingerprint(name)[:8]}"
     return _FORBIDDEN.sub("_", name)[: _LONGEST_NAME - len(suffix)] + suffix
+
+
+def function(tool: ToolSpec, schema_field: str = "parameters") -> Object:
+    return {"name": wire_name(tool.name), "description": tool.description, schema_field: tool.parameters}
 
 
 def read_call(request: Request, name: str | None, args: Json, call_id: Json) -> ToolCall:
@@ -48,6 +56,22 @@ def unknown_fields(value: Object, *known: str) -> Object:
     return {name: field for name, field in value.items() if name not in known and field not in (None, "", [], {})}
 
 
+def without(value: Object, *names: str) -> Object:
+    return {name: field for name, field in value.items() if name not in names}
+
+
+def merge(whole: Object, piece: Object) -> None:
+    """Add a stream's piece to what has come so far."""
+    for name, value in piece.items():
+        so_far = whole.get(name)
+        if isinstance(value, dict) and isinstance(so_far, dict):
+            merge(so_far, value)
+        elif isinstance(value, str | list) and type(so_far) is type(value):
+            whole[name] += value
+        elif value is not None:
+            whole[name] = value
+
+
 def count(value: Json, *path: str) -> int | None:
     """A token count, or None if it was not reported."""
     for name in path:
@@ -55,9 +79,27 @@ def count(value: Json, *path: str) -> int | None:
     return value if isinstance(value, int) else None
 
 
+def openai_tokens(usage: Json, read: str, written: str) -> Tokens:
+    """OpenAI's two formats differ only in the names of the totals."""
+    return Tokens(
+        count(usage, read),
+        count(usage, written),
+        count(usage, f"{read}_details", "cached_tokens"),
+        count(usage, f"{read}_details", "cache_write_tokens"),
+        count(usage, f"{written}_details", "reasoning_tokens"),
+    )
+
+
+def host_of(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
 def refusal(reason: Json) -> ProviderError:
     return ProviderError(f"The model refused: {shorten(reason, 500)}")
 
 
 def ended_early() -> ProviderError:
-    return ProviderError("The stream ended before the reply was complete.", retryable=True)
+    return ProviderError("The model's reply ended before it was complete.", retryable=True)

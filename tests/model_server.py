@@ -115,7 +115,8 @@ def sse(events):
 
 def _request(system, messages, tools, tool_choice, schema):
     role = "agent"
-    if not tools and '{"answer"' in system:
+    asked = system + json.dumps(schema)
+    if not tools and '"steps"' in asked and '"answer"' in asked:
         role = "planner"
         if len(messages) > 1 and messages[-2].role == "assistant" and '"steps"' in messages[-2].content:
             role = "replanner"

@@ -2,46 +2,134 @@
 
 from __future__ import annotations
 
+import importlib
+import math
 import os
+import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
-from planner_core.errors import ConfigError, require
+from planner_core.errors import ConfigError
 from planner_core.model import Model
 from planner_core.usage import Price, Tokens
 
 _ADAPTERS = {
-    "openai-responses": ("openai_responses", "OpenAIResponsesModel"),
-    "openai-chat": ("openai_chat", "OpenAIChatModel"),
-    "azure": ("azure", "AzureOpenAIModel"),
-    "anthropic": ("anthropic", "AnthropicModel"),
-    "local": ("local", "LocalModel"),
+    "openai-responses": "OpenAIResponsesModel",
+    "openai-chat": "OpenAIChatModel",
+    "azure": "AzureOpenAIModel",
+    "anthropic": "AnthropicModel",
 }
+_PROVIDERS = ("openai", *_ADAPTERS, "local")
+_ID_WITH_A_COLON = re.compile(r"ft:|[^:]*[\d./][^:]*:|[^:]+:(latest|\d[^:]*)$")  # a fine-tune, or a name and a tag
+
+Cost = Callable[[Tokens], float | None]
 
 
 def model_from(
     spec: str | Model, *, provider: str = "openai", settings: Mapping[str, Any] | None = None, argument: str = "model"
 ) -> Model:
     """An adapter that has imported no SDK and read no key yet. `argument` is what an error should say to change."""
-    if isinstance(spec, Model):
-        return spec
-    prefix, _, name = spec.partition(":") if ":" in spec or spec == "local" else (provider, "", spec)
-    if prefix == "openai":
-        prefix = "openai-chat" if os.environ.get("OPENAI_BASE_URL") else "openai-responses"
-    if prefix not in _ADAPTERS:
-        raise ConfigError(f"{argument}: unknown provider '{prefix}'. Use openai, {', '.join(_ADAPTERS)}.")
-    module, adapter = _ADAPTERS[prefix]
-    model: Model = getattr(require(f"planner_core.providers.{module}", prefix), adapter)(name, settings=settings)
+    if provider not in _PROVIDERS:
+        option = argument.replace("_model", "_provider") if argument.endswith("_model") else "each *_provider argument"
+        raise ConfigError(f"Unknown provider {provider!r:.80}. Set {option} to one of {', '.join(_PROVIDERS)}.")
+    if not isinstance(spec, str):
+        if isinstance(spec, Model) and not isinstance(spec, type):
+            return spec
+        raise ConfigError(f"{argument} must be a name such as 'openai:ID', or a Model object, not {type(spec)}.")
+    provider, model_id = _split(spec.strip(), provider, argument)
+    if provider == "local":
+        from planner_core.providers.local import LocalModel
+
+        return LocalModel(model_id, settings=settings)
+
+    from planner_core import providers
+    from planner_core.providers.openai_model import is_openai
+
+    if provider == "openai":
+        url = os.environ.get("OPENAI_BASE_URL", "").strip()
+        provider = "openai-chat" if url and not is_openai(url) else "openai-responses"
+    model: providers.sdk_model.SdkModel = getattr(providers, _ADAPTERS[provider])(model_id, settings=settings)
+    model._argument = argument
     return model
 
 
-class Pricing:
-    def __init__(self, prices: Mapping[str, Price | Mapping[str, float]] | None) -> None:
-        self._prices = {name: p if isinstance(p, Price) else Price(**p) for name, p in (prices or {}).items()}
+def _split(spec: str, provider: str, argument: str) -> tuple[str, str]:
+    prefix, colon, model_id = spec.partition(":")
+    if prefix in _PROVIDERS:
+        provider = prefix
+    elif colon and provider != "local" and not _ID_WITH_A_COLON.match(spec):
+        raise ConfigError(
+            f"{argument}: unknown provider {prefix!r:.80}. Use one of {', '.join(_PROVIDERS)}. "
+            "For a compatible server, set OPENAI_BASE_URL and write 'openai:ID'."
+        )
+    else:
+        provider, model_id = "azure" if provider == "openai" and _only_azure_is_set() else provider, spec
+    if not model_id.strip() and prefix != "local":
+        raise ConfigError(f"{argument} names no model. Write '{provider}:ID'.")
+    return provider, model_id.strip()
 
-    def of(self, model: Model) -> Callable[[Tokens], float | None] | None:
-        return self._prices.get(model.name) or self._prices.get(model.name.partition(":")[2])
+
+def _only_azure_is_set() -> bool:
+    def any_set(*names: str) -> bool:
+        return any(map(os.environ.get, names))
+
+    return any_set("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY") and not any_set("OPENAI_API_KEY", "OPENAI_BASE_URL")
+
+
+class Pricing:
+    """The caller's prices, by a model's name or bare id, and after them those of the genai-prices extra."""
+
+    def __init__(self, prices: Mapping[str, Price | Mapping[str, float]] | None) -> None:
+        if not isinstance(prices, Mapping | None):
+            raise ConfigError("prices must be a dict, such as {'openai:ID': Price(input=2, output=8)}.")
+        self._prices = {
+            re.sub("^openai-(chat|responses):", "openai:", str(name)): _checked_price(name, price)
+            for name, price in (prices or {}).items()
+        }
+
+    def of(self, model: Model) -> Cost | None:
+        provider, _, model_id = model.name.partition(":")
+        given = self._prices.get(model.name) or self._prices.get(model_id)
+        return given or (_list_price(provider, model_id) if provider in ("openai", "azure", "anthropic") else None)
 
     def cost(self, model: Model, tokens: Tokens) -> float | None:
         price = self.of(model)
         return price(tokens) if price else None
+
+
+def _checked_price(name: str, given: Price | Mapping[str, float]) -> Price:
+    try:
+        price = given if isinstance(given, Price) else Price(**given)
+        rates = [price.input, price.output, price.cached or 0, price.cache_write or 0]
+        if all(isinstance(rate, int | float) and 0 <= rate < math.inf for rate in rates):
+            return price
+    except TypeError:
+        pass
+    raise ConfigError(
+        f"prices[{name!r}] is {given!r:.120}. Give the price of a million tokens, as a Price or a dict: "
+        "input and output, and if you wish cached and cache_write, each a number that is not negative."
+    )
+
+
+@cache
+def _list_price(provider: str, model_id: str) -> Cost | None:
+    """Looked up once and kept as plain rates, as the library's own sums take longer than the rest of the engine."""
+    try:
+        library = importlib.import_module("genai_prices")
+        listed = library.calc_price(library.Usage(input_tokens=0), model_id, provider_id=provider).model_price
+    except (ImportError, LookupError):
+        return None
+    if listed.input_mtok is None or listed.output_mtok is None:
+        return None
+    rates = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok]
+    # Past a tier's start, counted in input tokens, the whole call costs that tier's rates.
+    starts = sorted({-1, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}, reverse=True)
+    tiers = [(start, Price(*(_rate_after(start, rate) for rate in rates))) for start in starts]
+    return lambda tokens: next(price for start, price in tiers if (tokens.input_tokens or 0) > start)(tokens)
+
+
+def _rate_after(start: int, rate: Any) -> Any:
+    if hasattr(rate, "tiers"):
+        rate = next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base)
+    return None if rate is None else float(rate)

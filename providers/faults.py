@@ -1,0 +1,91 @@
+"""From what a server said to an error that names the cause, and says whether trying again can help."""
+
+from __future__ import annotations
+
+import email.utils
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from planner_core.errors import ConfigError, ProviderError
+from planner_core.values import Json, as_text
+
+_NO_CREDIT = re.compile(r"insufficient_quota|credit.balance|spend_limit|usage_limit|billing_error")
+_TOO_LONG = re.compile(r"context.(length|window|size)|prompt is too long")
+_NO_MODEL = re.compile(r"(model|deployment).*(not.?found|not exist|retired|decommissioned)|not.?found.*model")
+_FINAL = re.compile(r"invalid|policy|filter|authentication|permission|not_found")
+_ABOUT_FORMAT = re.compile(r"schema|response.format|text\.format|output_config\.format|tool.choice|grammar|strict\b")
+_ABOUT_SIGNATURES = re.compile(r"thinking|signature|encrypted")
+
+
+class UnknownModelError(ProviderError, ConfigError):
+    """The server has no such model: a failed call, which only another argument can cure."""
+
+
+@dataclass
+class Rejection(Exception):
+    """A server's error, from a status, a stream's event or a response's body. It never leaves the adapter."""
+
+    body: Json
+    status: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        error = self.body[0] if isinstance(self.body, list) and self.body else self.body
+        error = (error.get("error") or error) if isinstance(error, dict) else error
+        fields = error if isinstance(error, dict) else {}
+        self.message = " ".join(as_text(fields.get("message") or error or "no reason given").split())
+        self._codes = " ".join(str(fields.get(name) or "") for name in ("type", "code", "param", "details")).lower()
+        self._words = f"{self._codes} {self.message[:2000].lower()}"
+        if self.status is None or self.status < 400:
+            self.status = fields["code"] if fields.get("code") in range(400, 600) else None
+
+    @property
+    def about_format(self) -> bool:
+        return self._is_about(_ABOUT_FORMAT)
+
+    @property
+    def about_signatures(self) -> bool:
+        return self._is_about(_ABOUT_SIGNATURES)
+
+    @property
+    def about_model(self) -> bool:
+        return self.status in (400, 404, 410, None) and bool(_NO_MODEL.search(self._words))
+
+    def _is_about(self, topic: re.Pattern[str]) -> bool:
+        return self.status in (400, 422) and bool(topic.search(self._words)) and not _TOO_LONG.search(self._words)
+
+    def lasting_cause(self, key_variable: str) -> str | None:
+        """The cause and the cure, if this is one of the common faults that no retry mends."""
+        if self.status == 402 or _NO_CREDIT.search(self._words):
+            return "The account's quota or credit is spent. Check its plan and billing."
+        if self.status in (401, 403):
+            return f"The key was refused, or may not use this model. Check {key_variable}."
+        if self.status == 413 or (self.status != 429 and _TOO_LONG.search(self._words)):
+            return "The request is too long for the model's context. Shorten the input or the knowledge base."
+        if self.status in (404, 405):
+            return "Check the model's id and the base URL, which for a compatible server usually ends in /v1."
+        return None
+
+    @property
+    def passing(self) -> bool:
+        if (told := self.headers.get("x-should-retry")) in ("true", "false"):
+            return told == "true"
+        if self.status is None:
+            return not _FINAL.search(self._codes)
+        return self.status in (408, 409, 429) or self.status >= 500
+
+    @property
+    def retry_after(self) -> float | None:
+        for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+            text = self.headers.get(name, "")
+            try:
+                seconds = float(text) * unit
+            except ValueError:
+                date = email.utils.parsedate_tz(text)
+                seconds = email.utils.mktime_tz(date) - time.time() if date else math.nan
+            if math.isfinite(seconds):
+                return max(seconds, 0)
+        return None

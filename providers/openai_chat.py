@@ -1,0 +1,43 @@
+"""Chat Completions, for Ollama, vLLM, llama.cpp and other compatible servers."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from planner_core.messages import Reply, Request
+from planner_core.providers import wire
+from planner_core.providers.chat_format import ChatStream, chat_body, chat_reply
+from planner_core.providers.openai_model import OpenAIModel, is_openai
+from planner_core.values import Object
+
+
+class OpenAIChatModel(OpenAIModel):
+    """A model on any server that speaks Chat Completions."""
+
+    _path = "/chat/completions"
+
+    @cached_property
+    def _is_compatible_server(self) -> bool:
+        on_azure = wire.host_of(self._url()).endswith(".azure.com") or isinstance(
+            self._client, self._sdk.AsyncAzureOpenAI
+        )
+        return not on_azure and not is_openai(self._url())
+
+    def _body(self, request: Request, loose: bool) -> Object:
+        settings, compatible = self._settings, self._is_compatible_server
+        body = settings.fields | chat_body(request, self.model_id, grammar=compatible, loose=loose)
+        if settings.max_tokens:  # OpenAI's newer models refuse the old name, and some other servers know no other
+            body["max_tokens" if compatible else "max_completion_tokens"] = settings.max_tokens
+        if settings.effort:
+            body["reasoning_effort"] = settings.effort
+        if not request.tools:
+            body.pop("parallel_tool_calls", None)  # an error without tools
+        return body
+
+    def _stream(self, body: Object) -> ChatStream:
+        body["stream"] = True
+        body.setdefault("stream_options", {"include_usage": True})
+        return ChatStream()
+
+    def _reply(self, response: Object, request: Request) -> Reply:
+        return chat_reply(response, request, self.model_id)

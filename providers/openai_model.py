@@ -1,0 +1,47 @@
+"""What the two formats of the OpenAI SDK share."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, ClassVar
+
+from planner_core.errors import ConfigError
+from planner_core.providers import wire
+from planner_core.providers.retired import refuse_retired
+from planner_core.providers.sdk_model import SdkModel
+from planner_core.providers.settings import OWN_SETTINGS
+
+_REASONS_BY_DEFAULT = re.compile(r"gpt-6|o\d")
+
+
+def is_openai(url: str) -> bool:
+    return f".{wire.host_of(url)}".endswith(".api.openai.com")
+
+
+class OpenAIModel(SdkModel):
+    _provider = "openai"
+    _package = "openai"
+    _key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
+    _url_variable = "OPENAI_BASE_URL"
+    _default_url = "https://api.openai.com/v1"
+
+    def _new_client(self) -> Any:
+        return self._sdk.AsyncOpenAI(api_key=self._key(), base_url=self._url(), max_retries=0)
+
+    def _key(self) -> str:
+        keyless = self._provider == "openai" and not self._given_key() and not is_openai(self._url())
+        return "none" if keyless else super()._key()  # the SDK insists on one
+
+    def _check_model(self) -> None:
+        if self._provider != "openai" or not is_openai(self._url()):
+            return  # elsewhere an id is any name that the server's owner chose
+        refuse_retired(self.model_id, self._argument)
+        if self.model_id.startswith("claude-"):
+            raise ConfigError(f"OpenAI has no such model. Change {self._argument} to 'anthropic:{self.model_id}'.")
+        fields = self._settings.fields
+        effort = self._settings.effort or fields.get("reasoning", {}).get("effort")
+        for name in ("temperature", "top_p"):
+            if name in fields and effort != "none" and _REASONS_BY_DEFAULT.match(self.model_id):
+                raise ConfigError(
+                    f"'{self.name}' reasons, and so refuses '{name}'. Remove it from model_settings, {OWN_SETTINGS}"
+                )

@@ -1,0 +1,124 @@
+"""OpenAI's Responses format, used without any state on the server."""
+
+from __future__ import annotations
+
+from planner_core.errors import ProviderError
+from planner_core.messages import Message, Reply, Request, ToolCall, ToolSpec
+from planner_core.providers import wire
+from planner_core.providers.faults import Rejection
+from planner_core.providers.openai_model import OpenAIModel
+from planner_core.providers.schema_rules import json_format
+from planner_core.providers.settings import put
+from planner_core.values import Object
+
+_FORMAT = "responses"
+_OF_A_CALL = ("call_id", "name", "arguments")
+_ORDINARY = ("type", "id", "status", "role", "content", *_OF_A_CALL)
+
+
+class OpenAIResponsesModel(OpenAIModel):
+    """A model on OpenAI's Responses API, which its current models need for calling tools."""
+
+    _path = "/responses"
+
+    def _body(self, request: Request, loose: bool) -> Object:
+        items: list[Object] = []
+        for message in request.messages:
+            if message.role == "user":
+                items.append({"role": "user", "content": message.content})
+            elif message.role == "tool":
+                items.append({"type": "function_call_output", "call_id": message.call_id, "output": message.content})
+            else:
+                items += _output_items(message, wire.own_raw(message, _FORMAT, self.name))
+        body = {"store": False, **self._settings.fields, "model": self.model_id, "input": items}
+        if request.system:
+            body["instructions"] = request.system
+        if request.tools:
+            body["tools"] = [_tool(tool) for tool in request.tools]
+            if request.tool_choice != "auto" and not loose:
+                body["tool_choice"] = request.tool_choice
+        if request.schema and not loose:
+            put(body, "text", "format", {"type": "json_schema", **json_format(request.schema)})
+        if self._settings.max_tokens:
+            body["max_output_tokens"] = self._settings.max_tokens
+        put(body, "reasoning", "effort", self._settings.effort)
+        return body
+
+    def _stream(self, body: Object) -> _Stream:
+        body["stream"] = True
+        return _Stream()
+
+    def _reply(self, response: Object, request: Request) -> Reply:
+        output, status = response["output"], response.get("status")
+        if status not in ("completed", "incomplete", None):
+            raise ProviderError(f"'{self.name}' left its response {status}.", retryable=True)
+        messages = [item for item in output if item["type"] == "message"]
+        for part in (part for message in messages for part in message["content"] if part["type"] == "refusal"):
+            raise wire.refusal(part["refusal"])
+        if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+            raise wire.refusal(wire.FILTERED)
+        final = [message for message in messages if message.get("phase") != "commentary"] or messages
+        calls = [item for item in output if item["type"] == "function_call"]
+        kept = _worth_keeping(output)
+        return Reply(
+            "".join(part.get("text", "") for message in final for part in message["content"]),
+            [wire.read_call(request, call["name"], call.get("arguments"), call.get("call_id")) for call in calls],
+            wire.openai_tokens(response.get("usage"), "input_tokens", "output_tokens"),
+            truncated=status == "incomplete",
+            raw={"format": _FORMAT, "model": self.name, "output": kept} if kept else None,
+        )
+
+
+def _tool(tool: ToolSpec) -> Object:
+    # With no `strict` the server may make the schema strict, and the model then fills every optional argument.
+    return {"type": "function", **wire.function(tool), "strict": False}
+
+
+def _worth_keeping(output: list[Object]) -> list[Object]:
+    """The output without what the engine keeps of each call, or nothing if the engine's copy says it all."""
+    kept = [wire.without(item, *_OF_A_CALL) if item["type"] == "function_call" else item for item in output]
+    while kept and kept[-1]["type"] == "reasoning":  # refused without the item that it led to
+        kept.pop()
+    if any(item["type"] == "reasoning" and not (item.get("encrypted_content") or item.get("content")) for item in kept):
+        return []  # a mere id, which the server cannot look up as it stored nothing
+    special = any(item["type"] == "reasoning" or wire.unknown_fields(item, *_ORDINARY) for item in kept)
+    return kept if special else []
+
+
+def _output_items(message: Message, raw: Object) -> list[Object]:
+    calls = map(_call, message.tool_calls)
+    if raw:
+        return [item | next(calls) if item["type"] == "function_call" else item for item in raw["output"]]
+    return [{"role": "assistant", "content": message.content}, *calls] if message.content else [*calls]
+
+
+def _call(call: ToolCall) -> Object:
+    name, arguments = wire.wire_name(call.name), wire.arguments_text(call)
+    return {"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments}
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self._items: list[Object] = []
+        self._response: Object | None = None
+        self._in_commentary = False
+
+    def add(self, event: Object) -> str:
+        match event.get("type"):
+            case "response.output_text.delta" if not self._in_commentary:
+                return str(event["delta"])
+            case "response.output_item.added":
+                self._in_commentary = event["item"].get("phase") == "commentary"
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._response = event["response"]
+            case "error":
+                raise Rejection(event)
+        return ""
+
+    def response(self) -> Object:
+        if self._response is None:
+            raise wire.ended_early()
+        output = self._response.get("output") or []
+        return {**self._response, "output": self._items if len(self._items) >= len(output) else output}
