@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from planner_core.result import Result
 
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s]*(?=@)")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+/)\S{1,512}(?=@)")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
@@ -90,6 +90,10 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith(f"{__package__}."):
+            raise ConfigError(
+                f"This copy was vendored without {error.name}. Run `planner vendor` again, adding {extra} to --with."
+            ) from error
         raise ConfigError(
             f"This needs the '{extra}' extra ({error}). Install it: pip install 'planner-core[{extra}]', "
             f"or pip install '.[{extra}]' in a checkout."

@@ -99,7 +99,7 @@ class BaseAgent(ABC):
         self._model_settings = model_settings
         self._models: dict[str, Model] = {}
         self._default_model: Model | None = None
-        self._running: set[asyncio.Task[Any]] = set()
+        self._running: dict[asyncio.Task[Any], Runner] = {}
 
     async def run(
         self,

@@ -6,10 +6,10 @@ from typing import Any
 
 from planner_core.engine.workers import Assignment
 from planner_core.errors import PlannerError, describe
+from planner_core.journal.effects import effects
 from planner_core.journal.endings import usage_of
 from planner_core.journal.halts import Interrupted, Pause, Stop, Unrecorded
 from planner_core.journal.log import Journal
-from planner_core.journal.tool_calls import effects
 from planner_core.result import Pending, Result, Status
 from planner_core.values import dumps, shorten
 

@@ -92,11 +92,22 @@ class Runner:
         if self._turn is not None and not self._turn.offline:
             self._turn.interrupt(Interrupted(), effects=effects)
 
+    def rivals(self) -> list[asyncio.Task[Any]]:
+        """The tasks in which this same agent, on this loop, is running this thread's turn live."""
+        return [
+            task
+            for task, other in list(self.agent._running.items())
+            if other.journal.thread_id == self.journal.thread_id
+            and task.get_loop() is asyncio.get_running_loop()
+            and other._turn is not None
+            and not other._turn.offline
+        ]
+
     def spawn(self, operation: Coroutine[Any, Any, Result[Any]]) -> asyncio.Task[Result[Any]]:
         """Run an operation in a task of its own, where the caller's cancellation cannot land inside an append."""
         task = asyncio.create_task(operation)
-        self.agent._running.add(task)
-        task.add_done_callback(self.agent._running.discard)
+        self.agent._running[task] = self
+        task.add_done_callback(self.agent._running.pop)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # a caller that left will not ask
         return task
 

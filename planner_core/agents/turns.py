@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from typing import Any
 
@@ -36,9 +37,12 @@ async def begin(runner: Runner, start: Object, *, is_new: bool) -> Result[Any]:
         await journal.load()
         if tag and (seq := await from_store(journal.store.find(journal.thread_id, tag))) is not None:
             await journal.load(whole=True, seq=seq)
+            if not journal.ended and (rivals := runner.rivals()):
+                await asyncio.wait(rivals)  # a takeover would put a call that is merely slow in doubt
+                await journal.catch_up()
             return await resume(runner)
     if journal.status == "needs_approval" and start["plan"] is None:
-        return await _hear(runner, start["input"], tag)
+        return await _hear(runner, {"input": start["input"], "turn_id": start["turn_id"]}, tag)
     if journal.status in ("running", *_PAUSED):
         move = {"running": "resume()", "in_doubt": "settle()", "needs_approval": "approve(), reject()"}[journal.status]
         raise ThreadBusyError(
@@ -53,16 +57,16 @@ async def begin(runner: Runner, start: Object, *, is_new: bool) -> Result[Any]:
     return await runner.finish()
 
 
-async def _hear(runner: Runner, text: str, tag: str | None) -> Result[Any]:
+async def _hear(runner: Runner, message: Object, tag: str | None) -> Result[Any]:
     """A message can decide a plan that was proposed in chat, and nothing else."""
     journal = runner.journal
     proposals = [item for item in pending(journal) if (ask := journal.get("ask", item.id)) and ask.body["chat"]]
     if len(proposals) != 1:
-        await journal.append("message", "", {"input": text}, tag=tag)
+        await journal.append("message", "", message, tag=tag)
         return last_result(journal)
-    verdict = _VERDICT.fullmatch(text.strip())
-    decision = {"approved": bool(verdict and verdict["yes"]), "feedback": None if verdict else text, "input": text}
-    return await decide(runner, proposals[0], {**decision, "by": journal.user_id}, tag=tag)
+    verdict = _VERDICT.fullmatch(message["input"].strip())
+    decision = {"approved": bool(verdict and verdict["yes"]), "feedback": None if verdict else message["input"]}
+    return await decide(runner, proposals[0], {**decision, **message, "by": journal.user_id}, tag=tag)
 
 
 async def decide(

@@ -52,6 +52,8 @@ async def approve(run: Run) -> str:
 async def execute(run: Run) -> None:
     if run.remaining and not run.cleared:
         raise ConfigError("This strategy reaches 'execute' with a plan that is not approved. Go through 'approve'.")
+    if run.options["on_error"] == "replan" and run.progress.revision > run.progress.executed_revision:
+        run.assignment.ok = True  # a new plan answers for the failures so far
     tasks = ready(run) if run.options["replan"] == "every_step" else run.progress.todo
     await Scheduler(run).execute(tasks)
     run.last_steps = [task.result for task in tasks if task.result.status != "waiting"]

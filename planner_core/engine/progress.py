@@ -44,6 +44,7 @@ class Progress:
     def __init__(self, results: list[StepResult]) -> None:
         self.results = results
         self.revision = 0
+        self.executed_revision = 0
         self.todo: list[Task] = []
         self.outputs: dict[str, Json] = {}
         self.tasks: dict[str, Task] = {}
@@ -79,6 +80,7 @@ class Progress:
 
     def end(self, tasks: Sequence[Task]) -> None:
         """Take the steps that have run off the list."""
+        self.executed_revision = self.revision
         self._ended += [task for task in tasks if task.result.status != "waiting"]
         self.todo = [task for task in self.todo if task.result.status == "waiting"]
 

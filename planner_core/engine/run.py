@@ -167,7 +167,6 @@ class Run:
         self.progress.revision += 1
         self.replace_plan(Plan(**recorded["plan"]), place)
         if self.options["on_error"] == "replan":
-            self.assignment.ok = True  # the new plan answers for the failures so far
             self.steps[:] = [step for step in self.steps if step.status != "skipped"]
         self.fixed, self.cleared = given, not needs_approval
         return "approve" if needs_approval else "execute"

@@ -10,8 +10,8 @@ from planner_core.engine.progress import Task
 from planner_core.engine.run import Run
 from planner_core.engine.steps import StepRunner
 from planner_core.engine.tracking import track
+from planner_core.journal.effects import effects
 from planner_core.journal.halts import NotStarted, Pause, Unrecorded, strongest
-from planner_core.journal.tool_calls import effects
 from planner_core.journal.turn import Place
 
 
@@ -61,7 +61,7 @@ class Scheduler:
                     "It awaited approval when a failure stopped the plan.",
                 )
             if task.result.status in ("failed", "stopped") and (task.step.agent or journal.get("worker", place.key)):
-                task.notes += (f"had called {effect}" for effect in effects(journal, place.key + "/"))
+                task.notes += (f"had called {effect}" for effect in effects(journal, place.key))
         self._run.progress.end(tasks)
 
     async def _step(self, place: Place, task: Task) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 
 from planner_core.errors import StepError
 from planner_core.events import StepFinished, StepStarted
-from planner_core.journal.halts import Interrupted, Pause, Unrecorded
+from planner_core.journal.effects import effects
+from planner_core.journal.halts import Pause, Unrecorded
 from planner_core.journal.turn import Place
 from planner_core.result import StepResult
 from planner_core.values import Json
@@ -37,9 +38,10 @@ async def track(place: Place, result: StepResult, work: Callable[[], Awaitable[J
         raise
     except Unrecorded:
         raise
-    except BaseException as halt:
+    except BaseException:
         if started or turn.journal.touched(place.key):
-            result.status = "in_doubt" if isinstance(halt, Interrupted) and halt.in_doubt else "stopped"
+            unknown = any(effect.state == "in doubt" for effect in effects(turn.journal, place.key))
+            result.status = "in_doubt" if unknown else "stopped"
         raise
     finally:
         if intent := turn.journal.get("intent", place.key):

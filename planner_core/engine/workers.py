@@ -98,7 +98,9 @@ async def delegate(place: Place, name: str, worker: Worker | None, request: str,
     expect(place.key, "the agent", began["agent"], name)
     assignment = Assignment(request, began["options"])
     try:
-        await worker._perform(replace(place, frame=replace(place.frame, depth=place.frame.depth + 1)), assignment)
+        await worker._perform(
+            replace(place, frame=replace(place.frame, depth=place.frame.depth + 1, nodes={})), assignment
+        )
     except Stop as stop:
         if stop.reason not in _OWN_STOPS:
             raise

@@ -28,10 +28,7 @@ class Stop(Halt):
 
 
 class Interrupted(Halt):
-    """The caller has cancelled the turn. `in_doubt` says that this cut short a call with side effects."""
-
-    def __init__(self, *, in_doubt: bool = False) -> None:
-        self.in_doubt = in_doubt
+    """The caller has cancelled the turn."""
 
 
 class Unrecorded(Halt):
@@ -49,10 +46,8 @@ class NotStarted(Halt):
 def _rank(halt: BaseException) -> int:
     """A fault outranks a call in doubt, then a stop, then an approval."""
     if isinstance(halt, Pause):
-        return 4 if halt.in_doubt else 6
-    if isinstance(halt, Interrupted):
-        return 1 if halt.in_doubt else 2
-    ranks: dict[type, int] = {Unrecorded: 3, Stop: 5, NotStarted: 7}
+        return 3 if halt.in_doubt else 5
+    ranks: dict[type, int] = {Interrupted: 1, Unrecorded: 2, Stop: 4, NotStarted: 6}
     return ranks.get(type(halt), 0)
 
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Iterator
 from typing import Any
 
 from planner_core.errors import InDoubtError, StepError, describe
 from planner_core.journal.approvals import decision_on
 from planner_core.journal.halts import Pause
-from planner_core.journal.log import Journal
 from planner_core.journal.mismatch import expect
 from planner_core.journal.turn import Place
 from planner_core.result import Pending
@@ -149,16 +147,3 @@ def _storable(result: Any) -> Json:
     if len(value if isinstance(value, str) else dumps(value)) > MAX_RESULT_CHARS:
         raise ValueError(f"it is longer than {MAX_RESULT_CHARS:,} characters; return a part, or a file's path")
     return value
-
-
-def effects(journal: Journal, under: str = "") -> Iterator[str]:
-    """In words, each call with side effects that was begun under a key, and what became of it."""
-    for record in journal.records:
-        if record.kind != "intent" or record.body["idempotent"] or not record.key.startswith(under):
-            continue
-        if journal.get("intent", record.key) is record:
-            outcome = journal.get("outcome", record.key)
-            state = (
-                "in doubt: it may have happened" if outcome is None else "failed" if "error" in outcome.body else "done"
-            )
-            yield f"{record.body['tool']}({shorten(record.body['args'], 300)}): {state}"

@@ -84,7 +84,7 @@ class Turn:
             return await call
         except asyncio.CancelledError:
             if task in self._cut and self.halt is not None:
-                raise (Interrupted(in_doubt=True) if has_effects else self.halt) from None
+                raise (Interrupted() if has_effects else self.halt) from None
             raise
         finally:
             del self._waiting[task]
