@@ -110,5 +110,5 @@ def _template(start: bytes) -> str:
     for family, can_think in ((b"smollm3", "true"), (b"smollm", "false")):
         if len(family).to_bytes(8, "little") + family in start:  # as GGUF writes a string
             template = resources.files(__package__).joinpath("smollm.jinja").read_text("utf-8")
-            return f"{{%- set can_think = {can_think} -%}}{template}"
+            return f"{{%- set can_think = {can_think} -%}}{{%- set zero_width = '\u200b' -%}}{template}"
     return ""
