@@ -1,0 +1,226 @@
+import asyncio
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from planner_core import Agent, ConfigError, Limits, PlanAndExecuteAgent, StoreError, ToolCall, tool
+from planner_core.storage import SQLiteStore, sqlite
+from planner_core.testing import ScriptedModel
+from tests.helpers import call, plan
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs ?#% 雪.db"
+
+
+def sql(path, query):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return db.execute(query).fetchall()
+
+
+async def test_only_a_write_creates_the_file(path):
+    store = SQLiteStore(path)
+    assert (await store.read("t"), await store.find("t", "x"), await store.threads({})) == ([], None, [])
+    await store.delete("t")
+    await store.aclose()
+    assert list(path.parent.iterdir()) == []
+    await SQLiteStore(path).append("t", 0, "a")
+    assert await store.read("t") == ["a"]
+
+
+async def test_a_missing_folder_is_named(tmp_path):
+    store = SQLiteStore(tmp_path / "typo" / "runs.db")
+    for operation in (store.read("t"), store.append("t", 0, "a")):
+        with pytest.raises(StoreError, match="typo' does not exist. Create it"):
+            await operation
+    (tmp_path / "typo").mkdir()
+    await store.append("t", 0, "a")
+
+
+async def test_a_folder_is_not_a_file(tmp_path):
+    with pytest.raises(StoreError, match="names a file"):
+        await SQLiteStore(tmp_path).read("t")
+
+
+@pytest.mark.parametrize("given", ["", ":memory:", None])
+def test_a_path_that_names_no_file_is_refused(given):
+    with pytest.raises(ConfigError, match="needs a file"):
+        SQLiteStore(given)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: path.write_text("id,total\n" * 100), "not a database. Check the path"),
+        (lambda path: sql(path, "CREATE TABLE records (id)"), "another program's database"),
+    ],
+)
+async def test_someone_elses_file_is_refused_and_unchanged(path, make, message):
+    make(path)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=message):
+        await SQLiteStore(path).append("t", 0, "a")
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+async def test_a_later_layout_is_refused(path):
+    await SQLiteStore(path).append("t", 0, "a")
+    sql(path, "PRAGMA user_version = 2")
+    with pytest.raises(StoreError, match="layout 2. Upgrade"):
+        await SQLiteStore(path).read("t")
+
+
+async def test_layout_1_is_plain_sql_and_durable(path):
+    store = SQLiteStore(path)
+    await store.append("t", 0, '{"a":"雪"}', labels={"status": "done"}, tag="x")
+    joined = "threads JOIN records ON records.thread = id JOIN labels ON labels.thread = id"
+    assert sql(path, f"SELECT thread_id, seq, tag, text ->> 'a', name, value FROM {joined}") == [
+        ("t", 0, "x", "雪", "status", "done")
+    ]
+    settings = [await store._rows(f"PRAGMA {name}") for name in ("journal_mode", "synchronous", "user_version")]
+    assert settings == [[("wal",)], [(2,)], [(1,)]]
+
+
+async def test_deleted_text_leaves_the_file(path):
+    store = SQLiteStore(path)
+    await store.append("t", 0, "private words", labels={"user_id": "private user"})
+    await store.delete("t")
+    await store.aclose()
+    assert [b"private" in file.read_bytes() for file in path.parent.iterdir()] == [False]
+
+
+async def test_a_relative_path_is_fixed_when_the_store_is_made(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = SQLiteStore("runs.db")
+    monkeypatch.chdir(tmp_path.parent)
+    await store.append("t", 0, "a")
+    assert (tmp_path / "runs.db").exists()
+
+
+async def test_the_event_loop_runs_while_a_write_waits_for_a_lock(path):
+    store = SQLiteStore(path)
+    await store.append("t", 0, "a")
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        waiting = asyncio.create_task(store.append("t", 1, "b"))
+        assert not (await asyncio.wait([waiting], timeout=0.1))[0]
+    await waiting
+    assert await store.read("t") == ["a", "b"]
+
+
+async def test_a_lock_that_is_never_released_is_an_error(path, monkeypatch):
+    await SQLiteStore(path).append("t", 0, "a")
+    monkeypatch.setattr(sqlite, "LOCK_WAIT_SECONDS", 0.05)
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match="kept it locked"):
+            await SQLiteStore(path).append("t", 1, "b")
+
+
+async def test_a_full_disk_loses_nothing(path):
+    store = SQLiteStore(path)
+    await store.append("t", 0, "a", labels={"status": "running"})
+    await store._rows("PRAGMA max_page_count = 20")
+    with pytest.raises(StoreError, match="Free some disk space"):
+        await store.append("t", 1, "b" * 1_000_000, labels={"status": "done"})
+    assert [info.status for info in await store.threads({})] == ["running"]
+    await store.append("t", 1, "b")
+
+
+RACER = """
+import asyncio, sys
+from planner_core import ThreadBusyError
+from planner_core.storage import SQLiteStore
+
+async def race(store):
+    won = 0
+    for seq in range(5):
+        try:
+            await store.append("t", seq, sys.argv[1])
+            won += 1
+        except ThreadBusyError:
+            pass
+    await store.aclose()
+    return won
+
+for path in sys.stdin:
+    print(asyncio.run(race(SQLiteStore(path.strip()))), flush=True)
+"""
+
+
+async def test_processes_race_to_create_and_write_one_file(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    racers = {name: subprocess.Popen([sys.executable, "-c", RACER, name], **pipes) for name in "abc"}
+    try:
+        for n in range(15):
+            for racer in racers.values():
+                print(tmp_path / f"{n}.db", file=racer.stdin, flush=True)
+            won = "".join(name * int(racer.stdout.readline()) for name, racer in racers.items())
+            assert len(won) == 5
+            assert sorted(await SQLiteStore(tmp_path / f"{n}.db").read("t")) == list(won)
+    finally:
+        for racer in racers.values():
+            racer.communicate()
+
+
+FORKER = """
+import asyncio, os, sys
+from planner_core.storage import SQLiteStore
+
+store = SQLiteStore(sys.argv[1])
+asyncio.run(store.append("t", 0, "parent"))
+if os.fork() == 0:
+    asyncio.run(asyncio.wait_for(store.append("t", 1, "child"), 120))
+    os._exit(0)
+os.wait()
+asyncio.run(store.append("t", 2, "parent"))
+"""
+
+
+async def test_a_store_that_was_used_survives_a_fork(path):
+    subprocess.run([sys.executable, "-c", FORKER, path], check=True)
+    assert list(path.parent.iterdir()) == [path]  # closed at exit, with no `aclose`
+    assert await SQLiteStore(path).read("t") == ["parent", "child", "parent"]
+
+
+async def test_the_tail_and_a_tag_cost_the_same_on_a_long_thread(path):
+    store = SQLiteStore(path)
+
+    async def instructions(length):
+        name = str(length)
+        await store.append(name, 0, "first")
+        rows = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < {length})"
+        sql(path, f"{rows} INSERT INTO records SELECT id, i, i, 'more' FROM n, threads WHERE thread_id = '{name}'")
+        ticks = []
+        store._db.set_progress_handler(lambda: ticks.append(1), 1)
+        await store.append(name, length + 1, "last")
+        assert (await store.read(name, -1), await store.find(name, name)) == (["last"], length)
+        return len(ticks)
+
+    assert await instructions(5_000) <= 1.2 * await instructions(10)
+
+
+@pytest.mark.parametrize("shape", ["plan", "loop"])
+async def test_a_thousand_calls_with_1_kib_results_fit_in_5_mb(path, shape):
+    @tool(idempotent=True)
+    async def look(n: int) -> str:
+        """Look something up."""
+        return os.urandom(512).hex()
+
+    if shape == "plan":
+        kind, replies = PlanAndExecuteAgent, [plan(*(call(f"s{n}", "look", n=n) for n in range(1000)))]
+    else:
+        kind, replies = Agent, [ToolCall(name="look", args={"n": n}) for n in range(1000)]
+    store = SQLiteStore(path)
+    await store.append("t", 0, "opens the file")
+    await store._rows("PRAGMA synchronous = OFF")  # the size is the same, and the test is quicker
+    model = ScriptedModel([*replies, "Done."])
+    async with kind(model=model, tools=[look], store=store, limits=Limits(model_calls=2000)) as agent:
+        assert (await agent.run("Look them all up.")).ok
+    assert 1000 * 1024 < sum(file.stat().st_size for file in path.parent.iterdir()) <= 5_000_000
