@@ -105,6 +105,10 @@ class Progress:
             return None
         return next((step for step in plan.steps if _shape(step) in repeated), None)
 
+    def earlier_effects(self) -> list[str]:
+        """What workers had already done when their steps failed."""
+        return [note for task in self._ended for note in task.notes]
+
     def report(self) -> str:
         """What has happened since the last report, for the replanner."""
         tasks, self._reported = self._ended[self._reported :], len(self._ended)
@@ -127,7 +131,7 @@ class Progress:
 
 
 def _work(step: Step) -> Json:
-    return [step.tool, step.agent, step.args, step.for_each, step.task if step.args is None else ""]
+    return [step.tool, step.agent, step.args, step.for_each, "" if step.tool and step.args is not None else step.task]
 
 
 def _shape(step: Step) -> str:

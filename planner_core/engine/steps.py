@@ -130,6 +130,7 @@ class StepRunner:
 
     def _brief(self, task: Task, text: str, values: Mapping[str, Json]) -> str:
         lines = [f"Result of {name}{self._about(name)}: {shorten(values[name])}" for name in task.inputs]
+        lines += (f"An earlier attempt {note}" for note in self.progress.earlier_effects())
         if ITEM in values:
             lines.append(f"The item to work on: {shorten(values[ITEM])}")
         return fill(self.crew.prompts.step, request=self.request, results="\n".join(lines), task=text)

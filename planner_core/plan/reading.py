@@ -77,6 +77,8 @@ def read_plan(plan: Plan | Json) -> Plan:
 def _read_step(value: Object, number: int) -> Step:
     # Under a strict schema a model fills the fields that it does not use with null or "".
     fields = {name: item for name, item in value.items() if item is not None and item != ""}
+    if "tool" not in fields and fields.get("args") == {}:
+        del fields["args"]
     if isinstance(fields.get("id"), int):
         fields["id"] = str(fields["id"])
     try:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from planner_core import (
+    Agent,
     ConfigError,
     Limits,
     PlanAndExecuteAgent,
@@ -13,6 +14,7 @@ from planner_core import (
     Reply,
     Step,
     StopReason,
+    ToolCall,
     ToolContext,
     retry,
     tool,
@@ -112,6 +114,17 @@ async def test_a_failed_item_is_named_and_no_finished_item_runs_again(name):
     result = await shop.run([each, each, "done"])
     assert "item 1 (y)" in result.steps[0].error
     assert (shop.log, result.steps[1].output) == (["x", "y", "z", "x", "y"], ["x", "y", "z", "x"])
+
+
+async def test_what_a_failed_worker_had_done_is_told_to_the_replanner_and_the_next_attempt():
+    clerk = ScriptedModel([ToolCall("pay"), "", "", "", "It was paid already."])
+    job = plan(Step(id="a", task="pay", agent="clerk"))
+    shop = Shop()
+    result = await shop.run(
+        [job, job, "done"], workers=[Agent("clerk", model=clerk, tools=[tool(lambda: 1, name="pay")])]
+    )
+    assert result.ok
+    assert all("had called pay({}): done" in prompt_of(r) for r in (shop.model.requests[1], clerk.requests[-1]))
 
 
 async def test_a_replanner_that_repeats_a_failing_step_stops_early():
