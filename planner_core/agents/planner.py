@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from planner_core.agents import arguments
 from planner_core.agents.base import BaseAgent
+from planner_core.agents.member import Member
 from planner_core.engine.crew import Crew
 from planner_core.engine.machine import Strategy, drive
 from planner_core.engine.run import Run
@@ -85,7 +86,7 @@ class PlanAndExecuteAgent(BaseAgent):
     def _options(self) -> Object:
         return {**super()._options(), "approval": self.approval, "replan": self.replan, "on_error": self.on_error}
 
-    def _colleagues(self) -> list[BaseAgent]:
+    def _colleagues(self) -> Sequence[Member]:
         return [*self._workers.values(), *super()._colleagues()]
 
     def _needs_model(self) -> bool:

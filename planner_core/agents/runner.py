@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeAlias
 
+from planner_core.agents.member import Member
 from planner_core.agents.outcome import conclude
 from planner_core.engine.workers import Assignment
 from planner_core.errors import PlannerError, ReplayError, describe
@@ -17,17 +18,16 @@ from planner_core.messages import Message
 from planner_core.plan.graph import Plan
 from planner_core.result import Result, StopReason
 
-if TYPE_CHECKING:
-    from planner_core.agents.base import BaseAgent
+Move: TypeAlias = Callable[[], Awaitable[Result[Any]]]
 
 GRACE_SECONDS = 2.0
 
 
 class Runner:
-    def __init__(self, agent: BaseAgent, journal: Journal, host: Host) -> None:
+    def __init__(self, agent: Member, thread_id: str, user_id: str | None, deps: Any, nodes: Any) -> None:
         self.agent = agent
-        self.journal = journal
-        self.host = host
+        self.journal = Journal(agent.store, thread_id, user_id, agent._audit_key)
+        self.host = Host(agent._pricing.cost, deps, agent._nodes if nodes is None else nodes)
         self._turn: Turn | None = None
         self._interrupted = False
 

@@ -8,9 +8,10 @@ import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
-from planner_core.agents.runner import Runner
+from planner_core.agents.logs import log_listener
+from planner_core.agents.runner import Move, Runner
 from planner_core.errors import describe
-from planner_core.events import Event, Listener
+from planner_core.events import Event, Listener, ResponseStream
 from planner_core.result import Result
 
 
@@ -45,6 +46,28 @@ async def _deliver(earlier: asyncio.Task[None] | None, delivery: Awaitable[objec
 
 def _complain(error: Exception) -> None:
     logging.getLogger("planner_core").warning("A listener failed, and the turn goes on: %s", describe(error))
+
+
+async def observed(
+    runner: Runner, move: Move, on_event: Listener | None, stream: Listener | None = None, *, text: bool = False
+) -> Result[Any]:
+    """Make a move with its events going to the listeners, the last of them being the result."""
+    agent = runner.agent
+    log = log_listener(agent.verbose, runner.journal.thread_id) if agent.verbose else None
+    listeners = [listener for listener in (on_event, stream, log) if listener is not None]
+    if not listeners:
+        return agent._typed(await move())
+    audience = runner.host.listener = Audience(listeners)
+    response = ResponseStream(audience)
+    if text or on_event is not None:  # models stream only for someone who is shown the text
+        runner.host.response = response
+    try:
+        result = agent._typed(await move())
+        response.update(result.response, final=True)
+        audience(result)
+        return result
+    finally:
+        await audience.drain()
 
 
 async def events_of(

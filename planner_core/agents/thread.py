@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from planner_core.agents import turns
+from planner_core.agents.member import Member
 from planner_core.agents.outcome import conclude
 from planner_core.agents.replay import replay
 from planner_core.agents.runner import Runner
+from planner_core.agents.streaming import observed
 from planner_core.errors import ApprovalError, ConfigError, ThreadBusyError
 from planner_core.events import Listener
 from planner_core.journal.endings import messages_of
@@ -19,16 +21,13 @@ from planner_core.plan.graph import Plan
 from planner_core.result import Pending, Result
 from planner_core.values import Object, to_value
 
-if TYPE_CHECKING:
-    from planner_core.agents.base import BaseAgent
-
 
 class Thread:
     """A handle from `agent.thread(...)`. It holds no state: each method reads the journal afresh."""
 
     def __init__(
         self,
-        agent: BaseAgent,
+        agent: Member,
         thread_id: str,
         user_id: str | None,
         deps: Any,
@@ -111,7 +110,7 @@ class Thread:
         return self._agent._typed(await replay(self._existing(runner), records, turn, strict=strict))
 
     def _runner(self) -> Runner:
-        return self._agent._runner(self.thread_id, self.user_id, self._deps, self._nodes)
+        return Runner(self._agent, self.thread_id, self.user_id, self._deps, self._nodes)
 
     def _existing(self, runner: Runner) -> Runner:
         if runner.journal.last is None:
@@ -128,7 +127,7 @@ class Thread:
             await runner.journal.load(whole=True)
             return await move(runner)
 
-        return await runner.supervise(self._agent._observed(runner, load_and_move, self._on_event))
+        return await runner.supervise(observed(runner, load_and_move, self._on_event))
 
 
 def _awaiting(journal: Journal, digest: str) -> Pending:

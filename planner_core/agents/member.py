@@ -1,0 +1,167 @@
+"""An agent as the engine sees it: its settings, and the agents that it can give work to."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from planner_core.agents import arguments
+from planner_core.agents.models import Pricing, model_from
+from planner_core.agents.stores import store_from
+from planner_core.engine.workers import Assignment, WorkerTool
+from planner_core.errors import ConfigError
+from planner_core.journal.records import AuditKey
+from planner_core.journal.turn import Place
+from planner_core.knowledge import knowledge_text
+from planner_core.limits import Limits
+from planner_core.model import Model
+from planner_core.output import OutputType
+from planner_core.plan.reading import UnusableReply
+from planner_core.prompts import Prompts, fill
+from planner_core.result import Result
+from planner_core.store import Store
+from planner_core.tooling import Tool
+from planner_core.usage import Price
+from planner_core.values import Object
+
+
+class Member(ABC):
+    """The options of both agent classes. An agent holds only settings, so one object serves many runs at once."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        code: str | None = None,
+        instructions: str | None = None,
+        tools: Sequence[Any] | None = None,
+        model_settings: Mapping[str, Any] | None = None,
+        kb_path: str | os.PathLike[str] | None = None,
+        knowledge: object = None,
+        user_prompt: str = "{input}",
+        prompts: Mapping[str, Any] | None = None,
+        output_type: Any = None,
+        store: str | Store | None = None,
+        mongo_db_connection_string: str | None = None,
+        db_name: str | None = None,
+        audit_key: str | bytes | None = None,
+        limits: Limits = Limits(),
+        prices: Mapping[str, Price | Mapping[str, float]] | None = None,
+        summarize_after: int = 4_000,
+        nodes: Any = None,
+        visible: bool = True,
+        disabled: bool = False,
+        enable_on_sections: Sequence[str] = ("*",),
+        verbose: int = 0,
+    ) -> None:
+        self.name = arguments.checked_id("name", "Agent" if name is None else name)
+        self.code = arguments.checked_id("code", re.sub(r"\W+", "_", self.name.lower()) if code is None else code)
+        self.description = description or ""
+        self.instructions = instructions
+        self.user_prompt = user_prompt
+        self.limits = arguments.read_config(None, None, limits)[1]
+        self.store = store_from(store, mongo_db_connection_string, db_name)
+        self.visible = visible
+        self.disabled = disabled
+        self.enable_on_sections = [enable_on_sections] if isinstance(enable_on_sections, str) else [*enable_on_sections]
+        self.verbose = arguments.one_of("verbose", verbose, (0, 1, 2))
+        if not isinstance(summarize_after, int) or summarize_after < 0:
+            raise ConfigError(f"summarize_after must be a number of tokens, got {summarize_after!r}.")
+        self._summarize_after = summarize_after
+        self._has_store = (store, mongo_db_connection_string, db_name) != (None, None, None)
+        self._tools = arguments.tools_by_name(tools)
+        self._nodes = nodes
+        self._prompts = Prompts.replacing(prompts)
+        self._knowledge = knowledge_text(kb_path, knowledge)
+        self._output = None if output_type in (None, str) else OutputType(output_type)
+        self._audit_key = None if audit_key is None else AuditKey(audit_key)
+        self._pricing = Pricing(prices)
+        self._model_settings = model_settings
+        self._models: dict[str, Model] = {}
+        self._default_model: Model | None = None
+        self._running: dict[asyncio.Task[Any], Any] = {}
+
+    # What the engine needs of a worker.
+
+    @abstractmethod
+    async def _perform(self, place: Place, assignment: Assignment) -> None: ...
+
+    def _options(self) -> Object:
+        return {"summarize_after": self._summarize_after}
+
+    def _available(self, section: str | None) -> bool:
+        return not self.disabled and ("*" in self.enable_on_sections or section in self.enable_on_sections)
+
+    def _tools_in_reach(self) -> Iterator[Tool]:
+        return (tool for agent in self._team() for tool in agent._tools.values() if not isinstance(tool, WorkerTool))
+
+    # What a subclass fills in or uses.
+
+    def _colleagues(self) -> Sequence[Member]:
+        """The agents that this one can give work to."""
+        workers = (tool.worker for tool in self._tools.values() if isinstance(tool, WorkerTool))
+        return [worker for worker in workers if isinstance(worker, Member)]
+
+    def _given_plan(self, plan: Any, section: str | None) -> Object:
+        raise ConfigError("Only a PlanAndExecuteAgent can run a plan.")
+
+    def _needs_model(self) -> bool:
+        return True
+
+    def _use_models(self, **roles: tuple[str | Model | None, str, str]) -> None:
+        """Set each role's model from (what was given, its provider, the argument's name)."""
+        made: dict[tuple[str, str], Model] = {}
+        for role, (spec, provider, argument) in roles.items():
+            if spec is not None:
+                model = model_from(spec, provider=provider, settings=self._model_settings, argument=argument)
+                self._models[role] = made.setdefault((spec, provider), model) if isinstance(spec, str) else model
+        if not self._models and (name := os.environ.get("PLANNER_MODEL")):
+            self._default_model = model_from(name, settings=self._model_settings, argument="PLANNER_MODEL")
+
+    def _background(self, assignment: Assignment) -> str:
+        """What follows every system prompt, the most stable part first so that providers can cache it."""
+        knowledge = self._knowledge and fill(self._prompts.knowledge, knowledge=self._knowledge)
+        return "\n\n".join(filter(None, [knowledge, self.instructions, assignment.instructions]))
+
+    # The team as a whole.
+
+    def _team(self) -> list[Member]:
+        team: list[Member] = [self]
+        for agent in team:
+            team += [other for other in dict.fromkeys(agent._colleagues()) if other not in team]
+        return team
+
+    def _all_models(self) -> list[Model]:
+        models = [self._default_model, *(model for agent in self._team() for model in agent._models.values())]
+        return list({id(model): model for model in models if model is not None}.values())
+
+    def _check(self, limits: Limits, section: str | None) -> None:
+        """Refuse to start live work that is bound to fail."""
+        if not self._available(section):
+            why = "is disabled" if self.disabled else f"runs only with section= one of {self.enable_on_sections}"
+            raise ConfigError(f"The agent '{self.name}' {why}.")
+        if self._needs_model() and not self._models and self._default_model is None:
+            raise ConfigError(
+                "No model was given. Pass model='openai:ID', 'anthropic:ID' or 'local', or set PLANNER_MODEL."
+            )
+        for model in self._all_models():
+            if hasattr(model, "check"):
+                model.check()
+            if limits.cost is not None and self._pricing.of(model) is None:
+                raise ConfigError(
+                    f"Limits.cost needs a price for '{model.name}'. Pass prices={{'{model.name}': Price(...)}}."
+                )
+
+    def _typed(self, result: Result[Any]) -> Result[Any]:
+        """Turn the stored output into a value of the output type of whichever agent answered."""
+        if result.output is not None:
+            output = next((agent for agent in self._team() if agent.code == result.agent), self)._output
+            with contextlib.suppress(UnusableReply):  # the type has changed since, and the JSON is still the answer
+                result.output = output.parse(result.output) if output else result.output
+        return result

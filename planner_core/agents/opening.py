@@ -1,0 +1,64 @@
+"""From the arguments of `run` to the first record of a turn."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from planner_core.agents import arguments, turns
+from planner_core.agents.member import Member
+from planner_core.agents.runner import Move, Runner
+from planner_core.errors import ConfigError
+from planner_core.limits import Limits
+from planner_core.messages import Message
+from planner_core.values import fingerprint, to_value
+from planner_core.version import __version__
+
+
+@dataclass(frozen=True)
+class Opening:
+    user_input: str
+    user_id: str | None
+    config: Mapping[str, Any] | None
+    thread_id: str | None = None
+    turn_id: str | None = None
+    plan: Any = None
+    variables: Mapping[str, Any] | None = None
+    instructions: str | None = None
+    history: Iterable[Message | Mapping[str, str]] | None = None
+    limits: Limits | None = None
+    section: str | None = None
+
+    def prepare(self, agent: Member, deps: Any, nodes: Any) -> tuple[Runner, Move]:
+        """Check the arguments, touching no store, and return the move that takes the message."""
+        if not isinstance(self.user_input, str) or not self.user_input.strip():
+            raise ConfigError(f"user_input must be text that is not blank, got {self.user_input!r:.80}.")
+        thread_id, limits = arguments.read_config(self.config, self.thread_id, self.limits or agent.limits)
+        is_new = thread_id is None and self.turn_id is None
+        if self.turn_id is not None:
+            arguments.checked_id("turn_id", self.turn_id)
+        if thread_id is None:
+            unique = uuid.uuid4().hex if is_new else fingerprint(str(self.user_id), self.turn_id)[:32]
+            thread_id = arguments.OWNERLESS + unique if self.user_id is None else unique
+        arguments.checked_owner(thread_id, self.user_id)
+        start = {
+            "version": __version__,
+            "thread_id": thread_id,
+            "user_id": self.user_id,
+            "turn_id": self.turn_id,
+            "temporary": is_new and not agent._has_store,
+            "name": agent.name,
+            "input": self.user_input,
+            "prompt": arguments.render_prompt(agent.user_prompt, self.user_input, self.variables),
+            "instructions": self.instructions,
+            "history": arguments.read_history(self.history),
+            "plan": None if self.plan is None else agent._given_plan(self.plan, self.section),
+            "section": self.section,
+            "options": agent._options(),
+            "limits": vars(limits),
+        }
+        runner = Runner(agent, thread_id, self.user_id, deps, nodes)
+        return runner, partial(turns.begin, runner, to_value(start), is_new=is_new)
