@@ -1,6 +1,7 @@
 """A plan-and-execute engine for LLM agents. docs/api.md lists everything that is public."""
 
 from planner_core.agents.agent import Agent, AgentAsTool
+from planner_core.agents.catalog import catalog
 from planner_core.agents.planner import PlanAndExecuteAgent
 from planner_core.agents.thread import Thread
 from planner_core.engine.machine import Strategy
@@ -20,7 +21,9 @@ from planner_core.errors import (
 from planner_core.limits import Limits
 from planner_core.messages import Message, Reply, Request, ToolCall
 from planner_core.model import Model
+from planner_core.nodes import ContextSettings, DataNode, NodeSource
 from planner_core.plan.graph import Plan, Step
+from planner_core.rag import RAGSettings
 from planner_core.result import Result, StopReason
 from planner_core.signatures import ToolContext
 from planner_core.store import Store, ThreadInfo
@@ -37,15 +40,19 @@ __all__ = [
     "AgentTool",
     "ApprovalError",
     "ConfigError",
+    "ContextSettings",
+    "DataNode",
     "InDoubtError",
     "Limits",
     "Message",
     "Model",
+    "NodeSource",
     "Plan",
     "PlanAndExecuteAgent",
     "PlannerError",
     "Price",
     "ProviderError",
+    "RAGSettings",
     "ReplayError",
     "Reply",
     "Request",
@@ -68,5 +75,6 @@ __all__ = [
     "Usage",
     "__version__",
     "agent_tool",
+    "catalog",
     "tool",
 ]

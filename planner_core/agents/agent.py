@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from planner_core.agents import arguments
@@ -12,16 +14,23 @@ from planner_core.agents.base import BaseAgent
 from planner_core.agents.planner import distinct_agents
 from planner_core.engine.loop import Handoff, ToolLoop
 from planner_core.engine.summary import condense
-from planner_core.engine.workers import Assignment, available
+from planner_core.engine.tracking import track
+from planner_core.engine.workers import Assignment, available, use_tool
 from planner_core.errors import ConfigError, ReplayError
 from planner_core.journal.model_calls import Conversation
 from planner_core.journal.turn import Place
+from planner_core.limits import Limits
 from planner_core.messages import ToolSpec
 from planner_core.model import Model
+from planner_core.nodes import ContextSettings, NodeView, outline, read_node
 from planner_core.prompts import fill
-from planner_core.values import as_text, shorten
+from planner_core.rag import RAGSettings
+from planner_core.result import StepResult
+from planner_core.tooling import Tool
+from planner_core.values import Object, as_text, shorten
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+_READ, _SEARCH = "read_node", "search_documents"
 
 
 @dataclass(frozen=True)
@@ -48,28 +57,49 @@ class Agent(BaseAgent):
         handoff_description: str | None = None,
         handoffs: Sequence[Agent] = (),
         agents_as_tool: Sequence[BaseAgent | AgentAsTool] = (),
+        context_node_ids: Sequence[str] = (),
+        context_settings: ContextSettings | None = None,
+        rag_settings: RAGSettings | None = None,
         **shared: Any,
     ) -> None:
         arguments.refuse_unknown(shared, Agent.__init__, BaseAgent.__init__)
         entries = [entry if isinstance(entry, AgentAsTool) else AgentAsTool(entry) for entry in agents_as_tool]
         consulted = [distinct_agents([e.agent])[0].as_tool(e.name, e.description) for e in entries]
-        super().__init__(name, description, **{**shared, "tools": [shared.get("tools"), consulted]})
+        if not isinstance(context_settings, ContextSettings | None):
+            raise ConfigError(f"context_settings must be a ContextSettings, got {context_settings!r:.80}.")
+        listed = [context_node_ids] if isinstance(context_node_ids, str) else context_node_ids or ()
+        self.context_node_ids = [arguments.checked_id("A node's id", node_id) for node_id in listed]
+        self.context_settings = context_settings or ContextSettings()
+        self.rag_settings = rag_settings
+        tools = [shared.get("tools"), consulted]
+        if self.context_node_ids and self.context_settings.on_demand:
+            tools.append(Tool(_READ, function=read_node, idempotent=True))
+        if rag_settings is not None:
+            from planner_core.tools.retrieval import DocumentIndex
+
+            self._documents = DocumentIndex(rag_settings)
+            tools.append(self._documents.as_tool(_SEARCH))
+        super().__init__(name, description, **{**shared, "tools": tools})
         self.handoff_description = handoff_description or self.description
         self.handoffs = list(handoffs)
         self._handoff_targets()
         self._use_models(agent=(model, "openai", "model"))
 
     async def _perform(self, place: Place, assignment: Assignment) -> None:
-        reachable = (other for other in self._team() if isinstance(other, Agent) and available(place, other))
-        agent = next((other for other in reachable if other.code == assignment.agent), self)
-        model = self._models.get("agent", place.frame.model)
-        await condense(place.at("summarize.1"), assignment, model, self._prompts)
+        agent = await self._speaker(place, assignment.agent)
+        fallback = self._models.get("agent", place.frame.model)
+        await condense(place.at("summarize.1"), assignment, fallback, self._prompts)
         note = None
         for number in itertools.count(1):
             assignment.agent = agent.code
-            model = agent._models.get("agent", model)
-            here = replace(place.at(f"agent.{number}"), frame=replace(place.frame, model=model))
+            # The host's nodes are those of the agent that was run, unless the run replaced them.
+            own_nodes = agent._nodes if place.frame.depth or agent is not self else None
+            nodes = NodeView(agent.context_node_ids, place.turn.host.nodes, own_nodes)
+            frame = replace(place.frame, model=agent._models.get("agent", fallback), nodes=nodes)
+            here = replace(place.at(f"agent.{number}"), frame=frame)
             loop = agent._loop(here, assignment)
+            briefing = await agent._briefing(here, assignment)
+            loop.conversation.say("\n\n".join([*briefing, assignment.request]))
             if note:
                 loop.conversation.say(note)
             answer = await loop.answer(here, stream=True)
@@ -79,31 +109,65 @@ class Agent(BaseAgent):
                 # A worker's own words say what went wrong, and its planner judges them.
                 assignment.ok = bool(place.frame.depth) or not loop.last_calls_failed
                 return
-            done = (f"{s.tool}({shorten(s.args, 300)}) -> {s.error or shorten(s.output)}" for s in assignment.steps)
-            note = fill(agent._prompts.handoff, name=agent.name, results="\n".join(done))
+            note = fill(agent._prompts.handoff, name=agent.name, results=_work_so_far(assignment.steps))
             if answer.tool not in (targets := agent._handoff_targets()):
                 raise ReplayError(
                     f"At '{here.key}', the recorded handoff '{answer.tool}' is gone. Restore it, or cancel()."
                 )
             agent = targets[answer.tool]
 
+    async def _speaker(self, place: Place, last: str | None) -> Agent:
+        """Who begins the turn: the agent that ended the last one, if it can still be handed to."""
+        if last in (None, self.code):
+            return self
+        circle = {agent.code: agent for agent in self._circle()}
+        code = last if last in circle and available(place, circle[last]) else self.code
+        code = (await place.at("speaker").once("value", {"value": code}))["value"]
+        if code not in circle:
+            raise ReplayError(f"The agent '{code}' began this turn and is gone. Restore it, or cancel().")
+        return circle[code]
+
+    async def _briefing(self, place: Place, assignment: Assignment) -> list[str]:
+        """What precedes the request. It is recorded, so that a replay needs neither nodes nor documents."""
+
+        async def look() -> Object:
+            if self.rag_settings:
+                await asyncio.to_thread(self._documents.refresh)  # a wrong path is a fault, and no model can mend it
+            nodes = await asyncio.to_thread(outline, place.frame.nodes, self.context_settings)
+            return {"value": {"nodes": nodes, "search": bool(self.rag_settings and self.rag_settings.search_first)}}
+
+        record = place.at("context")
+        has_begun = place.turn.journal.touched(place.key)
+        if not record.recorded("value") and (has_begun or not (self.context_node_ids or self.rag_settings)):
+            return []
+        seen = (await record.once("value", look))["value"]
+        parts = [fill(self._prompts.nodes, nodes=seen["nodes"])] if seen["nodes"] else []
+        if seen["search"]:
+            query = {"query": assignment.request}
+            step = StepResult(id=f"c{len(assignment.steps) + 1}", tool=_SEARCH, agent=self.name, args=query)
+            assignment.steps.append(step)
+            here = place.step("search", step.id)
+            await track(here, step, partial(use_tool, here, _SEARCH, self._tools.get(_SEARCH), query))
+            parts.append(fill(self._prompts.passages, passages=step.error or as_text(step.output)))
+        return parts
+
     def _loop(self, place: Place, assignment: Assignment) -> ToolLoop:
         prompts = self._prompts
         identity = fill(prompts.agent, name=self.name, description=self.description).strip()
-        system = f"{identity}\n\n{self._background(assignment)}".strip()
+        background = self._background(assignment)
+        citing = self.rag_settings.instructions if self.rag_settings else ""
+        system = "\n\n".join(filter(None, [identity, citing * (citing not in background), background]))
         handoffs = [
             ToolSpec(tool, fill(prompts.handoff_tool, name=to.name, description=to.handoff_description), _NO_ARGUMENTS)
             for tool, to in self._handoff_targets().items()
             if available(place, to)
         ]
-        conversation = Conversation(place, assignment.history)
-        conversation.say(assignment.request)
         return ToolLoop(
             "agent",
             place.frame.model,
             system,
             prompts,
-            conversation,
+            Conversation(place, assignment.history),
             self._tools,
             self._output,
             handoffs,
@@ -120,5 +184,25 @@ class Agent(BaseAgent):
                 )
         return targets  # type: ignore[return-value]
 
+    def _circle(self) -> list[Agent]:
+        """This agent, and every one that the conversation can be handed on to."""
+        circle = [self]
+        for agent in circle:
+            circle += [other for other in agent._handoff_targets().values() if other not in circle]
+        return circle
+
+    def _check(self, limits: Limits, section: str | None) -> None:
+        super()._check(limits, section)
+        codes = [agent.code for agent in self._team()]
+        for agent in self._circle()[1:]:
+            if codes.count(agent.code) > 1:  # the journal knows who has the conversation only by its code
+                raise ConfigError(f"Two agents have the code '{agent.code}'. Give each its own.")
+
     def _colleagues(self) -> list[BaseAgent]:
         return [*self._handoff_targets().values(), *super()._colleagues()]
+
+
+def _work_so_far(steps: Sequence[StepResult]) -> str:
+    """The calls of the turn, for the agent that takes over. It may not be allowed the nodes that were read."""
+    shown = (step for step in steps if step.tool != _READ)
+    return "\n".join(f"{s.tool}({shorten(s.args, 300)}) -> {s.error or shorten(s.output)}" for s in shown)

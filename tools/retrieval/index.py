@@ -1,0 +1,154 @@
+"""Keeping an index in step with a folder, and searching it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import Field
+
+from planner_core.errors import ConfigError, describe
+from planner_core.rag import RAGSettings
+from planner_core.tooling import Tool
+from planner_core.tools.retrieval.passages import READERS, read_passages, storable
+from planner_core.tools.retrieval.vectors import VectorIndex
+from planner_core.tools.retrieval.words import WordIndex
+from planner_core.values import Data, sha256
+
+_OTHER_DOCUMENTS = (".doc", ".docx", ".epub", ".odt", ".ppt", ".pptx", ".rtf", ".xls", ".xlsx")
+_CLOCK_TICK = 2.0  # file times can be this coarse, so a fresher file may change again without its times showing it
+
+
+class Changes(Data):
+    """What a refresh did, by file name. `unreadable` gives the reason for each."""
+
+    indexed: list[str] = Field(default_factory=list)
+    removed: list[str] = Field(default_factory=list)
+    unreadable: dict[str, str] = Field(default_factory=dict)
+
+
+class Hit(Data):
+    source: str
+    text: str
+
+
+class Found(Data):
+    passages: list[Hit]
+    unreadable: dict[str, str]
+
+
+class DocumentIndex:
+    """The documents of a folder. Nothing is read before the first search, and each search sees the folder as it is."""
+
+    def __init__(self, settings: RAGSettings) -> None:
+        if not isinstance(settings, RAGSettings):
+            raise ConfigError(f"Expected RAGSettings(source_path=...), got {settings!r:.80}.")
+        self.settings = settings
+        self._source = Path(settings.source_path).expanduser().absolute()
+        place = settings.chroma_db_path or settings.index_path
+        self._place = Path(place).expanduser().absolute() if place else None
+        self._lock = threading.RLock()
+        self._digests: dict[Path, tuple[object, str]] = {}
+        self._faults: dict[tuple[str, str], str] = {}
+        self._warned: dict[str, str] = {}
+
+    def search(self, query: str) -> Found:
+        """Search the documents. Gives the best passages, each with the source to cite."""
+        with self._lock:
+            unreadable = self.refresh().unreadable
+            hits = self._index.search(storable(query), self.settings.top_k)
+        passages = [
+            Hit(source=f"{file}, {place}" + f" ({heading})" * bool(heading), text=text)
+            for file, (place, heading, text) in hits
+        ]
+        return Found(passages=passages, unreadable=unreadable)
+
+    def as_tool(self, name: str = "search_documents", description: str | None = None) -> Tool:
+        return Tool(name, description, function=self.search, idempotent=True)
+
+    def refresh(self) -> Changes:
+        """Index the files whose content is new, and drop those that are gone or can no longer be read."""
+        if not self._source.exists():
+            raise ConfigError(f"There is no folder '{self._source}'. Check RAGSettings.source_path.")
+        with self._lock:
+            changes, stale = Changes(), self._index.versions()
+            for name, path in self._files(changes.unreadable):
+                if self._update(name, path, stale.get(name), changes):
+                    stale.pop(name, None)
+            for name in stale:
+                self._index.remove(name)
+            changes.removed = sorted(stale)
+            for name, reason in sorted(changes.unreadable.items() - self._warned.items()):
+                warnings.warn(f"{name!r} is left out of the search. {reason}", stacklevel=2)
+            self._warned = dict(changes.unreadable)
+            return changes
+
+    @cached_property
+    def _index(self) -> WordIndex | VectorIndex:
+        name = f"documents_{sha256(storable(str(self._source.resolve())))[:16]}"
+        if self._place and self.settings.chroma_db_path:
+            return VectorIndex(self._place, name, self.settings.embedder)
+        return WordIndex(self._place, name)
+
+    def _files(self, unreadable: dict[str, str]) -> Iterator[tuple[str, Path]]:
+        if not self._source.is_dir():
+            yield storable(self._source.name), self._source
+            return
+        root = self._source.resolve()
+        folders = [root]
+        for folder in folders:
+            try:
+                paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+            except OSError as error:
+                unreadable[storable(folder.relative_to(root).as_posix())] = f"{error.strerror}."
+                continue
+            for path in paths:
+                name, is_folder = storable(path.relative_to(root).as_posix()), os.path.isdir(path)
+                if not is_folder and path.suffix.lower() not in (*READERS, *_OTHER_DOCUMENTS):
+                    continue
+                if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
+                    unreadable[name] = "It is a link that leads out of the folder."
+                elif not is_folder:
+                    yield name, path
+                elif not path.is_symlink():
+                    folders.append(path)
+
+    def _update(self, name: str, path: Path, indexed: str | None, changes: Changes) -> bool:
+        """Bring one file up to date, and say whether the index now holds it."""
+        version = ""
+        try:
+            version = self._digest(path)
+            if version == indexed:
+                return True
+            if (name, version) in self._faults:
+                changes.unreadable[name] = self._faults[name, version]
+                return False
+            passages = read_passages(path)
+        except Exception as error:  # a damaged PDF can raise anything
+            reason = str(error).replace(str(path), name) if isinstance(error, ConfigError) else describe(error)
+            changes.unreadable[name] = self._faults[name, version] = storable(reason)
+            return False
+        if passages:
+            self._index.put(name, version, passages)
+            changes.indexed.append(name)
+        return bool(passages)
+
+    def _digest(self, path: Path) -> str:
+        """A hash of the content, which is read again only if the file's size or times have changed."""
+        if path.suffix.lower() not in READERS or not path.is_file():
+            raise ConfigError("It is not a text, Markdown, HTML or PDF file. Save it as one.")
+        status = path.stat()
+        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        known, digest = self._digests.get(path, (None, ""))
+        if known != stamp:
+            settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_TICK
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            self._digests[path] = (stamp if settled else None, digest)
+        return digest

@@ -1,0 +1,91 @@
+"""Search by meaning, with Chroma."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from planner_core.errors import ConfigError, require
+from planner_core.rag import Embedder
+from planner_core.tools.retrieval.passages import Passage
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+_MODEL_TOKENS = 256
+_BATCH = 32
+
+
+class VectorIndex:
+    def __init__(self, path: Path, name: str, embedder: Embedder | None) -> None:
+        chromadb = require("chromadb", "chroma")
+        self._embedder = embedder or mini_lm
+        client = chromadb.PersistentClient(path, chromadb.Settings(anonymized_telemetry=False))
+        # Vectors of two embedders cannot be compared. One sentence's vector tells whether this is the same one.
+        (probe,) = self._embed(["Which model made the vectors of this index?"])
+        options = {"metadata": {"hnsw:space": "cosine", "probe": json.dumps(probe)}, "embedding_function": None}
+        self._collection = client.get_or_create_collection(name, **options)
+        known = json.loads(self._collection.metadata["probe"])
+        if len(known) != len(probe) or math.dist(known, probe) > math.hypot(*probe) / 20:
+            client.delete_collection(name)
+            self._collection = client.create_collection(name, **options)
+
+    def versions(self) -> dict[str, str]:
+        firsts = self._collection.get(where={"number": 0}, include=["metadatas"])
+        return {first["file"]: first["version"] for first in firsts["metadatas"]}
+
+    def put(self, file: str, version: str, passages: Sequence[Passage]) -> None:
+        self.remove(file)
+        for start in range(0, len(passages), _BATCH):
+            batch = dict(enumerate(passages[start : start + _BATCH], start))
+            self._collection.add(
+                ids=[f"{number}:{file}" for number in batch],
+                embeddings=self._embed([f"{passage.heading}\n{passage.text}".strip() for passage in batch.values()]),
+                metadatas=[{"file": file, "number": n, "version": "", **p._asdict()} for n, p in batch.items()],
+            )
+        # Last, so that a file that was cut short by a crash is indexed again.
+        self._collection.update(ids=[f"0:{file}"], metadatas=[{"version": version}])
+
+    def remove(self, file: str) -> None:
+        self._collection.delete(where={"file": file})
+
+    def search(self, query: str, count: int) -> list[tuple[str, Passage]]:
+        found = self._collection.query(self._embed([query]), n_results=count, include=["metadatas"])["metadatas"][0]
+        return [(hit["file"], Passage(hit["place"], hit["heading"], hit["text"])) for hit in found]
+
+    def _embed(self, texts: list[str]) -> list[list[float]]:
+        vectors = [[float(number) for number in vector] for vector in self._embedder(texts)]
+        if len(vectors) != len(texts):
+            raise ConfigError(f"The embedder gave {len(vectors)} vectors for {len(texts)} texts. Return one for each.")
+        return vectors
+
+
+def mini_lm(texts: list[str]) -> list[list[float]]:
+    """The default embedder: the mean of all-MiniLM-L6-v2's token vectors."""
+    tokenizer, session = _load_mini_lm()
+    vectors = []
+    for text in texts:
+        ids = tokenizer.encode(text).ids
+        inputs = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "token_type_ids": [[0] * len(ids)]}
+        vectors.append(session.run(None, inputs)[0][0].mean(axis=0).tolist())
+    return vectors
+
+
+@functools.cache
+def _load_mini_lm() -> tuple[Any, Any]:
+    hub, onnx = require("huggingface_hub", "chroma"), require("onnxruntime", "chroma")
+
+    def fetch(name: str) -> Any:
+        cached = hub.try_to_load_from_cache(MODEL, name)
+        try:
+            return cached if isinstance(cached, str) else hub.hf_hub_download(MODEL, name)
+        except Exception as error:
+            raise ConfigError(f"Cannot download {MODEL} ({error}). Go online once, or pass an embedder.") from error
+
+    onnx.disable_telemetry_events()
+    tokenizer = require("tokenizers", "chroma").Tokenizer.from_file(fetch("tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(_MODEL_TOKENS)
+    return tokenizer, onnx.InferenceSession(fetch("onnx/model.onnx"), providers=["CPUExecutionProvider"])

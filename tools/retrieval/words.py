@@ -1,0 +1,88 @@
+"""Search by words, with SQLite's FTS5."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+import unicodedata
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+from planner_core.errors import ConfigError
+from planner_core.tools.retrieval.passages import Passage
+
+_MOST_TERMS = 200
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")  # Thai, Japanese, Chinese, Korean
+_FILLER = re.compile(
+    "an?|and|are|at|be|can|do|does|for|from|how|i|in|is|it|me|my|of|on|or|s|that|the|this|to|was|we|what|when|where"
+    "|which|who|why|with|you"
+)
+
+
+class WordIndex:
+    """`name` keeps the tables of one folder apart from those of others in the same file."""
+
+    def __init__(self, path: Path | None, name: str) -> None:
+        self._files, self._passages = f"{name}_files", f"{name}_passages"
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path or ":memory:", timeout=60, check_same_thread=False)
+            weakref.finalize(self, self._db.close)
+            self._db.executescript(f"""
+                BEGIN IMMEDIATE;
+                CREATE TABLE IF NOT EXISTS {self._files} (file TEXT PRIMARY KEY, version, first_row, last_row);
+                CREATE VIRTUAL TABLE IF NOT EXISTS {self._passages} USING fts5(
+                    words, file UNINDEXED, place UNINDEXED, heading UNINDEXED, text UNINDEXED,
+                    tokenize = 'porter unicode61 remove_diacritics 2'
+                );
+                COMMIT;
+            """)
+        except (OSError, sqlite3.Error) as error:
+            raise ConfigError(f"Cannot keep an index in '{path}': {error}. Give index_path another file.") from None
+
+    def versions(self) -> dict[str, str]:
+        return dict(self._db.execute(f"SELECT file, version FROM {self._files}"))
+
+    def put(self, file: str, version: str, passages: Sequence[Passage]) -> None:
+        with self._db:
+            self._delete(file)
+            last = self._db.execute(f"SELECT rowid FROM {self._passages} ORDER BY rowid DESC LIMIT 1").fetchone()
+            first = last[0] + 1 if last else 1
+            self._db.executemany(
+                f"INSERT INTO {self._passages} (rowid, words, file, place, heading, text) VALUES (?, ?, ?, ?, ?, ?)",
+                [
+                    (row, _spaced(f"{Path(file).stem} {passage.heading} {passage.text}"), file, *passage)
+                    for row, passage in enumerate(passages, first)
+                ],
+            )
+            rows = (first, first + len(passages) - 1)
+            self._db.execute(f"INSERT INTO {self._files} VALUES (?, ?, ?, ?)", (file, version, *rows))
+
+    def remove(self, file: str) -> None:
+        with self._db:
+            self._delete(file)
+
+    def search(self, query: str, count: int) -> list[tuple[str, Passage]]:
+        words = re.findall(r"[^\W_]+", _spaced(query).lower())
+        telling = [word for word in words if not _FILLER.fullmatch(word)] or words
+        # Each word is quoted, so nothing in a query is ever read as FTS5 syntax.
+        match = " OR ".join(f'"{word}"' for word in list(dict.fromkeys(telling))[-_MOST_TERMS:])
+        sql = f"SELECT file, place, heading, text FROM {self._passages} WHERE words MATCH ? ORDER BY rank LIMIT ?"
+        return [(file, Passage(*rest)) for file, *rest in self._db.execute(sql, (match, count))] if match else []
+
+    def _delete(self, file: str) -> None:
+        self._db.execute("BEGIN IMMEDIATE")  # another process may be indexing the same file
+        for rows in self._db.execute(f"SELECT first_row, last_row FROM {self._files} WHERE file = ?", [file]):
+            self._db.execute(f"DELETE FROM {self._passages} WHERE rowid BETWEEN ? AND ?", rows)
+        self._db.execute(f"DELETE FROM {self._files} WHERE file = ?", [file])
+
+
+def _spaced(text: str) -> str:
+    """Scripts that have no spaces are indexed as overlapping pairs of characters."""
+
+    def pairs(run: re.Match[str]) -> str:
+        return "".join(f" {run[0][start : start + 2]} " for start in range(max(1, len(run[0]) - 1)))
+
+    return _UNSPACED.sub(pairs, unicodedata.normalize("NFKC", text))
