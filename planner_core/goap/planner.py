@@ -53,7 +53,7 @@ class GOAPPlanner:
     async def execute(
         self, plan: Iterable[GOAPAction], state: State, args: Any = None, *, max_replans: int = 10
     ) -> GOAPState:
-        """Run a plan, replacing it when an action fails or the world differs, and return a state that meets the goal."""
+        """Run a plan, replacing it when an action fails or the world differs. Returns a state that meets the goal."""
         todo = deque(_checked("plan", plan))
         if not isinstance(max_replans, int) or max_replans < 0:
             raise ConfigError(f"max_replans must be a whole number, 0 or more, got {max_replans!r:.80}.")
