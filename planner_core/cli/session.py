@@ -89,7 +89,7 @@ class Session:
         try:
             return self._loop.run(work)
         except BaseException:
-            self._progress.end_line()
+            self._progress.discard_text()
             raise
 
     def last_turn(self) -> Result[Any] | None:
@@ -132,7 +132,7 @@ class Session:
         try:
             result: Result[Any] = self.wait(move)
             while result.pending and interactive:
-                self._progress.end_line()
+                self._progress.discard_text()
                 if (decision := ask_about(result.pending[0], self.thread, by=login_name())) is None:
                     break
                 result = self.wait(decision)

@@ -1,0 +1,81 @@
+import contextlib
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.model_server import ModelServer
+
+COMMAND = [sys.executable, "-m", "planner_core.cli"]
+
+
+class Shell:
+    """Runs `planner` in a folder that holds shop.py, against a loopback model."""
+
+    def __init__(self, stack):
+        self._stack = stack
+        self.env = {**os.environ, "PLANNER_MODEL": "openai:gpt-6-sol", "LOGNAME": "operator", "TERM": "dumb"}
+
+    def serve(self, replies):
+        server = self._stack.enter_context(ModelServer(replies))
+        self.env |= server.env
+        return server
+
+    def __call__(self, *words, typed="", status=0):
+        done = subprocess.run([*COMMAND, *words], env=self.env, input=typed, capture_output=True, encoding="utf-8")
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def start(self, *words, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen([*COMMAND, *words], env=self.env, encoding="utf-8", **pipes | options)
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    def in_terminal(self, *words):
+        ours, theirs = pty.openpty()
+        self._stack.callback(os.close, ours)
+        process = self.start(*words, stdin=theirs, stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        return Terminal(process, ours)
+
+    def refunds(self):
+        return [int(line) for line in Path("refunds.txt").read_text().split()]
+
+
+class Terminal:
+    def __init__(self, process, descriptor):
+        self.process, self._descriptor, self._unread = process, descriptor, b""
+
+    def until(self, text):
+        """What has been written, up to and with this text."""
+        while text.encode() not in self._unread:
+            try:
+                self._unread += os.read(self._descriptor, 4096)
+            except OSError:
+                pytest.fail(f"The program ended before {text!r}: {self._unread.decode()}")
+        before, _, self._unread = self._unread.partition(text.encode())
+        return before.decode().replace("\r\n", "\n") + text
+
+    def type(self, text):
+        os.write(self._descriptor, text.encode())
+
+    def interrupt(self):
+        self.process.send_signal(signal.SIGINT)
+
+
+@pytest.fixture
+def planner(tmp_path, monkeypatch, no_real_keys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(Path(__file__).with_name("shop.py"), tmp_path)
+    Path("refunds.txt").touch()
+    with contextlib.ExitStack() as stack:
+        # A background job ignores Ctrl-C, and would pass that on to the command.
+        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        yield Shell(stack)
