@@ -1,0 +1,167 @@
+"""From a name to an adapter and a price. `check()` sends nothing."""
+
+import datetime
+import sys
+
+import genai_prices
+import httpx
+import pytest
+
+from planner_core import ConfigError, Limits, PlanAndExecuteAgent, Price, ProviderError, Tokens
+from planner_core.agents import models
+from planner_core.agents.models import Pricing, model_from
+from planner_core.providers.retired import refuse_retired
+from planner_core.testing import ScriptedModel
+from tests.model_server import KEY
+from tests.providers.conftest import URL
+
+AZURE = {"AZURE_OPENAI_ENDPOINT": URL, "AZURE_OPENAI_API_KEY": KEY}
+COMPATIBLE = {"OPENAI_BASE_URL": URL}
+KEYS = {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
+
+
+@pytest.fixture
+def env(request, monkeypatch):
+    for name, value in request.param.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize(
+    ("spec", "env", "adapter", "name"),
+    [
+        ("m", {}, "OpenAIResponsesModel", "openai:m"),
+        (" openai:m\n", {"OPENAI_BASE_URL": ""}, "OpenAIResponsesModel", "openai:m"),
+        ("m", {"OPENAI_BASE_URL": "https://api.openai.com/v1/"}, "OpenAIResponsesModel", "openai:m"),
+        ("m", COMPATIBLE, "OpenAIChatModel", "openai:m"),
+        ("openai-responses:m", COMPATIBLE, "OpenAIResponsesModel", "openai:m"),
+        ("openai-chat:m", {}, "OpenAIChatModel", "openai:m"),
+        ("mistral:7b", COMPATIBLE, "OpenAIChatModel", "openai:mistral:7b"),
+        ("openai:mistral:instruct", COMPATIBLE, "OpenAIChatModel", "openai:mistral:instruct"),
+        ("ft:gpt-5.5:shop::a1", {}, "OpenAIResponsesModel", "openai:ft:gpt-5.5:shop::a1"),
+        ("m", AZURE, "AzureOpenAIModel", "azure:m"),
+        ("m", AZURE | KEYS, "OpenAIResponsesModel", "openai:m"),
+        ("openai:m", AZURE, "OpenAIResponsesModel", "openai:m"),
+        ("anthropic:m", AZURE, "AnthropicModel", "anthropic:m"),
+    ],
+    indirect=["env"],
+)
+def test_names(spec, env, adapter, name):
+    model = model_from(spec)
+    assert (type(model).__name__, model.name) == (adapter, name)
+
+
+@pytest.mark.parametrize("spec", ["local", "local:owner/name"])
+def test_the_embedded_model_has_a_name_too(spec):
+    assert type(model_from(spec)).__name__ == "LocalModel"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"planner_model": "antropic:m"}, "planner_model: unknown provider 'antropic'.*anthropic"),
+        ({"agent_model": "m", "agent_provider": "gemini"}, "Unknown provider 'gemini'. Set agent_provider"),
+        ({"model": "anthropic:"}, "model names no model"),
+        ({"model": "anthropic"}, "Write 'anthropic:ID'"),
+        ({"model": " "}, "names no model"),
+        ({"model": 4}, "model must be a name"),
+        ({"model": ScriptedModel}, "model must be a name"),
+        ({"prices": [1, 2]}, "prices must be a dict"),
+        *(
+            ({"prices": {"m": price}}, r"prices\['m'\].*input and output")
+            for price in (3, {"input": 1}, {"input": "1", "output": 2}, Price(-1, 2), Price(1, float("nan")))
+        ),
+    ],
+)
+def test_bad_options(options, cause):
+    with pytest.raises(ConfigError, match=cause):
+        PlanAndExecuteAgent(**options)
+
+
+@pytest.mark.parametrize(
+    ("spec", "env", "cause"),
+    [
+        ("gpt-6-sol", {}, "Set OPENAI_API_KEY, or change agent_model"),
+        ("anthropic:m", {"ANTHROPIC_API_KEY": " "}, "Set ANTHROPIC_API_KEY"),
+        ("anthropic:m", {"ANTHROPIC_API_KEY": "“quoted-key”"}, "character that no key has"),
+        ("m", {"AZURE_OPENAI_API_KEY": KEY}, "Set AZURE_OPENAI_ENDPOINT"),
+        ("m", {"AZURE_OPENAI_ENDPOINT": URL}, "Set AZURE_OPENAI_API_KEY"),
+        ("m", {"OPENAI_BASE_URL": "models.test:11434"}, "Set OPENAI_BASE_URL.*http://"),
+        ("claude-sonnet-5-6", KEYS, "Change agent_model to 'anthropic:claude-sonnet-5-6'"),
+        ("o1-mini-2024-09-12", KEYS, "retired on 2025-10-27. Change agent_model"),
+        ("anthropic:claude-sonnet-4-5-20250929", KEYS, "retired on 2026-11-30. Change agent_model"),
+    ],
+    indirect=["env"],
+)
+async def test_what_is_missing_is_said_before_any_call(spec, env, cause):
+    planner = ScriptedModel([])
+    with pytest.raises(ConfigError, match=cause):
+        await PlanAndExecuteAgent(model=planner, agent_model=spec).run("Go")
+    assert planner.requests == []
+
+
+@pytest.mark.parametrize("env", [KEYS], indirect=True)
+@pytest.mark.parametrize("package", ["openai", "anthropic"])
+def test_a_missing_extra(env, package, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ConfigError, match=rf"pip install 'planner-core\[{package}\]'"):
+        model_from(f"{package}:m").check()
+
+
+def test_an_id_is_refused_only_once_its_date_has_passed():
+    refuse_retired("gpt-4o-2024-08-06", "model", datetime.date(2027, 1, 14))
+    refuse_retired("gpt-5.5", "model", datetime.date(2027, 1, 15))
+    with pytest.raises(ConfigError, match="retired on 2027-01-14"):
+        refuse_retired("gpt-4o-2024-08-06", "model", datetime.date(2027, 1, 15))
+
+
+@pytest.mark.parametrize("spec", ["openai:gpt-4", "azure:gpt-4"])
+async def test_other_servers_may_use_a_retired_id(provider_of, spec):
+    provider = provider_of("azure" if "azure" in spec else "chat")
+    provider.script("Hi.")
+    assert (await provider.agent(model=spec).run("Go")).ok
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("responses", {"error": {"code": "model_not_found", "message": "No access."}}),
+        ("azure", {"error": {"code": "DeploymentNotFound", "message": "It is not there."}}),
+        ("anthropic", {"type": "error", "error": {"type": "not_found_error", "message": "model: m"}}),
+        ("chat", {"error": "model 'm' not found, try pulling it first"}),
+    ],
+)
+async def test_a_model_that_the_server_does_not_know(provider, body):
+    provider.script(httpx.Response(404, json=body))
+    with pytest.raises(ConfigError, match="was not found.*retired.*Change planner_model") as raised:
+        await provider.run(provider.planner(planner_model=provider.model))
+    assert isinstance(raised.value, ProviderError)
+    assert len(provider.bodies) == 1
+
+
+@pytest.mark.parametrize("key", ["gpt-6.3-astra", "openai:gpt-6.3-astra", "openai-chat:gpt-6.3-astra"])
+def test_given_prices_come_first(key):
+    assert Pricing({key: Price(1, 2)}).cost(model_from("gpt-6.3-astra"), Tokens(10**6, 10**6)) == 3
+
+
+@pytest.mark.parametrize("provider_id", ["openai", "anthropic"])
+def test_list_prices_agree_with_the_library(provider_id):
+    (listed,) = [p for p in genai_prices.data_snapshot.get_snapshot().providers if p.id == provider_id]
+    ids = [model.id for model in listed.models if model.id.startswith(("gpt-5", "gpt-6", "claude"))]
+    assert len(ids) > 10
+    for model_id, read in ((model_id, read) for model_id in ids for read in (5_000, 200_000, 272_000, 900_000)):
+        usage = {"input_tokens": read, "output_tokens": 700, "cache_read_tokens": 2000, "cache_write_tokens": 1000}
+        cost = Pricing(None).cost(model_from(f"{provider_id}:{model_id}"), Tokens(*usage.values()))
+        try:
+            expected = genai_prices.calc_price(genai_prices.Usage(**usage), model_id, provider_id=provider_id)
+        except LookupError:
+            assert cost is None
+        else:
+            assert cost == pytest.approx(float(expected.total_price)), model_id
+
+
+async def test_no_price_is_unknown_and_cannot_be_limited(provider_of, monkeypatch):
+    assert Pricing(None).cost(model_from("anthropic:m"), Tokens(1, 1)) is None
+    with pytest.raises(ConfigError, match="needs a price for 'anthropic:m'"):
+        await provider_of("anthropic").agent(limits=Limits(cost=1)).run("Go")
+    monkeypatch.setitem(sys.modules, "genai_prices", None)
+    assert models._list_price.__wrapped__("openai", "gpt-6.3-astra") is None
