@@ -7,7 +7,7 @@ const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u206
 const TONES = {
   good: ["done", "approved"],
   bad: ["failed", "rejected", "stopped", "cancelled", "cut off"],
-  wait: ["waiting", "needs approval", "in doubt", "no outcome", "running"],
+  wait: ["waiting", "needs approval", "in doubt", "no outcome", "running", "begun"],
 };
 
 /** Control codes, and marks that would reorder or hide text, are shown as escapes. */
@@ -21,6 +21,13 @@ function duration(seconds) {
   const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
   const [size, unit] = units.find(([size]) => seconds >= size) ?? [0.001, "ms"];
   return `${+(seconds / size).toPrecision(3)} ${unit}`;
+}
+
+function curve(points) {
+  return points.map(([x, y], n) => {
+    const [lastX, lastY] = points[n - 1] ?? [], middle = (lastX + x) / 2;
+    return n ? `C${middle} ${lastY} ${middle} ${y} ${x} ${y}` : `M${x} ${y}`;
+  }).join("");
 }
 
 function el(name, { style, on, ...attributes } = {}, ...children) {
@@ -136,19 +143,21 @@ class TurnView {
     const dense = plan.steps.length >= DENSE_FROM, layers = [];
     for (const step of plan.steps) (layers[step.depth] ??= []).push(step);
     const room = (this.graph.clientWidth - 8 + 36) / layers.length - 36;
-    const [width, height, space, between, rows] = dense ? [12, 12, 3, 26, 20] : [Math.max(130, Math.min(230, room)), 46, 10, 36, DENSE_FROM];
+    const [width, height, space, between, rows] = dense ? [12, 12, 3, 26, 20] : [Math.max(130, Math.min(230, room)), 46, 14, 36, DENSE_FROM];
     const tallest = Math.min(rows, most(layers, layer => layer.length)), places = new Map();
     let left = 0;
     for (const layer of layers) {
-      const above = (tallest - Math.min(rows, layer.length)) / 2;
+      const above = Math.floor((tallest - Math.min(rows, layer.length)) / 2);
       layer.forEach((step, n) => places.set(step.id, [left + Math.floor(n / rows) * (width + space), (above + n % rows) * (height + space)]));
       left += Math.ceil(layer.length / rows) * (width + space) - space + between;
     }
-    const size = { width: left - between, height: tallest * (height + space) - space };
+    const size = { width: left - between, height: tallest * (height + space) - space / 3 };
     this.edges = plan.steps.flatMap(step => step.inputs.filter(id => places.has(id)).map(id => {
       const [[x, y], [toX, toY]] = [places.get(id), places.get(step.id)];
-      const [fromX, a, b] = [x + width, y + height / 2, toY + height / 2], bend = (fromX + toX) / 2;
-      return Object.assign(el("path", { d: `M${fromX} ${a}C${bend} ${a} ${bend} ${b} ${toX} ${b}` }), { ends: [id, step.id] });
+      const [from, to] = [[x + width, y + height / 2], [toX, toY + height / 2]];
+      const gutter = toY < y ? y - space / 2 : y + height + space / 2; // a long edge runs between the rows
+      const via = toX - x - width > between + 1 ? [[x + width + between, gutter], [toX - between, gutter]] : [];
+      return Object.assign(el("path", { d: curve([from, ...via, to]) }), { ends: [id, step.id] });
     }));
     this.nodes = plan.steps.map(step => {
       const [left, top] = places.get(step.id), how = (step.agent ?? step.tool ?? "model") + (step.loops ? " (each)" : "");
@@ -250,10 +259,10 @@ class TurnView {
 
   pickStep(step) {
     const entries = step.entries.map(seq => this.entries.get(seq));
-    const folded = entry => onDemand([`${entry.title} `, pill(entry.status), el("span.mono.soft", {}, ` ${entry.key}`)], () => this.facts(entry));
-    const open = entry => el("div", {}, el("h3", {}, `${entry.kind}: ${entry.title} `, pill(entry.status)), this.facts(entry));
-    this.pick([step, ...entries], `Step ${step.id}`, step.status, block("As planned", step.text), step.error && block("Error", step.error),
-      paged(el("div"), entries, entries.length > 2 ? folded : open));
+    const folded = entry => onDemand([el("b", {}, `${entry.title} `), pill(entry.status)], () => this.facts(entry));
+    const error = !entries.some(entry => entry.details.error === step.error) && step.error;
+    this.pick([step, ...entries], `Step ${step.id}`, step.status, block("As planned", step.text), error && block("Error", error),
+      paged(el("div"), entries, entry => Object.assign(folded(entry), { open: entries.length <= 3 })));
   }
 
   pickEntry(entry) {
@@ -273,8 +282,8 @@ class TurnView {
   facts(entry) {
     const time = new Date(entry.start * 1000).toISOString().replace("T", " ").replace("Z", " UTC");
     return [
-      el("p.soft", {}, entry.who && `By ${entry.who}, `, time, entry.end > entry.start && `, ${duration(entry.end - entry.start)}`),
-      el("p.mono.soft", {}, `record ${entry.seq}`, entry.key && ` at ${entry.key}`),
+      el("p.soft", {}, [entry.who && `By ${entry.who}`, entry.end > entry.start && duration(entry.end - entry.start)].filter(Boolean).join(", ")),
+      el("p.mono.soft", {}, time, el("br"), `record ${entry.seq}`, entry.key && ` at ${entry.key}`),
       Object.entries(entry.details).map(([label, text]) => block(label, text)),
       entry.request && onDemand("Exact prompt", () => entry.request.map(part => block(...data.parts[part]))),
     ];

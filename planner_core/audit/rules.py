@@ -125,8 +125,9 @@ class Rules:
         """Check a tool call, or with `...` for `args`, a worker's start."""
         if at.by_model:
             reply_key, _, number = record.key.rpartition(".")
-            calls = self._body("model", reply_key).get("reply", {}).get("tool_calls", [])[int(number) - 1 :]
-            asked = calls and calls[0]["name"] == tool and (args is ... or _same(calls[0]["args"], args))
+            calls = self._body("model", reply_key).get("reply", {}).get("tool_calls", [])
+            call = {str(index): call for index, call in enumerate(calls, 1)}.get(number)
+            asked = call and call["name"] == tool and (args is ... or _same(call["args"], args))
             demand(asked, f"no model asked for this call of '{tool}'")
         if at.step is not None:
             kind = self._planned(record, at, agent, tool, args)

@@ -170,15 +170,11 @@ class Story:
 
     def _caller(self, key: str) -> str:
         at = position(key, self._agents)
-        if at.step is None and not at.by_model:
+        name: str = self._agents[at.scope]
+        if at.step:
+            return "executor model" if at.by_model else f"the plan of {name}" if at.scope else "the plan"
+        if not at.by_model:
             return f"strategy node {at.node.rpartition('.')[0]}"
-        if at.step and at.by_model:
-            return "executor model"
-        return "the plan" + f" of {self._agents[at.scope]}" * bool(at.scope) if at.step else self._agent_at(key)
-
-    def _agent_at(self, key: str) -> str:
-        at = position(key, self._agents)
-        name = self._agents[at.scope]
         return name if at.node == "agent.1" else f"the agent that {name} handed over to"
 
     def _judge_steps(self) -> None:
@@ -196,14 +192,19 @@ class Story:
                     result = known.pop()
                     planned.status, planned.error = result["status"].replace("_", " "), result["error"]
                 elif planned.entries:
-                    planned.status = _status(planned)
+                    planned.status = _status(planned, over=self.result["status"] == "done" or not in_force)
 
 
-def _status(planned: PlannedStep) -> str:
+def _status(planned: PlannedStep, *, over: bool) -> str:
+    """Only a single direct call records that its step has finished. The others have once their plan is `over`."""
+    step = planned.step
     latest = {entry.key: entry.status for entry in planned.entries}
-    if planned.step.args is None and planned.step.for_each is None:  # a model can get over a failed call
+    if step.args is None and step.for_each is None:  # a model can get over a failed call
         latest = {"": planned.entries[-1].status}
-    return next((s for s in ("in doubt", "no outcome", "waiting", "failed") if s in latest.values()), "done")
+    otherwise = (
+        "done" if over or (step.args is not None and step.for_each is None and "done" in latest.values()) else "begun"
+    )
+    return next((s for s in ("in doubt", "no outcome", "waiting", "failed") if s in latest.values()), otherwise)
 
 
 def stories_of(records: Sequence[Record]) -> list[Story]:

@@ -91,6 +91,8 @@ def _misplaced(seq: int, lines: list[Line | str]) -> str | None:
         return f"was moved: record {line.record.seq} stands in its place."
     if later[:1] == [seq + 1]:
         return "was changed: it has another number."
+    if not isinstance(line.record.seq, int) or line.record.seq < seq:
+        return f"was added, or was changed: it has the number {line.record.seq} of an earlier record."
     return f"was removed: record {line.record.seq} stands in its place."
 
 
@@ -142,6 +144,8 @@ def _wrong_end(records: list[Record], head: str | None) -> tuple[int, str] | Non
 
 def _notes(lines: list[Line], calls: Counter[str], head: str | None, key: AuditKey | None) -> tuple[str, ...]:
     notes = []
+    if withheld := [line.record.turn for line in lines if line.withheld]:
+        notes.append(f"Bodies withheld: {len(withheld):,}. The rules were not checked in the turns that hold them.")
     if key is not None:
         notes.append(f"Every record is signed with the key {key.id}.")
     elif any(line.mac for line in lines):
@@ -151,8 +155,6 @@ def _notes(lines: list[Line], calls: Counter[str], head: str | None, key: AuditK
     notes.append(
         "The last record is the given head." if head else "No head was given, so a cut-off tail would not show."
     )
-    if withheld := [line.record.turn for line in lines if line.withheld]:
-        notes.append(f"Bodies withheld: {len(withheld):,}. The rules were not checked in the turns that hold them.")
     if len(set(withheld)) < len({line.record.turn for line in lines}):
         notes.append(f"The rules hold. Tool calls checked: {calls.total():,}.")
     return (*notes, *(f"{calls[kind]:,} {text}." for kind, text in _CALLS.items() if calls[kind]))

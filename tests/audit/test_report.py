@@ -1,0 +1,135 @@
+"""The report, in a real browser."""
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+
+from planner_core import Agent, Step, Tool, ToolCall
+from planner_core.audit.exports import Export
+from planner_core.testing import ScriptedModel
+from tests.audit.journals import approve_all, billed, billing, lines_of, planner, save, start, wide
+from tests.helpers import plan
+from tests.services import program
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+PATIENCE = 120_000
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    path = program("chromium")
+    expect.set_options(timeout=PATIENCE)
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def report(browser, tmp_path):
+    """Opens the report of a journal. Afterwards the page must have had no error, and have requested only itself."""
+    page, target, seen = await browser.new_page(offline=True), tmp_path / "run.html", []
+    page.set_default_timeout(PATIENCE)
+    page.on("request", lambda request: seen.append(request.url))
+    for event in ("pageerror", "console"):
+        page.on(event, lambda happened: seen.append(str(happened)))
+
+    async def open_report(lines, status=0):
+        source = tmp_path / "run.jsonl"
+        source.write_text(lines.text()) if isinstance(lines, Export) else save(source, lines)
+        assert await planner("report", source, "-o", target) == status
+        await page.goto(target.as_uri())
+        return page
+
+    yield open_report
+    await page.close()
+    assert seen == [target.as_uri()]
+
+
+async def test_the_page_shows_plans_approvals_prompts_and_usage(report):
+    page = await report(await billed())
+    inspector = page.locator("#inspector")
+    await expect(page.locator("#verdict")).to_contain_text("Verified.")
+    await expect(page.locator("#plan path")).to_have_count(5)
+    await page.locator(".node", has_text="s8").click()
+    for text in ("By finance", "credited 120 on INV-204", "credited 35 on INV-219"):
+        await expect(inspector).to_contain_text(text)
+    await page.get_by_role("button", name="Plan 1").click()
+    await expect(page.locator(".node", has_text="s4")).to_contain_text("failed")
+    await expect(page.locator(".node", has_text="s5")).to_contain_text("not run")
+    await page.locator("#activity tr", has_text="s7/agent.1/@2").press("Enter")
+    await expect(inspector).not_to_contain_text("You are writer.")
+    await inspector.get_by_text("Exact prompt").click()
+    await expect(inspector).to_contain_text("You are writer.")
+    await expect(page.locator("#usage tr", has_text="role replanner").locator("td").nth(1)).to_have_text("2")
+
+
+async def test_the_timeline_stacks_calls_that_overlap_and_shrinks_pauses(report):
+    page = await report(await billed(pace=0.005))
+    boxes = {
+        name: await page.locator(f'.bar[title^="{name} "]').bounding_box() for name in ("invoices", "contract", "mail")
+    }
+    assert boxes["invoices"]["y"] != boxes["contract"]["y"]
+    assert boxes["contract"]["x"] < boxes["invoices"]["x"] + boxes["invoices"]["width"] <= boxes["mail"]["x"]
+    await expect(page.locator(".gap")).to_have_count(3)
+
+
+async def test_a_thousand_steps_can_be_searched_and_inspected(report):
+    page = await report(await wide(1000))
+    await expect(page.locator(".node")).to_have_count(1000)
+    assert (await page.locator("#plan").bounding_box())["height"] < 500
+    await page.get_by_role("button", name="Show more").click()
+    await expect(page.locator("#activity tbody tr")).to_have_count(600)
+    await page.get_by_label("Filter").fill("offline")
+    await expect(page.locator("#activity tbody tr")).to_have_count(1)
+    await page.locator(".node:not(.faded)").click()
+    await expect(page.locator("#inspector")).to_contain_text('{"sensor":998,"base":1494}')
+    await page.get_by_label("Zoom").fill("3")
+    assert (await page.locator("#timeline .canvas").bounding_box())["width"] > 4000
+
+
+async def test_recorded_text_stays_text(report):
+    markup = "</script><!--<script><img src=x onerror=console.log(1)><svg onload=console.log(2)>\"'{style}"
+    text = markup + "\u202e\x1b\ud800"
+    fetch = Tool(markup, function=lambda query: text + "x" * 30_000 + "the end")
+    worker = Agent(markup, model=ScriptedModel([ToolCall(markup, {"query": text}), text], name=markup), tools=[fetch])
+    steps = [Step(id="s1", task=text, tool=markup, args={"query": text}), Step(id="s2", task=text, agent=markup)]
+    page = await report(await lines_of([fetch], [plan(*steps), text], workers=[worker], name=markup))
+    for choice in await page.locator(".node, #activity tbody tr").all():
+        await choice.dispatch_event("click")
+        await page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+    await page.locator(".node").first.click()
+    await page.get_by_role("button", name="Show all").click()
+    await expect(page.locator("#inspector")).to_contain_text("the end")
+    await expect(page.locator("#summary")).to_contain_text(markup + r"\u{202e}\u{1b}\u{d800}")
+    assert [await page.locator(tag).count() for tag in ("img", "script", "svg")] == [0, 2, 1]
+
+
+async def test_a_changed_record_is_announced(report):
+    page = await report([line.replace('"output":"sent"', '"output":"lost"') for line in await billed()], status=1)
+    await expect(page.locator("#verdict summary")).to_contain_text("Verification failed. Record 41")
+    await expect(page.locator(".node", has_text="s9")).to_contain_text("no outcome")
+
+
+async def test_a_journal_with_nothing_intact_still_gives_its_verdict(report):
+    page = await report((await billed())[1:], status=1)
+    await expect(page.locator("#verdict summary")).to_contain_text("Record 0 was removed")
+
+
+async def test_a_redacted_export_keeps_its_timeline(report):
+    page = await report(Export("t1", await billed()).redact())
+    await expect(page.locator("#verdict summary")).to_contain_text("Bodies withheld")
+    await expect(page.locator(".bar")).to_have_count(10 + 6 + 3)
+
+
+async def test_each_turn_can_be_chosen_on_a_small_dark_screen(report):
+    agent = billing()
+    await approve_all(agent, await start(agent))
+    await agent.run("Thanks.", "support", thread_id="t1")
+    page = await report(await agent.store.read("t1"))
+    light = await page.evaluate("getComputedStyle(document.body).backgroundColor")
+    await page.emulate_media(color_scheme="dark")
+    await page.set_viewport_size({"width": 400, "height": 800})
+    assert await page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+    await expect(page.locator("#summary")).to_contain_text("You are welcome.")
+    await page.get_by_label("Turn").select_option(index=0)
+    await expect(page.locator(".node")).to_have_count(5)
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 400
