@@ -52,6 +52,7 @@ class Opening:
             "temporary": is_new and not agent._has_store,
             "name": agent.name,
             "input": self.user_input,
+            "user_prompt": agent.user_prompt,
             "prompt": arguments.render_prompt(agent.user_prompt, self.user_input, self.variables),
             "instructions": self.instructions,
             "history": arguments.read_history(self.history),

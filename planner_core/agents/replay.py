@@ -20,6 +20,9 @@ async def replay(runner: Runner, records: list[Record], turn: int, *, strict: bo
         raise ConfigError(f"There is no turn {turn!r}: the thread's turns are 0 to {count - 1}.")
     journal.select(records, turn % count)
     runner.turn.strict = strict
+    if strict:  # the run itself goes by the recorded ones
+        expect("turn", "user_prompt", journal.start.body["user_prompt"], runner.agent.user_prompt)
+        expect("turn", "the options", journal.start.body["options"], runner.agent._options())
     runner.turn.blobs.update((record.body["id"], record.body["value"]) for record in records if record.kind == "blob")
     work, halt = await runner.rehearse(must_reach=("intent", "model"))
     if isinstance(halt, Exception):

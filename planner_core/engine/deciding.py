@@ -26,6 +26,8 @@ async def decide(
     for _ in range(REPAIRS + 1):
         place = run.next_place()
         reply, cut_off = await run.conversation.ask(place, role, crew.models[role], setup, visible=visible)
+        for call in reply.tool_calls:  # none was offered, but providers refuse a call that has no result
+            run.conversation.give(call, "Not run: write calls as steps.", is_error=True)
         # The verdict on a reply is recorded too, so that it stands when the tools have changed.
         if place.recorded("plan"):
             return await run.adopt(place, None)

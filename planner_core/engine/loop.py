@@ -14,7 +14,7 @@ from planner_core.journal.halts import Stop
 from planner_core.journal.model_calls import Conversation, Setup
 from planner_core.journal.tool_calls import fail
 from planner_core.journal.turn import Place
-from planner_core.messages import Message, ToolCall, ToolSpec
+from planner_core.messages import ToolCall, ToolSpec
 from planner_core.model import Model
 from planner_core.output import OutputType
 from planner_core.plan.reading import UnusableReply, without_thinking
@@ -95,7 +95,7 @@ class ToolLoop:
                     return await self._call(place.at(f"@{number}.{index}"), call, cut_off)
                 except StepError as failure:
                     error = str(failure)
-                    self.conversation.messages.append(Message("tool", error, call_id=call.id, is_error=True))
+                    self.conversation.give(call, error, is_error=True)
         raise StepError(error or "")
 
     def _setup(self, place: Place) -> Setup:
@@ -129,7 +129,7 @@ class ToolLoop:
             if place.frame.depth and (result.error or "").startswith("CancelledError"):
                 raise StepError(f"{call.name}: {result.error}")  # it gave up on the work, and no model can mend that
             text = shorten(result.output) if result.error is None else result.error
-            self.conversation.messages.append(Message("tool", text, call_id=call.id, is_error=result.error is not None))
+            self.conversation.give(call, text, is_error=result.error is not None)
 
     async def _call(self, place: Place, call: ToolCall, cut_off: bool) -> Json:
         if cut_off:

@@ -96,6 +96,8 @@ async def delegate(place: Place, name: str, worker: Worker | None, request: str,
         raise ReplayError(f"At '{place.key}', the agent '{name}' was at work and is gone. Restore it, or cancel().")
     began = await place.once("worker", {"agent": name, "tool": tool, "options": worker._options()})
     expect(place.key, "the agent", began["agent"], name)
+    if place.turn.strict:
+        expect(place.key, "the options", began["options"], worker._options())
     assignment = Assignment(request, began["options"])
     try:
         await worker._perform(

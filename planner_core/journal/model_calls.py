@@ -63,6 +63,9 @@ class Conversation:
     def say(self, text: str) -> None:
         self.messages.append(Message("user", text))
 
+    def give(self, call: ToolCall, result: str, *, is_error: bool) -> None:
+        self.messages.append(Message("tool", result, call_id=call.id, is_error=is_error))
+
     async def ask(
         self,
         place: Place,
