@@ -14,9 +14,7 @@ __all__ = ["MemoryStore", "MongoStore", "SQLiteStore"]
 
 def __getattr__(name: str) -> Any:
     if name == "SQLiteStore":
-        from planner_core.storage.sqlite import SQLiteStore
-
-        return SQLiteStore
+        return require(f"{__name__}.sqlite", "sqlite").SQLiteStore
     if name == "MongoStore":
         return require(f"{__name__}.mongo", "mongo").MongoStore
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

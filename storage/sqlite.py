@@ -95,7 +95,7 @@ class SQLiteStore:
     async def threads(self, labels: Mapping[str, str]) -> list[ThreadInfo]:
         query = "SELECT thread_id, (SELECT json_group_object(name, value) FROM labels WHERE thread = id), updated"
         query += " FROM threads WHERE 1"
-        values = {}
+        values: dict[str, str] = {}
         for n, (name, value) in enumerate(labels.items()):
             query += f" AND id IN (SELECT thread FROM labels WHERE name = :name{n} AND value = :value{n})"
             values |= {f"name{n}": name, f"value{n}": value}
