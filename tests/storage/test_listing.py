@@ -1,0 +1,47 @@
+from datetime import timedelta
+
+import pytest
+
+from planner_core import PlanAndExecuteAgent, ThreadAccessError, tool
+from planner_core.testing import ScriptedModel
+from tests.helpers import call, plan
+
+
+@tool(needs_approval=True)
+def refund() -> str:
+    """Refund the order."""
+    return "refunded"
+
+
+@pytest.fixture(params=["memory", "sqlite", "mongo"])
+async def agent(request, tmp_path):
+    urls = {"memory": "memory", "sqlite": f"sqlite:///{tmp_path}/runs.db"}
+    store = urls.get(request.param) or request.getfixturevalue("mongo_url")
+    model = ScriptedModel(["Hello.", plan(call("s1", "refund")), "Hello."])
+    async with PlanAndExecuteAgent(model=model, tools=[refund], store=store) as agent:
+        for user_id, thread_id in (("u1", "ended"), ("u1", "waiting"), ("u2", "other")):
+            await agent.run("Hi.", user_id, thread_id=thread_id)
+        yield agent
+
+
+async def ids(agent, **labels):
+    return {info.thread_id for info in await agent.threads(**labels)}
+
+
+async def test_threads_are_listed_by_user_and_status(agent):
+    assert await ids(agent, user_id="u1") == {"ended", "waiting"}
+    assert await ids(agent, status="done") == {"ended", "other"}
+    assert await ids(agent, user_id="u1", status="needs_approval") == {"waiting"}
+
+
+async def test_only_the_owner_deletes(agent):
+    with pytest.raises(ThreadAccessError):
+        await agent.thread("ended", user_id="u2").delete()
+    await agent.thread("other", user_id="u2").delete()
+    assert await ids(agent) == {"ended", "waiting"}
+
+
+async def test_pruning_spares_recent_threads_and_open_turns(agent):
+    assert await agent.prune(timedelta(hours=1), unfinished=True) == 0
+    assert (await agent.prune(timedelta(0)), await ids(agent)) == (2, {"waiting"})
+    assert (await agent.prune(timedelta(0), unfinished=True), await ids(agent)) == (1, set())
