@@ -104,6 +104,8 @@ def _json_cause(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip()[-1:], error.doc[error.pos : error.pos + 1]
     if not after:
         return "the text ends too soon"
+    if after == "`":
+        return "a code fence is around it"
     if after in "/#":
         return "JSON has no comments"
     if after in "'‘’“”":

@@ -9,10 +9,12 @@ import re
 import statistics
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from planner_core.tooling import tool
-from planner_core.values import shorten
+from planner_core.values import as_text, shorten
 
 MAX_CHARS = 200_000
 MAX_DIGITS = 1_000
@@ -22,9 +24,9 @@ _SIGNS = str.maketrans({"^": "**", "×": "*", "÷": "/", "−": "-", "\n": " "})
 
 
 @tool(idempotent=True)
-def calculator(expression: str | float) -> float:
+def calculator(expression: Annotated[str, BeforeValidator(as_text)]) -> float:
     """Work out arithmetic, such as "round(sum([1.5, 2]) / 3, 2)"."""
-    text = str(expression).translate(_SIGNS).strip()
+    text = expression.translate(_SIGNS).strip()
     if len(text) > MAX_CHARS:
         raise ValueError(f"The expression is longer than {MAX_CHARS:,} characters.")
     try:

@@ -1,4 +1,4 @@
-"""The numbers and dates in a column of text. A column is converted whole or not at all, and nothing is guessed."""
+"""The numbers and dates in a column of text. What can be read in two ways is never guessed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,12 @@ _MISSING = {"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "nil", "\\n", "-
 _BOOLEANS = {"true": 1, "false": 0}
 _MONEY = r"[$€£¥₹]|USD|EUR|GBP|CHF"
 _AMOUNT = re.compile(rf"(-?)(?:({_MONEY}) ?)?(-?)([\d.,][\d.,' ]*?(?:[eE][+-]?\d+)?) ?(%|{_MONEY})?(-?)", re.ASCII)
-_SIGNS = str.maketrans("−–’\xa0\u202f\u2009", "--'   ")
+_SIGNS = str.maketrans("−–’\xa0\u202f\u2009", "--'   ") | {
+    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
+}  # full-width
+_CODE = re.compile(r"(?=.*\d)[\w.,/:+-]+")
+_ADDRESS = re.compile(r"[12]?\d?\d(\.[12]?\d?\d){3}")
+_SERIAL_DAYS = range(25_569, 73_051)  # 1970 to 2099, as spreadsheets count days
 _DIGITS = {
     mark: re.compile(rf"(?=[{mark}]?\d)(0?|[1-9]\d*|{groups})(?:[{mark}](\d*))?([eE][+-]?\d{{1,2}})?", re.ASCII)
     for mark, groups in {
@@ -41,39 +46,58 @@ class Spelling:
 
     def learn(self, columns: Iterable[Collection[str]], usual_decimal: str | None) -> Spelling:
         """Fill in what is unknown from the columns that can be read in only one way."""
-        marks: set[str] = set()
+        marks = {usual_decimal} if usual_decimal else set()
         orders: set[bool] = set()
         for cells in map(_present, columns):
             marks.update(ways if len(ways := _readings(_number, ".,", cells)) == 1 else ())
             orders.update(days if len(days := _readings(_date, (True, False), cells)) == 1 else ())
-        decimal = marks.pop() if len(marks) == 1 else usual_decimal
+        decimal = marks.pop() if len(marks) == 1 else None
         day_first = orders.pop() if len(orders) == 1 else None
         return Spelling(self.decimal or decimal, day_first if self.day_first is None else self.day_first)
 
-    def convert(self, column: Collection[str]) -> tuple[dict[str, Any], str]:
-        """The value of each distinct cell, and a note on the column: its unit, or why it stays text."""
+    def convert(self, name: str, column: Collection[str]) -> tuple[dict[str, Any], str]:
+        """The value of each distinct cell, and a note on the column.
+
+        Remarks among numbers or dates, such as "about 5" or "#DIV/0!", have no value and are left out.
+        """
         cells = _present(column)
-        blanks = dict.fromkeys(column)
+        blanks = dict.fromkeys(set(column).difference(cells))
+        if found := self._values(name, cells):
+            return blanks | found[0], found[1]
+        sample = cells[:200]
+        if sum(map(is_value, sample)) * 2 <= len(sample):
+            return {cell: cell or None for cell in column}, ""
+        if found := self._values(name, [cell for cell in cells if is_value(cell) or _CODE.fullmatch(cell)]):
+            return blanks | found[0], found[1]
+        return {cell: cell or None for cell in column}, "" if all(map(str.isalnum, sample)) else "mixed formats"
+
+    def _values(self, name: str, cells: list[str]) -> tuple[dict[str, Any], str] | None:
         if cells and all(cell.lower() in _BOOLEANS for cell in cells):
-            return blanks | {cell: _BOOLEANS[cell.lower()] for cell in cells}, "1 is true"
+            return {cell: _BOOLEANS[cell.lower()] for cell in cells}, "1 is true"
         if ways := _readings(_number, ".,", cells):
-            cure = "Write numbers as 1234.5, or pass decimal='.' or ',' to tables()"
-            numbers = _choose(ways, self.decimal, cure)
-            units = {unit for _, unit in numbers.values() if unit}
-            if len(units) < 2:
-                return blanks | {cell: number for cell, (number, _) in numbers.items()}, "".join(units)
+            read = _choose(ways, self.decimal, "Write numbers as 1234.5, or pass decimal='.' or ',' to tables()")
+            numbers = {cell: number for cell, (number, _) in read.items()}
+            if name.split("_")[-1] == "date" and all(int(number) in _SERIAL_DAYS for number in numbers.values()):
+                return {cell: _serial_date(number) for cell, number in numbers.items()}, ""
+            units = {unit for _, unit in read.values() if unit}
+            return (numbers, "".join(units)) if len(units) < 2 else None
         if ways := _readings(_date, (True, False), cells):
             cure = "Write dates as 2026-12-31, or pass day_first=True or False to tables()"
-            return blanks | _choose(ways, self.day_first, cure), ""
-        sample = cells[:200]
-        odd = [cell for cell in sample if not is_value(cell)]
-        mixed = len(odd) < len(sample) / 2 and not all(cell.isdigit() for cell in cells)
-        return {cell: cell or None for cell in column}, "mixed formats" if mixed else ""
+            return _choose(ways, self.day_first, cure), ""
+        return None
+
+
+def kind_of(cell: str) -> str:
+    """What a cell holds, in any spelling: "year", "number", "date" or "text"."""
+    if cell.isdigit():
+        return "year" if len(cell) == 4 and cell.startswith(("19", "20")) else "number"
+    if _number(cell, ".") or _number(cell, ","):
+        return "number"
+    return "date" if _date(cell, True) or _date(cell, False) else "text"
 
 
 def is_value(cell: str) -> bool:
-    """Whether this is a number or a date, in any spelling."""
-    return any((_number(cell, "."), _number(cell, ","), _date(cell, True), _date(cell, False)))
+    return kind_of(cell) != "text"
 
 
 def _present(column: Collection[str]) -> list[str]:
@@ -82,8 +106,10 @@ def _present(column: Collection[str]) -> list[str]:
 
 def _readings(read: Any, ways: Iterable[Any], cells: list[str]) -> dict[Any, dict[str, Any]]:
     """For each way in which every cell can be read, the values that it gives."""
+    if all(map(_ADDRESS.fullmatch, cells)):  # IP addresses look like thousands
+        return {}
     found = {}
-    for way in ways if cells else ():
+    for way in ways:
         values = {}
         for cell in cells:
             if (value := read(cell, way)) is None:
@@ -119,6 +145,12 @@ def _number(cell: str, mark: str) -> tuple[int | float, str] | None:
     if digits[2] is None and digits[3] is None:
         return (int(minus + whole), unit) if len(whole) < 19 else None
     return float(f"{minus}{whole}.{digits[2] or 0}{digits[3] or ''}"), unit
+
+
+def _serial_date(days: float) -> str:
+    return str(datetime.datetime(1899, 12, 30) + datetime.timedelta(seconds=round(days * 86_400))).removesuffix(
+        " 00:00:00"
+    )
 
 
 def _date(cell: str, day_first: bool) -> str | None:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from planner_core.errors import ConfigError
 from planner_core.files import FilePath
-from planner_core.tools.cells import is_value
+from planner_core.tools.cells import is_value, kind_of
 
 _SAMPLE = 200
+_MAX_TITLE_ROWS = 12
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 _PADDING = " \t\n\xa0\u200b"
 
@@ -29,7 +30,11 @@ class Row(NamedTuple):
 
     @property
     def is_remark(self) -> bool:
-        return self.filled < 2 or self.cells[0].startswith("# ")
+        return self.filled < 2 or self.cells[0].endswith(":") or (self.cells[0][:2] == "# " and self.filled < 3)
+
+    @property
+    def has_values(self) -> bool:
+        return any(map(is_value, self.cells))
 
 
 class Grid(NamedTuple):
@@ -51,13 +56,18 @@ def read_grid(text: str, path: FilePath) -> Grid:
     body = [row for row in rows[start + 1 : end] if row.cells and row.cells != header.cells]
     _check_shape(header, body, path)
     left_out = [row for row in rows[:start] + rows[end:] if row.cells]
+    if sum(not row.is_remark for row in left_out) > _MAX_TITLE_ROWS:
+        raise ConfigError(f"'{path}' seems to hold a second table, from line {header.line}. Give each its own file.")
+    if len(body) > 1 and _is_units(body[0], body[1]):
+        units = itertools.zip_longest(header.cells, body.pop(0).cells, fillvalue="")
+        header = Row(header.line, [f"{name} {unit}".strip() for name, unit in units])
     if body and _is_total(body[-1], body[:-1]):
         left_out.append(body.pop())
     return Grid(header.cells, body, separator, left_out)
 
 
 def _rows(text: str, separator: str, path: FilePath) -> Iterator[Row]:
-    padded = re.sub(rf'(?<=[^"]") +(?=[{re.escape(separator)}]|$)', "", text) if '" ' in text else text
+    padded = re.sub(rf'(?<=[^"]") +(?=[{re.escape(separator)}]|\n|$)', "", text) if '" ' in text else text
     reader = csv.reader(io.StringIO(padded), delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
@@ -85,7 +95,7 @@ def _fit(text: str, separator: str) -> tuple[int, int]:
 
 
 def _header_index(rows: list[Row]) -> int:
-    """The first row that is not a title: a lone cell, a comment, or a narrow row with a gap below its block."""
+    """The first row that is not a title: a remark, a narrow block above a gap, or names for groups of columns."""
     sample = rows[:_SAMPLE]
     widths = Counter(len(row.cells) for row in sample if not row.is_remark)
     first = next(index for index, row in enumerate(rows) if row.cells)
@@ -95,7 +105,11 @@ def _header_index(rows: list[Row]) -> int:
     usual = max(widths, key=lambda width: (widths[width] * width, width))
     wide = next(index for index, row in enumerate(sample) if not row.is_remark and len(row.cells) >= usual)
     gap = max((index for index in range(wide) if not sample[index].cells), default=0)
-    return next(index for index in range(gap, wide + 1) if not sample[index].is_remark)
+    start = next(index for index in range(gap, wide + 1) if not sample[index].is_remark)
+    match rows[start : start + 3]:
+        case [groups, names, data] if groups.filled < names.filled and data.has_values and not names.has_values:
+            return start + 1
+    return start
 
 
 def _end_index(rows: list[Row], start: int) -> int:
@@ -118,15 +132,26 @@ def _check_shape(header: Row, body: list[Row], path: FilePath) -> None:
                 f"'{path}' has {len(row.cells)} cells at line {row.line}, but its header (line {header.line}) has "
                 f"{len(header.cells)}. Name every column, quote cells that hold the separator, and give one table."
             )
-    of_values = [
-        name
-        for index, name in enumerate(header.cells)
-        if (cells := [row.cells[index] for row in body[:20] if row.cells[index : index + 1] not in ([], [""])])
-        and all(map(is_value, cells))
-    ]
-    years = all(re.fullmatch(r"(19|20)\d\d(-\d\d-\d\d)?", name) for name in of_values) and len(of_values) > 1
-    if of_values and all(map(is_value, of_values)) and not years:
+    if _is_data(header, body[:20]):
         raise ConfigError(f"'{path}' has no header: line {header.line} holds data. Add a row of column names.")
+
+
+def _is_data(first: Row, below: list[Row]) -> bool:
+    """Whether each column of numbers or dates begins with one of its kind. Years and 1, 2, 3 do name columns."""
+    alike = {}
+    for name, *cells in itertools.zip_longest(first.cells, *(row.cells for row in below), fillvalue=""):
+        kinds = {kind_of(cell) for cell in cells if cell}
+        if kinds and "text" not in kinds:
+            alike[name] = kind_of(name) in kinds
+    counted = len(alike) > 2 and any(list(alike) == [str(n + start) for n in range(len(alike))] for start in (0, 1))
+    return bool(alike) and all(alike.values()) and not counted
+
+
+def _is_units(first: Row, second: Row) -> bool:
+    """A row such as `,kg,(EUR)`: no values, words only above values, and the first column empty or in brackets."""
+    words = [(cell, below) for cell, below in zip(first.cells, second.cells, strict=False) if cell]
+    is_unit = all(cell[0] in "([" or (len(cell) < 9 and is_value(below)) for cell, below in words)
+    return is_unit and first.cells[0][:1] in "([" and not first.has_values
 
 
 def _is_total(last: Row, others: list[Row]) -> bool:

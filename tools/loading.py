@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -27,9 +28,15 @@ class Table:
     columns: dict[str, list[Any]]
     notes: dict[str, str] = field(default_factory=dict)
 
+    def free_name(self, base: str) -> str:
+        names = (f"{base}_{number}" if number > 1 else base for number in itertools.count(1))
+        return next(name for name in names if name not in self.columns)
+
 
 def from_file(path: FilePath, name: str | None, spelling: Spelling) -> list[Table]:
     text, suffix = read_text(path), Path(path).suffix.lower()
+    if fenced := re.fullmatch(r"\s*```\w*(\n.*\n)```\s*", text, re.DOTALL):  # pasted from a chat or a README
+        text = fenced[1]
     name = name or identifier(Path(path).stem, "data")
     if suffix in (".jsonl", ".ndjson") or (suffix == ".json" and re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text)):
         value = [parse_json(line, path, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -76,17 +83,15 @@ def _from_csv(text: str, path: FilePath, name: str, spelling: Spelling) -> Table
     table = _table(name, [(label, cells) for label, cells in columns if label or any(cells)])
     if grid.left_out:
         table.notes[""] = "not read as data: " + shorten(" / ".join(" ".join(row.cells) for row in grid.left_out), 300)
-    # Where the decimal mark is a comma, spreadsheets do not separate with commas.
-    return _typed(table, spelling, None if grid.separator == ";" else ".", path, [row.line for row in grid.rows])
+    # Spreadsheets separate with something else than commas where the decimal mark is a comma.
+    points = grid.separator == "," or (grid.separator != ";" and not re.search(r"\d,\d", text))
+    return _typed(table, spelling, "." if points else None, path, [row.line for row in grid.rows])
 
 
 def _table(name: str, columns: dict[str, list[Any]] | list[tuple[str, list[Any]]]) -> Table:
     table = Table(name, {})
     for number, (label, cells) in enumerate(columns.items() if isinstance(columns, dict) else columns, 1):
-        column = base = identifier(label, f"column_{number}")
-        repeat = 1
-        while column in table.columns:
-            column = f"{base}_{(repeat := repeat + 1)}"
+        column = table.free_name(identifier(label, f"column_{number}"))
         table.columns[column] = cells
         if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
             table.notes[column] = shorten(" ".join(label.split()), 60)
@@ -94,23 +99,27 @@ def _table(name: str, columns: dict[str, list[Any]] | list[tuple[str, list[Any]]
 
 
 def _typed(table: Table, spelling: Spelling, decimal: str | None, path: FilePath, lines: list[int] | None) -> Table:
+    """Turn text into numbers and dates. Remarks among them move to a column of their own, so that nothing is lost."""
     texts = {
-        name: dict.fromkeys(cell for cell in cells if isinstance(cell, str))
+        name: ["" if cell is None else str(cell) for cell in cells]
         for name, cells in table.columns.items()
-        if lines is not None or any(isinstance(cell, str) for cell in cells)
+        if any(isinstance(cell, str) for cell in cells)
     }
     spelling = spelling.learn(texts.values(), decimal)
-    for name, distinct in texts.items():
-        cells = table.columns[name]
+    for name, cells in texts.items():
         try:
-            values, note = spelling.convert(distinct)
+            values, note = spelling.convert(name, cells)
         except AmbiguousError as error:
             cell, cure = error.args
             place = f"line {lines[cells.index(cell)]}" if lines else f"row {cells.index(cell) + 1}"
             raise ConfigError(
                 f"'{path}', {place}, column '{name}': {cell!r} can be read in two ways. {cure}."
             ) from None
-        table.columns[name] = [values.get(cell, cell) for cell in cells]
+        table.columns[name] = [values.get(cell) for cell in cells]
+        if not values.keys() >= set(cells):
+            remarks = table.free_name(f"{name}_text")
+            table.columns[remarks] = [None if cell in values else cell for cell in cells]
+            table.notes[remarks] = f"what was written where {name} is NULL"
         if note:
             table.notes.setdefault(name, note)
     return table
@@ -149,7 +158,7 @@ def _leaves(value: Object, prefix: str = "") -> Iterator[tuple[str, Json]]:
 
 
 def _flat(row: Object) -> Object:
-    return {key: item.strip() if isinstance(item, str) else item for key, item in _leaves(row)}
+    return {key: item.strip(" \t\n\0") if isinstance(item, str) else item for key, item in _leaves(row)}
 
 
 def _columns(rows: Iterable[Object], source: FilePath) -> dict[str, list[Any]]:

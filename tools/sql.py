@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ MAX_SCHEMA_CHARS = 2_000
 _SAMPLED_ROWS = 100_000
 _LISTED_VALUES = 8
 _LISTED_CHARS = 100
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d.*)?")
 
 
 def tables(
@@ -23,17 +25,25 @@ def tables(
     seconds: float = 10,
     decimal: str | None = None,
     day_first: bool | None = None,
+    params: bool = False,
 ) -> list[Tool]:
     """The read-only tools `sql` and `sql_schema` over CSV, JSON or SQLite files.
 
     A source may also be a dict from table names to paths, lists of dicts or data frames. `decimal` and `day_first`
-    settle files in which 1.234 or 01/02/2026 can be read in two ways.
+    settle files in which 1.234 or 01/02/2026 can be read in two ways. `params` lets a query take bound values; small
+    models fill that argument with junk, so it is off by default.
     """
-    return sql_tools(Database(*sources, max_rows=max_rows, seconds=seconds, decimal=decimal, day_first=day_first))
+    database = Database(*sources, max_rows=max_rows, seconds=seconds, decimal=decimal, day_first=day_first)
+    return sql_tools(database, params=params)
 
 
-def sql_tools(database: Database) -> list[Tool]:
-    def sql(query: str, params: Annotated[Object, "values for :name"] = {}) -> list[Object]:  # noqa: B006
+def sql_tools(database: Database, *, params: bool = False) -> list[Tool]:
+    def plain(query: str) -> list[Object]:
+        return database.query(query)
+
+    def bound(
+        query: str, params: Annotated[Object | None, "values for :name; put references here"] = None
+    ) -> list[Object]:
         return database.query(query, params)
 
     def sql_schema(table: str = "") -> str:
@@ -44,7 +54,10 @@ def sql_tools(database: Database) -> list[Tool]:
         return "\n".join(_in_full(database, name) for name in names)
 
     description = 'Run one SQLite SELECT. Column x of the first row is "{{s1.0.x}}". Tables:\n' + _overview(database)
-    return [Tool(function=sql, description=description, idempotent=True), Tool(function=sql_schema, idempotent=True)]
+    return [
+        Tool("sql", description, function=bound if params else plain, idempotent=True),
+        Tool(function=sql_schema, idempotent=True),
+    ]
 
 
 def _overview(database: Database) -> str:
@@ -85,6 +98,10 @@ def _values(database: Database, table: str, column: str) -> str:
         more = database.query(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {_SAMPLED_ROWS}")
     except ValueError:  # a view that is slow or broken: a query of it will say so
         return ""
+    if dates := [
+        found for row in rows if (found := _DATE.fullmatch(row["v"]))
+    ]:  # a sample would be copied into filters
+        return f"'YYYY-MM-DD{dates[0][1] + 'HH:MM:SS' if dates[0][1] else ''}'"
     texts = [_literal(row["v"]) for row in rows]
     listed = "|".join(sorted(texts))
     if len(texts) > _LISTED_VALUES or len(listed) > _LISTED_CHARS:
@@ -93,5 +110,5 @@ def _values(database: Database, table: str, column: str) -> str:
 
 
 def _literal(text: str) -> str:
-    shown = " ".join(text[:40].split()).replace("'", "''")
+    shown = "".join(c if c.isprintable() else " " for c in text[:40]).replace("'", "''")
     return f"'{shown}...'" if len(text) > 40 else f"'{shown}'"

@@ -1,0 +1,88 @@
+import pytest
+
+from planner_core import PlanAndExecuteAgent
+from planner_core.testing import ScriptedModel
+from planner_core.tools import calculator
+from tests.helpers import call, plan
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("2 + 3 * 4", 14),
+        (" 7 / 2\n", 3.5),
+        ("6 / 2", 3),
+        ("7 // 2 + 7 % 2", 4),
+        ("2 * 3 ^ 2", 18),
+        ("6 × 2 ÷ 4 − 1", 2),
+        ("0.1 + 0.2", 0.3),
+        ("2 ** 100 + 1", 2**100 + 1),
+        ("round(2.675, 2)", 2.68),
+        ("round(-2.5)", -3),
+        ("round(1250, -2)", 1300),
+        ("round(5, -10 ** 9)", 0),
+        ("math.sqrt(16) + ROUND(pi, 2)", 7.14),
+        ("sum([1,2.5,3])", 6.5),
+        ("sum([])", 0),
+        ("max(1, [5, 2]) - min([3, 4])", 2),
+        ("mean([1, 2]) + median([1, 9, 2]) + len([7, null])", 5.5),
+        ('[{"total":5}] * 2', 10),
+        ('sum([{"n":1},{"n":2}])', 3),
+        ('sum([[{"n":1}],[{"n":"2.5"}]])', 3.5),
+    ],
+)
+def test_arithmetic(expression, expected):
+    result = calculator(expression)
+    assert (result, type(result)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("9 ** 9 ** 9", "too large"),
+        ("pow(10, 10 ** 10)", "too large"),
+        ("0.1 ** -99999", "too large"),
+        ("10 ** 999 * 10 ** 999", "too large"),
+        ("factorial(10 ** 9)", "too large"),
+        ("1e308 * 10", "too large"),
+        ("[1, 2] * 10 ** 9", "not one number"),
+        ("'ab' * 10 ** 9", "not one number"),
+        ("(-8) ** 0.5", "not one number"),
+        ('[{"a":1,"b":2}] + 1', "not one number"),
+        ("null + 1", "not one number"),
+        ("1 << 10 ** 9", "not arithmetic"),
+        ("__import__('os').getcwd()", "not arithmetic"),
+        ("(1).__class__", "not arithmetic"),
+        ("revenue * 2", "'revenue' is not arithmetic"),
+        ("open('notes')", "no function 'open'. There are: sum"),
+        ("1,234.5 + 1", "without commas"),
+        ("15% of 80", "0.15"),
+        ("", "not arithmetic"),
+        pytest.param("1+" * 50_000 + "1", "too deeply nested", id="deep"),
+        pytest.param("1" * 300_000, "longer than", id="long"),
+    ],
+)
+def test_refusals_name_the_cause(expression, cause):
+    with pytest.raises(ValueError, match=cause):
+        calculator(expression)
+
+
+def test_a_whole_reference_may_be_a_querys_result():
+    assert calculator.parameters["properties"] == {"expression": {"type": "string"}}
+    assert calculator(**calculator.validate({"expression": [{"SUM(amount)": 4592}]})) == 4592
+
+
+async def test_references_to_lists_and_numbers_work_in_a_plan():
+    def prices() -> list[float]:
+        return [19.99, 5.01]
+
+    steps = plan(
+        call("s1", "prices"),
+        call("s2", "calculator", expression="sum({{s1}}) * 2"),
+        call("s3", "calculator", expression="{{s2}}"),
+        call("s4", "calculator", expression="{{s3}} / 0"),
+    )
+    agent = PlanAndExecuteAgent(model=ScriptedModel(["Done."]), tools=[prices, calculator], replan="never")
+    result = await agent.run("Double the total", plan=steps)
+    assert [step.output for step in result.steps[1:3]] == [50, 50]
+    assert "division by zero" in result.steps[3].error

@@ -1,0 +1,204 @@
+import asyncio
+import datetime
+import json
+import uuid
+
+import bson
+import pymongo
+import pytest
+
+from planner_core import ConfigError, PlanAndExecuteAgent, ToolContext
+from planner_core.testing import ScriptedModel
+from planner_core.tools import mongo_query
+from tests.helpers import assert_replays, call, plan
+from tests.services import free_port
+from tests.tools.running import run_step
+
+MINE, ALSO_MINE, THEIRS = (bson.ObjectId(digit * 24) for digit in "abc")
+SECRET = "the-secret-of-u2"
+JANUARY, MARCH = datetime.datetime(2026, 1, 5), datetime.datetime(2026, 3, 5, 12)
+SCRIPT = {"$function": {"body": "function() { return 1 }", "args": [], "lang": "js"}}
+LOOKUP = {"$lookup": {"from": "orders", "pipeline": [], "as": "all"}}
+
+
+@pytest.fixture
+def db(mongo_url):
+    with pymongo.MongoClient(mongo_url) as client:
+        db = client.get_default_database()
+        db.orders.insert_many(
+            [
+                {"_id": MINE, "user_id": "u1", "total": 5, "at": JANUARY, "lines": [{"sku": THEIRS, "n": 1}]},
+                {"_id": ALSO_MINE, "user_id": "u1", "total": 7, "at": MARCH, "day": "2026-03-05"},
+                {"_id": THEIRS, "user_id": "u2", "total": 900, "note": SECRET, SECRET: 1},
+                {"total": 1000, "note": SECRET},
+            ]
+        )
+        db.orders.create_index("user_id")
+        db.private.insert_one({"user_id": "u1", "note": SECRET})
+        yield db
+
+
+@pytest.fixture
+def ask(db, mongo_url):
+    def ask(name, user_id="u1", options=None, collection="orders", **args):
+        tools = mongo_query(**{"collections": ["orders"], "url": mongo_url, **(options or {})})
+        return run_step(
+            tools, f"mongo_{name}", args if name == "schema" else {"collection": collection, **args}, user_id
+        )
+
+    return ask
+
+
+async def test_ids_and_dates_pass_from_one_step_to_the_next(db, mongo_url, monkeypatch):
+    monkeypatch.setenv("MONGODB_URI", mongo_url)
+    steps = plan(
+        call("s1", "mongo_find", collection="orders", sort={"total": -1}, limit=1, projection={"at": 1}),
+        call("s2", "mongo_count", collection="orders", filter={"_id": "{{s1.0._id}}", "at": "{{s1.0.at}}"}),
+    )
+    agent = PlanAndExecuteAgent(model=ScriptedModel([steps, "One."]), tools=mongo_query(["orders"]))
+    result = await agent.run("My largest order?", user_id="u1", thread_id="t1")
+    assert [step.output for step in result.steps] == [[{"_id": "b" * 24, "at": "2026-03-05T12:00:00Z"}], 1]
+    await assert_replays(agent, result, "u1")
+
+
+@pytest.mark.parametrize(
+    ("query", "totals"),
+    [
+        ({}, [5, 7]),
+        ({"user_id": "u2"}, []),
+        ({"user_id": {"$ne": "u1"}}, []),
+        ({"user_id": {"$exists": False}}, []),
+        ({"$or": [{"user_id": "u2"}, {"total": {"$gt": 0}}]}, [5, 7]),
+        ({"$nor": [{"total": 5}]}, [7]),
+        ({"_id": str(THEIRS)}, []),
+        ({"_id": {"$oid": str(MINE)}}, [5]),
+        ({"_id": {"$ne": str(MINE)}}, [7]),
+        ({"_id": {"$in": [str(MINE), str(THEIRS)]}}, [5]),
+        ({"at": {"$gte": "2026-02-01", "$lt": "2026-04-01T00:00:00+02:00"}}, [7]),
+        ({"at": {"$not": {"$gte": {"$date": "2026-02-01T00:00:00Z"}}}}, [5]),
+        ({"day": {"$gte": "2026-02-01"}}, [7]),
+        ({"user_id": {"$regex": "^U", "$options": "i"}}, [5, 7]),
+        ({"lines": {"$elemMatch": {"sku": str(THEIRS), "n": {"$lt": 2}}}}, [5]),
+    ],
+)
+async def test_filters_see_only_the_users_documents(query, totals, ask):
+    assert [order["total"] for order in (await ask("find", filter=query, sort={"total": 1})).output] == totals
+    assert (await ask("count", filter=query)).output == len(totals)
+
+
+async def test_aggregation(ask):
+    late = {"$cond": [{"$gt": ["$at", {"$date": "2026-02-01"}]}, "$$ROOT.total", 0]}
+    facets = {"sums": [{"$group": {"_id": None, "all": {"$sum": "$total"}, "late": {"$sum": late}}}]}
+    step = await ask("aggregate", pipeline=[{"$facet": facets}])
+    assert step.output == [{"sums": [{"_id": None, "all": 12, "late": 7}]}]
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        LOOKUP,
+        {"$facet": {"a": [LOOKUP]}},
+        {"$unionWith": "orders"},
+        {"$graphLookup": {"from": "orders", "startWith": 900, "connectFromField": "x", "connectToField": "total"}},
+        {"$out": "copy"},
+        {"$merge": "copy"},
+        {"$collStats": {}},
+        {"$match": {"$where": "true"}},
+        {"$match": {"_id": str(THEIRS), "$expr": {"$toInt": "$note"}}},
+        {"$match": {"$or": [{"$and": [{"$expr": True}]}]}},
+        {"$match": {"lines": {"$elemMatch": {"$where": "true"}}}},
+        {"$match": {"total": {"$not": {"$where": "true"}}}},
+        {"$project": {"a": {"b": [{"$add": [1, SCRIPT]}]}}},
+        {"$group": {"_id": None, "a": {"$accumulator": {}}}},
+        {"$set": {"roles": "$$USER_ROLES"}},
+    ],
+    ids=lambda stage: json.dumps(stage)[:50],
+)
+async def test_what_is_not_listed_is_refused(stage, ask, db):
+    assert "is not allowed here" in (await ask("aggregate", pipeline=[stage])).error
+    assert sorted(db.list_collection_names()) == ["orders", "private"]
+
+
+async def test_other_ways_round_the_lists(ask):
+    assert "one key" in (await ask("aggregate", pipeline=[{"$match": {}, **LOOKUP}])).error
+    assert "no collection 'private'. There are: orders" in (await ask("find", collection="private")).error
+    assert "not allowed" in (await ask("count", filter={"$where": "true"})).error
+    with pytest.raises(ConfigError, match="projection"):
+        await ask("find", projection={"a": SCRIPT})
+
+
+async def test_errors_tell_nothing_about_documents(ask):
+    def convert(field):
+        return [{"$set": {"n": {"$toInt": field}}}, {"$match": {"n": 1}}]
+
+    theirs = await ask("aggregate", pipeline=[{"$match": {"_id": str(THEIRS)}}, *convert("$note")])
+    assert (theirs.error, theirs.output) == (None, [])
+    own = await ask("aggregate", user_id="u2", pipeline=convert("$note"))
+    assert "ConversionFailure" in own.error
+    assert SECRET not in own.error
+
+
+def test_even_an_unchecked_filter_never_meets_another_users_document(db, mongo_url):
+    reader = mongo_query(["orders"], url=mongo_url)[0].function.__self__
+    probe = {"$match": {"_id": THEIRS, "$expr": {"$toInt": "$note"}}}
+    assert reader._read(ToolContext("u1", "t1", None, "key"), "orders", [probe]) == []
+
+
+async def test_the_user_comes_from_the_run_alone(ask, mongo_url):
+    assert "Pass user_id" in (await ask("find", user_id=None)).error
+    find = mongo_query(["orders"], url=mongo_url)[0]
+    assert "context" not in find.parameters["properties"]
+    for user_id in ({"$ne": None}, ""):
+        with pytest.raises(ConfigError, match="Pass user_id"):
+            find(ToolContext(user_id, "t1", None, "key"), "orders")
+
+
+async def test_owner_fields_types_and_collations(ask, db):
+    db.create_collection("notes", collation={"locale": "en", "strength": 1})
+    db.notes.insert_many([{"owner": {"id": owner}} for owner in ("u1", "U1", MINE)])
+    options = {"collections": {"notes": "owner.id"}}
+    assert (await ask("count", "u1", options, "notes")).output == 1
+    assert (await ask("count", str(MINE), {**options, "user_type": bson.ObjectId}, "notes")).output == 1
+
+
+async def test_the_schema_comes_from_the_users_own_documents(ask):
+    fields = (await ask("schema")).output["orders"]
+    assert fields.items() >= {"_id": "ObjectId", "at": "datetime", "lines": "list", "lines.n": "int"}.items()
+    assert not {"note", SECRET} & fields.keys()
+
+
+async def test_other_bson_values(ask, db):
+    key = uuid.uuid4()
+    values = {"price": bson.Decimal128("19.99"), "key": bson.Binary.from_uuid(key), "to": bson.DBRef("orders", MINE)}
+    db.orders.insert_one({"_id": 1, "user_id": "u3", **values})
+    (found,) = (await ask("find", "u3", projection={"_id": 0, "user_id": 0})).output
+    assert found == {"price": 19.99, "key": str(key), "to": {"$ref": "orders", "$id": str(MINE)}}
+
+
+async def test_rows_and_time_are_capped(ask, db):
+    assert len((await ask("find", options={"max_rows": 2})).output) == 2
+    assert "more than 1 documents" in (await ask("find", options={"max_rows": 1})).error
+    db.orders.insert_one({"user_id": "u3", "n": list(range(200))})
+    endless = [{"$set": dict.fromkeys("abcde", "$n")}, *({"$unwind": f"${name}"} for name in "abcde")]
+    step = await ask("aggregate", "u3", {"seconds": 1}, pipeline=[*endless, {"$count": "n"}])
+    assert "more than 1 s" in step.error
+
+
+def test_one_set_of_tools_serves_successive_loops_and_users(db, mongo_url):
+    tools = mongo_query("orders", url=mongo_url)
+    steps = [asyncio.run(run_step(tools, "mongo_count", {"collection": "orders"}, user)) for user in ("u1", "u2")]
+    assert [step.output for step in steps] == [2, 1]
+
+
+async def test_bad_settings_are_named_without_the_password():
+    url = f"mongodb://reader:hunter2@127.0.0.1:{free_port()}"
+    for collections, given, cause in [
+        ([], url, "names of collections"),
+        (["a"], None, "MONGODB_URI"),
+        (["a"], url, "db_name"),
+    ]:
+        with pytest.raises(ConfigError, match=cause):
+            mongo_query(collections, url=given)
+    step = await run_step(mongo_query(["a"], url=url, db_name="shop", seconds=0.1), "mongo_schema")
+    assert "cannot be reached" in step.error
+    assert "hunter2" not in step.error

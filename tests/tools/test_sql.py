@@ -1,0 +1,187 @@
+import asyncio
+import contextlib
+import datetime
+import decimal
+import sqlite3
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from planner_core import ConfigError, PlanAndExecuteAgent, Step
+from planner_core.testing import ScriptedModel
+from planner_core.tools import calculator, tables
+from planner_core.tools.database import Database
+from planner_core.tools.sql import MAX_SCHEMA_CHARS
+from tests.helpers import assert_replays, call, plan
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
+
+
+@pytest.fixture
+def sales(tmp_path):
+    path = tmp_path / "Sales 2026.csv"
+    path.write_text("Shop,Order,Unit Price ($)\nL'Atelier,1,0.1\nL'Atelier,2,0.2\nDepot,3,5\n")
+    return path
+
+
+@pytest.fixture
+def shop(tmp_path):
+    path = tmp_path / "shop #1?.db"
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.executescript("""
+            CREATE TABLE cities (id INTEGER PRIMARY KEY, "City Name" TEXT);
+            CREATE TABLE shops (name TEXT, city INTEGER REFERENCES cities(id));
+            CREATE VIEW names AS SELECT name FROM shops;
+            CREATE VIRTUAL TABLE notes USING fts5(body);
+            INSERT INTO cities VALUES (1, 'Lyon');
+            INSERT INTO shops VALUES ('Depot', 1);
+            INSERT INTO notes VALUES ('closed on Sundays');
+        """)
+    return path
+
+
+async def test_the_planner_sees_the_schema_and_later_steps_use_the_rows(sales):
+    each = {"query": "SELECT sum(unit_price) AS t FROM sales_2026 WHERE shop = :s", "params": {"s": "{{item.shop}}"}}
+    steps = plan(
+        call("s1", "sql", query="SELECT DISTINCT shop FROM sales_2026 ORDER BY shop"),
+        Step(id="s2", tool="sql", for_each="{{s1}}", args=each),
+        call("s3", "calculator", expression="sum({{s2}}) + {{s2.0.0.t}}"),
+    )
+    model = ScriptedModel([steps, "10.3"])
+    agent = PlanAndExecuteAgent(model=model, tools=[tables(sales, params=True), calculator])
+    result = await agent.run("Add it up", user_id="u1", thread_id="t1")
+    assert [step.output for step in result.steps[1:]] == [[[{"t": 5}], [{"t": 0.3}]], 10.3]
+    schema = """sales_2026(shop TEXT 'Depot'|'L''Atelier', "order" INT, unit_price REAL (Unit Price ($)))"""
+    assert schema in model.requests[0].system
+    await assert_replays(agent, result, "u1")
+
+
+def test_the_tools_serve_parallel_steps_and_successive_loops(sales):
+    steps = plan(*(call(f"s{n}", "sql", query=f"SELECT count(*) + {n} AS n FROM sales_2026") for n in range(8)))
+    agent = PlanAndExecuteAgent(model=ScriptedModel(lambda _: "Done."), tools=tables(sales))
+    for _ in range(2):
+        result = asyncio.run(agent.run("Count", plan=steps))
+        assert [step.output for step in result.steps] == [[{"n": 3 + n}] for n in range(8)]
+
+
+def test_sqlite_files_join_with_other_files(sales, shop):
+    sql, schema = tables(sales, shop, params=True)
+    joined = 'SELECT "City Name" FROM sales_2026 JOIN shops ON shop = name JOIN cities ON city = id'
+    assert sql(joined) == [{"City Name": "Lyon"}]
+    assert sql("SELECT * FROM names") == [{"name": "Depot"}]
+    assert sql("SELECT body FROM notes WHERE notes MATCH 'sundays'") == [{"body": "closed on Sundays"}]
+    assert sql("SELECT sum(value) AS n FROM json_each(:list)", {"list": [1, 2]}) == [{"n": 3}]
+    assert sql("SELECT a.name, b.name FROM shops a, names b") == [{"name": "Depot", "name:2": "Depot"}]
+    assert schema("SHOPS") == "shops(name TEXT 'Depot', city INTEGER (joins cities.id)); 1 rows"
+    with pytest.raises(ValueError, match="The tables are: sales_2026, cities"):
+        schema("towns")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "DELETE FROM sales_2026",
+        "UPDATE shops SET name = 'x'",
+        "WITH x AS (SELECT 1) INSERT INTO shops VALUES ('x', 1) RETURNING name",
+        "DROP TABLE shops",
+        "CREATE TEMP TABLE t (x)",
+        "UPDATE sqlite_master SET sql = ''",
+        "PRAGMA query_only = OFF",
+        "PRAGMA writable_schema = ON",
+        "ATTACH '{folder}/other.db' AS other",
+        "VACUUM INTO '{folder}/other.db'",
+        "SELECT load_extension('{folder}/other')",
+        "SELECT * FROM pragma_database_list",
+        "SELECT 1; DELETE FROM shops",
+        "BEGIN",
+    ],
+)
+def test_nothing_but_reading_is_possible(statement, sales, shop, tmp_path):
+    sql, _ = tables(sales, shop)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match="read-only|not authorized|may not be modified|one statement"):
+        sql(statement.format(folder=tmp_path))
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert sql("SELECT count(*) AS n FROM sales_2026, shops") == [{"n": 3}]
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("SELECT price FROM sales_2026", r"no such column: price.*sales_2026\(shop, order, unit_price\)"),
+        ('SELECT sum("Unit Price") FROM sales_2026', "no such column: Unit Price"),
+        ("SELECT * FROM sales", "no such table: sales. The tables are: sales_2026"),
+        ("SELECT month(shop) FROM sales_2026", "strftime"),
+        ("-- nothing", "empty"),
+        (ENDLESS + "SELECT i FROM n", "more than 100 rows"),
+        (ENDLESS + "SELECT zeroblob(900000) FROM n", "more than 10,000,000 characters"),
+        ("SELECT zeroblob(2000000000)", "larger than"),
+    ],
+)
+def test_errors_say_what_to_change(query, cause, sales):
+    with pytest.raises(ValueError, match=cause):
+        tables(sales, max_rows=100)[0](query)
+
+
+def test_a_slow_query_is_stopped_and_the_next_one_runs(sales):
+    sql, _ = tables(sales, seconds=0.05, max_rows=3)
+    with pytest.raises(ValueError, match="more than 0.05 s"):
+        sql(ENDLESS + "SELECT count(*) FROM n")
+    assert len(sql("SELECT * FROM sales_2026")) == 3
+
+
+def test_double_quoted_values_still_compare(sales):
+    query = 'SELECT "order" FROM sales_2026 WHERE shop = "Depot" AND shop IN ("Depot", "Mill") AND shop != \'"x"\''
+    assert tables(sales)[0](query) == [{"order": 3}]
+
+
+def test_the_description_shows_the_form_of_dates_and_one_of_many_values():
+    sql, _ = tables({"t": [{"day": "2026-01-03", "at": "2026-01-03 10:00:00", "sku": f"k{n}"} for n in range(9)]})
+    assert sql.description.endswith("t(day TEXT 'YYYY-MM-DD', at TEXT 'YYYY-MM-DD HH:MM:SS', sku TEXT e.g. 'k0')")
+    assert list(sql.parameters["properties"]) == ["query"]
+
+
+def test_the_description_is_bounded_and_the_listing_is_whole():
+    sql, schema = tables({f"table_{n}": [{f"column_{c}": "text" for c in range(30)}] for n in range(20)})
+    assert len(sql.description) < MAX_SCHEMA_CHARS + 200
+    assert "table_19. Get their columns from sql_schema" in sql.description
+    assert schema().count("column_29 TEXT 'text'") == 20
+
+
+def test_rows_and_data_frames():
+    frame = pd.DataFrame({"Day": pd.to_datetime(["2026-01-02", None]), "n": [1.5, None], "k": ["a", "b"]})
+    rows = [{"price": decimal.Decimal("1.10"), "on": datetime.date(2026, 1, 2)}, {"tags": ["a"]}]
+    database = Database({"frame": frame.set_index("k"), "rows": rows})
+    assert database.query("SELECT k, date(Day) AS day, n FROM frame") == [
+        {"k": "a", "day": "2026-01-02", "n": 1.5},
+        {"k": "b", "day": None, "n": None},
+    ]
+    assert database.query("SELECT * FROM rows") == [
+        {"price": 1.1, "on": "2026-01-02", "tags": None},
+        {"price": None, "on": None, "tags": '["a"]'},
+    ]
+
+
+def test_bad_sources_are_refused_at_once(sales, tmp_path):
+    (tmp_path / "torn.db").write_bytes(b"SQLite format 3\0" + b"x" * 200)
+    for sources, options, cause in [
+        ([], {}, "no tables"),
+        ([tmp_path / "absent.db"], {}, "No such file"),
+        ([tmp_path], {}, "Is a directory"),
+        ([tmp_path / "torn.db"], {}, "torn.db' cannot be loaded"),
+        ([sales, sales], {}, "Two tables are named 'sales_2026'"),
+        ([[sales]], {}, "Expected the path"),
+        ([{"t": [1, 2]}], {}, "no column names"),
+        ([sales], {"max_rows": 0}, "positive"),
+    ]:
+        with pytest.raises(ConfigError, match=cause):
+            tables(*sources, **options)
+    assert list(Database(sales, {"again": sales}).columns) == ["sales_2026", "again"]
+
+
+def test_importing_the_tools_loads_no_optional_dependency():
+    extras = "{'bson', 'httpx', 'jsonschema', 'langchain_core', 'mcp', 'pandas', 'pymongo', 'tavily'}"
+    code = f"import sys, planner_core.tools; print({extras} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
