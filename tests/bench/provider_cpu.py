@@ -15,11 +15,11 @@ import time
 import anthropic
 import openai
 
-from planner_core import Agent, Limits, Reply, Tokens, Tool, ToolCall
+from planner_core import Agent, Limits, Reply, Tokens, ToolCall, tool
 from planner_core.providers import AnthropicModel, OpenAIChatModel, OpenAIResponsesModel
 from tests.model_server import KEY, ModelServer
 
-ROUNDS = 5
+ROUNDS = 7
 CALLS_A_ROUND = 100
 OUTPUT = "A sentence of a tool's result. " * 25
 SYSTEM = "Look things up."
@@ -39,7 +39,8 @@ def serve(pipe):
         pipe.recv()
 
 
-async def look(city):
+async def look(city: str) -> str:
+    """Look a city up."""
     return OUTPUT
 
 
@@ -85,8 +86,13 @@ async def cpu_per_call(conversation, messages):
 
 
 async def compare(adapter, client, bare):
-    tools = [Tool(**function, function=look, idempotent=True) for function in FUNCTIONS]
-    agent = Agent(model=adapter("m", client=client), instructions=SYSTEM, tools=tools, limits=Limits(model_calls=500))
+    tools = [tool(name=function["name"], idempotent=True)(look) for function in FUNCTIONS]
+    agent = Agent(
+        model=adapter("m", base_url=str(client.base_url), api_key=KEY),
+        instructions=SYSTEM,
+        tools=tools,
+        limits=Limits(model_calls=500),
+    )
 
     async def ours(text):
         assert (await agent.run(text)).usage.calls == int(text) // 2

@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m tests.bench`. pytest does not collect them."""

@@ -1,0 +1,15 @@
+from langchain_core.tools import tool
+from PlannerAgent.agent import PlanAndExecuteAgent
+
+from tests.bench.tasks import MOST_CALLS
+
+
+def over_http(lookup):
+    agent = PlanAndExecuteAgent(
+        planner_model="bench", replanner_model="bench", agent_model="bench", tools=[tool(lookup)]
+    )
+
+    async def run(request):
+        return (await agent.run(request, "bench", {"recursion_limit": MOST_CALLS})).response
+
+    return run
