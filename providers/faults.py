@@ -17,7 +17,7 @@ _TOO_LONG = re.compile(r"context.(length|window|size)|prompt is too long")
 _NO_MODEL = re.compile(r"(model|deployment).*(not.?found|not exist|retired|decommissioned)|not.?found.*model")
 _FINAL = re.compile(r"invalid|policy|filter|authentication|permission|not_found")
 _ABOUT_FORMAT = re.compile(r"schema|response.format|text\.format|output_config\.format|tool.choice|grammar|strict\b")
-_ABOUT_SIGNATURES = re.compile(r"thinking|signature|encrypted")
+_ABOUT_SIGNATURES = re.compile(r"thinking|reasoning|signature|encrypted")
 
 
 class UnknownModelError(ProviderError, ConfigError):

@@ -43,7 +43,7 @@ def _closed(schema: Json, root: Object, depth: int) -> Object:
 
 
 def _closed_option(schema: Object, root: Object, depth: int) -> Object:
-    kept = {keyword: schema[keyword] for keyword in ("type", "enum", "const", "description") if keyword in schema}
+    kept = {keyword: value for keyword, value in schema.items() if keyword in ("type", "enum", "const", "description")}
     if depth > _DEEPEST or not kept.keys() - {"description"}:
         raise _Inexpressible
     if kept.get("type") == "array":

@@ -5,11 +5,10 @@ from __future__ import annotations
 import inspect
 import json
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
@@ -22,8 +21,6 @@ from planner_core.providers.settings import Settings
 from planner_core.values import Json, Object, fingerprint, shorten
 
 OnText = Callable[[str], None]
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Stream(Protocol):
@@ -164,45 +161,46 @@ class SdkModel(ABC):
         return reply
 
     async def _ask(self, request: Request, loose: bool, on_text: OnText | None) -> Reply:
-        client = self._client or await self._clients.get(self._checked_client)
-        body = self._body(request, loose)
-        response: Json = None
+        response = await self._exchange(self._body(request, loose), on_text)
+        if isinstance(response, dict) and response.get("error"):
+            raise Rejection(response)
         try:
-            if on_text is None:
-                response = await self._post(client, body)
-            else:
-                response = await self._read_stream(client, body, on_text)
-            if isinstance(response, dict) and response.get("error"):
-                raise Rejection(response)
             return self._reply(response, request)
+        except (LookupError, TypeError, AttributeError):
+            raise ProviderError(
+                f"'{self.name}' sent {'an HTML page' if _is_html(response) else 'something else'} in place of a "
+                f"model's reply. Check {self._url_variable} and any proxy. It was: {self._quote(response)}"
+            ) from None
+
+    async def _exchange(self, body: Object, on_text: OnText | None) -> Json:
+        client = self._client or await self._clients.get(self._checked_client)
+        try:
+            return await (self._post(client, body) if on_text is None else self._read_stream(client, body, on_text))
         except self._sdk.APIConnectionError as error:
-            reason = self._quote(describe(error.__cause__ or error))
             where = urlsplit(self._url()).netloc.rpartition("@")[2]
-            failure = ProviderError(f"'{self.name}' got no reply from {where} ({reason}).", retryable=True)
+            fault = f"got no reply from {where} ({self._quote(describe(error.__cause__ or error))})"
         except self._sdk.APIStatusError as error:
             raise Rejection(error.body, error.status_code, error.response.headers) from None
         except self._sdk.APIError as error:
             raise Rejection(error.body or error.message) from None
-        except json.JSONDecodeError:
-            failure = ProviderError(f"'{self.name}' sent JSON that is cut off or not valid.", retryable=True)
-        except (LookupError, TypeError, AttributeError) as error:
-            html = isinstance(response, str) and response.lstrip().startswith("<")
-            failure = ProviderError(
-                f"'{self.name}' sent {'an HTML page' if html else 'something else'} in place of a model's reply. "
-                f"Check {self._url_variable} and any proxy. It was: {self._quote(response or describe(error))}"
-            )
-        raise failure
+        except json.JSONDecodeError as error:
+            if _is_html(error.doc):
+                return error.doc
+            fault = "sent JSON that is cut off or not valid"
+        raise ProviderError(f"'{self.name}' {fault}.", retryable=True)
 
     async def _post(self, client: Any, body: Object, **streaming: Any) -> Any:
         """`post` skips the SDK's typed conversions, which cost more CPU than all the rest of a call."""
         options = {**self._settings.options, "max_retries": 0}
         if self._package == "openai":
             options["security"] = {"bearer_auth": True}  # never the admin key
+        post = partial(client.post, self._path, cast_to=object, options=options, **streaming)
+        if self._client is None:
+            return await post(content=wire.encode(body))
         try:
-            return await client.post(self._path, body=body, cast_to=object, options=options, **streaming)
-        except UnicodeEncodeError:  # nothing was sent: UTF-8 has no lone surrogates, and servers refuse escaped ones
-            body = json.loads(_SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)))
-        return await client.post(self._path, body=body, cast_to=object, options=options, **streaming)
+            return await post(body=body)  # a cloud platform's client moves the model from the body into the URL
+        except UnicodeEncodeError:  # nothing was sent
+            return await post(body=json.loads(wire.encode(body)))
 
     async def _read_stream(self, client: Any, body: Object, on_text: OnText) -> Json:
         stream = self._stream(body)
@@ -235,6 +233,10 @@ class SdkModel(ABC):
     def _quote(self, text: Json) -> str:
         token = getattr(self._client, "auth_token", None)
         return shorten(scrub(" ".join(str(text).split()), self._given_key(), token), 500)
+
+
+def _is_html(response: Json) -> bool:
+    return isinstance(response, str) and response.lstrip().startswith("<")
 
 
 def _demands(request: Request) -> str:

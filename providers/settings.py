@@ -46,6 +46,9 @@ class Settings:
         timeout = _take(fields, "timeout", "a positive number of seconds", int, float)
         headers = _take(fields, "extra_headers", "a dict", dict)
         fields |= _take(fields, "extra_body", "a dict", dict) or {}
+        for section in ("reasoning", "text", "output_config"):
+            if not isinstance(fields.get(section, {}), dict):
+                raise ConfigError(f"model_settings: '{section}' must be a dict.")
         options = {name: value for name, value in (("timeout", timeout), ("headers", headers)) if value}
         return cls(max_tokens, effort, fields, options)
 

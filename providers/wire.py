@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+import pydantic_core
+
 from planner_core.errors import ProviderError
 from planner_core.messages import Message, Request, ToolCall, ToolSpec
 from planner_core.usage import Tokens
-from planner_core.values import Json, Object, dumps, fingerprint, shorten
+from planner_core.values import Json, Object, fingerprint, shorten
 
 FILTERED = "the provider's content filter stopped the reply"
 
@@ -43,7 +46,15 @@ def arguments(call: ToolCall) -> Object:
 
 
 def arguments_text(call: ToolCall) -> str:
-    return dumps(arguments(call))
+    return encode(arguments(call)).decode()
+
+
+def encode(value: Json) -> bytes:
+    """JSON, several times faster than an SDK writes it. Lone surrogates are replaced, as servers refuse them."""
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null")
+    except pydantic_core.PydanticSerializationError:
+        return re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)).encode()
 
 
 def own_raw(message: Message, wire_format: str, model: str) -> Object:

@@ -75,6 +75,8 @@ class Provider:
         body = json.loads(request.content.decode())
         self.bodies.append(body)
         self.headers.append(request.headers)
+        if request.headers["content-type"] != JSON["content-type"]:
+            self.faults.append("the content type is not JSON")
         self.requests.append(self._read(body))
         known = json.loads(request.content, object_hook=lambda o: {k: o[k] for k in o if k not in VENDOR_FIELDS})
         self.faults += filter(None, [misfit(known, self._parameters), *_broken_rules(self.requests[-1])])

@@ -150,7 +150,7 @@ async def test_a_ready_client_keeps_its_url_and_identity_but_not_its_retries(pro
     async with Agent(model=model) as agent:
         with pytest.raises(ProviderError, match="HTTP 503"):
             await agent.run("Go")
-        assert (await agent.run("Go")).response == "Hi."
+        assert (await agent.run("A lone \udce9")).response == "Hi."
     assert (route.call_count, route.calls.last.request.headers["authorization"]) == (6, f"Bearer {KEY}")
     assert not model._client.is_closed()
 

@@ -202,6 +202,7 @@ def test_a_setting_that_is_known_to_be_refused(adapter, model_id):
         ({"max_tokens": "many"}, "'max_tokens' must be a positive"),
         ({"max_output_tokens": 0}, "'max_tokens' must be a positive"),
         ({"timeout": True}, "'timeout' must be"),
+        ({"reasoning": "low"}, "'reasoning' must be a dict"),
         ({"tools": []}, "engine sets 'tools'"),
         ({"api_key": KEY}, "argument of an adapter"),
         ({"stop": {"a"}}, "'stop' must be a JSON value"),

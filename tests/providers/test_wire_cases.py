@@ -260,6 +260,7 @@ LASTING = {
     "payment": (error(402, "Pay"), "quota or credit"),
     "key": (error(401, "Incorrect key"), r"key was refused.*Check \w+_API_KEY"),
     "html": (httpx.Response(200, html="<html>Sign in to the Wi-Fi</html>"), "HTML page.*_BASE_URL.*Sign in"),
+    "html as json": (httpx.Response(200, text="<html>", headers={"content-type": "application/json"}), "HTML page"),
     "other json": (httpx.Response(200, json={"hello": "world"}), "in place of a model's reply.*hello"),
     "error as a 200": (error(200, "No such plan", code=403), "No such plan"),
     "context": (error(400, "Too much, with the schema", code="context_length_exceeded"), "too long"),
