@@ -161,9 +161,10 @@ class TurnView {
     }));
     this.nodes = plan.steps.map(step => {
       const [left, top] = places.get(step.id), how = (step.agent ?? step.tool ?? "model") + (step.loops ? " (each)" : "");
-      const label = [el("b", {}, `${step.id} · ${how}`), el("span.soft", {}, step.status === "done" ? step.task || "done" : step.status)];
+      const state = step.earlier ? "from an earlier plan" : step.status === "done" && step.task || step.status;
+      const label = [el("b", {}, `${step.id} · ${how}`), el("span.soft", {}, state)];
       const attributes = { "data-tone": tone(step.status), title: `${step.text.slice(0, 300)} (${step.status})`, style: { left, top, width, height } };
-      return Object.assign(el("button.node", { ...attributes, on: { click: () => this.pickStep(step) } }, !dense && label), { subject: step });
+      return Object.assign(el(step.earlier ? "button.node.earlier" : "button.node", { ...attributes, on: { click: () => this.pickStep(step) } }, !dense && label), { subject: step });
     });
     fill(this.graph, el(dense ? "div.canvas.dense" : "div.canvas", { style: size }, el("svg", size, this.edges), this.nodes));
     this.mark();
@@ -195,7 +196,7 @@ class TurnView {
       const colour = { model: "model", approval: "wait" }[entry.kind] ?? (tone(entry.status) || "good");
       const title = `${entry.title} ${entry.status} (${duration(entry.end - entry.start)})`;
       const bar = el("button.bar", { "data-tone": colour, title, style, on: { click: () => this.pickEntry(entry) } },
-        style.width > 34 && (entry.kind === "approval" ? entry.status || entry.title : entry.title));
+        style.width > 28 && (entry.kind === "approval" ? entry.status || entry.title : entry.title));
       return Object.assign(bar, { subject: entry });
     });
     const every = [1, 2, 5, 10].map(n => n * 10 ** Math.floor(Math.log10(90 / scale))).find(n => n * scale >= 90), ticks = [];
@@ -270,7 +271,7 @@ class TurnView {
     if (plan) this.drawPlan(plan);
     const steps = this.plan?.steps.filter(step => step.entries.includes(entry.seq)) ?? [];
     this.pick([entry, ...steps], entry.title, entry.status, this.facts(entry),
-      plan && block("Steps", plan.steps.map(step => `[${step.status}] ${step.text}`).join("\n")));
+      plan && block("Steps", plan.steps.filter(step => !step.earlier).map(step => `[${step.status}] ${step.text}`).join("\n")));
   }
 
   pick(subjects, title, status, ...content) {

@@ -65,7 +65,9 @@ def _entry(entry: Entry, parts: dict[tuple[str, str], int]) -> Object:
 
 
 def _plan(revision: Revision) -> Object:
-    inputs = {name: planned.step.inputs() for name, planned in revision.steps.items()}
+    used = {name for planned in revision.steps.values() for name in planned.step.inputs()} - revision.steps.keys()
+    shown = {name: planned for name, planned in revision.earlier.items() if name in used} | revision.steps
+    inputs = {name: planned.step.inputs() for name, planned in shown.items()}
     depths: dict[str, int] = {}
     for name in in_order(list(inputs), inputs):
         depths[name] = 1 + max((depths[needed] for needed in inputs[name] if needed in depths), default=-1)
@@ -73,6 +75,7 @@ def _plan(revision: Revision) -> Object:
         {
             **planned.step.model_dump(include={"id", "task", "tool", "agent"}),
             "loops": planned.step.for_each is not None,
+            "earlier": name in used,
             "text": str(planned.step),
             "inputs": inputs[name],
             "depth": depths.get(name, 0),
@@ -80,7 +83,7 @@ def _plan(revision: Revision) -> Object:
             "error": planned.error,
             "entries": [entry.seq for entry in planned.entries],
         }
-        for name, planned in revision.steps.items()
+        for name, planned in shown.items()
     ]
     return {"seq": revision.entry.seq, "scope": revision.scope, "steps": steps}
 

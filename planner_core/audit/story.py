@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from planner_core.journal.records import Record
 from planner_core.messages import Message, Request
 from planner_core.plan.graph import Plan, Step
 from planner_core.usage import Usage
-from planner_core.values import Json, Object, as_text
+from planner_core.values import Json, Object
 
 _TITLES = {
     "claim": "Taken over",
@@ -43,7 +44,7 @@ class Entry:
     request: Request | None = None
 
     def note(self, **details: Json) -> None:
-        self.details |= {name: as_text(value) for name, value in details.items() if value is not None}
+        self.details |= {name: _text(value) for name, value in details.items() if value is not None}
 
 
 @dataclass
@@ -56,11 +57,15 @@ class PlannedStep:
 
 @dataclass
 class Revision:
-    """One plan, as it was put in force by `entry`. `scope` is the key of the worker that follows it, if any."""
+    """One plan, as it was put in force by `entry`. `scope` is the key of the worker that follows it, if any.
+
+    `earlier` are the steps of the plans before it, to whose results it may refer.
+    """
 
     entry: Entry
     scope: str
     steps: dict[str, PlannedStep]
+    earlier: dict[str, PlannedStep]
 
 
 class Story:
@@ -153,7 +158,8 @@ class Story:
         number = 1 + sum(revision.scope == scope for revision in self.revisions)
         title = f"Plan {number}" + f" of {self._agents[scope]}" * bool(scope)
         steps = {step.id: PlannedStep(step) for step in Plan(**record.body["plan"]).steps}
-        self._plans[scope] = Revision(self._add(record, "plan", title, author), scope, steps)
+        earlier = before.earlier | before.steps if (before := self._plans.get(scope)) else {}
+        self._plans[scope] = Revision(self._add(record, "plan", title, author), scope, steps, earlier)
         self.revisions.append(self._plans[scope])
 
     def _outcome(self, record: Record) -> None:
@@ -162,7 +168,7 @@ class Story:
         entry.status = "failed" if "error" in body else "done"
         entry.note(arguments=body.get("args"), error=body.get("error"))
         if "output" in body:
-            entry.note(result=as_text(body["output"]))
+            entry.note(result=_text(body["output"]))
         if "by" in body:
             entry.note(settled=f"by {body['by'] or 'someone unnamed'}, {clock(record.time)}")
         else:
@@ -211,6 +217,10 @@ def stories_of(records: Sequence[Record]) -> list[Story]:
     complete = all(record.body for record in records if record.kind in ("blob", "model", "end"))
     requests = requests_of(records) if complete else {}
     return [Story(list(turn), requests) for _, turn in groupby(records, lambda record: record.turn)]
+
+
+def _text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def clock(time: float) -> str:

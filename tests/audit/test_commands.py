@@ -33,7 +33,7 @@ async def test_show_tells_who_did_what(stored, capsys):
         "Approve credit?: approved, by finance",
         "tool policy: done, by writer",
         "tool log_case: done, by executor model",
-        'arguments: {"invoice":"INV-219","amount":35,"vat":0.21}',
+        'arguments: {"invoice": "INV-219", "amount": 35, "vat": 0.21}',
         "result: credited 35 on INV-219",
         f"usage: {stored.usage}",
         f"Head: {stored.head}",

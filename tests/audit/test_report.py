@@ -48,7 +48,8 @@ async def test_the_page_shows_plans_approvals_prompts_and_usage(report):
     page = await report(await billed())
     inspector = page.locator("#inspector")
     await expect(page.locator("#verdict")).to_contain_text("Verified.")
-    await expect(page.locator("#plan path")).to_have_count(5)
+    await expect(page.locator("#plan path")).to_have_count(11)
+    await expect(page.locator(".node.earlier")).to_have_count(3)
     await page.locator(".node", has_text="s8").click()
     for text in ("By finance", "credited 120 on INV-204", "credited 35 on INV-219"):
         await expect(inspector).to_contain_text(text)
@@ -81,7 +82,7 @@ async def test_a_thousand_steps_can_be_searched_and_inspected(report):
     await page.get_by_label("Filter").fill("offline")
     await expect(page.locator("#activity tbody tr")).to_have_count(1)
     await page.locator(".node:not(.faded)").click()
-    await expect(page.locator("#inspector")).to_contain_text('{"sensor":998,"base":1494}')
+    await expect(page.locator("#inspector")).to_contain_text('{"sensor": 998, "base": 1494}')
     await page.get_by_label("Zoom").fill("3")
     assert (await page.locator("#timeline .canvas").bounding_box())["width"] > 4000
 
@@ -131,5 +132,5 @@ async def test_each_turn_can_be_chosen_on_a_small_dark_screen(report):
     assert await page.evaluate("getComputedStyle(document.body).backgroundColor") != light
     await expect(page.locator("#summary")).to_contain_text("You are welcome.")
     await page.get_by_label("Turn").select_option(index=0)
-    await expect(page.locator(".node")).to_have_count(5)
+    await expect(page.locator(".node")).to_have_count(8)
     assert await page.evaluate("document.documentElement.scrollWidth") <= 400

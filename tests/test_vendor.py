@@ -1,0 +1,250 @@
+import ast
+import fnmatch
+import os
+import re
+import shutil
+import subprocess
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from planner_core.cli import main
+from planner_core.cli.vendor import MANIFEST
+from planner_core.cli.vendoring import CHOICES, copy_of, source_files
+from tests.model_server import ModelServer
+
+PACKAGE = "myapp._vendor.planner_core"
+ROOT = Path(__file__).parent.parent
+
+PROGRAM = """
+import importlib, importlib.util, os, pkgutil, sys
+
+def watch(event, args):
+    if event in ("socket.connect", "socket.bind", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto",
+                 "subprocess.Popen", "os.system"):
+        print("CONNECTION", event, flush=True)
+        os._exit(3)
+    if event == "open" and isinstance(args[0], str) and args[0].startswith(sys.argv[1]) and args[2] & os.O_ACCMODE:
+        print("WRITE", args[0], flush=True)
+        os._exit(4)
+
+sys.addaudithook(watch)
+sys.path.insert(0, sys.argv[1])
+assert importlib.util.find_spec("planner_core") is None
+
+from myapp._vendor import planner_core as engine
+from myapp._vendor.planner_core.cli import main
+from myapp._vendor.planner_core.testing import ScriptedModel
+
+for module in pkgutil.walk_packages(engine.__path__, engine.__name__ + "."):
+    importlib.import_module(module.name)
+
+def add(a: int, b: int) -> int:
+    return a + b
+
+model = ScriptedModel([{"steps": [{"id": "s1", "tool": "add", "args": {"a": 2, "b": 3}}]}, "Five."])
+agent = engine.PlanAndExecuteAgent(model=model, tools=[add], store="sqlite:///runs.db")
+result = agent.run_sync("2 + 3?", "u1", thread_id="t1")
+print("OUTPUT", result.steps[0].output)
+assert main(["export", "t1", "--store", "sqlite:///runs.db", "-o", "run.jsonl"]) == 0
+assert main(["report", "run.jsonl", "--head", result.head, "-o", "run.html"]) == 0
+
+engine.Agent(model="anthropic:claude-sonnet-5-6")
+for lacking in ({"model": "openai:gpt-6-sol"}, {"model": "local"}, {"store": "mongodb://127.0.0.1/db"}):
+    try:
+        engine.Agent(**lacking)
+    except engine.ConfigError as error:
+        print(error)
+
+if sys.argv[2:]:
+    import socket
+    socket.socket().bind(("127.0.0.1", 0))
+"""
+
+
+def vendor(folder, choices="", package=PACKAGE):
+    return main(["vendor", str(folder), "--package", package, "--with", choices])
+
+
+def check(folder):
+    return main(["vendor", str(folder), "--check"])
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def dest(tmp_path):
+    return tmp_path / "app/myapp/_vendor/planner_core"
+
+
+@pytest.fixture
+def copy(dest, capsys):
+    assert vendor(dest, "anthropic,sqlite") == 0
+    capsys.readouterr()
+    return dest
+
+
+def fresh_python(folder, requirements):
+    """A new environment that holds these distributions and what they need, linked from this one, and nothing else."""
+    venv.create(folder, symlinks=True)
+    site = next(folder.glob("lib/*/site-packages"))
+    waiting = [line for line in requirements if not line.startswith("#")]
+    while waiting:
+        name, _, marker = waiting.pop().partition(";")
+        found = next(iter(metadata.distributions(name=re.match(r"[\w.-]+", name)[0])), None)
+        if found is None or "extra" in marker:
+            continue
+        new = [top for top in {file.parts[0] for file in found.files} - {".."} if not (site / top).exists()]
+        for top in new:
+            (site / top).symlink_to(found.locate_file(top))
+        waiting += (found.requires or []) if new else []
+    return folder / "bin/python"
+
+
+@pytest.mark.parametrize("form", ["folder", "zip"])
+def test_a_read_only_copy_runs_alone_and_opens_no_connection(copy, tmp_path, form):
+    app = tmp_path / "app"
+    python = fresh_python(tmp_path / "env", (copy / "requirements.txt").read_text().splitlines())
+    location = shutil.make_archive(tmp_path / "app", "zip", app) if form == "zip" else app
+    for path in [Path(location), *app.rglob("*")]:
+        path.chmod(0o555)
+    before = contents(app)
+
+    def run(*argv):
+        command = [python, "-I", "-B", "-c", PROGRAM, location, *argv]
+        return subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, text=True)
+
+    done = run()
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "OUTPUT 5" in done.stdout
+    assert "class TurnView" in (tmp_path / "run.html").read_text()
+    assert re.findall(r"vendored without .* adding (\w+) to --with", done.stdout) == ["openai", "local", "mongo"]
+    assert contents(app) == before
+    if form == "folder":  # the watch itself works
+        (tmp_path / "runs.db").unlink()
+        assert run("open a socket").returncode == 3
+
+
+@pytest.mark.parametrize(("choice", "model"), [("anthropic", "anthropic:claude-sonnet-5-6"), ("openai", "gpt-6-sol")])
+def test_a_copys_adapter_works_with_only_its_requirements(dest, tmp_path, choice, model):
+    vendor(dest, choice)
+    python = fresh_python(tmp_path / "env", (dest / "requirements.txt").read_text().splitlines())
+    program = f"from {PACKAGE} import Agent; print(Agent(model={model!r}).run_sync('Hello?').response)"
+    with ModelServer(["Hello."]) as server:
+        done = subprocess.run([python, "-c", program], cwd=tmp_path / "app", env=server.env, capture_output=True)
+    assert done.stdout == b"Hello.\n", done.stderr
+
+
+def test_a_copy_holds_only_what_was_chosen(copy):
+    names = set(contents(copy))
+    assert {"providers/anthropic.py", "storage/sqlite.py", "cli/audit.py", "audit/report.js", "py.typed"} <= names
+    unwanted = "openai|azure|mongo|local|^tools/|cli/(ask|chat|vendor|sales)"
+    assert [name for name in names if re.search(unwanted, name)] == []
+    assert (copy / "LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
+    required = re.findall(r"^[\w-]+", (copy / "requirements.txt").read_text(), re.MULTILINE)
+    assert sorted(required) == ["anthropic", "pydantic", "structlog", "tenacity"]
+
+
+def test_nothing_but_the_import_prefix_is_rewritten():
+    source, everything = source_files(), copy_of(PACKAGE, list(CHOICES))
+    for name in everything.keys() - {"LICENSE", "requirements.txt"}:
+        assert everything[name].replace(PACKAGE.encode(), b"planner_core") == source[name]
+        for node in ast.walk(ast.parse(everything[name])) if name.endswith(".py") else ():
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            named = [*modules, getattr(node, "module", None), getattr(node, "value", None)]
+            left = [text for text in named if isinstance(text, str) and text.startswith("planner_core")]
+            assert left == [] or (isinstance(node, ast.Constant) and left == ["planner_core"]), name
+    assert b'DEFAULT_DATABASE = "planner_core"' in everything["storage/mongo_connection.py"]
+
+
+def test_every_file_but_the_other_commands_belongs_to_some_choice():
+    assert [name for name in source_files().keys() - copy_of(PACKAGE, list(CHOICES)) if "cli/" not in name] == []
+    optional = source_files().keys() - copy_of(PACKAGE, [])
+    assert [choice for choice, (pattern, _) in CHOICES.items() if not fnmatch.filter(optional, pattern)] == []
+
+
+def test_check_reports_each_kind_of_drift(copy, capsys):
+    (copy / "__pycache__").mkdir()
+    (copy / "__pycache__/errors.cpython-311.pyc").touch()
+    assert check(copy) == 0
+    capsys.readouterr()
+    (copy / "errors.py").write_text("changed")
+    (copy / "limits.py").unlink()
+    (copy / "engine/extra.py").touch()
+    assert check(copy) == 1
+    assert capsys.readouterr().out == "engine/extra.py: added\nerrors.py: changed\nlimits.py: missing\n"
+
+
+def test_check_sees_through_an_edited_manifest(copy, capsys):
+    (copy / "limits.py").unlink()
+    (copy / MANIFEST).write_text(re.sub(r".*  limits.py\n", "", (copy / MANIFEST).read_text()))
+    assert check(copy) == 1
+    assert "limits.py: differs from the installed planner-core" in capsys.readouterr().out
+
+
+def test_a_copy_of_another_version_is_checked_against_its_manifest_and_can_be_upgraded(copy, capsys):
+    (copy / MANIFEST).write_text(re.sub(r"planner-core \S+", "planner-core 0.0.1", (copy / MANIFEST).read_text()))
+    assert check(copy) == 0
+    assert "The copy is of planner-core 0.0.1" in capsys.readouterr().out
+    assert vendor(copy, "sqlite") == 0
+    assert "0.0.1" not in (copy / MANIFEST).read_text()
+
+
+@pytest.mark.skipif(not shutil.which("sha256sum"), reason="needs sha256sum")
+def test_the_manifest_can_be_checked_without_planner_core(copy):
+    assert subprocess.run(["sha256sum", "--quiet", "--strict", "-c", MANIFEST], cwd=copy).returncode == 0
+
+
+def test_vendoring_again_drops_only_what_is_no_longer_chosen(dest):
+    vendor(dest, "local,mongo")
+    (dest / "NOTES.md").write_text("ours")
+    assert vendor(dest, "mongo") == 0
+    assert contents(dest).keys() == {*copy_of(PACKAGE, ["mongo"]), MANIFEST, "NOTES.md"}
+    assert not (dest / "providers/local").exists()
+
+
+@pytest.mark.parametrize("name", ["errors.py", "LICENSE", "engine", MANIFEST])
+def test_a_file_that_it_did_not_write_is_never_overwritten(dest, capsys, name):
+    dest.mkdir(parents=True)
+    (dest / name).write_text("ours")
+    assert vendor(dest) == 1
+    assert name in capsys.readouterr().err
+    assert contents(dest) == {name: b"ours"}
+
+
+@pytest.mark.parametrize("name", ["errors.py", "storage/sqlite.py"])
+def test_an_edit_is_neither_overwritten_nor_removed(copy, capsys, name):
+    (copy / name).write_text("patched")
+    before = contents(copy)
+    assert vendor(copy, "mongo") == 1
+    assert "has been edited" in capsys.readouterr().err
+    assert contents(copy) == before
+
+
+def test_nothing_outside_the_folder_is_touched(copy, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    shutil.rmtree(copy / "engine")
+    (copy / "engine").symlink_to(tmp_path / "elsewhere")
+    assert vendor(copy) == 1
+    assert os.listdir(tmp_path / "elsewhere") == []
+    (copy / "engine").unlink()
+    shutil.copy(copy / "LICENSE", copy.parent)
+    (copy / MANIFEST).write_text((copy / MANIFEST).read_text().replace("  LICENSE", "  ../LICENSE"))
+    assert vendor(copy) == 1
+    assert (copy.parent / "LICENSE").exists()
+
+
+def test_mistakes_are_named(dest, capsys):
+    for status, said in [
+        (lambda: vendor(dest, "postgres"), "The choices are: openai"),
+        (lambda: vendor(dest, package="my-app.planner_core"), "not an import name"),
+        (lambda: vendor(dest.parent), "must end in myapp/_vendor/planner_core"),
+        (lambda: check(dest), "has no MANIFEST.sha256"),
+    ]:
+        assert status() == 1
+        assert said in capsys.readouterr().err
+    assert not dest.parent.exists()
