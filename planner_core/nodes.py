@@ -137,16 +137,16 @@ def _preview(node: DataNode, max_rows: int) -> dict[str, str]:
 def _rows(value: Any, start: int, stop: int) -> list[Json] | None:
     """Some rows of a list, array or data frame, converting no others. None for any other value."""
     if hasattr(value, "iloc"):
-        value = with_index(value.iloc[start:stop])
-    elif isinstance(value, list | tuple) or getattr(value, "shape", ()):
+        value = _with_index(value.iloc[start:stop])
+    elif isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0:
         value = value[start:stop]
     else:
         return None
     return list(to_value(value))
 
 
-def with_index(frame: Any) -> Any:
+def _with_index(frame: Any) -> Any:
     """A pandas frame or series with its index as columns, unless that only numbers the rows."""
     numbered = frame.index.names == [None] and frame.index.dtype.kind == "i"
-    repeated = any(name in getattr(frame, "columns", ()) for name in frame.index.names)
+    repeated = set(frame.index.names).intersection(getattr(frame, "columns", ()))
     return frame if numbered or repeated else frame.reset_index()

@@ -11,12 +11,13 @@ from typing import Any
 
 from planner_core.agents import arguments
 from planner_core.agents.base import BaseAgent
+from planner_core.agents.member import Member
 from planner_core.agents.planner import distinct_agents
 from planner_core.engine.loop import Handoff, ToolLoop
 from planner_core.engine.summary import condense
 from planner_core.engine.tracking import track
 from planner_core.engine.workers import Assignment, available, use_tool
-from planner_core.errors import ConfigError, ReplayError
+from planner_core.errors import ConfigError, ReplayError, require
 from planner_core.journal.model_calls import Conversation
 from planner_core.journal.turn import Place
 from planner_core.limits import Limits
@@ -75,9 +76,7 @@ class Agent(BaseAgent):
         if self.context_node_ids and self.context_settings.on_demand:
             tools.append(Tool(_READ, function=read_node, idempotent=True))
         if rag_settings is not None:
-            from planner_core.tools.retrieval import DocumentIndex
-
-            self._documents = DocumentIndex(rag_settings)
+            self._documents = require("planner_core.tools.retrieval", "retrieval").DocumentIndex(rag_settings)
             tools.append(self._documents.as_tool(_SEARCH))
         super().__init__(name, description, **{**shared, "tools": tools})
         self.handoff_description = handoff_description or self.description
@@ -130,17 +129,18 @@ class Agent(BaseAgent):
     async def _briefing(self, place: Place, assignment: Assignment) -> list[str]:
         """What precedes the request. It is recorded, so that a replay needs neither nodes nor documents."""
 
-        async def look() -> Object:
+        def look() -> Object:
             if self.rag_settings:
-                await asyncio.to_thread(self._documents.refresh)  # a wrong path is a fault, and no model can mend it
-            nodes = await asyncio.to_thread(outline, place.frame.nodes, self.context_settings)
+                self._documents.refresh()  # a wrong path is a fault, and no model can mend it
+            nodes = outline(place.frame.nodes, self.context_settings)
             return {"value": {"nodes": nodes, "search": bool(self.rag_settings and self.rag_settings.search_first)}}
 
         record = place.at("context")
-        has_begun = place.turn.journal.touched(place.key)
-        if not record.recorded("value") and (has_begun or not (self.context_node_ids or self.rag_settings)):
+        journal = place.turn.journal
+        # Work that has begun goes on as it began, whatever the settings say today.
+        if not (journal.touched(record.key) if journal.touched(place.key) else place.frame.nodes or self.rag_settings):
             return []
-        seen = (await record.once("value", look))["value"]
+        seen = (await record.once("value", lambda: place.turn.outside(asyncio.to_thread(look))))["value"]
         parts = [fill(self._prompts.nodes, nodes=seen["nodes"])] if seen["nodes"] else []
         if seen["search"]:
             query = {"query": assignment.request}
@@ -198,7 +198,7 @@ class Agent(BaseAgent):
             if codes.count(agent.code) > 1:  # the journal knows who has the conversation only by its code
                 raise ConfigError(f"Two agents have the code '{agent.code}'. Give each its own.")
 
-    def _colleagues(self) -> list[BaseAgent]:
+    def _colleagues(self) -> Sequence[Member]:
         return [*self._handoff_targets().values(), *super()._colleagues()]
 
 

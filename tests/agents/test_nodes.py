@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from planner_core import (
     ConfigError,
     ContextSettings,
     DataNode,
+    Limits,
     PlanAndExecuteAgent,
     Step,
     ToolCall,
@@ -167,3 +169,14 @@ async def test_wrong_settings_and_sources_are_named():
         ContextSettings(max_rows=-1)
     with pytest.raises(ConfigError, match="as a dict does"):
         await first_prompt(["rate"], ["rate"])
+
+
+async def test_a_slow_node_does_not_outlast_the_time_limit():
+    released = threading.Event()
+    agent = Agent(model=ScriptedModel([]), context_node_ids=["slow"], limits=Limits(seconds=0.05))
+    try:
+        result = await agent.run("Go.", "u", thread_id="t", nodes={"slow": DataNode(released.wait)})
+    finally:
+        released.set()
+    assert result.stop_reason == "seconds"
+    await assert_replays(agent, result, "u")

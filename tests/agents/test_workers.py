@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 import pytest
 
@@ -9,12 +10,15 @@ from planner_core import (
     Limits,
     PlanAndExecuteAgent,
     ProviderError,
+    RAGSettings,
     Step,
+    StoreError,
     ToolCall,
     ToolContext,
     tool,
 )
 from planner_core.engine.workers import MAX_DEPTH
+from planner_core.storage import MemoryStore
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan, prompt_of, statuses
 
@@ -203,3 +207,40 @@ async def test_an_unavailable_worker_is_not_planned_for(options):
     assert (result.stop_reason, unused.requests) == ("invalid_plan", [])
     with pytest.raises(ConfigError, match="absent"):
         await agent.run("Go.", plan=plan(give("s1", "absent")), section="blog")
+
+
+class FailsOnce(MemoryStore):
+    def __init__(self, appends):
+        super().__init__()
+        self.left = appends
+
+    async def append(self, *args, **options):
+        self.left -= 1
+        if self.left == -1:
+            raise StoreError("the disk is gone")
+        return await super().append(*args, **options)
+
+
+async def test_a_team_resumes_from_every_record(tmp_path):
+    (tmp_path / "help.md").write_text("Do it by rail.")
+
+    def team(store):
+        echo = ScriptedModel(lambda request: request.messages[0].content)
+        expert = Agent("expert", model=echo, context_node_ids=["rate"], rag_settings=RAGSettings(tmp_path))
+        desk = Agent("desk", model=uses("transfer_to_expert"), handoffs=[expert])
+        office = PlanAndExecuteAgent(name="office", model=planning(give("s1", "desk")), workers=[desk])
+        model = planning(give("s1", "office"), give("s2", "desk"))
+        return PlanAndExecuteAgent(model=model, workers=[office, desk], nodes={"rate": 0.21}, store=store)
+
+    whole = await team(None).run("Go by rail.")
+    assert "0.21" in whole.steps[1].output and "help.md, line 1" in whole.steps[1].output
+    for appends in itertools.count(1):
+        store = FailsOnce(appends)
+        try:
+            await team(store).run("Go by rail.", "u", thread_id="t")
+            break
+        except StoreError:
+            result = await team(store).thread("t", user_id="u").resume()
+        assert (result.steps, result.usage.calls) == (whole.steps, whole.usage.calls)
+        await assert_replays(team(store), result, "u")
+    assert appends > 20

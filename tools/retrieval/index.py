@@ -132,12 +132,13 @@ class DocumentIndex:
             passages = read_passages(path)
         except Exception as error:  # a damaged PDF can raise anything
             reason = str(error).replace(str(path), name) if isinstance(error, ConfigError) else describe(error)
-            changes.unreadable[name] = self._faults[name, version] = storable(reason)
+            changes.unreadable[name] = storable(reason)
+            if not isinstance(error, OSError):
+                self._faults[name, version] = changes.unreadable[name]
             return False
-        if passages:
-            self._index.put(name, version, passages)
-            changes.indexed.append(name)
-        return bool(passages)
+        self._index.put(name, version, passages)
+        changes.indexed.append(name)
+        return True
 
     def _digest(self, path: Path) -> str:
         """A hash of the content, which is read again only if the file's size or times have changed."""

@@ -35,7 +35,9 @@ class _Line(NamedTuple):
 
 
 def read_passages(path: Path) -> list[Passage]:
-    return list(READERS[path.suffix.lower()](path))
+    if passages := list(READERS[path.suffix.lower()](path)):
+        return passages
+    raise ConfigError("It holds no text. If it is a scan, run it through OCR.")
 
 
 def storable(text: str) -> str:
@@ -43,19 +45,12 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _text(path: Path) -> str:
-    text = read_text(path)
-    if "\0" in text:
-        raise ConfigError("It holds binary data, or is UTF-16 with no byte order mark. Save it as UTF-8.")
-    return text
-
-
 def _plain(path: Path) -> Iterator[Passage]:
-    return _pack(_Line(number, "", text) for number, text in enumerate(_text(path).split("\n"), 1))
+    return _pack(_Line(number, "", text) for number, text in enumerate(read_text(path).split("\n"), 1))
 
 
 def _markdown(path: Path) -> Iterator[Passage]:
-    texts = _text(path).split("\n")
+    texts = read_text(path).split("\n")
     lines, heading, fence = [], "", ""
     for number, (before, text, after) in enumerate(zip(["", *texts], texts, [*texts[1:], ""], strict=False), 1):
         marks = _FENCE.match(text)
@@ -73,7 +68,7 @@ def _markdown(path: Path) -> Iterator[Passage]:
 
 def _html(path: Path) -> Iterator[Passage]:
     page = _Page()
-    page.feed(_text(path))
+    page.feed(read_text(path))
     page.close()
     page.end_block()
     return _pack(page.lines)
@@ -81,8 +76,6 @@ def _html(path: Path) -> Iterator[Passage]:
 
 def _pdf(path: Path) -> Iterator[Passage]:
     pages = [storable(page.extract_text()) for page in require("pypdf", "pdf").PdfReader(path).pages]
-    if not any(map(str.strip, pages)):
-        raise ConfigError("It holds no text. If it is a scan, run it through OCR.")
     for number, page in enumerate(pages, 1):
         yield from _pack((_Line(number, "", text) for text in page.splitlines()), "page")
 

@@ -67,7 +67,7 @@ def mini_lm(texts: list[str]) -> list[list[float]]:
     tokenizer, session = _load_mini_lm()
     vectors = []
     for text in texts:
-        ids = tokenizer.encode(text).ids
+        ids = list(tokenizer.encode(text).ids)
         inputs = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "token_type_ids": [[0] * len(ids)]}
         vectors.append(session.run(None, inputs)[0][0].mean(axis=0).tolist())
     return vectors
@@ -85,7 +85,9 @@ def _load_mini_lm() -> tuple[Any, Any]:
             raise ConfigError(f"Cannot download {MODEL} ({error}). Go online once, or pass an embedder.") from error
 
     onnx.disable_telemetry_events()
-    tokenizer = require("tokenizers", "chroma").Tokenizer.from_file(fetch("tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(_MODEL_TOKENS)
+    setup = json.loads(Path(fetch("tokenizer.json")).read_bytes())
+    setup["padding"], setup["truncation"]["max_length"] = None, _MODEL_TOKENS
+    tokenizer = require("tokenizers", "chroma").Tokenizer.from_str(json.dumps(setup))
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+        tokenizer = tokenizer.compile()
     return tokenizer, onnx.InferenceSession(fetch("onnx/model.onnx"), providers=["CPUExecutionProvider"])

@@ -1,0 +1,236 @@
+import os
+import random
+import shutil
+import subprocess
+import sys
+
+import pypdf
+import pytest
+from pypdf.generic import DictionaryObject, NameObject, StreamObject
+
+from planner_core import Agent, ConfigError, PlanAndExecuteAgent, RAGSettings, ToolCall
+from planner_core.testing import ScriptedModel
+from planner_core.tools.retrieval import DocumentIndex
+from planner_core.tools.retrieval.passages import PASSAGE_CHARS, read_passages
+from tests.helpers import assert_replays, call, plan, prompt_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out of the search")
+
+HANDBOOK = (
+    "# Handbook\n\n## Refunds\nMoney is returned within 14 days.\n\n```\n# a comment\n```\n\n"
+    "Shipping\n---\nParcels go by rail.\n"
+)
+PAGE = """<html><head><title>Office</title><style>p { color: unseen }</style></head>
+<body><script>const unseen = 1</script>
+<h2>Parking &amp; <b>bikes</b></h2>
+<p>
+  The gar<i>age</i> opens at six.</p>
+<table><tr><td>Level</td><td>3</td></tr></table>"""
+
+
+def write_pdf(path, *pages):
+    def entries(**values):
+        return DictionaryObject(
+            {NameObject(f"/{k}"): NameObject(v) if isinstance(v, str) else v for k, v in values.items()}
+        )
+
+    writer = pypdf.PdfWriter()
+    for text in pages:
+        page, content = writer.add_blank_page(600, 800), StreamObject()
+        page[NameObject("/Resources")] = entries(Font=entries(F=entries(Subtype="/Type1", BaseFont="/Helvetica")))
+        content.set_data(f"BT /F 12 Tf 50 700 Td ({text}) Tj ET".encode())
+        page.replace_contents(content)
+    writer.write(path)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    docs = tmp_path / "docs"
+    (docs / "site").mkdir(parents=True)
+    (docs / "handbook.md").write_text(HANDBOOK)
+    (docs / "notes.TXT").write_text("\n\nThe café serves soup.\n会議室は三階にあります。\n", encoding="utf-16")
+    (docs / "site" / "office.html").write_text(PAGE)
+    write_pdf(docs / "manual.pdf", "Unpack the kettle.", "Descale it with vinegar monthly.")
+    return docs
+
+
+@pytest.fixture(params=["words", "chroma"])
+def settings(request, folder, tmp_path):
+    if request.param == "words":
+        return RAGSettings(folder, index_path=tmp_path / "cache" / "index.db")
+    return RAGSettings(folder, tmp_path / "chroma", embedder=letters, top_k=50)
+
+
+def letters(texts):
+    return [[text.count(letter) + 0.1 for letter in "aeioust"] for text in texts]
+
+
+def sources(index, query):
+    return [hit.source for hit in index.search(query).passages]
+
+
+@pytest.mark.parametrize(
+    ("query", "source", "text"),
+    [
+        ("How do I get a refund?", "handbook.md, lines 3-8 (Refunds)", "14 days"),
+        ("parcel", "handbook.md, lines 10-12 (Shipping)", "by rail"),
+        ("CAFE", "notes.TXT, lines 3-4", "soup"),
+        ("会議室はどこ", "notes.TXT, lines 3-4", "三階"),
+        ("garage", "site/office.html, lines 3-6 (Parking & bikes)", "The garage opens at six.\nLevel | 3"),
+        ("descaling", "manual.pdf, page 2", "vinegar"),
+    ],
+)
+def test_each_format_is_cited_by_file_and_place(folder, query, source, text):
+    before = sorted(folder.parent.rglob("*"))
+    (hit,) = DocumentIndex(RAGSettings(folder)).search(query).passages
+    assert hit.source == source and text in hit.text
+    assert sorted(folder.parent.rglob("*")) == before
+
+
+def test_a_query_stays_text(folder):
+    index = DocumentIndex(RAGSettings(folder))
+    for query in ('"vinegar', "NOT vinegar", "file:vinegar*", "NEAR(vinegar", "vinegar'; --", "vinegar\0\ud800 ^{}"):
+        assert sources(index, query) == ["manual.pdf, page 2"]
+    assert sources(index, "") == sources(index, "*") == sources(index, "unseen") == []
+
+
+def test_passages_lose_no_word_and_cite_the_lines_that_hold_them(tmp_path):
+    chance, words = random.Random(5), (f"w{n}" for n in range(10**6))
+    lines = [" ".join(next(words) for _ in range(chance.choice([0, 0, 3, 20, 400]))) for _ in range(200)]
+    (tmp_path / "long.txt").write_text("\n".join(lines))
+    passages = read_passages(tmp_path / "long.txt")
+    assert [word for passage in passages for word in passage.text.split()] == " ".join(lines).split()
+    for place, _, text in passages:
+        numbers = place.split()[1].split("-")
+        assert len(text) <= PASSAGE_CHARS
+        assert text.split()[0] in lines[int(numbers[0]) - 1].split()
+        assert text.split()[-1] in lines[int(numbers[-1]) - 1].split()
+
+
+def test_only_what_changed_is_indexed_again(folder, settings):
+    assert len(DocumentIndex(settings).refresh().indexed) == 4
+    os.utime(folder / "manual.pdf")
+    times = (folder / "handbook.md").stat()
+    (folder / "handbook.md").write_text(HANDBOOK.replace("rail", "boat"))
+    os.utime(folder / "handbook.md", ns=(times.st_atime_ns, times.st_mtime_ns))
+    (folder / "notes.TXT").unlink()
+    (folder / "site" / "office.html").write_text("")
+    index = DocumentIndex(settings)
+    changes = index.refresh()
+    assert (changes.indexed, changes.removed) == (["handbook.md"], ["notes.TXT", "site/office.html"])
+    assert "no text" in changes.unreadable["site/office.html"]
+    (folder / "new.md").write_text("Lunch is at noon.")
+    found = str(index.search("parcels soup garage lunch"))
+    assert "boat" in found and "noon" in found
+    assert not any(gone in found for gone in ("rail", "soup", "garage"))
+
+
+def test_processes_share_an_index(folder, tmp_path):
+    script = (
+        "import sys; from planner_core import RAGSettings; from planner_core.tools.retrieval import DocumentIndex;"
+        "DocumentIndex(RAGSettings(sys.argv[1], index_path=sys.argv[2])).refresh()"
+    )
+    others = [subprocess.Popen([sys.executable, "-c", script, folder, tmp_path / "index.db"]) for _ in range(2)]
+    assert [other.wait() for other in others] == [0, 0]
+    index = DocumentIndex(RAGSettings(folder, index_path=tmp_path / "index.db"))
+    assert (index.refresh().indexed, sources(index, "vinegar")) == ([], ["manual.pdf, page 2"])
+
+
+def test_two_folders_in_one_index_stay_apart(folder, settings):
+    DocumentIndex(settings).refresh()
+    site = DocumentIndex(RAGSettings(**{**vars(settings), "source_path": folder / "site"}))
+    assert "vinegar" not in str(site.search("vinegar"))
+    assert DocumentIndex(settings).refresh().indexed == []
+
+
+def test_unreadable_files_are_named_and_the_rest_is_indexed(folder, tmp_path):
+    (folder / "broken.pdf").write_bytes(b"%PDF-1.7 and no more")
+    write_pdf(folder / "scan.pdf", "")
+    (folder / "binary.txt").write_bytes(bytes(range(256)))
+    (folder / "letter.docx").write_bytes(b"PK")
+    (folder / "logo.png").write_bytes(b"not a document")
+    (folder / ".draft.md").write_text("vinegar")
+    (tmp_path / "private.md").write_text("vinegar")
+    (folder / "link.md").symlink_to(tmp_path / "private.md")
+    (folder / "loop").symlink_to(folder)
+    os.mkfifo(folder / "pipe.txt")
+    index = DocumentIndex(RAGSettings(folder))
+    with pytest.warns(UserWarning, match="'scan.pdf' is left out.*OCR"):
+        found = index.search("vinegar")
+    assert sorted(found.unreadable) == ["binary.txt", "broken.pdf", "letter.docx", "link.md", "pipe.txt", "scan.pdf"]
+    assert [hit.source for hit in found.passages] == ["manual.pdf, page 2"]
+    write_pdf(folder / "broken.pdf", "Mended.")
+    assert index.refresh().indexed == ["broken.pdf"]
+
+
+def test_without_pypdf_the_extra_is_named(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypdf", None)
+    changes = DocumentIndex(RAGSettings(folder)).refresh()
+    assert len(changes.indexed) == 3 and "planner-core[pdf]" in changes.unreadable["manual.pdf"]
+
+
+def test_an_index_path_that_holds_something_else_is_left_alone(folder):
+    with pytest.raises(ConfigError, match="index_path"):
+        DocumentIndex(RAGSettings(folder, index_path=folder / "handbook.md")).refresh()
+    assert (folder / "handbook.md").read_text() == HANDBOOK
+
+
+def test_chroma_finds_by_meaning_with_minilm(folder, tmp_path):
+    by_meaning = DocumentIndex(RAGSettings(folder, tmp_path / "chroma", top_k=1))
+    for query, file in [("Where can I leave my car?", "site/office.html"), ("reimbursement", "handbook.md, lines 3")]:
+        assert sources(DocumentIndex(RAGSettings(folder)), query) == []
+        assert sources(by_meaning, query)[0].startswith(file)
+    assert by_meaning._index._collection._client.get_settings().anonymized_telemetry is False
+
+
+def test_another_embedder_starts_the_index_afresh(folder, tmp_path):
+    DocumentIndex(RAGSettings(folder, tmp_path / "chroma", embedder=letters)).refresh()
+    other = RAGSettings(folder, tmp_path / "chroma", embedder=lambda texts: [v[::-1] for v in letters(texts)])
+    assert len(DocumentIndex(other).refresh().indexed) == 4
+
+
+def test_a_file_that_was_embedded_in_part_is_indexed_again(tmp_path):
+    (tmp_path / "long.md").write_text("".join(f"# Part {n}\n" for n in range(40)))
+
+    def failing(texts):
+        return 1 / 0 if "Part 39" in texts[-1] else letters(texts)
+
+    with pytest.raises(ZeroDivisionError):
+        DocumentIndex(RAGSettings(tmp_path / "long.md", tmp_path / "chroma", embedder=failing)).refresh()
+    index = DocumentIndex(RAGSettings(tmp_path / "long.md", tmp_path / "chroma", embedder=letters, top_k=99))
+    assert len(sources(index, "part")) == 40
+
+
+async def test_an_agent_searches_first_and_on_demand_and_replays_without_the_folder(folder):
+    model = ScriptedModel([ToolCall("search_documents", {"query": "descale"}), "Monthly [manual.pdf, page 2]."])
+    agent = Agent(model=model, rag_settings=RAGSettings(folder), instructions=RAGSettings.DEFAULT_INSTRUCTIONS)
+    result = await agent.run("Is there a refund?", "u", thread_id="t")
+    assert "14 days" in prompt_of(model.requests[0]) and "vinegar" not in prompt_of(model.requests[0])
+    assert model.requests[0].system.count(RAGSettings.DEFAULT_INSTRUCTIONS) == 1
+    assert [step.output["passages"][0]["source"][:10] for step in result.steps] == ["handbook.m", "manual.pdf"]
+    shutil.rmtree(folder)
+    await assert_replays(
+        Agent(rag_settings=agent.rag_settings, instructions=agent.instructions, store=agent.store), result, "u"
+    )
+    with pytest.raises(ConfigError, match="no folder"):
+        await agent.run("Again?")
+
+
+async def test_the_first_search_can_be_left_out(folder):
+    agent = Agent(model=ScriptedModel(["Hello."]), rag_settings=RAGSettings(folder, search_first=False))
+    assert (await agent.run("refund")).steps == []
+
+
+async def test_a_planner_can_search_too(folder):
+    model = ScriptedModel([plan(call("s1", "search_documents", query="vinegar")), "Monthly."])
+    await PlanAndExecuteAgent(model=model, tools=[DocumentIndex(RAGSettings(folder)).as_tool()]).run("Descale?")
+    assert "manual.pdf, page 2" in prompt_of(model.requests[1])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"source_path": None}, {"top_k": 0}, {"embedder": letters}, {"index_path": "a", "chroma_db_path": "b"}],
+)
+def test_wrong_settings_are_named(options):
+    with pytest.raises(ConfigError, match=next(iter(options))):
+        RAGSettings(**{"source_path": "docs", **options})
