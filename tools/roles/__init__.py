@@ -1,0 +1,123 @@
+"""Ready-made specialists. Each factory takes any option of `Agent`; `instructions` and `tools` add to the role's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from planner_core.agents.agent import Agent
+from planner_core.errors import ConfigError
+from planner_core.files import FilePath
+from planner_core.nodes import ContextSettings
+from planner_core.rag import RAGSettings
+from planner_core.tooling import Tool
+from planner_core.tools.arithmetic import calculator
+from planner_core.tools.roles.analysis import Analysis
+from planner_core.tools.roles.charts import Charts
+from planner_core.tools.roles.formulas import Formulas
+from planner_core.tools.roles.output import Folder, format_table
+from planner_core.tools.roles.queries import Queries
+from planner_core.tools.roles.sources import Sources, check_code
+from planner_core.tools.roles.workflow import Workflow
+
+__all__ = ["analyst", "code_assistant", "developer", "guide", "process", "visualizer", "writer"]
+
+
+def guide(docs: FilePath | RAGSettings, **options: Any) -> Agent:
+    """`docs` is the folder of the platform's documentation."""
+    return _role(
+        "guide",
+        "Answers questions about the platform from its documentation, with sources.",
+        "Explain how to do things step by step.",
+        [],
+        {"rag_settings": docs if isinstance(docs, RAGSettings) else RAGSettings(docs), **options},
+    )
+
+
+def analyst(data: Any = None, *, folder: FilePath | None = None, **options: Any) -> Agent:
+    """`data` is what `tables` takes; without it, the tables are the agent's nodes. Charts are saved in `folder`."""
+    queries = _queries(data, options)
+    return _role(
+        "analyst",
+        "Queries the data, and gives statistics, trends, segments, comparisons, correlations, anomalies, linear fits, "
+        "tables and charts.",
+        "Take every number from a tool, and say how many rows it rests on. A correlation does not show a cause.",
+        [*queries.tools(), *Analysis(queries).tools(), Charts(queries, folder).chart, format_table],
+        options,
+    )
+
+
+def process(workflow: FilePath | Sequence[str] | Mapping[str, Sequence[str]], **options: Any) -> Agent:
+    """`workflow` is a document with numbered steps, a list of steps, or a dict from each step to those it needs."""
+    steps = Workflow(workflow)
+    return _role(
+        "process",
+        "Walks the user through a workflow, and checks that its steps are done in the required order.",
+        "Check what the user has done with check_steps, point out what is out of order, and explain the next step. "
+        f"The steps:\n{steps.listing()}",
+        [steps.explain_step, steps.check_steps],
+        options,
+    )
+
+
+def developer(context_node_ids: Sequence[str], *, names: Sequence[str] = (), **options: Any) -> Agent:
+    """`names` are those that the host gives every formula besides the nodes, such as `pd`."""
+    formulas = Formulas(names)
+    settings = ContextSettings(values=False, code=True, dependencies=True)
+    return _role(
+        "developer",
+        "Explains nodes' code and dependencies, and proposes formulas or a better node structure.",
+        "Formulas are Python, and use other nodes by their ids. Propose only code that check_nodes has passed.",
+        [formulas.trace_node, formulas.check_nodes],
+        {"context_node_ids": context_node_ids, "context_settings": settings, **options},
+    )
+
+
+def visualizer(data: Any = None, *, folder: FilePath | None = None, **options: Any) -> Agent:
+    """`data` and `folder` are as for `analyst`."""
+    queries = _queries(data, options)
+    charts = Charts(queries, folder)
+    return _role(
+        "visualizer",
+        "Makes charts, tables and dashboards with filters from the data.",
+        "Use lines for time, bars for categories and points for relations. Name the files that you made.",
+        [*queries.tools(), charts.chart, charts.dashboard],
+        options,
+    )
+
+
+def code_assistant(root: FilePath | None = None, **options: Any) -> Agent:
+    """`root` is the folder whose Python files it may read. It changes no file and runs no code."""
+    return _role(
+        "code_assistant",
+        "Writes, refactors and debugs Python from source, tracebacks and profiles, and returns a checked diff.",
+        "Read the code before you change it. Have a tool check each change, and answer with the diff that it returns. "
+        "You cannot run code, so never say that you tested it.",
+        [check_code, *([] if root is None else Sources(root).tools())],
+        options,
+    )
+
+
+def writer(*, folder: FilePath | None = None, **options: Any) -> Agent:
+    """With `folder`, it can save its report there."""
+    return _role(
+        "writer",
+        "Turns the results of other steps into a report.",
+        "Write Markdown: the finding first, then the evidence. Use only the results that you are given, keep their "
+        "numbers and sources exact, and say what is missing. Answer with the whole report.",
+        [format_table, calculator, *([] if folder is None else [Folder(folder).save_report])],
+        options,
+    )
+
+
+def _role(name: str, description: str, rules: str, work: list[Callable[..., Any]], options: dict[str, Any]) -> Agent:
+    tools = [each if isinstance(each, Tool) else Tool(function=each, idempotent=True) for each in work]
+    instructions = "\n\n".join(filter(None, [rules, options.get("instructions")]))
+    added = {"instructions": instructions, "tools": [tools, options.get("tools")]}
+    return Agent(**{"name": name, "description": description, **options, **added})
+
+
+def _queries(data: Any, options: Mapping[str, Any]) -> Queries:
+    if data is None and not options.get("context_node_ids"):
+        raise ConfigError("This role needs data. Pass files or tables, or context_node_ids that name tables.")
+    return Queries(data)

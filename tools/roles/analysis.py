@@ -1,0 +1,159 @@
+"""The analyst's statistics. Rows with a missing value are left out, and each result counts the rows that it used."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import statistics
+from collections.abc import Callable
+from datetime import date
+from typing import Any, Literal
+
+from planner_core.signatures import ToolContext
+from planner_core.tools.roles.queries import Queries, Source, numbers
+from planner_core.values import Json, Object
+
+_MOST_ANOMALIES = 50
+# They scale the median and the mean absolute deviation to a normal distribution's standard deviation.
+_MEDIAN_TO_STDEV, _MEAN_TO_STDEV = 1.4826, 1.2533
+
+
+class Analysis:
+    def __init__(self, queries: Queries) -> None:
+        self._queries = queries
+
+    def tools(self) -> list[Callable[..., Any]]:
+        return [self.describe, self.trend, self.segments, self.compare, self.correlate, self.anomalies, self.linear_fit]
+
+    def describe(self, source: Source, column: str, context: ToolContext[Any]) -> Object:
+        """Count, sum, mean, standard deviation, range and quartiles of a column."""
+        rows = self._queries.rows(source, context, column)
+        values = numbers(rows, column)
+        q1, median, q3 = statistics.quantiles(values, method="inclusive") if len(values) > 1 else values * 3
+        spread = {"min": min(values), "q1": q1, "median": median, "q3": q3, "max": max(values)}
+        return _tidy(**_summary(values), missing=len(rows) - len(values), **spread)
+
+    def trend(
+        self,
+        source: Source,
+        time: str,
+        value: str,
+        context: ToolContext[Any],
+        period: Literal["day", "month", "year"] = "month",
+        aggregate: Literal["sum", "mean"] = "sum",
+    ) -> Object:
+        """How a value changes over time, by period. The time column holds dates, or numbers such as years."""
+        groups: dict[tuple[float, Json], list[float]] = {}
+        for moment, values in self._groups(source, context, time, value).items():
+            groups.setdefault(_period(moment, period), []).extend(values)
+        if len(groups) < 2:
+            raise ValueError("A trend needs at least two periods. Choose a shorter period.")
+        keys = sorted(groups)
+        series = [_summary(groups[key])[aggregate] for key in keys]
+        return _tidy(
+            slope_per_period=statistics.linear_regression([position for position, _ in keys], series).slope,
+            change=series[-1] - series[0],
+            change_percent=_percent(series[-1] - series[0], abs(series[0])),
+            series=[_tidy(period=k[1], value=v, count=len(groups[k])) for k, v in zip(keys, series, strict=True)],
+        )
+
+    def segments(self, source: Source, by: str, value: str, context: ToolContext[Any]) -> list[Object]:
+        """A value's sum, mean and share for each group, the largest first."""
+        groups = {name: _summary(values) for name, values in self._groups(source, context, by, value).items()}
+        total = math.fsum(group["sum"] for group in groups.values())
+        rows = [_tidy(group=name, **g, share_percent=_percent(g["sum"], total)) for name, g in groups.items()]
+        return sorted(rows, key=lambda row: -row["sum"])
+
+    def compare(
+        self, source: Source, by: str, value: str, first: str | int, second: str | int, context: ToolContext[Any]
+    ) -> Object:
+        """How far the mean of the first group is above that of the second, with Welch's t."""
+        groups = {str(name): values for name, values in self._groups(source, context, by, value).items()}
+        if missing := {str(first), str(second)} - groups.keys():
+            raise ValueError(f"There is no group '{min(missing)}'. The groups are: {', '.join(groups):.500}.")
+        one, other = _summary(groups[str(first)]), _summary(groups[str(second)])
+        difference = one["mean"] - other["mean"]
+        errors = [group["stdev"] / math.sqrt(group["count"]) for group in (one, other) if group["count"] > 1]
+        return _tidy(
+            first=_tidy(**one),
+            second=_tidy(**other),
+            difference=difference,
+            difference_percent=_percent(difference, abs(other["mean"])),
+            welch_t=difference / math.hypot(*errors) if len(errors) == 2 and any(errors) else None,
+        )
+
+    def correlate(self, source: Source, x: str, y: str, context: ToolContext[Any]) -> Object:
+        """Pearson's and Spearman's correlation of two columns."""
+        xs, ys = self._pairs(source, context, x, y)
+        pearson, spearman = statistics.correlation(xs, ys), statistics.correlation(_ranks(xs), _ranks(ys))
+        return _tidy(count=len(xs), pearson=pearson, spearman=spearman)
+
+    def anomalies(self, source: Source, column: str, context: ToolContext[Any], threshold: float = 3.5) -> Object:
+        """The rows whose value is far from the median, by robust z-score, the furthest first."""
+        rows = [row for row in self._queries.rows(source, context, column) if row[column] is not None]
+        values = numbers(rows, column)
+        median = statistics.median(values)
+        distances = [abs(value - median) for value in values]
+        scale = statistics.median(distances) * _MEDIAN_TO_STDEV or statistics.fmean(distances) * _MEAN_TO_STDEV
+        far = [row for row in rows if abs(row[column] - median) > abs(threshold) * scale]
+        far.sort(key=lambda row: -abs(row[column] - median))
+        furthest = [_tidy(score=(row[column] - median) / scale, row=row) for row in far[:_MOST_ANOMALIES]]
+        return _tidy(count=len(rows), median=median, found=len(far), furthest=furthest)
+
+    def linear_fit(self, source: Source, x: str, y: str, context: ToolContext[Any], at: float | None = None) -> Object:
+        """The least-squares line y = slope * x + intercept, and its prediction where x is `at`."""
+        xs, ys = self._pairs(source, context, x, y)
+        slope, intercept = statistics.linear_regression(xs, ys)
+        fit = _tidy(count=len(xs), slope=slope, intercept=intercept, r_squared=statistics.correlation(xs, ys) ** 2)
+        if at is not None:
+            fit |= _tidy(prediction=slope * at + intercept, extrapolated=not min(xs) <= at <= max(xs))
+        return fit
+
+    def _groups(self, source: str, context: ToolContext[Any], by: str, value: str) -> dict[Json, list[float]]:
+        rows = [row for row in self._queries.rows(source, context, by, value) if row[value] is not None]
+        groups: dict[Json, list[float]] = {}
+        for row, number in zip(rows, numbers(rows, value), strict=True):
+            if row[by] is not None:
+                groups.setdefault(row[by], []).append(number)
+        return groups
+
+    def _pairs(self, source: str, context: ToolContext[Any], x: str, y: str) -> tuple[list[float], list[float]]:
+        rows = [row for row in self._queries.rows(source, context, x, y) if None not in (row[x], row[y])]
+        for column in (x, y):
+            if len(set(numbers(rows, column))) < 2:
+                raise ValueError(f"Column '{column}' has only one value, so nothing can be related to it.")
+        return numbers(rows, x), numbers(rows, y)
+
+
+def _summary(values: list[float]) -> Object:
+    stdev = statistics.stdev(values) if len(values) > 1 else None
+    return {"count": len(values), "sum": math.fsum(values), "mean": statistics.fmean(values), "stdev": stdev}
+
+
+def _period(moment: Json, period: str) -> tuple[float, Json]:
+    """A period's position on the time line, so that gaps count in a slope, and its label."""
+    if isinstance(moment, int | float):
+        return moment, moment
+    try:
+        day = date.fromisoformat(f"{moment}-01-01"[:10])
+    except ValueError:
+        raise ValueError(f"{moment!r:.40} is not a date such as 2026-01-31. Convert it in a SELECT.") from None
+    position, length = {"day": (day.toordinal(), 10), "month": (day.year * 12 + day.month, 7)}.get(
+        period, (day.year, 4)
+    )
+    return position, day.isoformat()[:length]
+
+
+def _ranks(values: list[float]) -> list[float]:
+    """Equal values share the mean of their ranks."""
+    ordered = sorted(values)
+    return [(bisect.bisect_left(ordered, value) + bisect.bisect_right(ordered, value)) / 2 for value in values]
+
+
+def _percent(part: float, whole: float) -> float | None:
+    return 100 * part / whole if whole else None
+
+
+def _tidy(**figures: Json) -> Object:
+    """Without the noise in a float's last digits, which a model would repeat."""
+    return {name: float(f"{f:.13g}") if isinstance(f, float) else f for name, f in figures.items()}

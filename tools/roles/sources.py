@@ -1,0 +1,131 @@
+"""The code assistant's tools. They read and compile; none writes a file or runs code."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import io
+import os
+import pstats
+import re
+import tokenize
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from planner_core.errors import ConfigError
+from planner_core.files import FilePath
+from planner_core.tools.roles.static import undefined_names
+from planner_core.values import Data, Object
+
+_PAGE_LINES = 120
+_MOST_MATCHES = 50
+_FRAME = re.compile(r'File "(.+?)", line (\d+)(?:, in (\S+))?')
+
+
+class Edit(Data):
+    old: str
+    new: str
+
+
+def check_code(code: str, original: str = "") -> str:
+    """Check code that is in no file, and return it as a diff against the original."""
+    return _checked_diff("code.py", original, code)
+
+
+class Sources:
+    def __init__(self, root: FilePath) -> None:
+        self._root = Path(root).expanduser().resolve()
+        if not self._root.is_dir():
+            raise ConfigError(f"There is no folder '{root}'. Pass the folder that holds the Python code.")
+
+    def tools(self) -> list[Callable[..., Any]]:
+        return [self.search_source, self.read_source, self.read_traceback, self.read_profile, self.propose_edit]
+
+    def search_source(self, text: str = "") -> list[str]:
+        """The lines of the project's Python files that hold a text. With no text, the names of the files."""
+        if not text:
+            return self._names()
+        found = []
+        for name in self._names():
+            with contextlib.suppress(ValueError, SyntaxError, OSError):  # one undecodable file hides no others
+                lines = enumerate(_lines(self._read(name)), 1)
+                found += [f"{name}:{number}: {line.strip()[:200]}" for number, line in lines if text in line]
+        return found[:_MOST_MATCHES] + [f"and {len(found) - _MOST_MATCHES} more"] * (len(found) > _MOST_MATCHES)
+
+    def read_source(self, path: str, line: int = 1) -> str:
+        """A page of a Python file with line numbers, from the given line on."""
+        return self._page(path, line, _PAGE_LINES)
+
+    def read_traceback(self, traceback: str) -> list[Object]:
+        """The project's code around each frame of a traceback, the innermost first."""
+        names, frames = sorted(self._names(), key=len, reverse=True), []
+        for file, line, function in dict.fromkeys(reversed(_FRAME.findall(traceback))):
+            # It may come from another machine, so a file is known by the end of its path.
+            path = "/" + file.replace("\\", "/")
+            name = next((name for name in names if path.endswith(f"/{name}")), None)
+            code = self._page(name, int(line) - 5, 9) if name else None
+            frames.append({"file": name or file, "line": int(line), "function": function, "code": code})
+        if not frames:
+            raise ValueError('That has no lines such as: File "app.py", line 3, in main')
+        return frames
+
+    def read_profile(self, path: str, by: Literal["own_seconds", "total_seconds"] = "own_seconds") -> list[Object]:
+        """The costliest functions in a .prof file that cProfile wrote."""
+        stats: Any = pstats.Stats(str(self._path(path, (".prof", ".pstats"))))
+        rows = [
+            {"function": f"{file}:{line} {name}", "calls": calls, "own_seconds": own, "total_seconds": total}
+            for (file, line, name), (_, calls, own, total, _) in stats.stats.items()
+        ]
+        return sorted(rows, key=lambda row: -row[by])[:15]
+
+    def propose_edit(self, path: str, edits: list[Edit]) -> str:
+        """Check replacements in a file, and return them as a diff. Each old text must occur once; "" starts a file."""
+        file = self._path(path)
+        before = after = self._read(path) if file.exists() else ""
+        newline = "\r\n" if "\r\n" in before else "\n"
+        for edit in edits:
+            old, new = (re.sub(r"\r?\n", newline, text) for text in (edit.old, edit.new))
+            if (count := after.count(old)) != 1:
+                raise ValueError(f"{edit.old!r:.80} occurs {count} times in {path}. Quote a part that occurs once.")
+            after = after.replace(old, new)
+        return _checked_diff(file.relative_to(self._root).as_posix(), before, after, is_new=not file.exists())
+
+    def _path(self, path: str, suffixes: tuple[str, ...] = (".py", ".pyi")) -> Path:
+        file = (self._root / path).resolve()
+        if not file.is_relative_to(self._root) or file.suffix not in suffixes:
+            raise ValueError(f"'{path}' is not a {suffixes[0]} file inside the project.")
+        return file
+
+    def _names(self) -> list[str]:
+        names = []
+        for folder, folders, files in os.walk(self._root):
+            folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
+            names += [Path(folder, f).relative_to(self._root).as_posix() for f in files if f.endswith((".py", ".pyi"))]
+        return sorted(names)
+
+    def _read(self, path: str) -> str:
+        """The text with its own line endings and byte order mark, without which a diff would not apply."""
+        data = self._path(path).read_bytes()
+        return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0].removesuffix("-sig"))
+
+    def _page(self, path: str, first: int, count: int) -> str:
+        lines, start = _lines(self._read(path)), max(first, 1)
+        page = [f"{n}: {line.rstrip()}" for n, line in enumerate(lines[start - 1 : start - 1 + count], start)]
+        return "\n".join([f"{path} ({len(lines)} lines)", *page])
+
+
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="\n").readlines()  # `splitlines` also splits where Python does not
+
+
+def _checked_diff(name: str, before: str, after: str, *, is_new: bool = False) -> str:
+    if after == before:
+        raise ValueError("That changes nothing.")
+    unknown = undefined_names(after.removeprefix("\ufeff"), name)
+    with contextlib.suppress(ValueError):  # the change may be the one that makes it compile
+        unknown -= undefined_names(before.removeprefix("\ufeff"), name)
+    if unknown:
+        raise ValueError(f"{name} would use names that are not defined: {', '.join(sorted(unknown))}.")
+    diff = difflib.unified_diff(_lines(before), _lines(after), "/dev/null" if is_new else f"a/{name}", f"b/{name}")
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in diff)
