@@ -10,14 +10,17 @@ from typing import Any
 
 _MISSING = {"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "nil", "\\n", "-", "--", "–", "—", "?", "."}
 _BOOLEANS = {"true": 1, "false": 0}
+_LONGEST_NUMBER = 60
+_PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _MONEY = r"[$€£¥₹]|USD|EUR|GBP|CHF"
+# Groups: a minus, a currency, a minus, the digits, a unit, a minus.
 _AMOUNT = re.compile(rf"(-?)(?:({_MONEY}) ?)?(-?)([\d.,][\d.,' ]*?(?:[eE][+-]?\d+)?) ?(%|{_MONEY})?(-?)", re.ASCII)
-_SIGNS = str.maketrans("−–’\xa0\u202f\u2009", "--'   ") | {
-    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
-}  # full-width
-_CODE = re.compile(r"(?=.*\d)[\w.,/:+-]+")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_SIGNS = str.maketrans("−–’\xa0\u202f\u2009", "--'   ") | _FULL_WIDTH
+_CODE = re.compile(r"(?=.*\d)[\w.,/:+-]+")  # such as 85123A: its column holds ids, not amounts
 _ADDRESS = re.compile(r"[12]?\d?\d(\.[12]?\d?\d){3}")
 _SERIAL_DAYS = range(25_569, 73_051)  # 1970 to 2099, as spreadsheets count days
+# For each decimal mark. Groups: the whole part with its thousands separators, the fraction, the exponent.
 _DIGITS = {
     mark: re.compile(rf"(?=[{mark}]?\d)(0?|[1-9]\d*|{groups})(?:[{mark}](\d*))?([eE][+-]?\d{{1,2}})?", re.ASCII)
     for mark, groups in {
@@ -49,7 +52,8 @@ class Spelling:
         marks = {usual_decimal} if usual_decimal else set()
         orders: set[bool] = set()
         for cells in map(_present, columns):
-            marks.update(ways if len(ways := _readings(_number, ".,", cells)) == 1 else ())
+            if not all(map(str.isdigit, cells)):
+                marks.update(ways if len(ways := _readings(_number, ".,", cells)) == 1 else ())
             orders.update(days if len(days := _readings(_date, (True, False), cells)) == 1 else ())
         decimal = marks.pop() if len(marks) == 1 else None
         day_first = orders.pop() if len(orders) == 1 else None
@@ -132,13 +136,16 @@ def _choose(ways: dict[Any, dict[str, Any]], known: Any, cure: str) -> dict[str,
 
 def _number(cell: str, mark: str) -> tuple[int | float, str] | None:
     """A number and its unit. Codes with leading zeros, a plus sign or more digits than SQLite holds are not numbers."""
-    if cell.isascii() and cell.isdigit():
-        return (int(cell), "") if len(cell) < 19 and (cell[0] != "0" or cell == "0") else None
+    if plain := _PLAIN.fullmatch(cell):  # most cells, so spare them the rest
+        if not plain[1] or mark == ".":
+            return (float(cell) if plain[1] else int(cell)), ""
+    elif len(cell) > _LONGEST_NUMBER:
+        return None
     text = cell.translate(_SIGNS)
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"
     amount = _AMOUNT.fullmatch(text if re.fullmatch(r"\+[\d ]{8,}", text) else text.removeprefix("+"))
-    digits = amount and len(text) < 60 and _DIGITS[mark].fullmatch(amount[4])
+    digits = amount and _DIGITS[mark].fullmatch(amount[4])
     if not amount or not digits or len(minus := amount[1] + amount[3] + amount[6]) > 1:
         return None
     whole, unit = re.sub(r"\D", "", digits[1]), amount[2] or amount[5] or ""
@@ -148,9 +155,8 @@ def _number(cell: str, mark: str) -> tuple[int | float, str] | None:
 
 
 def _serial_date(days: float) -> str:
-    return str(datetime.datetime(1899, 12, 30) + datetime.timedelta(seconds=round(days * 86_400))).removesuffix(
-        " 00:00:00"
-    )
+    moment = datetime.datetime(1899, 12, 30) + datetime.timedelta(seconds=round(days * 86_400))
+    return str(moment).removesuffix(" 00:00:00")
 
 
 def _date(cell: str, day_first: bool) -> str | None:

@@ -141,8 +141,11 @@ class Database:
         if not (names := run(listed).fetchall()):
             raise ConfigError(f"'{path}' is an SQLite database with no tables. Check the path.")
         for (name,) in names:
-            columns = run("SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden != 1", [name, alias])
-            types = dict(columns.fetchall())
+            try:
+                types = dict(run("SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden != 1", [name, alias]))
+            except sqlite3.OperationalError as error:  # a stale view, or a table that needs an extension
+                self._register(name, {}, {"": f"cannot be read: {error}"})
+                continue
             links = run('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?, ?)', [name, alias])
             self._register(name, types, {own: f"joins {other}.{key or 'rowid'}" for own, other, key in links})
 

@@ -30,7 +30,10 @@ class Row(NamedTuple):
 
     @property
     def is_remark(self) -> bool:
-        return self.filled < 2 or self.cells[0].endswith(":") or (self.cells[0][:2] == "# " and self.filled < 3)
+        """A lone cell, a short comment, or a detail such as `Exported:,2026-01-31`."""
+        if self.filled < 2 or (self.filled == 2 and self.cells[0].startswith("# ")):
+            return True
+        return self.cells[0].endswith(":") and not self.cells[1].endswith(":")
 
     @property
     def has_values(self) -> bool:

@@ -62,7 +62,7 @@ def from_rows(name: str, rows: Any) -> Table:
         raise ConfigError(f"Table '{name}' cannot be read: {error}. Pass a list of dicts or a data frame.") from None
     if not all(isinstance(record, dict) for record in records):
         raise ConfigError(f"The rows of table '{name}' have no column names. Pass a list of dicts or a data frame.")
-    return Table(name, _columns(records, name))
+    return Table(name, {column: _with_infinities(cells) for column, cells in _columns(records, name).items()})
 
 
 def identifier(label: str, fallback: str) -> str:
@@ -177,6 +177,13 @@ def _plain(cell: Any) -> Any:
     if type(cell).__name__ in ("NaTType", "NAType"):  # pandas' missing values
         return None
     return float(cell) if isinstance(cell, Decimal) else cell
+
+
+def _with_infinities(cells: list[Any]) -> list[Any]:
+    """JSON spells them as text, which would make text of the whole column."""
+    if {cell for cell in cells if isinstance(cell, str)} <= {"Infinity", "-Infinity"}:
+        return [float(cell) if isinstance(cell, str) else cell for cell in cells]
+    return cells
 
 
 def _storable(cell: Json) -> Any:

@@ -32,6 +32,7 @@ SAVED = {
     "title with a comma": "Sales, first quarter\n" + CLEAN,
     "padded title": "Sales,,,\n,,,\n" + CLEAN,
     "export details": "Report,Sales\nExported,2026-03-01\n\n" + CLEAN,
+    "colons": "Exported:,2026-03-01,By:,sales\nzip:,day:,item:,price:\n" + BODY,
     "groups": "Where,,,Money\n" + CLEAN,
     "units": HEADER + ",,,$\n" + BODY,
     "blank rows": "\n" + CLEAN.replace("\n", "\n,,,\n  \n"),

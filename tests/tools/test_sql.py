@@ -34,6 +34,7 @@ def shop(tmp_path):
             CREATE TABLE cities (id INTEGER PRIMARY KEY, "City Name" TEXT);
             CREATE TABLE shops (name TEXT, city INTEGER REFERENCES cities(id));
             CREATE VIEW names AS SELECT name FROM shops;
+            CREATE VIEW stale AS SELECT * FROM dropped;
             CREATE VIRTUAL TABLE notes USING fts5(body);
             INSERT INTO cities VALUES (1, 'Lyon');
             INSERT INTO shops VALUES ('Depot', 1);
@@ -75,6 +76,7 @@ def test_sqlite_files_join_with_other_files(sales, shop):
     assert sql("SELECT sum(value) AS n FROM json_each(:list)", {"list": [1, 2]}) == [{"n": 3}]
     assert sql("SELECT a.name, b.name FROM shops a, names b") == [{"name": "Depot", "name:2": "Depot"}]
     assert schema("SHOPS") == "shops(name TEXT 'Depot', city INTEGER (joins cities.id)); 1 rows"
+    assert "cannot be read: no such table" in schema("stale")
     with pytest.raises(ValueError, match="The tables are: sales_2026, cities"):
         schema("towns")
 
@@ -162,6 +164,11 @@ def test_rows_and_data_frames():
         {"price": 1.1, "on": "2026-01-02", "tags": None},
         {"price": None, "on": None, "tags": '["a"]'},
     ]
+
+
+def test_an_infinity_leaves_its_column_numeric():
+    database = Database({"t": [{"ratio": 10.0}, {"ratio": 9.0}, {"ratio": float("inf")}]})
+    assert database.query("SELECT min(ratio) AS least FROM t") == [{"least": 9}]
 
 
 def test_bad_sources_are_refused_at_once(sales, tmp_path):
