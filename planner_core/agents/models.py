@@ -8,9 +8,10 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
-from planner_core.errors import ConfigError
+from planner_core import providers
+from planner_core.errors import ConfigError, require
 from planner_core.model import Model
 from planner_core.usage import Price, Tokens
 
@@ -39,19 +40,14 @@ def model_from(
         raise ConfigError(f"{argument} must be a name such as 'openai:ID', or a Model object, not {type(spec)}.")
     provider, model_id = _split(spec.strip(), provider, argument)
     if provider == "local":
-        from planner_core.providers.local import LocalModel
-
-        return LocalModel(model_id, settings=settings)
-
-    from planner_core import providers
-    from planner_core.providers.openai_model import is_openai
-
+        return cast(Model, require("planner_core.providers.local", "local").LocalModel(model_id, settings=settings))
     if provider == "openai":
+        is_openai = require("planner_core.providers.openai_model", "openai").is_openai
         url = os.environ.get("OPENAI_BASE_URL", "").strip()
         provider = "openai-chat" if url and not is_openai(url) else "openai-responses"
-    model: providers.sdk_model.SdkModel = getattr(providers, _ADAPTERS[provider])(model_id, settings=settings)
-    model._argument = argument
-    return model
+    adapter = getattr(providers, _ADAPTERS[provider])(model_id, settings=settings)
+    adapter._argument = argument
+    return cast(Model, adapter)
 
 
 def _split(spec: str, provider: str, argument: str) -> tuple[str, str]:
