@@ -13,6 +13,7 @@ import importlib.util
 import inspect
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -48,6 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         note(f"planner: {one_line(str(error) if isinstance(error, PlannerError) else describe(error))}")
         return 1
+    finally:
+        if argv is None:  # the process now waits for any tool's thread, and Ctrl-C should end that without a traceback
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class _Parser(argparse.ArgumentParser):

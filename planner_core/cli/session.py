@@ -7,7 +7,9 @@ import asyncio
 import getpass
 import os
 import shlex
+import sys
 from collections.abc import Coroutine
+from contextlib import redirect_stdout
 from typing import Any, Self
 
 from planner_core.agents.base import BaseAgent
@@ -86,8 +88,10 @@ class Session:
             self._loop.run(self._agent.aclose())
 
     def wait(self, work: Coroutine[Any, Any, Any]) -> Any:
+        self._progress.discard_text()
         try:
-            return self._loop.run(work)
+            with redirect_stdout(sys.stderr if self._args.json else sys.stdout):  # a tool's print would spoil the JSON
+                return self._loop.run(work)
         except BaseException:
             self._progress.discard_text()
             raise

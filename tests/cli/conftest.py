@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,10 @@ class Terminal:
         os.write(self._descriptor, text.encode())
 
     def interrupt(self):
+        # Python's readline misses a signal that comes between its prompt and its wait, so let it fall asleep first.
+        stat = Path(f"/proc/{self.process.pid}/stat")
+        while stat.exists() and stat.read_text().rpartition(")")[2].split()[0] == "R":
+            time.sleep(0.01)
         self.process.send_signal(signal.SIGINT)
 
 

@@ -14,6 +14,14 @@ from tests.helpers import call, plan, prompt_of
 from tests.model_server import KEY
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\r\x9b\u202eevil\ud800"
+STUCK = """
+import sys, threading
+def pay():
+    print("paying", file=sys.stderr, flush=True)
+    threading.main_thread().join()
+    print("outlived the command", file=sys.stderr, flush=True)
+    threading.Event().wait()
+"""
 
 
 def querying(sql, formula):
@@ -59,6 +67,13 @@ def test_text_from_a_model_or_tool_cannot_drive_the_terminal(planner):
     assert all(line.isprintable() and not line.startswith("[s9]") for line in done.stderr.split("\n"))
     as_json = planner("ask", "Go", "--tools", "shop.py:echo", "--json").stdout
     assert as_json.isascii() and json.loads(as_json)["response"] == f"Café{HOSTILE}"
+
+
+def test_what_a_tool_prints_does_not_spoil_the_json(planner):
+    Path("noisy.py").write_text("print('loading')\ndef shout():\n    print('shouting')")
+    planner.serve([plan(call("s1", "shout")), "Done."])
+    done = planner("ask", "Go", "--tools", "noisy:shout", "--json")
+    assert json.loads(done.stdout)["ok"] and "loading" in done.stderr and "shouting" in done.stderr
 
 
 def test_ordinary_text_is_left_alone():
@@ -134,6 +149,16 @@ def test_ctrl_c_is_quiet_and_recorded(planner):
     process.send_signal(signal.SIGINT)
     assert (process.stderr.read(), process.wait()) == ("[s1] stopped\n", 130)
     assert "cancelled" in planner("threads", "--store", "sqlite:///runs.db").stdout
+
+
+def test_a_second_ctrl_c_quietly_ends_the_wait_for_a_tool_with_effects(planner):
+    Path("stuck.py").write_text(STUCK)
+    planner.serve([plan(call("s1", "pay"))])
+    process = planner.start("ask", "Pay", "--tools", "stuck:pay")
+    for line in ("paying\n", "outlived the command\n"):
+        assert line in process.stderr
+        process.send_signal(signal.SIGINT)
+    assert (process.stderr.read(), process.wait()) == ("", -signal.SIGINT)
 
 
 def test_a_closed_pipe_is_quiet(planner):

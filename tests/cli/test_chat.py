@@ -40,7 +40,8 @@ def test_ctrl_c_ends_a_turn_or_a_question_and_the_conversation_goes_on(planner):
         terminal.until("Cancelled.")
     terminal.until("\n> ")
     terminal.type("Hello?\n")
-    assert "Still here." in terminal.until("\n> ")
+    assert terminal.until("Usage") == "Hello?\nStill here.\nUsage"
+    terminal.until("\n> ")
     terminal.interrupt()
     assert (terminal.process.wait(), planner.refunds()) == (130, [])
 
