@@ -84,7 +84,7 @@ class Scheduler:
         else:
             self._failed()
 
-    def _gate(self, place: Place) -> None:
+    def _gate(self, place: Place, _kind: str) -> None:
         if (self._halted or self._place.key in self._turn.stopped) and not self._turn.journal.touched(place.key):
             raise NotStarted
 

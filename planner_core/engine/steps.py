@@ -129,7 +129,8 @@ class StepRunner:
         return "" if by_model else None
 
     def _brief(self, task: Task, text: str, values: Mapping[str, Json]) -> str:
-        lines = [f"Result of {name}{self._about(name)}: {shorten(values[name])}" for name in task.inputs]
+        wanted = task.step.model_copy(update={"for_each": None}).inputs()  # an item need not come with its whole list
+        lines = [f"Result of {name}{self._about(name)}: {shorten(values[name])}" for name in wanted]
         lines += (f"An earlier attempt {note}" for note in self.progress.earlier_effects())
         if ITEM in values:
             lines.append(f"The item to work on: {shorten(values[ITEM])}")

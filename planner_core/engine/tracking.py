@@ -19,11 +19,11 @@ async def track(place: Place, result: StepResult, work: Callable[[], Awaitable[J
     path = place.path.rpartition("/")[0]
     started = False
 
-    def start() -> None:
+    def start(kind: str) -> None:
         nonlocal started
-        if not started:
-            if gate is not None:
-                gate()
+        if not started and gate is not None:
+            gate(kind)
+        if not started and kind != "ask":
             started = True
             turn.emit(None, StepStarted, path=path, step=result)
 

@@ -116,7 +116,7 @@ class Place:
     """A place in the work. Its `key` is the same however branches interleave, and so finds the same records.
 
     `path` names the enclosing steps. `unit` is the key and size of what counts against `Limits.steps`. `gate` is
-    called before live work, and raises if the enclosing step may not start.
+    called before live work with the kind of its record, and raises if the enclosing step may not start.
     """
 
     turn: Turn
@@ -124,7 +124,7 @@ class Place:
     frame: Frame = Frame()
     path: str = ""
     unit: tuple[str, int] | None = None
-    gate: Callable[[], None] | None = None
+    gate: Callable[[str], None] | None = None
 
     def at(self, name: str) -> Place:
         key = f"{self.key}/{name}" if self.key else name
@@ -163,7 +163,7 @@ class Place:
         if is_call:
             await turn.slots.acquire()
         try:
-            self._admit(spends)
+            self._admit(kind, spends)
             body = work if isinstance(work, dict) else await work()
             await turn.journal.append(kind, self.key, body)
             return body
@@ -174,14 +174,14 @@ class Place:
             if is_call:
                 turn.slots.release()
 
-    def _admit(self, spends: str | None) -> None:
+    def _admit(self, kind: str, spends: str | None) -> None:
         turn = self.turn
         if turn.journal.broken is not None:
             raise turn.journal.broken
         if isinstance(turn.halt, Interrupted):
             raise Interrupted
         if self.gate is not None:
-            self.gate()
+            self.gate(kind)
         if turn.halt is not None and spends is not None:
             raise turn.halt
         if self.unit:

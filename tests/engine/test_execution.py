@@ -170,6 +170,12 @@ async def test_a_model_run_step_gets_the_request_its_task_and_only_the_results_i
     assert result.usage.by_step["c"].calls == result.usage.by_role["executor"].calls == 1
 
 
+async def test_a_model_run_item_is_given_that_item_alone():
+    steps = plan(call("a", "echo", value=["apple", "pear"]), Step(id="b", task="Translate it", for_each="{{a}}"))
+    _, model = await run([steps, "pomme", "poire", "done"])
+    assert [word in prompt_of(model.requests[1]) for word in ("apple", "pear")] == [True, False]
+
+
 async def test_a_tool_only_step_makes_one_successful_call_at_most():
     sent = []
 
