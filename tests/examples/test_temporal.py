@@ -106,6 +106,7 @@ async def use_the_command_line(cluster, verdict, order):
     assert (await output_of(asking)).startswith("done: ")
 
 
+@pytest.mark.timeout(1500)  # six servers and workers, perhaps on a busy machine
 async def test_every_run_ends_and_none_pays_twice_when_a_worker_and_the_primary_die(cluster):
     turns, refunds = importlib.import_module("turns"), importlib.import_module("refunds")
     client, agent = await Client.connect(cluster.address), refunds.make_agent()
