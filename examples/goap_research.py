@@ -7,6 +7,7 @@ If it is killed, the same command resumes it. Delete research.db to start afresh
 
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 from planner_core import Agent, PlanAndExecuteAgent
@@ -45,20 +46,12 @@ def analyze(state, folder):
 
 def build(model=None, store="sqlite:///research.db"):
     writer = Agent("Writer", model=model, instructions="Use only the results in the state. Write three sentences.")
+    look = partial(GOAPAction, idempotent=True)  # it only reads, so it may run again after a crash
     # Analysis needs results that are not poor. So `refine` is in no plan until a search reports that they are.
     actions = [
-        GOAPAction("search", {"searched": False}, {"searched": True}, 2, search, idempotent=True),
-        GOAPAction(
-            "refine",
-            {"results_poor": True, "refined": False},
-            {"results_poor": False, "refined": True},
-            1.5,
-            refine,
-            idempotent=True,
-        ),
-        GOAPAction(
-            "analyze", {"searched": True, "results_poor": False}, {"analyzed": True}, 1, analyze, idempotent=True
-        ),
+        look("search", {"searched": False}, {"searched": True}, 2, search),
+        look("refine", {"results_poor": True, "refined": False}, {"results_poor": False, "refined": True}, 1.5, refine),
+        look("analyze", {"searched": True, "results_poor": False}, {"analyzed": True}, 1, analyze),
         GOAPAction("summarize", {"analyzed": True}, {"summarized": True}, 1, writer, description="Sum up the results"),
     ]
 

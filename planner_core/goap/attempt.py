@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 
 from planner_core.goap.search import Search
-from planner_core.goap.world import GOAPAction, GOAPGoal, GOAPState, NoPlanError, fact, observed, spelled
+from planner_core.goap.world import GOAPAction, GOAPError, GOAPGoal, GOAPState, fact, observed, spelled
 
 
 class Attempt:
@@ -42,12 +42,12 @@ class Attempt:
         self.setback = f"'{action.name}' failed: {error}"
         self._distrust(action)
         if for_good:
-            self._actions.remove(action)
+            self._actions = [other for other in self._actions if other is not action]
 
     def plan(self) -> list[GOAPAction]:
         """The cheapest plan without the actions that let us down. If there is none, they return, the earliest first."""
         for forgiven in range(len(self._unreliable)):
-            with contextlib.suppress(NoPlanError):
+            with contextlib.suppress(GOAPError):
                 return self._search([action for action in self._actions if action not in self._unreliable[forgiven:]])
         return self._search(self._actions)
 

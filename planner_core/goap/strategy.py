@@ -71,9 +71,9 @@ class Nodes:
         attempt = Attempt(self.actions, self.goal, GOAPState({"request": run.request, **data}), self.max_states)
         run.state.update(attempt=attempt, action=None, source=None)
         run.options = {**run.options, "replan": "every_step"}  # a wave of a chain is one step
-        if run.plan is not None:
-            return await run.propose(run.plan)
-        return "execute" if attempt.reached else await self.replan(run)
+        if attempt.reached:
+            return "execute"
+        return await (self.replan(run) if run.plan is None else run.propose(run.plan))
 
     def check(self, run: Run) -> str:
         attempt: Attempt = run.state["attempt"]
@@ -137,18 +137,20 @@ class Nodes:
         for action in actions:
             args = {"state": "{{" + source + "}}" if source else _literal(to_value(state.data))}
             if worker := _worker(action):
-                task = (
-                    f"{action.name}: {action.description}".removesuffix(": ")
-                    + f"\nThis step should bring about: {spelled(action.effects)}"
-                    + f"\nThe goal is '{self.goal.name}': {spelled(self.goal.conditions)}"
-                    + (f"\nThe state is the result of {source}." if source else f"\nThe state: {dumps(state.data)}")
-                )
-                yield (
-                    step := Step(id=next(ids), agent=worker.name, task=_literal(task), needs=[source] * bool(source))
-                )
+                task = self._task(action, f"the result of {source}" if source else dumps(state.data))
+                step = Step(id=next(ids), agent=worker.name, task=_literal(task), needs=[source] if source else [])
+                yield step
                 args["report"] = "{{" + step.id + "}}"
             source = next(ids)
             yield Step(id=source, task=_literal(action.description), tool=action.name, args=args)
+
+    def _task(self, action: GOAPAction, state: str) -> str:
+        return (
+            f"{action.name}: {action.description}".removesuffix(": ")
+            + f"\nThis step should bring about: {spelled(action.effects)}"
+            + f"\nThe goal is '{self.goal.name}': {spelled(self.goal.conditions)}"
+            + f"\nThe state is {state}"
+        )
 
 
 def _worker(action: GOAPAction) -> Any:

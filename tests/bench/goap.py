@@ -19,7 +19,7 @@ from tests.bench.measuring import Target, check, medians, shown, table
 from tests.goap import problems
 
 HEURISTICS = ("blind", "lmcut", "hmax")
-PATIENCE = 3  # seconds of search
+PATIENCE = 8  # seconds of search
 STARTUP = 1  # more than pyperplan needs to start and to read any of these problems
 
 INDEPENDENT = "12 independent sub-goals"
@@ -120,4 +120,4 @@ def goap(rounds):
     header = ["", "Actions", "Best plan", "Ours, CPU ms", "pyperplan, CPU ms", "Its heuristic", "Its time over ours"]
     table("GOAP", header, rows)
     yield Target(f"GOAP, {INDEPENDENT}: pyperplan's time over ours", gains[INDEPENDENT], 100, True)
-    yield Target("GOAP, the worst crafting tree: pyperplan's time over ours", min(map(gains.get, CRAFTING)), 10, True)
+    yield Target("GOAP, crafting: pyperplan's time over ours, at the least", min(map(gains.get, CRAFTING)), 10, True)
