@@ -10,6 +10,8 @@ from planner_core.result import Result, StepResult
 from planner_core.usage import Usage
 from planner_core.values import Data
 
+__all__ = ["Event", "ModelCalled", "PhaseFinished", "PlanMade", "StepFinished", "StepStarted", "TextDelta", "TextReset"]
+
 
 class PhaseFinished(Data):
     """A node of the machine has run. `remaining` are the steps of the plan that have not."""

@@ -44,7 +44,7 @@ def without_titles(schema: Json) -> Json:
 
 def decode_nested(value: Json, schema: Json, root: Object) -> Json:
     """A copy of a value in which a string that holds JSON is decoded once, where only an array or object would fit."""
-    if not isinstance(value, str | list | dict):
+    if not isinstance(value, list | dict) and not (isinstance(value, str) and value.lstrip()[:1] in ("[", "{")):
         return value
     allowed = options(schema, root)
     kinds = {option.get("type") for option in allowed}
@@ -52,12 +52,9 @@ def decode_nested(value: Json, schema: Json, root: Object) -> Json:
         if kinds & {"string", None} or not kinds & {"array", "object"}:
             return value
         try:
-            decoded = to_value(json.loads(value))
+            value = to_value(json.loads(value))
         except (ValueError, RecursionError):
             return value
-        if not isinstance(decoded, list | dict):
-            return value
-        value = decoded
     fitting = [option for option in allowed if option.get("type") == ("array" if isinstance(value, list) else "object")]
     shape = fitting[0] if len(fitting) == 1 else {}
     if isinstance(value, list):

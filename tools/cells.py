@@ -79,14 +79,14 @@ class Spelling:
         if cells and all(cell.lower() in _BOOLEANS for cell in cells):
             return {cell: _BOOLEANS[cell.lower()] for cell in cells}, "1 is true"
         if ways := _readings(_number, ".,", cells):
-            read = _choose(ways, self.decimal, "Write numbers as 1234.5, or pass decimal='.' or ',' to tables()")
+            read = _choose(ways, self.decimal, "Write numbers as 1234.5, or pass decimal='.' or ',' (--decimal)")
             numbers = {cell: number for cell, (number, _) in read.items()}
             if name.split("_")[-1] == "date" and all(int(number) in _SERIAL_DAYS for number in numbers.values()):
                 return {cell: _serial_date(number) for cell, number in numbers.items()}, ""
             units = {unit for _, unit in read.values() if unit}
             return (numbers, "".join(units)) if len(units) < 2 else None
         if ways := _readings(_date, (True, False), cells):
-            cure = "Write dates as 2026-12-31, or pass day_first=True or False to tables()"
+            cure = "Write dates as 2026-12-31, or pass day_first=True or False (--dates dmy or mdy)"
             return _choose(ways, self.day_first, cure), ""
         return None
 

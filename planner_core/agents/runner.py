@@ -18,7 +18,7 @@ from planner_core.messages import Message
 from planner_core.plan.graph import Plan
 from planner_core.result import Result, StopReason
 
-Move: TypeAlias = Callable[[], Awaitable[Result[Any]]]
+Move: TypeAlias = "Callable[[], Awaitable[Result[Any]]]"  # quoted, or importing would build a validator
 
 GRACE_SECONDS = 2.0
 

@@ -36,7 +36,7 @@ def register(subparsers: Subparsers) -> None:
     add_model_options(parser)
     add_json_option(parser)
     parser.set_defaults(handler=demo, question=DEMO_QUESTION, data=[DEMO_DATA], tools=[], approval="never")
-    parser.set_defaults(kb=None, store=None, thread=None, user=None)
+    parser.set_defaults(decimal=None, dates=None, kb=None, store=None, thread=None, user=None)
 
 
 def ask(args: argparse.Namespace) -> int:

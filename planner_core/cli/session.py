@@ -24,7 +24,7 @@ from planner_core.journal.log import from_store
 from planner_core.result import Result
 
 PAUSED = 3
-_REPEATED_OPTIONS = ("agent", "model", "data", "kb", "tools", "store", "user")
+_REPEATED_OPTIONS = ("agent", "model", "data", "decimal", "dates", "kb", "tools", "store", "user")
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,8 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", action="append", default=[], metavar="FILE", help="a CSV, JSON or SQLite file to query; may repeat"
     )
+    parser.add_argument("--decimal", choices=(".", ","), help="the decimal mark of --data, where a file leaves it open")
+    parser.add_argument("--dates", choices=("dmy", "mdy"), help="the order in a date such as 01/02/2026, likewise")
     parser.add_argument("--kb", metavar="FILE", help="a knowledge base: JSON, Markdown or text")
     parser.add_argument(
         "--tools", action="append", default=[], metavar="MODULE:NAME", help="a tool, or a list of tools; may repeat"
@@ -53,9 +55,11 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
 def agent_from(args: argparse.Namespace, **options: Any) -> PlanAndExecuteAgent:
     from planner_core.tools import calculator, tables
 
+    day_first = args.dates and args.dates == "dmy"
+    data = tables(*args.data, decimal=args.decimal, day_first=day_first) if args.data else None
     return PlanAndExecuteAgent(
         model=args.model or os.environ.get("PLANNER_MODEL") or "local",
-        tools=[tables(*args.data) if args.data else None, calculator, *map(load, args.tools)],
+        tools=[data, calculator, *map(load, args.tools)],
         kb_path=args.kb,
         store=args.store,
         audit_key=os.environ.get("PLANNER_AUDIT_KEY") or None,

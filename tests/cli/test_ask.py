@@ -176,3 +176,10 @@ def test_the_embedded_model_brings_a_turn_to_a_clean_end(planner):
     result = Result(**json.loads(out))
     assert (result.status, process.returncode) in (("done", 0), ("stopped", 1))
     assert result.response and result.usage.output_tokens > 0
+
+
+def test_an_ambiguous_file_is_refused_until_an_option_says_how_to_read_it(planner):
+    Path("due.csv").write_text("day;amount\n01/02/2026;1.234\n")
+    planner.serve(querying("SELECT amount AS n FROM due WHERE day = '2026-02-01'", "{{s1.0.n}} + 1"))
+    assert "--dates" in planner("ask", "?", "--data", "due.csv", "--decimal", ",", status=1).stderr
+    assert planner("ask", "?", "--data", "due.csv", "--decimal", ",", "--dates", "dmy").stdout.strip() == "1235"

@@ -1,0 +1,92 @@
+"""The promises about shape: what is public, and which floor may import which."""
+
+import ast
+import enum
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+import pydantic
+
+from planner_core import result
+
+ROOT = Path(__file__).parent.parent
+PUBLIC = ["", ".audit", ".events", ".goap", ".providers", ".providers.local", ".storage", ".testing", ".tools"]
+PUBLIC += [".tools.retrieval", ".tools.roles"]
+RUN = {"request", "deps", "plan", "steps", "remaining", "ask", "call", "delegate", "gather", "remember"}
+RUN |= {"propose", "tell", "answer"}
+MADE_BY_THE_LIBRARY = ("Run", "Thread")
+INTERNAL = {"to_value", "from_value", "inputs", "has_effects", "runs_alone", "spec", "validate", "invoke"}
+FLOORS = {"journal": 1, "engine": 2, "goap": 2, "diagram.py": 2, "agents": 3, "audit": 4, "testing": 4, "cli": 4}
+
+
+def public():
+    for suffix in PUBLIC:
+        module = importlib.import_module(f"planner_core{suffix}")
+        for name in module.__all__:
+            yield f"{module.__name__}.{name}", getattr(module, name)
+    for name in ("StepResult", "Pending"):
+        yield f"planner_core.result.{name}", getattr(result, name)
+
+
+def parameters(function):
+    listed = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in listed]
+    return re.sub(r"<[^<>]*>", "...", str(inspect.Signature(bare)))
+
+
+def surface():
+    for path, thing in public():
+        if not inspect.isclass(thing):
+            yield path + (parameters(thing) if inspect.isfunction(thing) else "")
+            continue
+        if issubclass(thing, Exception):
+            yield f"{path}: {', '.join(base.__name__ for base in thing.__bases__)}"
+            continue
+        if issubclass(thing, pydantic.BaseModel | enum.Enum):
+            yield f"{path}: {', '.join(getattr(thing, 'model_fields', thing))}"
+        else:
+            yield path
+        ours = [kind for kind in thing.__mro__ if kind.__module__.startswith("planner_core")]
+        for kind in ours:
+            for name, member in vars(kind).items():
+                if name in INTERNAL or (thing.__name__ == "Run" and name not in RUN):
+                    continue
+                if name == "__init__":
+                    if not (thing.__name__ in MADE_BY_THE_LIBRARY or getattr(thing, "_is_protocol", False)):
+                        yield path + parameters(member)
+                elif not name.startswith("_") and not name.startswith("model_"):
+                    if isinstance(member, property):
+                        yield f"{path}.{name}"
+                    elif inspect.isfunction(member) or isinstance(member, classmethod):
+                        prefix = "async " * inspect.iscoroutinefunction(member)
+                        yield f"{prefix}{path}.{name}{parameters(getattr(thing, name))}"
+
+
+def test_the_public_names_and_signatures_are_as_pinned():
+    assert sorted(set(surface())) == (ROOT / "tests/public_api.txt").read_text().splitlines()
+
+
+def test_the_api_page_lists_every_public_name():
+    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
+    assert {path.rpartition(".")[2] for path, _ in public()} | RUN <= words
+
+
+def test_a_floor_imports_only_from_those_below_it():
+    package, upward = ROOT / "planner_core", []
+    below = (file for folder in ("plan", "providers", "storage", *FLOORS) for file in (package / folder).rglob("*.py"))
+    for file in [*package.glob("[!_]*.py"), *below]:
+        own = FLOORS.get(file.relative_to(package).parts[0], 0)
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("planner_core."):
+                if FLOORS.get(node.module.split(".")[1], 0) > own:
+                    upward.append(f"{file.relative_to(ROOT)} imports {node.module}")
+    assert upward == []
+
+
+def test_the_readers_guide_names_code_and_tests_that_exist():
+    guide = (ROOT / "docs/reading-guide.md").read_text()
+    references = re.findall(r"\[`(\w+)`\]\(\.\./([^)]+\.py)\)", guide)
+    assert len(references) > 30
+    assert [(name, path) for name, path in references if f" {name}(" not in (ROOT / path).read_text()] == []
