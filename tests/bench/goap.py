@@ -58,18 +58,21 @@ def write_pddl(folder, actions, goal, state):
     Path(folder, "problem.pddl").write_text(problem)
 
 
-def pyperplan(folder, heuristic, patience):
+def pyperplan(folder, heuristic, patience=None):
     """Its seconds of search, infinite if it ran out of time, and its plan's length."""
-    limit = math.ceil(patience + STARTUP)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_CPU, (math.ceil(patience + STARTUP),) * 2)
+
     done = subprocess.run(
         [python("pyperplan").with_name("pyperplan"), "-s", "astar", "-H", heuristic, "domain.pddl", "problem.pddl"],
         cwd=folder,
         env=VARIABLES,
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (limit, limit)),
+        preexec_fn=None if patience is None else limit,
     )
-    if done.returncode in (-signal.SIGKILL, -signal.SIGXCPU):
+    if patience is not None and done.returncode in (-signal.SIGKILL, -signal.SIGXCPU):
         return math.inf, None
     check(f"pyperplan's exit code ({done.stderr[-300:]})", done.returncode, 0)
     length = re.search(r"Plan length: (\d+)", done.stdout)
@@ -96,16 +99,17 @@ def compare(name, problem, rounds):
         best, heuristic = PATIENCE, None
         for candidate in HEURISTICS:
             seconds, _ = pyperplan(folder, candidate, best)
+            if seconds < 0.1:  # under a limit, Linux counts CPU time in whole ticks
+                seconds, _ = pyperplan(folder, candidate)
             if seconds < (best if heuristic else math.inf):
                 best, heuristic = seconds, candidate
 
         def measure(solve):
             seconds, found = solve()
-            if seconds < math.inf:
-                check(f"{name}: the length of the best plan", found, length)
+            check(f"{name}: the length of the best plan", found, length)
             return {"seconds": seconds}
 
-        solvers = [lambda: ours(*problem), *[lambda: pyperplan(folder, heuristic, best * 3)] * bool(heuristic)]
+        solvers = [lambda: ours(*problem), *[lambda: pyperplan(folder, heuristic)] * bool(heuristic)]
         times = [run["seconds"] for run in medians(solvers, measure, rounds).values()]
     return length, times[0], times[1] if heuristic else PATIENCE, heuristic
 
