@@ -9,10 +9,10 @@ from tests.services import Mongod
 ONCE = {"planner": 1, "total": 1, "pay": 1, "mail": 1, "replanner": 1}
 
 
-def assert_finished(actor, result):
+def assert_finished(actor, result, **options):
     assert (result["status"], result["response"]) == ("done", "Paid.")
     assert [step["output"] for step in result["steps"]] == [40, "paid 40", "sent: paid 40"]
-    assert actor.do("replay") == result
+    assert actor.do("replay", **options) == result
 
 
 def test_killed_after_a_payment_acted_it_is_in_doubt_and_paid_once(stage):
@@ -50,7 +50,7 @@ def test_an_approval_and_the_conversation_outlive_their_processes(stage):
     second.hold("between steps", "approve", digest=digest)
     second.kill()
     assert third.do("approve", digest=digest)["status"] == "ApprovalError"
-    assert_finished(third, third.do("resume"))
+    assert_finished(third, third.do("resume"), approval="plan")
     assert stage.counts() == ONCE
     prompt = stage.actor().do("run", text="What did I ask?")["response"]
     assert "Pay bill 77." in prompt

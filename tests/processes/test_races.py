@@ -23,7 +23,7 @@ def race(pair, move, thread_id, lined_up, *options):
     return [actor.receive()["status"] for actor in pair]
 
 
-def assert_each_effect_once(stage, actor, thread_id):
+def assert_each_effect_once(stage, actor, thread_id, **options):
     """A takeover can leave a call in doubt. Settled as the ledger says, the turn ends with nothing done twice."""
     result = actor.do("result", thread_id)
     if result["status"] == "in_doubt":
@@ -31,7 +31,7 @@ def assert_each_effect_once(stage, actor, thread_id):
         result = actor.do("settle", thread_id, id=doubt["id"], output="it happened")
     assert result["ok"]
     assert (stage.counts(thread_id)["pay"], stage.counts(thread_id)["mail"]) == (1, 1)
-    assert actor.do("replay", thread_id) == result
+    assert actor.do("replay", thread_id, **options) == result
 
 
 def test_two_approvals(stage, pair):
@@ -39,7 +39,7 @@ def test_two_approvals(stage, pair):
         digest = pair[0].do("run", thread_id, approval="plan")["pending"][0]["digest"]
         statuses = race(pair, "approve", thread_id, lined_up, {"digest": digest}, {"digest": digest})
         assert sorted(statuses) in (["ThreadBusyError", "done"], ["ApprovalError", "done"])
-        assert_each_effect_once(stage, pair[0], thread_id)
+        assert_each_effect_once(stage, pair[0], thread_id, approval="plan")
 
 
 def test_two_messages_are_each_run_or_refused(stage, pair):
