@@ -7,6 +7,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 _LOCAL = re.compile(r"(?P<node>[^/]+)(?:/(?P<step>[\w-]+)(?:/#(?P<item>[0-9]+))?)?(?:/(?P<call>@.*))?")
+_BRIEFING = re.compile(r"(agent\.[0-9]+)/(context|search)")  # what an Agent reads before its model is asked
 
 
 class Position(NamedTuple):
@@ -32,7 +33,9 @@ def position(key: str, workers: Container[str]) -> Position:
     scope = key.rpartition("/")[0]
     while scope and scope not in workers:
         scope = scope.rpartition("/")[0]
-    match = _LOCAL.fullmatch(key.removeprefix(f"{scope}/"))
-    if match is None:
+    local = key.removeprefix(f"{scope}/")
+    if match := _BRIEFING.fullmatch(local):
+        return Position(scope, match[1], call=match[2])
+    if not (match := _LOCAL.fullmatch(local)):
         return Position(scope)
     return Position(scope, match["node"], match["step"], int(match["item"]) if match["item"] else None, match["call"])

@@ -172,13 +172,7 @@ class TurnView {
 
   /** Calls that overlap stand in different lanes. A pause is drawn at a fixed width, however long it was. */
   drawTimeline(zoom) {
-    const { entries, start, end } = this.turn, LANE = 24, AXIS = 20;
-    const pauses = entries.flatMap((entry, n) => {
-      if (entry.kind !== "pause") return [];
-      const answers = entries.filter(other => other.kind === "approval" && other.end > entry.end).map(other => other.end);
-      const resumed = Math.min(entries[n + 1]?.start ?? Infinity, ...answers);
-      return resumed > entry.end && resumed < Infinity ? [[entry.end, resumed]] : [];
-    });
+    const { entries, start, end, pauses } = this.turn, LANE = 24, AXIS = 20;
     const total = Math.max(200, this.lanes.clientWidth - 10) * zoom, gap = Math.min(64, total / 3 / pauses.length);
     const working = pauses.reduce((sum, [from, to]) => sum - (to - from), end - start);
     const scale = (total - 4 - gap * pauses.length) / Math.max(working, 1e-6);

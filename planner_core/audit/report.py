@@ -51,6 +51,7 @@ def _turn(story: Story, parts: dict[tuple[str, str], int]) -> Object:
         "began": clock(story.start),
         "start": story.start,
         "end": story.end,
+        "pauses": story.pauses,
         **{name: story.opening.get(name) for name in ("name", "user_id", "input")},
         **{name: story.result.get(name) for name in ("status", "response")},
         "usage": story.usage and story.usage.model_dump(),

@@ -24,6 +24,15 @@ def demand(holds: object, otherwise: str) -> None:
 
 
 @dataclass
+class _Loop:
+    """A `for_each` that has begun. `items` is None if the records do not show its list."""
+
+    count: int
+    items: list[Json] | None
+    outputs: dict[int, Json] = field(default_factory=dict)
+
+
+@dataclass
 class _Agent:
     """One agent's part in the turn: the plan in force, and the results that its tools have given."""
 
@@ -34,14 +43,48 @@ class _Agent:
     fixed: bool = False
     begun: dict[str, str] = field(default_factory=dict)  # the node under which each step runs
     outputs: dict[str, Json] = field(default_factory=dict)
-    items: dict[str, tuple[int, dict[int, Json]]] = field(default_factory=dict)
+    loops: dict[str, _Loop] = field(default_factory=dict)
 
     def adopt(self, plan: Object) -> None:
         self.plan, self.steps = plan, {step.id: step for step in Plan(**plan).steps}
         for name in self.steps:
             demand(name not in self.outputs, f"it plans the finished step '{name}' again")
             self.begun.pop(name, None)
-            self.items.pop(name, None)
+            self.loops.pop(name, None)
+
+    def begin(self, name: str, node: str) -> None:
+        """Note a step's record. No step has one before its inputs do, or under two nodes."""
+        demand(name in self.steps, f"the plan in force has no step '{name}'")
+        if name not in self.begun:
+            for needed in self.steps[name].inputs():
+                demand(needed in self.begun, f"step '{name}' runs before its input '{needed}'")
+        demand(self.begun.setdefault(name, node) == node, f"step '{name}' has run already")
+
+    def loop(self, name: str, count: int) -> None:
+        for_each = self.steps[name].for_each
+        items = resolve(for_each, self.outputs) if _known(for_each, self.outputs) else None
+        if items is not None:
+            demand(len(items) == count, f"step '{name}' runs for {count} items, but its list has {len(items)}")
+        self.loops[name] = _Loop(count, items)
+
+    def keep(self, name: str, item: int | None, output: Json) -> None:
+        if item is not None:
+            loop = self.loops[name]
+            loop.outputs[item] = output
+            if len(loop.outputs) < loop.count:
+                return
+            output = [loop.outputs[index] for index in range(loop.count)]
+        self.outputs[name] = output
+
+    def values(self, step: Step, item: int | None) -> Mapping[str, Json]:
+        """What the references of a step's next call stand for, as far as the records show."""
+        demand((step.for_each is None) == (item is None), f"the plan and the key differ on whether '{step.id}' loops")
+        demand(step.id not in self.outputs, f"step '{step.id}' has run already")
+        if item is None:
+            return self.outputs
+        loop = self.loops.get(step.id, _Loop(0, None))
+        demand(item < loop.count and item not in loop.outputs, f"step '{step.id}' has no item {item} left to run")
+        return self.outputs if loop.items is None else ChainMap({ITEM: loop.items[item]}, self.outputs)
 
 
 class Rules:
@@ -59,6 +102,8 @@ class Rules:
         if record.kind in ("ask", "decision", "outcome", "worker", "items"):
             demand(not self._body(record.kind, record.key), f"it is a second '{record.kind}' at the same key")
         demand(not self._body("end", ""), "it follows the end of its turn")
+        if at.step:
+            agent.begin(at.step, at.node)
         match record.kind:
             case "plan":
                 agent.adopt(record.body["plan"])
@@ -74,12 +119,11 @@ class Rules:
                 self._call(record, at, agent, record.body["tool"], ...)
                 self._agents[record.key] = _Agent(record.body["options"])
             case "items" if at.step:
-                agent.items[at.step] = record.body["count"], {}
+                agent.loop(at.step, record.body["count"])
             case "outcome" if "output" in record.body:
                 demand(self._body("intent", record.key), "it is the result of a call that was never begun")
-                self._keep(at, agent, record.body["output"])
-        if at.step:
-            agent.begun.setdefault(at.step, at.node)
+                if at.step:
+                    agent.keep(at.step, at.item, record.body["output"])
         self._latest[record.kind, record.key] = record
 
     def _body(self, kind: str, key: str) -> Object:
@@ -115,9 +159,8 @@ class Rules:
             decision = self._body("decision", key)
             demand(decision.get("approved"), f"it calls '{tool}' without the approval that was asked for")
             approved = [asked["shown"]["tool"], decision.get("args", asked["shown"]["args"])]
-            demand(
-                _same([tool, args], approved), f"it calls {_shown(tool, args)}, but {_shown(*approved)} was approved"
-            )
+            fault = f"it calls {_shown(tool, args)}, but {_shown(*approved)} was approved"
+            demand(_same([tool, args], approved), fault)
             args = asked["shown"]["args"]  # an approver's edit may differ from the plan; what was proposed may not
         self._call(record, at, agent, tool, args)
 
@@ -131,6 +174,10 @@ class Rules:
             demand(asked, f"no model asked for this call of '{tool}'")
         if at.step is not None:
             kind = self._planned(record, at, agent, tool, args)
+        elif at.call == "search":
+            context = self._body("value", record.key.removesuffix("search") + "context")
+            demand(context and context["value"]["search"] and tool == "search_documents", "no such search was due")
+            kind = "search"
         else:
             is_planner = "replan" in agent.options
             demand(at.call and at.by_model != is_planner, "it is a call at a key where the engine makes none")
@@ -138,17 +185,11 @@ class Rules:
         self._counts[kind] += record.kind == "intent"
 
     def _planned(self, record: Record, at: Position, agent: _Agent, tool: str | None, args: Json) -> str:
-        step = agent.steps.get(at.step or "")
-        if step is None:
-            raise Breach(f"the plan in force has no step '{at.step}'")
+        step = agent.steps[at.step or ""]
         demand(agent.cleared, f"step '{step.id}' runs before its plan was approved")
-        again = step.id in agent.outputs or at.item in agent.items.get(step.id, (0, {}))[1]
-        demand(not again and agent.begun.get(step.id, at.node) == at.node, f"step '{step.id}' has run already")
         used, planned = (tool, step.tool) if tool else (record.body["agent"], step.agent)
         demand(used == planned, f"step '{step.id}' uses '{used}', but the plan names {planned!r}")
-        for name in step.inputs():
-            demand(name in agent.begun, f"step '{step.id}' runs before its input '{name}'")
-        values = ChainMap(_item(step, at, agent), agent.outputs)
+        values = agent.values(step, at.item)
         if at.by_model:
             may_repair = not agent.fixed and agent.options["replan"] != "never"
             demand(step.args is None or may_repair, f"a model changed the fixed arguments of step '{step.id}'")
@@ -158,29 +199,6 @@ class Rules:
             fault = f"it calls {_shown(tool, args)}, which does not follow from the plan's {_shown(tool, step.args)}"
             demand(_follows(step.args, args, values), fault)
         return "exact" if _known(step.args, values) else "partial"
-
-    def _keep(self, at: Position, agent: _Agent, output: Json) -> None:
-        if at.step and at.item is None:
-            agent.outputs[at.step] = output
-        elif at.step and at.item is not None:
-            count, outputs = agent.items[at.step]
-            outputs[at.item] = output
-            if len(outputs) == count:
-                agent.outputs[at.step] = [outputs[index] for index in range(count)]
-
-
-def _item(step: Step, at: Position, agent: _Agent) -> Object:
-    """What `{{item}}` stands for here, if the records show it."""
-    if step.for_each is None or at.item is None:
-        demand(step.for_each is None and at.item is None, f"the plan and the key differ on whether '{step.id}' loops")
-        return {}
-    count = agent.items.get(step.id, (0, {}))[0]
-    demand(at.item < count, f"step '{step.id}' has no item {at.item}")
-    if not _known(step.for_each, agent.outputs):
-        return {}
-    items = resolve(step.for_each, agent.outputs)
-    demand(len(items) == count, f"step '{step.id}' runs for {count} items, but its list has {len(items)}")
-    return {ITEM: items[at.item]}
 
 
 def _follows(planned: Json, actual: Json, values: Mapping[str, Json]) -> bool:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from planner_core.audit.keys import position
 from planner_core.audit.prompts import message_text, requests_of
@@ -77,6 +77,7 @@ class Story:
         self.opening = {} if self.withheld else records[0].body
         self.result: Object = {"status": "withheld" if self.withheld else "running"}
         self.usage: Usage | None = None if self.withheld else usage_of(records)
+        self.pauses = _pauses(records)
         self.entries: list[Entry] = []
         self.revisions: list[Revision] = []
         self._requests = requests
@@ -179,7 +180,7 @@ class Story:
         name: str = self._agents[at.scope]
         if at.step:
             return "executor model" if at.by_model else f"the plan of {name}" if at.scope else "the plan"
-        if not at.by_model:
+        if not at.by_model and at.call != "search":
             return f"strategy node {at.node.rpartition('.')[0]}"
         return name if at.node == "agent.1" else f"the agent that {name} handed over to"
 
@@ -199,6 +200,13 @@ class Story:
                     planned.status, planned.error = result["status"].replace("_", " "), result["error"]
                 elif planned.entries:
                     planned.status = _status(planned, over=self.result["status"] == "done" or not in_force)
+
+
+def _pauses(records: Sequence[Record]) -> list[tuple[float, float]]:
+    """When nothing was at work: the turn waited for a person, or to be taken over."""
+    moves = (record for record in records if record.kind != "message" or record is records[-1])
+    idle = ((one.time, other.time) for one, other in pairwise(moves) if one.kind == "pause" or other.kind == "claim")
+    return [(start, end) for start, end in idle if end > start]
 
 
 def _status(planned: PlannedStep, *, over: bool) -> str:

@@ -21,6 +21,7 @@ _CALLS = {
     "executor": "in the plan in force, with arguments that the executor model chose",
     "worker": "chosen by a worker's model, within the worker's task",
     "agent": "in no plan: chosen by an Agent's model",
+    "search": "in no plan: an Agent's opening search of its documents",
     "strategy": "in no plan: made by a strategy's own code",
 }
 

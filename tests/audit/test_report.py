@@ -7,7 +7,7 @@ from playwright.async_api import async_playwright, expect
 from planner_core import Agent, Step, Tool, ToolCall
 from planner_core.audit.exports import Export
 from planner_core.testing import ScriptedModel
-from tests.audit.journals import approve_all, billed, billing, lines_of, planner, save, start, wide
+from tests.audit.journals import Forgery, approve_all, billed, billing, lines_of, planner, save, start, wide
 from tests.helpers import plan
 from tests.services import program
 
@@ -64,13 +64,17 @@ async def test_the_page_shows_plans_approvals_prompts_and_usage(report):
 
 
 async def test_the_timeline_stacks_calls_that_overlap_and_shrinks_pauses(report):
-    page = await report(await billed(pace=0.005))
-    boxes = {
-        name: await page.locator(f'.bar[title^="{name} "]').bounding_box() for name in ("invoices", "contract", "mail")
-    }
-    assert boxes["invoices"]["y"] != boxes["contract"]["y"]
-    assert boxes["contract"]["x"] < boxes["invoices"]["x"] + boxes["invoices"]["width"] <= boxes["mail"]["x"]
+    forgery = Forgery(await billed(pace=0.005))
+    for record in forgery.records[forgery.index("decision", "approve.2/@1") :]:
+        record["header"]["time"] += 86_400
+    page = await report(forgery.lines())
+    invoices, contract, mail = [
+        await page.locator(f'.bar[title^="{name} "]').bounding_box() for name in ("invoices", "contract", "mail")
+    ]
+    assert invoices["y"] != contract["y"]
+    assert contract["x"] < invoices["x"] + invoices["width"] <= mail["x"]
     await expect(page.locator(".gap")).to_have_count(3)
+    assert (await page.get_by_title("Paused for 1 d").bounding_box())["width"] < 100
 
 
 async def test_a_thousand_steps_can_be_searched_and_inspected(report):

@@ -5,6 +5,7 @@ import copy
 import pytest
 
 from planner_core import Agent, InDoubtError, PlanAndExecuteAgent, Step, Strategy, ToolCall, tool
+from planner_core.rag import RAGSettings
 from planner_core.testing import ScriptedModel
 from tests.audit.journals import Forgery, billed, billing, lines_of, start, verdict
 from tests.helpers import call, plan
@@ -43,6 +44,10 @@ def swap_the_plan(forgery):
     forgery.body("intent", S1)["args"]["number"] = "A-6"
 
 
+def replace_the_plan(forgery):
+    forgery.add("plan", "plan.2/@1", forgery.body("plan", "replan.1/@1"), before=("decision", "approve.1/@1"))
+
+
 def let_a_model_choose(forgery):
     repeat("execute.2/s10/@1", f"{MAIL}/@1", ("intent", MAIL), "model")(forgery)
     forgery.body("model", f"{MAIL}/@1")["reply"]["tool_calls"][0].update(name="mail", args={})
@@ -66,12 +71,13 @@ FORGERIES = [
     (repeat(MAIL, MAIL, ("outcome", MAIL)), MAIL, "nobody chose to retry"),
     (repeat(CREDIT, "execute.2/s8/#2", ("intent", "execute.2/s8/#1")), "execute.2/s8/#2", "has no item 2"),
     (repeat(MAIL, f"{MAIL}/#0", ("intent", MAIL)), f"{MAIL}/#0", "whether 's9' loops"),
-    (change("items", "execute.2/s8", count=3), CREDIT, "its list has 2"),
+    (change("items", "execute.2/s8", count=3), "execute.2/s8", "its list has 2"),
     (move(("intent", S2), ("intent", S1)), S2, "before its input 's1'"),
     (move(("intent", S1), ("decision", "approve.1/@1")), S1, "before its plan was approved"),
     (change("decision", "approve.1/@1", approved=False), S1, "before its plan was approved"),
     (remove(("ask", "approve.2/@1"), ("decision", "approve.2/@1")), "execute.2/s6", "before its plan was approved"),
     (skip_approval, S1, "before its plan was approved"),
+    (replace_the_plan, "approve.1/@1", "has been replaced"),
     (swap_the_plan, "approve.1/@1", "not the plan in force"),
     (change("decision", "approve.2/@1", digest="0" * 64), "approve.2/@1", "not that of what was asked"),
     (change("ask", CREDIT, shown={"tool": "credit", "args": {}}), CREDIT, "not that of what was shown"),
@@ -186,8 +192,20 @@ async def test_calls_that_belong_to_no_plan_are_counted_and_named():
 
     helper = Agent("helper", model=ScriptedModel([ToolCall("double", {"number": 1}), "2"]), tools=[double])
     calls = [ToolCall("double", {"number": 2}), ToolCall("helper", {"task": "Double 1."})]
-    agent = Agent(model=ScriptedModel([calls, "Done."]), tools=[double], agents_as_tool=[helper])
-    await agent.run("Go.", "support", thread_id="t1")
+    agent = Agent(
+        model=ScriptedModel([calls, "Done."]), tools=[double], agents_as_tool=[helper], context_node_ids=["n"]
+    )
+    await agent.run("Go.", "support", thread_id="t1", nodes={"n": 2})
     said = str(verdict(await agent.store.read("t1")))
     assert "1 in no plan: chosen by an Agent's model" in said
     assert "1 chosen by a worker's model" in said
+
+
+async def test_an_agents_opening_search_may_only_search(tmp_path):
+    (tmp_path / "help.md").write_text("Press the arrow to export.")
+    agent = Agent(model=ScriptedModel(["Press the arrow."]), rag_settings=RAGSettings(tmp_path))
+    await agent.run("How do I export?", "support", thread_id="t1")
+    forgery = Forgery(await agent.store.read("t1"))
+    assert "1 in no plan: an Agent's opening search" in str(verdict(forgery.lines()))
+    forgery.body("intent", "agent.1/search")["tool"] = "mail"
+    assert "no such search was due" in verdict(forgery.lines()).problem
