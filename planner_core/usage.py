@@ -64,13 +64,16 @@ class Usage(Data):
 def add_up(calls: Sequence[Object]) -> Usage:
     """The usage of some model records, given their bodies."""
     total = _sums(calls)
+    parts = {}
     for aspect in ("role", "model", "step"):
         groups = defaultdict(list)
         for call in calls:
             if call[aspect] is not None:
                 groups[call[aspect]].append(call)
-        total[f"by_{aspect}"] = {name: _sums(group) for name, group in groups.items()}
-    return Usage(**total)
+        parts[f"by_{aspect}"] = {
+            name: total if len(some) == len(calls) else _sums(some) for name, some in groups.items()
+        }
+    return Usage(**total, **parts)
 
 
 def _sums(calls: Sequence[Object]) -> Object:

@@ -68,14 +68,12 @@ def to_value(thing: object, depth: int = 0) -> Json:
     """A fresh JSON value that reads back from the journal exactly as it is now."""
     if depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
-    if thing is None or isinstance(thing, bool):
+    if thing is None or isinstance(thing, bool) or (type(thing) is str and thing.isascii()):
         return thing
     if isinstance(thing, enum.Enum):
         return to_value(thing.value, depth)
     if isinstance(thing, str):
-        if thing.isascii() or not _SURROGATE.search(thing):
-            return str(thing)
-        return json.loads(dumps(thing))  # JSON joins two halves of a pair
+        return json.loads(dumps(thing)) if _SURROGATE.search(thing) else str(thing)  # JSON joins the halves of a pair
     if isinstance(thing, int):
         if thing.bit_length() > MAX_INTEGER_BITS:
             raise ValueError(f"it holds an integer of more than {MAX_INTEGER_BITS:,} bits")

@@ -12,10 +12,10 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
+from planner_core.clients import Clients
 from planner_core.errors import ConfigError, ProviderError, describe, require, scrub
 from planner_core.messages import Reply, Request
 from planner_core.providers import wire
-from planner_core.providers.clients import Clients
 from planner_core.providers.faults import Rejection, UnknownModelError
 from planner_core.providers.settings import Settings
 from planner_core.values import Json, Object, fingerprint, shorten
@@ -62,7 +62,7 @@ class SdkModel(ABC):
         self._argument = f"the id given to {type(self).__name__}"
         self._settings = Settings.read(settings)
         self._client, self._api_key, self._base_url = client, api_key, base_url
-        self._clients = Clients()
+        self._clients: Clients[Any] = Clients(lambda client: client.close())
         self._needs_loose: set[str] = set()
 
     def __repr__(self) -> str:

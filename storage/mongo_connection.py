@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
@@ -15,6 +15,7 @@ from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.read_concern import ReadConcern
 
+from planner_core.clients import Clients
 from planner_core.errors import ConfigError, StoreError, scrub
 from planner_core.values import Object
 
@@ -45,7 +46,7 @@ class Connection:
             name: value for name, value in _TIMEOUTS.items() if not given & {name.lower(), "timeoutms"}
         }
         self._reached = False
-        self._open: dict[asyncio.AbstractEventLoop, tuple[Database, AsyncGenerator[Database, None]]] = {}
+        self._clients = Clients(_close)
 
     async def run(self, work: Callable[[Database, AsyncClientSession], Awaitable[T]]) -> T:
         """Do work that is safe to repeat, again if a restart or an election interrupts it."""
@@ -66,8 +67,7 @@ class Connection:
             await asyncio.sleep(0.1)
 
     async def aclose(self) -> None:
-        if opened := self._open.get(asyncio.get_running_loop()):
-            await opened[1].aclose()
+        await self._clients.aclose()
 
     def _may_pass(self, error: errors.PyMongoError) -> bool:
         if not self._reached or (error.timeout and self._has_own_timeout):
@@ -85,17 +85,9 @@ class Connection:
         return StoreError(f"MongoDB failed: {cause}.")
 
     async def _database(self) -> Database:
-        loop = asyncio.get_running_loop()
-        if loop not in self._open:
-            for other in list(self._open):
-                if other.is_closed():
-                    self._open.pop(other, None)
-            lifetime = self._lifetime(loop)
-            self._open[loop] = await anext(lifetime), lifetime
-        return self._open[loop][0]
+        return await self._clients.get(self._connect)
 
-    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[Database, None]:
-        """A client works on one loop only. This is a generator because `asyncio.run` closes those as it ends."""
+    def _connect(self) -> Database:
         try:
             client: pymongo.AsyncMongoClient[Object] = pymongo.AsyncMongoClient(self._url, **self._defaults)
             db = client.get_default_database(DEFAULT_DATABASE) if self._db_name is None else client[self._db_name]
@@ -104,11 +96,11 @@ class Connection:
         except OSError as error:
             raise ConfigError(f"The MongoDB URL names a file that cannot be read: {error}.") from None
         durable = pymongo.WriteConcern("majority", client.write_concern.document.get("wtimeout"), j=True)
-        try:
-            yield db.with_options(
-                read_preference=pymongo.ReadPreference.PRIMARY, write_concern=durable, read_concern=ReadConcern("local")
-            )
-        finally:
-            self._open.pop(loop, None)
-            with pymongo.timeout(1):  # saying goodbye must not wait for a server that is down
-                await client.close()
+        return db.with_options(
+            read_preference=pymongo.ReadPreference.PRIMARY, write_concern=durable, read_concern=ReadConcern("local")
+        )
+
+
+async def _close(db: Database) -> None:
+    with pymongo.timeout(1):  # saying goodbye must not wait for a server that is down
+        await db.client.close()

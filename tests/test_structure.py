@@ -79,9 +79,9 @@ def test_a_floor_imports_only_from_those_below_it():
     for file in [*package.glob("[!_]*.py"), *below]:
         own = FLOORS.get(file.relative_to(package).parts[0], 0)
         for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("planner_core."):
-                if FLOORS.get(node.module.split(".")[1], 0) > own:
-                    upward.append(f"{file.relative_to(ROOT)} imports {node.module}")
+            target = re.match(r"planner_core\.(\w+)", node.module or "") if isinstance(node, ast.ImportFrom) else None
+            if target and FLOORS.get(target[1], 0) > own:
+                upward.append(f"{file.relative_to(ROOT)} imports {node.module}")
     assert upward == []
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import inspect
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -43,6 +42,8 @@ def refuse_unknown(options: Iterable[str], *takers: Callable[..., Any]) -> None:
     known = [p.name for p in parameters if p.kind is not p.VAR_KEYWORD and p.name != "self"]
     for name in options:
         if name not in known:
+            import difflib
+
             close = difflib.get_close_matches(str(name), known, 1)
             hint = f"Did you mean '{close[0]}'?" if close else f"The options are: {', '.join(known)}."
             raise ConfigError(f"Unknown option '{name}'. {hint}")

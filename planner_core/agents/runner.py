@@ -74,7 +74,7 @@ class Runner:
         result = conclude(self.journal, work, halt)
         try:
             if final or result.status in ("done", "stopped", "rejected"):
-                await write_end(self.journal, result, work.history)
+                await write_end(self.journal, result, None if work.history is self.turn.memory else work.history)
             else:
                 await write_pause(self.journal, result)
         except PlannerError as error:

@@ -112,14 +112,18 @@ class Conversation:
 
     def _reply_value(self, reply: Reply) -> Object:
         """A reply whose calls have distinct ids, and whose arguments are an object wherever they can be read as one."""
-        calls: dict[str, ToolCall] = {}
+        value: Object = {"role": "assistant", "content": to_value(reply.text)}
+        calls: Object = {}
         for call in reply.tool_calls:
             call_id = call.id
             while not call_id or call_id in calls or call_id in self._call_ids:
                 call_id = f"call_{len(self._call_ids) + len(calls)}{call_id}"
-            calls[call_id] = ToolCall(call.name, _read_arguments(call.args), call_id)
-        raw = reply.raw and to_value(reply.raw)
-        return Message("assistant", to_value(reply.text), tuple(calls.values()), raw=raw).to_value()
+            calls[call_id] = {"name": call.name, "args": _read_arguments(call.args), "id": call_id}
+        if calls:
+            value["tool_calls"] = list(calls.values())
+        if reply.raw:
+            value["raw"] = to_value(reply.raw)
+        return value
 
 
 def _read_arguments(args: Json) -> Json:

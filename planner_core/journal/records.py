@@ -8,7 +8,7 @@ import json
 import os
 import re
 import time
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from planner_core.errors import ConfigError, StoreError
 from planner_core.values import Object, dumps, sha256
@@ -22,8 +22,7 @@ _LINE = re.compile(
 _VERSION = re.compile(r'\{"header":\{"v":([0-9]{1,9}),')
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(NamedTuple):
     seq: int
     turn: int
     kind: str

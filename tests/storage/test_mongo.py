@@ -236,7 +236,7 @@ def test_each_event_loop_closes_its_own_client(mongo_url):
     store = MongoStore(mongo_url)
     for seq in range(3):
         asyncio.run(store.append("t", seq, "a"))
-        assert store._connection._open == {}
+        assert store._connection._clients._open == {}
 
 
 @pytest.mark.parametrize("options", ["", "?serverSelectionTimeoutMS=50", "?timeoutMS=50"])
