@@ -64,7 +64,7 @@ class Usage(Data):
 def add_up(calls: Sequence[Object]) -> Usage:
     """The usage of some model records, given their bodies."""
     total = _sums(calls)
-    parts = {}
+    parts: Object = {}
     for aspect in ("role", "model", "step"):
         groups = defaultdict(list)
         for call in calls:

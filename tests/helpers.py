@@ -1,6 +1,8 @@
 """Shorthand for tests."""
 
 from planner_core import Plan, Step
+from planner_core.audit.exports import read_thread
+from planner_core.audit.verification import check
 
 
 def call(step_id, tool, **args):
@@ -20,5 +22,7 @@ def statuses(result):
 
 
 async def assert_replays(agent, result, user_id=None):
-    """The turn, recomputed offline with its prompts compared, gives the same result."""
+    """The turn, recomputed offline with its prompts compared, gives the same result; and it passes an audit."""
+    verification, _ = check(await read_thread(agent.store, result.thread_id))
+    assert verification.ok, verification.problem
     assert await agent.thread(result.thread_id, user_id=user_id).replay() == result

@@ -62,6 +62,8 @@ def resolve_text(text: str, results: Mapping[str, Json], show: Callable[[Json], 
 def _follow(reference: Reference, results: Mapping[str, Json]) -> Json:
     value = results[reference.step]
     for part in reference.path:
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and not _INDEX.fullmatch(part):
+            value = value[0]  # a query's only row
         if isinstance(value, dict) and part in value:
             value = value[part]
         elif isinstance(value, list) and _INDEX.fullmatch(part) and -len(value) <= int(part) < len(value):
@@ -96,7 +98,9 @@ def follow_schema(reference: Reference, schema: Object, root: Object) -> Object:
 
 def _child(shape: Object, part: str) -> Json:
     if shape.get("type") == "array":
-        return shape.get("items", {}) if _INDEX.fullmatch(part) else None
+        items = shape.get("items", {})
+        may_be_one_row = isinstance(items, dict) and items.get("type") == "object" and "properties" not in items
+        return items if _INDEX.fullmatch(part) else {} if may_be_one_row else None
     if shape.get("type", "object") != "object":
         return None
     if part in shape.get("properties", ()):

@@ -120,6 +120,15 @@ async def test_a_missing_path_fails_the_step_and_lists_the_fields():
     assert "the fields are: id, name" in result.steps[1].error
 
 
+@pytest.mark.parametrize(("count", "status"), [(0, "failed"), (1, "done"), (2, "failed")])
+async def test_a_field_of_rows_is_that_of_the_only_row(count, status):
+    def query() -> list[dict]:
+        return [{"total": 7}] * count
+
+    result, _ = await run([plan(call("a", "query"), call("b", "echo", value="{{a.total}}")), "done"], [query, echo])
+    assert (result.steps[1].status, result.steps[1].output) == (status, 7 if count == 1 else None)
+
+
 async def test_a_tool_cannot_change_what_other_steps_see():
     def spoil(rows):
         rows[0]["n"] = 99

@@ -7,6 +7,7 @@ from collections import Counter
 
 from planner_core import PlanAndExecuteAgent, StoreError, ToolContext, tool
 from planner_core.testing import ScriptedModel
+from tests.helpers import assert_replays
 
 
 class DyingStore:
@@ -106,5 +107,5 @@ async def crash_and_finish(world, store, at, after):
     effects = {body["args"]["name"] for body in of_kind(records, "intent").values() if not body["idempotent"]}
     assert all(count == 1 for name, count in Counter(name for name, _ in world.calls).items() if name in effects)
     assert len(set(world.calls)) == len(dict(world.calls)), "a call's idempotency key changed"
-    assert await world.agent(store).thread(world.thread_id, user_id="u").replay() == result
+    await assert_replays(world.agent(store), result, "u")
     return result

@@ -9,7 +9,7 @@ import pytest
 
 from planner_core import Agent, Limits, PlanAndExecuteAgent, ProviderError, Step, ThreadBusyError, ToolCall
 from planner_core.storage.memory import MemoryStore
-from tests.helpers import plan
+from tests.helpers import assert_replays, plan
 from tests.journal.crashing import TOOLS, World, essence
 
 NAMES = ["look", "look", "pay", "mail", "refund"]
@@ -80,4 +80,4 @@ async def test_a_disturbed_team_ends_as_a_calm_one_does(seed):
     intents = [record["body"]["data"] for record in records if record["header"]["kind"] == "intent"]
     made = Counter(name for name, _ in world.calls)
     assert {made[intent["args"]["name"]] for intent in intents if not intent["idempotent"]} <= {1}
-    assert await world.agent(store).thread(world.thread_id, user_id="u").replay() == result
+    await assert_replays(world.agent(store), result, "u")

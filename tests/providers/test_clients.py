@@ -58,10 +58,15 @@ def test_nothing_is_leaked_or_warned_of(server):
         from planner_core import Agent
         for spec, client in ("openai:m", "AsyncOpenAI"), ("anthropic:m", "AsyncAnthropic"):
             agent = Agent(model=spec)
-            for _ in range(3):
-                asyncio.run(agent.run("Hi"))
-            gc.collect()
-            print([thing.is_closed() for thing in gc.get_objects() if type(thing).__name__ == client])
+            def clients():
+                gc.collect()
+                return [thing for thing in gc.get_objects() if type(thing).__name__ == client]
+            async def use():
+                await agent.run("Hi")
+                return clients()
+            for _ in range(2):
+                print([used.is_closed() for used in asyncio.run(use())])
+            print(clients())
 
         async def one_agent_a_request():
             for _ in range(3):
@@ -70,7 +75,7 @@ def test_nothing_is_leaked_or_warned_of(server):
         asyncio.run(one_agent_a_request())
         gc.collect()
     """)
-    assert done.stdout.split() == ["[True]", "[True]"]
+    assert done.stdout.split() == ["[True]", "[True]", "[]"] * 2
     assert done.stderr == ""
 
 
