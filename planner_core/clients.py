@@ -21,18 +21,21 @@ class Clients(Generic[T]):
                 if other.is_closed():
                     self._open.pop(other, None)
             client = make()
-            self._open[loop] = client, self._lifetime(loop, client)
+            self._open[loop] = client, _lifetime(client, self._close)
             await anext(self._open[loop][1])
         return self._open[loop][0]
 
     async def aclose(self) -> None:
-        if entry := self._open.get(asyncio.get_running_loop()):
+        if entry := self._open.pop(asyncio.get_running_loop(), None):
             await entry[1].aclose()
 
-    async def _lifetime(self, loop: asyncio.AbstractEventLoop, client: T) -> AsyncGenerator[None, None]:
-        """A loop finishes its suspended generators before it closes, which is the only notice that it gives."""
-        try:
-            yield
-        finally:
-            self._open.pop(loop, None)
-            await self._close(client)
+
+async def _lifetime(client: T, close: Callable[[T], Awaitable[None]]) -> AsyncGenerator[None, None]:
+    """A loop finishes its suspended generators before it closes, which is the only notice that it gives.
+
+    Not a method: in a cycle with its owner, the collector would drop the sockets before they could be closed.
+    """
+    try:
+        yield
+    finally:
+        await close(client)

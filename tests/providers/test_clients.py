@@ -66,7 +66,6 @@ def test_nothing_is_leaked_or_warned_of(server):
                 return clients()
             for _ in range(2):
                 print([used.is_closed() for used in asyncio.run(use())])
-            print(clients())
 
         async def one_agent_a_request():
             for _ in range(3):
@@ -75,7 +74,7 @@ def test_nothing_is_leaked_or_warned_of(server):
         asyncio.run(one_agent_a_request())
         gc.collect()
     """)
-    assert done.stdout.split() == ["[True]", "[True]", "[]"] * 2
+    assert done.stdout.split() == ["[True]"] * 4
     assert done.stderr == ""
 
 

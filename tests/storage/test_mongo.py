@@ -234,9 +234,13 @@ async def test_closing_a_shared_store_does_not_break_work_in_flight(store):
 
 def test_each_event_loop_closes_its_own_client(mongo_url):
     store = MongoStore(mongo_url)
-    for seq in range(3):
-        asyncio.run(store.append("t", seq, "a"))
-        assert store._connection._clients._open == {}
+
+    async def use(seq):
+        await store.append("t", seq, "a")
+        return (await store._connection._database()).client
+
+    clients = [asyncio.run(use(seq)) for seq in range(3)]
+    assert [client._closed for client in clients] == [True] * 3
 
 
 @pytest.mark.parametrize("options", ["", "?serverSelectionTimeoutMS=50", "?timeoutMS=50"])
