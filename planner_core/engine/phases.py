@@ -11,7 +11,7 @@ from planner_core.journal.approvals import decision_on
 from planner_core.messages import Message
 from planner_core.plan.graph import Plan
 from planner_core.prompts import fill
-from planner_core.values import dumps
+from planner_core.values import dumps, shorten
 
 
 async def summarize(run: Run) -> None:
@@ -61,10 +61,10 @@ async def execute(run: Run) -> None:
 
 async def replan(run: Run) -> str:
     options, prompts = run.options, run.crew.prompts
-    results = run.progress.report()
+    results, request = run.progress.report(), shorten(run.request, 500)
     if options["replan"] == "never" or (options["on_error"] == "stop" and not run.assignment.ok):
-        run.tell(fill(prompts.answer, results=results))
+        run.tell(fill(prompts.answer, results=results, request=request))
         return await decide(run, "replanner", may_plan=False)
     may_go_on = options["replan"] == "every_step" and bool(run.remaining)
-    run.tell(fill(prompts.replanner, results=results) + (f"\n{prompts.go_on}" if may_go_on else ""))
+    run.tell(fill(prompts.replanner, results=results, request=request) + (f"\n{prompts.go_on}" if may_go_on else ""))
     return await decide(run, "replanner", may_go_on=may_go_on)
