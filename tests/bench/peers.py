@@ -129,6 +129,7 @@ def tasks(rounds):
 def imports(rounds):
     agent = "from planner_core import PlanAndExecuteAgent"
     light = {"pydantic's `BaseModel`": ("base", "from pydantic import BaseModel"), "planner-core": ("base", agent)}
+    light["pydantic, with one model defined"] = ("base", "import pydantic; pydantic.create_model('M', x=(int, 0))")
     heavy = {
         "openai": ("planner-core", "from openai import AsyncOpenAI"),
         "planner-core, with the OpenAI adapter and SDK": (
@@ -154,6 +155,6 @@ def imports(rounds):
     counts |= {name: len(distributions(cases[name][0])) for name in (*FRAMEWORKS, PLANNER_AGENT)}
     rows = [[name, times[name]["ms"], counts[name] or ""] for name in cases]
     table("Cold import", ["", "CPU, ms", "Distributions"], rows)
-    pydantic, ours = (times[name]["ms"] for name in light)
+    pydantic, ours, _ = (times[name]["ms"] for name in light)
     yield Target("Cold import of the agent class: ours over pydantic's", ours / pydantic, 2)
     yield Target("Distributions in the base install", counts["planner-core"], 8, unit="")
