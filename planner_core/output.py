@@ -9,6 +9,7 @@ import pydantic
 
 from planner_core.errors import ConfigError
 from planner_core.plan.reading import UnusableReply, final_object
+from planner_core.result import StopReason
 from planner_core.schemas import decode_nested, notation, without_titles
 from planner_core.signatures import ArgumentError, for_pydantic
 from planner_core.values import Json, dumps, to_value
@@ -30,7 +31,8 @@ class OutputType:
         try:
             return self._adapter.validate_json(dumps(value))
         except pydantic.ValidationError as error:
-            raise UnusableReply(f"the answer does not fit: {ArgumentError.from_pydantic(error)}") from None
+            faults = ArgumentError.from_pydantic(error)
+            raise UnusableReply(f"the answer does not fit: {faults}", StopReason.INVALID_OUTPUT) from None
 
     def check(self, value: Json) -> Json:
         """The JSON value, if it fits."""

@@ -9,6 +9,7 @@ import pydantic_core
 from planner_core.engine.loop import CUT_OFF, REPAIRS
 from planner_core.engine.run import Run
 from planner_core.journal.halts import Stop
+from planner_core.journal.turn import Place
 from planner_core.plan.graph import Plan
 from planner_core.plan.reading import UnusableReply, final_object, read_plan, without_thinking
 from planner_core.prompts import fill
@@ -31,30 +32,17 @@ async def decide(
         # The verdict on a reply is recorded too, so that it stands when the tools have changed.
         if place.recorded("plan"):
             return await run.adopt(place, None)
-        rejection = place.recorded("faults")
-        if rejection is None:
-            reason = StopReason.INVALID_PLAN
+        if (verdict := place.recorded("faults")) is None:
             try:
                 if cut_off:
                     raise UnusableReply(CUT_OFF)
                 plan, answer = _read(run, reply.content, prose=role == "replanner")
-                if answer is not None:
-                    reason = StopReason.INVALID_OUTPUT
-                    run.answer(crew.output.check(answer) if crew.output else as_text(answer))
-                    return "done"
-                if not may_plan:
-                    raise UnusableReply('no more steps can run; reply {"answer": ...}')
-                if plan is not None and plan.steps:
-                    return await run.adopt(place, _progressing(run, run.checked(plan)))
-                if plan is not None and may_go_on:
-                    return "execute"
-                reason = StopReason.NO_PROGRESS if role == "replanner" and plan is not None else reason
-                raise UnusableReply('it has no new step and no answer; reply {"steps": [...]} or {"answer": ...}')
+                return await _follow(run, place, plan, answer, may_plan=may_plan, may_go_on=may_go_on)
             except UnusableReply as error:
-                rejection = await place.once("faults", {"faults": str(error), "reason": reason.value})
-        run.tell(fill(crew.prompts.repair, faults=rejection["faults"]))
-    assert rejection is not None
-    raise Stop(StopReason(rejection["reason"]), f"the {role}'s reply could not be used: {rejection['faults']}")
+                verdict = await place.once("faults", {"faults": str(error), "reason": error.reason.value})
+        run.tell(fill(crew.prompts.repair, faults=verdict["faults"]))
+        stop = Stop(StopReason(verdict["reason"]), f"the {role}'s reply could not be used: {verdict['faults']}")
+    raise stop
 
 
 def _read(run: Run, text: str, *, prose: bool) -> tuple[Plan | None, Json]:
@@ -70,10 +58,21 @@ def _read(run: Run, text: str, *, prose: bool) -> tuple[Plan | None, Json]:
     return plan, None if (plan and plan.steps) or answer == "" else answer
 
 
-def _progressing(run: Run, plan: Plan) -> Plan:
-    if step := run.progress.stuck(plan):
-        raise Stop(StopReason.NO_PROGRESS, f"the replanner keeps repeating a step: {shorten(str(step), 300)}")
-    return plan
+async def _follow(run: Run, place: Place, plan: Plan | None, answer: Json, *, may_plan: bool, may_go_on: bool) -> str:
+    if answer is not None:
+        run.answer(run.crew.output.check(answer) if run.crew.output else as_text(answer))
+        return "done"
+    if not may_plan:
+        raise UnusableReply('no more steps can run; reply {"answer": ...}')
+    if plan is not None and plan.steps:
+        plan = run.checked(plan)
+        if step := run.progress.stuck(plan):
+            raise Stop(StopReason.NO_PROGRESS, f"the replanner keeps repeating a step: {shorten(str(step), 300)}")
+        return await run.adopt(place, plan)
+    if plan is not None and may_go_on:
+        return "execute"
+    reason = StopReason.NO_PROGRESS if plan is not None and run.cleared else StopReason.INVALID_PLAN
+    raise UnusableReply('it has no new step and no answer; reply {"steps": [...]} or {"answer": ...}', reason)
 
 
 def _answer_so_far(draft: str) -> str:

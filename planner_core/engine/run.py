@@ -86,11 +86,11 @@ class Run:
     def call(self, tool: str | Tool, /, **args: Any) -> Coroutine[Any, Any, Json]:
         """Call a tool, or one of the agent's by name. A failure raises `StepError`."""
         name, found = (tool.name, tool) if isinstance(tool, Tool) else (tool, self.crew.tools.get(tool))
-        return use_tool(self.next_place(counted=True), name, found, to_value(args))
+        return _copied(use_tool(self.next_place(counted=True), name, found, to_value(args)))
 
     def delegate(self, worker: str, task: str) -> Coroutine[Any, Any, Json]:
         """Give a task to one of the agent's workers. A failure raises `StepError`."""
-        return delegate(self.next_place(counted=True), worker, self.crew.workers.get(worker), task)
+        return _copied(delegate(self.next_place(counted=True), worker, self.crew.workers.get(worker), task))
 
     async def gather(self, *calls: Awaitable[Any]) -> list[Any]:
         """Await calls side by side. Unlike `asyncio.gather`, it lets each finish before a pause or failure unwinds."""
@@ -175,3 +175,8 @@ class Run:
         self.assignment.plan = plan
         self.progress.adopt(plan, [any(tool.has_effects for tool in self.crew.reach(step)) for step in plan.steps])
         place.turn.emit(place.key, PlanMade, path=place.path, revision=self.progress.revision, plan=plan)
+
+
+async def _copied(call: Awaitable[Json]) -> Json:
+    """A node may change what it is given, and must get the same again when it is rerun."""
+    return to_value(await call)

@@ -56,10 +56,8 @@ class Scheduler:
             raise (halt.__cause__ or halt) if isinstance(halt, NotStarted) else halt
         for task, place, halt in zip(tasks, places, halts, strict=True):
             if isinstance(halt, Pause):
-                task.result.status, task.result.error = (
-                    "stopped",
-                    "It awaited approval when a failure stopped the plan.",
-                )
+                task.result.status = "stopped"
+                task.result.error = "It awaited approval when a failure stopped the plan."
             if task.result.status in ("failed", "stopped") and (task.step.agent or journal.get("worker", place.key)):
                 task.notes += (f"had called {effect}" for effect in effects(journal, place.key))
         self._run.progress.end(tasks)

@@ -28,7 +28,7 @@ class Host:
 
     cost: Callable[[Model, Tokens], float | None]
     deps: Any = None
-    nodes: Mapping[str, Any] = field(default_factory=dict)
+    nodes: Any = None
     listener: Listener | None = None
     response: ResponseStream | None = None
 

@@ -10,6 +10,7 @@ import pydantic
 
 from planner_core.plan.check import MAX_STEPS
 from planner_core.plan.graph import Plan, Step
+from planner_core.result import StopReason
 from planner_core.schemas import decode_nested
 from planner_core.signatures import ArgumentError
 from planner_core.values import Json, Object, to_value
@@ -23,7 +24,11 @@ _STEP_SHAPE = {"type": "object", "properties": {"args": {"type": "object"}, "nee
 
 
 class UnusableReply(ValueError):
-    """What is wrong with a reply, in words for the model that wrote it."""
+    """What is wrong with a reply, in words for the model that wrote it. `reason` is the ending if it persists."""
+
+    def __init__(self, message: str, reason: StopReason = StopReason.INVALID_PLAN) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 def without_thinking(text: str) -> str:

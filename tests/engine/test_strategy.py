@@ -288,3 +288,15 @@ async def test_a_bug_in_a_node_is_a_fault_that_can_be_resumed_once_mended():
     assert caught.value.result.status == "failed"
     labels["paid 1"] = "Thanks."
     assert ((await agent.thread("t1", user_id="u1", deps=ledger).resume()).response, ledger) == ("Thanks.", [1])
+
+
+async def test_a_node_may_change_a_result_without_changing_what_a_resume_sees():
+    async def work(run):
+        rows = await run.call("rows")
+        rows.append("total")
+        run.answer(await run.call("send", rows=rows))
+
+    tools = [tool(lambda: ["a"], name="rows"), tool(lambda rows: rows, name="send", needs_approval=True)]
+    agent = PlanAndExecuteAgent(tools=tools, strategy=Strategy({"work": work}, {"work": "done"}))
+    paused = await agent.run("go", "u", thread_id="t")
+    assert (await agent.thread("t", user_id="u").approve(paused.pending[0].digest)).output == ["a", "total"]
