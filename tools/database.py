@@ -109,7 +109,10 @@ class Database:
             return f"{error}. This is SQLite: for parts of a date, use strftime('%Y-%m', column)."
         names = sorted(self.columns, key=lambda table: table.lower() not in sql.lower())
         listing = "; ".join(f"{table}({', '.join(self.columns[table])})" for table in names)
-        return f"{error}".removesuffix(".") + f". The tables are: {shorten(listing, 1500)}"
+        column = str(error).partition("no such column: ")[2].rpartition(".")[2]
+        holder = next((table for table in names if column in self.columns[table]), None)
+        cure = f" It is in {holder}: JOIN that table." if holder and len(names) > 1 else ""
+        return f"{error}".removesuffix(".") + f".{cure} The tables are: {shorten(listing, 1500)}"
 
     def _load(self, name: str | None, data: Any, spelling: Spelling) -> None:
         is_path = isinstance(data, str | os.PathLike)

@@ -16,6 +16,7 @@ MAX_SCHEMA_CHARS = 2_000
 _SAMPLED_ROWS = 100_000
 _LISTED_VALUES = 8
 _LISTED_CHARS = 100
+_ABOUT_SQL = """Run one SQLite SELECT. A month is LIKE 'YYYY-MM%'. Column x of a one-row result is "{{s1.x}}"."""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d.*)?")
 
 
@@ -53,7 +54,7 @@ def sql_tools(database: Database, *, params: bool = False) -> list[Tool]:
             raise ValueError(f"There is no table '{table}'. The tables are: {', '.join(database.columns)}")
         return "\n".join(_in_full(database, name) for name in names)
 
-    description = 'Run one SQLite SELECT. Column x of the first row is "{{s1.0.x}}". Tables:\n' + _overview(database)
+    description = f"{_ABOUT_SQL} Tables:\n{_overview(database)}"
     return [
         Tool("sql", description, function=bound if params else plain, idempotent=True),
         Tool(function=sql_schema, idempotent=True),

@@ -21,6 +21,7 @@ MAX_STEPS = 10_000
 MAX_FAULTS = 20
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_JSON_TYPES = {str: "string", int: "integer", float: "number", dict: "object"}
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Checker:
         counts = Counter(step.id for step in plan.steps)
         faults = [f"{name}: {count} steps have this id" for name, count in counts.items() if count > 1]
         for step in plan.steps:
-            for check in (self._names, self._inputs, self._for_each, self._arguments):
+            for check in (self._names, self._inputs, self._for_each, self._arguments, self._lists):
                 faults += [f"{shorten(step.id, 64)}: {fault}" for fault in check(step)]
             if len(faults) >= MAX_FAULTS:
                 break
@@ -86,7 +87,7 @@ class Checker:
                 yield "for_each must be a list, or one reference such as {{s1}}"
                 return
             with contextlib.suppress(StepError):  # reported with the other references
-                if not {shape.get("type") for shape in options(*self._schema(reference, step))} & {"array", None}:
+                if not _types(*self._schema(reference, step)) & {"array", None}:
                     yield f"for_each needs a list, and {reference.text} is not one"
 
     def _arguments(self, step: Step) -> Iterator[str]:
@@ -99,6 +100,26 @@ class Checker:
             for name, message in error.faults:
                 if name not in late and not (name is None and late):
                     yield f"argument of {step.tool}: {message}"
+
+    def _lists(self, step: Step) -> Iterator[str]:
+        """A list given where one of its items belongs. An executor would mend that by dropping all but the first."""
+        if step.for_each is not None or step.tool not in self.tools:
+            return
+        parameters = self.tools[step.tool].parameters
+        for name, value in (step.args or {}).items():
+            wanted = _types(parameters.get("properties", {}).get(name), parameters)
+            if (reference := whole_reference(value)) and not wanted & {"array", None}:
+                with contextlib.suppress(StepError):  # reported with the other references
+                    if wanted & self._item_types(reference, step):
+                        cure = f'"for_each": "{reference.text}", "args": {{"{name}": "{{{{item}}}}"}}'
+                        yield f"{reference.text} is a list, and '{name}' takes one item; write {cure}"
+
+    def _item_types(self, reference: Reference, step: Step) -> set[str | None]:
+        if reference.step in self.finished:
+            items = resolve(reference.text, self.finished)
+            return {_JSON_TYPES.get(type(item)) for item in items} if isinstance(items, list) else set()
+        schema, root = self._schema(reference, step)
+        return {kind for shape in options(schema, root) for kind in _types(shape.get("items"), root)}
 
     def _schema(self, reference: Reference, step: Step) -> tuple[Object, Object]:
         """The schema of a reference's value, and the schema that holds its definitions."""
@@ -128,3 +149,7 @@ class Checker:
         stuck = shorten(", ".join(name for name in inputs if name not in ordered), 200)
         why = " (steps with side effects run in the order listed)" if len(alone) > 1 else ""
         return [f"these steps wait for each other in a cycle: {stuck}{why}"] if stuck else []
+
+
+def _types(schema: Json, root: Object) -> set[str | None]:
+    return {shape.get("type") for shape in options(schema, root)}

@@ -43,15 +43,9 @@ def decision_grammar(answer: Object, tools: Iterable[Tool], workers: Collection[
     """The same with each tool's own arguments, which a small model needs."""
     kinds = []
     for tool in tools:
-        call = {
-            "tool": {"const": tool.name},
-            "for_each": _REFERENCE,
-            "args": _shape(tool.parameters, tool.parameters, 0),
-        }
-        kinds.append(closed({"id": TEXT, **call}, "id", "tool", "args"))
+        kinds += _once_or_for_each("tool", {"const": tool.name}, args=_shape(tool.parameters, tool.parameters, 0))
     if workers:
-        task = {"agent": {"enum": list(workers)}, "for_each": _REFERENCE, "task": TEXT, "needs": _IDS}
-        kinds.append(closed({"id": TEXT, **task}, "id", "agent", "task"))
+        kinds += _once_or_for_each("agent", {"enum": list(workers)}, task=TEXT, needs=_IDS)
     kinds.append(closed({"id": TEXT, "task": TEXT, "needs": _IDS}, "id", "task", "needs"))
     steps = {"type": "array", "items": {"anyOf": kinds}}
     replies = [
@@ -59,6 +53,12 @@ def decision_grammar(answer: Object, tools: Iterable[Tool], workers: Collection[
         closed({"thought": TEXT, "answer": embedded(answer)}, "thought", "answer"),
     ]
     return with_definitions({"anyOf": replies}, answer)
+
+
+def _once_or_for_each(kind: str, names: Object, **rest: Object) -> list[Object]:
+    """Two forms with every field required, as llama.cpp would move an optional `for_each` behind its `{{item}}`."""
+    forms = ({"id": TEXT, kind: names, **each, **rest} for each in ({}, {"for_each": _REFERENCE}))
+    return [closed(fields, *fields) for fields in forms]
 
 
 def _shape(schema: Object, root: Object, depth: int) -> Object:

@@ -8,12 +8,16 @@ from tests.bench.eval.checks import Task
 
 LIMITS = Limits(model_calls=8)
 LOOP_INSTRUCTIONS = """\
-Answer the request with the help of the tools.
+Answer the request by calling tools. Do not announce a call or ask the user: make the call.
 - Never guess a value that a tool can give. If a call needs the result of another, wait for that result.
-- Use the calculator for arithmetic.
-- If a call fails, correct it or try it once more.
-- Answer at once if no tool is needed. If the tools cannot give the answer, say so.
-- When you have the results, answer in one sentence."""
+- For a list, call the tool once for each item. Use the calculator for arithmetic.
+- If a call fails, try it again or correct it.
+- Answer at once if no tool is needed. If the data does not exist, say so.
+
+An example, with other tools: "How many minutes long is the album that has the song Rain?" Call song(title="Rain"), \
+which gives the album Sky. Call tracks(album="Sky"), which gives Rain and Sun. Call seconds for each: 200, and a \
+time-out. Call seconds for Sun again: 340. Call calculator("(200 + 340) / 60"). Only then answer: "9 minutes."
+An example of SQL: SELECT country, SUM(copies) AS total FROM sales JOIN bands USING (band) GROUP BY country"""
 
 MODES = {
     "planner": lambda model, tools: PlanAndExecuteAgent(model=model, tools=tools, limits=LIMITS),
