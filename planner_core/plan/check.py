@@ -103,7 +103,7 @@ class Checker:
 
     def _lists(self, step: Step) -> Iterator[str]:
         """A list given where one of its items belongs. An executor would mend that by dropping all but the first."""
-        if step.for_each is not None or step.tool not in self.tools:
+        if step.for_each is not None or step.tool is None or step.tool not in self.tools:
             return
         parameters = self.tools[step.tool].parameters
         for name, value in (step.args or {}).items():

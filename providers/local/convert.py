@@ -27,7 +27,7 @@ def convert(folder: Path, target: Path, quantization: str) -> None:
     writer = gguf.GGUFWriter(target, architecture)
     _describe(writer, config)
     _add_vocabulary(writer, folder, config)
-    for original, tensor in tqdm(tensors, unit="tensor", leave=False, disable=None):
+    for original, tensor in tqdm(tensors, unit="tensor", leave=False, disable=None):  # type: ignore[no-untyped-call]
         name = names.get_name(original, try_suffixes=(".weight",))
         if name is None:
             raise ValueError(f"unknown tensor {original}")
