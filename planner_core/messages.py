@@ -44,9 +44,8 @@ class Message:
 
     @classmethod
     def from_value(cls, value: Object) -> Message:
-        if "tool_calls" in value:
-            value = {**value, "tool_calls": tuple(ToolCall(**call) for call in value["tool_calls"])}
-        return cls(**value)
+        calls = tuple([ToolCall(call["name"], call["args"], call["id"]) for call in value.get("tool_calls", ())])
+        return cls(value["role"], value["content"], calls, value.get("call_id"), "is_error" in value, value.get("raw"))
 
 
 @dataclass(frozen=True, slots=True)

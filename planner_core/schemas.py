@@ -44,8 +44,10 @@ def without_titles(schema: Json) -> Json:
 
 def decode_nested(value: Json, schema: Json, root: Object) -> Json:
     """A copy of a value in which a string that holds JSON is decoded once, where only an array or object would fit."""
-    if not isinstance(value, list | dict) and not (isinstance(value, str) and value.lstrip()[:1] in ("[", "{")):
+    if _is_plain(value):
         return value
+    if isinstance(value, dict) and all(map(_is_plain, value.values())):
+        return dict(value)
     allowed = options(schema, root)
     kinds = {option.get("type") for option in allowed}
     if isinstance(value, str):
@@ -61,6 +63,10 @@ def decode_nested(value: Json, schema: Json, root: Object) -> Json:
         return [decode_nested(item, shape.get("items"), root) for item in value]
     fields, others = shape.get("properties", {}), shape.get("additionalProperties")
     return {name: decode_nested(item, fields.get(name, others), root) for name, item in value.items()}
+
+
+def _is_plain(value: Json) -> bool:
+    return value.lstrip()[:1] not in ("[", "{") if isinstance(value, str) else not isinstance(value, (list, dict))
 
 
 def notation(schema: Json, root: Object, depth: int = 0) -> str:

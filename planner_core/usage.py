@@ -22,6 +22,9 @@ class Tokens(NamedTuple):
     reasoning_tokens: int | None = None
 
 
+FIGURES = (*Tokens._fields, "cost")
+
+
 @dataclass(frozen=True, slots=True)
 class Price:
     """The price of a million tokens. Cache reads and writes cost as much as other input unless they are given."""
@@ -78,7 +81,7 @@ def add_up(calls: Sequence[Object]) -> Usage:
 
 def _sums(calls: Sequence[Object]) -> Object:
     sums: Object = {"calls": len(calls)}
-    for name in (*Tokens._fields, "cost"):
+    for name in FIGURES:
         parts = [call["usage"].get(name) for call in calls]
         sums[name] = None if None in parts else sum(parts)
     return sums

@@ -13,6 +13,7 @@ import re
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, TypeAlias
 
+import pydantic_core
 from pydantic import BaseModel, ConfigDict
 
 Json: TypeAlias = Any
@@ -43,6 +44,15 @@ def dumps(value: Json) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
+def dumps_quickly(value: Json) -> str:
+    """For text that is only read back, never compared: how it spells a float may vary with pydantic's version."""
+    try:
+        text = pydantic_core.to_json(value).decode()
+    except ValueError:  # a lone surrogate
+        return dumps(value)
+    return dumps(value) if "\ufffd" in text else text  # in a key, one is replaced instead
+
+
 def sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -70,6 +80,11 @@ def to_value(thing: object, depth: int = 0) -> Json:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
     if thing is None or isinstance(thing, bool) or (type(thing) is str and thing.isascii()):
         return thing
+    if isinstance(thing, dict):
+        return {
+            key if type(key) is str and key.isascii() else as_text(to_value(key, depth + 1)): to_value(item, depth + 1)
+            for key, item in thing.items()
+        }
     if isinstance(thing, enum.Enum):
         return to_value(thing.value, depth)
     if isinstance(thing, str):
@@ -80,14 +95,14 @@ def to_value(thing: object, depth: int = 0) -> Json:
         return int(thing)
     if isinstance(thing, float):
         return float(thing) if math.isfinite(thing) else json.dumps(thing)
-    if isinstance(thing, dict | Mapping):
-        return {as_text(to_value(key, depth + 1)): to_value(item, depth + 1) for key, item in thing.items()}
     if isinstance(thing, list | tuple):
         return [to_value(item, depth + 1) for item in thing]
     return to_value(_simplify(thing), depth + 1)
 
 
 def _simplify(thing: Any) -> object:
+    if isinstance(thing, Mapping):
+        return dict(thing)
     if isinstance(thing, BaseModel):
         return thing.model_dump(by_alias=True)
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type):

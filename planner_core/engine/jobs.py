@@ -49,7 +49,9 @@ async def run_jobs(jobs: Sequence[Job]) -> list[BaseException | None]:
 
 async def run_all(jobs: Sequence[Job]) -> None:
     """Run the jobs, then raise the halt that stands for them all."""
-    if halt := strongest(await run_jobs(jobs)):
+    if len(jobs) == 1:
+        await jobs[0].run()
+    elif halt := strongest(await run_jobs(jobs)):
         raise halt
 
 

@@ -134,8 +134,8 @@ class ToolLoop:
     async def _call(self, place: Place, call: ToolCall, cut_off: bool) -> Json:
         if cut_off:
             raise await fail(place, f"Not run: {CUT_OFF}.", {"tool": call.name, "args": call.args})
-        offered = any(spec.name == call.name for spec in self.handoffs) and not place.turn.journal.touched(place.key)
-        if offered or place.recorded("handoff"):
+        offered = self.handoffs and any(spec.name == call.name for spec in self.handoffs)
+        if place.recorded("handoff") or (offered and not place.turn.journal.touched(place.key)):
             await place.once("handoff", {"tool": call.name})
             self._chosen.add(call.name)
             return "handed over"

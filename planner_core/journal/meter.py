@@ -37,8 +37,9 @@ class Meter:
         if self.cost is not None:
             self.cost = self.cost + usage["cost"] if "cost" in usage else None
 
-    def count_steps(self, key: str, count: int, *, live: bool) -> None:
+    def count_steps(self, unit: tuple[str, int], *, live: bool) -> None:
         """Count a step once, or all the items of one."""
+        key, count = unit
         if key not in self._counted:
             if live and self.steps + count > self.limits.steps:
                 raise self.spent(StopReason.STEPS, f"; a list of {count:,} items does not fit" if count > 1 else "")

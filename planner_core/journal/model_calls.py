@@ -16,7 +16,7 @@ from planner_core.journal.turn import Place
 from planner_core.messages import Message, Reply, Request, ToolCall, ToolSpec
 from planner_core.model import Model
 from planner_core.retry import retrying
-from planner_core.usage import Usage
+from planner_core.usage import FIGURES, Usage
 from planner_core.values import Json, Object, dumps, sha256, to_value
 
 MODEL_RETRIES = 4
@@ -96,7 +96,8 @@ class Conversation:
                 body["truncated"] = True
             usage = _account(place, role, model, reply)
             seconds = round(time.monotonic() - started, 6)
-            return body | {"add": added, "reply": self._reply_value(reply), "usage": usage, "seconds": seconds}
+            body.update(add=added, reply=self._reply_value(reply), usage=usage, seconds=seconds)
+            return body
 
         body = await place.once("model", call, "model")
         self._setup = body.get("setup", self._setup)
@@ -107,7 +108,8 @@ class Conversation:
         reply = Message.from_value(body["reply"])
         self.messages.append(reply)
         self._after, self._stored = place.key, len(self.messages)
-        self._call_ids.update(call.id for call in reply.tool_calls)
+        for tool_call in reply.tool_calls:
+            self._call_ids.add(tool_call.id)
         return reply, "truncated" in body
 
     def _reply_value(self, reply: Reply) -> Object:
@@ -170,11 +172,12 @@ async def _store_blobs(place: Place, setup: Setup) -> None:
 
 def _account(place: Place, role: str, model: Model, reply: Reply) -> Object:
     turn = place.turn
-    usage: Object = {**reply.tokens._asdict(), "cost": turn.host.cost(model, reply.tokens)}
-    known = {name: value for name, value in usage.items() if value is not None}
+    figures = (*reply.tokens, turn.host.cost(model, reply.tokens))
+    known = {name: figure for name, figure in zip(FIGURES, figures, strict=True) if figure is not None}
     turn.meter.add_usage(known)
     if turn.host.listener is not None:
-        turn.emit(place.key, ModelCalled, path=place.path, role=role, model=model.name, usage=Usage(calls=1, **usage))
+        usage = Usage.model_validate({"calls": 1, **dict.fromkeys(FIGURES), **known})
+        turn.emit(place.key, ModelCalled, path=place.path, role=role, model=model.name, usage=usage)
     return known
 
 

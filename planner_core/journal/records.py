@@ -11,7 +11,7 @@ import time
 from typing import NamedTuple
 
 from planner_core.errors import ConfigError, StoreError
-from planner_core.values import Object, dumps, sha256
+from planner_core.values import Object, dumps, dumps_quickly, sha256
 
 FORMAT = 1
 
@@ -54,7 +54,7 @@ def write_record(
     seq: int, turn: int, kind: str, key: str, body: Object, previous: str, audit_key: AuditKey | None
 ) -> tuple[Record, str]:
     now = time.time_ns() // 1000 / 1e6
-    salted = f'{{"salt":"{os.urandom(16).hex()}","data":{dumps(body)}}}'
+    salted = f'{{"salt":"{os.urandom(16).hex()}","data":{dumps_quickly(body)}}}'
     header = (
         f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{dumps(key)},'
         f'"time":{now},"sha256":"{sha256(salted)}"}}'

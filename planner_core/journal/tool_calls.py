@@ -15,7 +15,7 @@ from planner_core.result import Pending
 from planner_core.retry import retrying
 from planner_core.signatures import ArgumentError, ToolContext
 from planner_core.tooling import Tool
-from planner_core.values import MAX_RESULT_CHARS, Json, Object, dumps, fingerprint, sha256, shorten, to_value
+from planner_core.values import MAX_RESULT_CHARS, Json, Object, dumps_quickly, fingerprint, sha256, shorten, to_value
 
 
 async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> Json:
@@ -23,7 +23,8 @@ async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> J
     call = {"tool": name, "args": args}
     keywords = None
     asked, intent = place.recorded("ask"), place.recorded("intent")
-    if not (asked or intent or place.turn.offline or place.recorded("outcome")):
+    to_run = not (place.turn.offline or place.recorded("outcome"))
+    if to_run and not (asked or intent):
         keywords = await checked_keywords(place, tool, call)
         assert tool is not None
         if tool.needs_approval is not False and await _needs_approval(place, tool, call, keywords):
@@ -33,7 +34,7 @@ async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> J
     if intent:
         expect(place.key, "the tool call", {"tool": intent["tool"], "args": intent["args"]}, call)
         _refuse_doubt(place, tool, intent)
-    if keywords is None and not (place.turn.offline or place.recorded("outcome")):
+    if to_run and keywords is None:
         keywords = await checked_keywords(place, tool, call)
     key = _idempotency_key(place, call, intent)
 
@@ -144,6 +145,6 @@ async def _invoke(place: Place, tool: Tool, call: Object, keywords: Object, key:
 
 def _storable(result: Any) -> Json:
     value = to_value(result)
-    if len(value if isinstance(value, str) else dumps(value)) > MAX_RESULT_CHARS:
+    if len(value if isinstance(value, str) else dumps_quickly(value)) > MAX_RESULT_CHARS:
         raise ValueError(f"it is longer than {MAX_RESULT_CHARS:,} characters; return a part, or a file's path")
     return value

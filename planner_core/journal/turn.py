@@ -142,7 +142,7 @@ class Place:
             return None
         self.turn.visited.add(record.seq)
         if self.unit:
-            self.turn.meter.count_steps(*self.unit, live=False)
+            self.turn.meter.count_steps(self.unit, live=False)
         return record.body
 
     async def once(
@@ -185,6 +185,6 @@ class Place:
         if turn.halt is not None and spends is not None:
             raise turn.halt
         if self.unit:
-            turn.meter.count_steps(*self.unit, live=True)
+            turn.meter.count_steps(self.unit, live=True)
         if spends is not None:
             turn.meter.admit(spends)

@@ -9,7 +9,7 @@ from planner_core.audit.verification import check
 from planner_core.cli import main
 from planner_core.journal.records import chain_start
 from planner_core.testing import ScriptedModel
-from planner_core.values import dumps, sha256
+from planner_core.values import dumps_quickly, sha256
 from tests.helpers import call, plan
 
 
@@ -183,8 +183,8 @@ class Forgery:
     def lines(self):
         lines, previous = [], chain_start("t1")
         for seq, record in enumerate(self.records):
-            header = {**record["header"], "seq": seq, "sha256": sha256(dumps(record["body"]))}
-            previous = sha256(previous + dumps(header))
+            header = {**record["header"], "seq": seq, "sha256": sha256(dumps_quickly(record["body"]))}
+            previous = sha256(previous + dumps_quickly(header))
             signature = {name: record[name] for name in ("key_id", "mac") if name in record}
-            lines.append(dumps({"header": header, "hash": previous, **signature, "body": record["body"]}))
+            lines.append(dumps_quickly({"header": header, "hash": previous, **signature, "body": record["body"]}))
         return lines
