@@ -84,7 +84,8 @@ async def _approved(place: Place, tool: Tool | None, call: Object) -> Object:
 
     decision = await decision_on(place, "tool", call, check_edit)
     if not decision["approved"]:
-        raise await fail(place, f"A person rejected this call. {decision['feedback'] or ''}".strip(), call)
+        refusal = f"A person rejected this call, so do not ask for it again unchanged. {decision['feedback'] or ''}"
+        raise await fail(place, refusal.strip(), call)
     return {**call, "args": decision.get("args", call["args"])}
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 from planner_core.errors import ConfigError, ProviderError, require
-from planner_core.messages import Reply, Request
+from planner_core.messages import Reply, Request, ToolCall
 from planner_core.providers.chat_format import ChatStream, chat_body, chat_reply
 from planner_core.providers.local.files import DEFAULT, check_name
 from planner_core.providers.local.server import shared_server
@@ -55,10 +57,19 @@ class LocalModel:
                     raise ProviderError(f"{self.name}: {error.get('message')}{cure}.")
                 if (text := stream.add(chunk)) and on_text:
                     on_text(text)
-        return chat_reply(stream.response(), request, self.name)
+        return with_untagged_call(chat_reply(stream.response(), request, self.name), request)
 
     def _sizes(self) -> tuple[int, int]:
         return _count("context", self._context) or _CONTEXT_TOKENS, _count("threads", self._threads) or _cores()
+
+
+def with_untagged_call(reply: Reply, request: Request) -> Reply:
+    """A small model often leaves out the tags around a call. A reply that is nothing but an offered call is one."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(reply.text):
+            case {"name": str(name), "arguments": dict(args)} if any(tool.name == name for tool in request.tools):
+                return replace(reply, text="", tool_calls=[*reply.tool_calls, ToolCall(name, args)], raw=None)
+    return reply
 
 
 def _count(name: str, setting: object) -> int | None:

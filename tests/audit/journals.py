@@ -89,7 +89,7 @@ def billing(*, pace=0.0, **options):
             return ToolCall("log_case", {"summary": "Double billing, credited"})
         if request.role == "planner":
             return first if "A-1001" in last.content else "You are welcome."
-        return second if "FAILED" in last.content else "Credited 155 EUR on two invoices, and told the customer why."
+        return second if "FAILED:" in last.content else "Credited 155 EUR on two invoices, and told the customer why."
 
     return PlanAndExecuteAgent(
         name="Billing",

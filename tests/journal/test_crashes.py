@@ -27,7 +27,7 @@ def parallel(request):
 def replanned(request):
     if request.role == "planner":
         return plan(call("a", "pay", name="a"), call("b", "pay", name="b", fail=True), call("c", "pay", name="c"))
-    if "FAILED" in request.messages[-1].content:
+    if "FAILED:" in request.messages[-1].content:
         return plan(call("d", "refund", name="d", after=["{{a}}"]), call("e", "look", name="e"))
     return request.messages[-1].content
 
@@ -90,7 +90,7 @@ def random_world(seed, jitter):
             return first
         if "No more steps" in said:
             return "cut short"
-        if "FAILED" in said and not any('"b0"' in message.content for message in request.messages):
+        if "FAILED:" in said and not any('"b0"' in message.content for message in request.messages):
             return second
         return plan() if "To go on" in said else "finished"
 

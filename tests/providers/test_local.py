@@ -12,10 +12,11 @@ import urllib.request
 import pytest
 
 from planner_core import Agent, ConfigError, PlanAndExecuteAgent, ProviderError, ToolCall
-from planner_core.messages import Message, Request, ToolSpec
+from planner_core.messages import Message, Reply, Request, ToolSpec
 from planner_core.plan.reply_schemas import closed
 from planner_core.providers.local import LocalModel
 from planner_core.providers.local.files import model_file
+from planner_core.providers.local.model import with_untagged_call
 from planner_core.providers.local.server import shared_server
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -131,7 +132,7 @@ async def test_refused_requests_name_the_cause_and_are_not_retried():
 def test_ctrl_c_in_mid_reply_ends_the_process_cleanly():
     program = f"""
 import asyncio, signal
-from planner_core.messages import Message, Request
+from planner_core.messages import Message, Reply, Request
 from planner_core.providers.local import LocalModel
 signal.signal(signal.SIGINT, signal.default_int_handler)
 model = LocalModel({os.fspath(model_file(SMALL))!r}, settings={ENDLESS!r})
@@ -188,3 +189,10 @@ async def test_a_file_that_is_cut_off_is_refused_and_works_once_mended(tmp_path)
         await agent.run("What is the capital of France?")
     path.write_bytes(whole)
     assert "Paris" in (await agent.run("What is the capital of France?")).response
+
+
+def test_a_reply_that_is_only_an_offered_call_is_a_call():
+    request, text = asking("?", tools=[ToolSpec("weather", "", {})]), '{"name": "weather", "arguments": {"day": 1}}\n'
+    assert with_untagged_call(Reply(text), request) == Reply(tool_calls=[ToolCall("weather", {"day": 1})])
+    for other in (text.replace("weather", "pay"), f"For example: {text}", "[]", ""):
+        assert with_untagged_call(Reply(other), request) == Reply(other)
