@@ -37,20 +37,17 @@ def _message(message: Message, model: str) -> Object:
         return {"role": "user", "content": message.content}
     if message.role == "tool":
         return {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
-    raw = wire.own_raw(message, _FORMAT, model)
-    sent = {**raw.get("message", {}), "role": "assistant", "content": message.content}
-    if message.tool_calls:
-        extras = iter(raw.get("calls", ()))
-        sent["content"] = message.content or None
-        sent["tool_calls"] = [
-            {
-                **next(extras, {}),
-                "id": call.id,
-                "type": "function",
-                "function": {"name": wire.wire_name(call.name), "arguments": wire.arguments_text(call)},
-            }
-            for call in message.tool_calls
-        ]
+    sent: Object = {"role": "assistant", "content": message.content}
+    calls = []
+    for call in message.tool_calls:
+        function = {"name": wire.wire_name(call.name), "arguments": wire.arguments_text(call)}
+        calls.append({"id": call.id, "type": "function", "function": function})
+    if calls:
+        sent["content"], sent["tool_calls"] = message.content or None, calls
+    if message.raw and (raw := wire.own_raw(message, _FORMAT, model)):
+        for ours, extra in zip(calls, raw["calls"], strict=False):
+            ours.update(extra | ours)
+        return {**raw["message"], **sent}
     return sent
 
 
