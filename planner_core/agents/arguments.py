@@ -63,9 +63,14 @@ def checked_owner(thread_id: Any, user_id: Any) -> None:
         checked_id("A thread needs a user_id, which", user_id)
 
 
-def read_config(config: Mapping[str, Any] | None, thread_id: str | None, limits: Limits) -> tuple[str | None, Limits]:
+def checked_limits(limits: Any) -> Limits:
     if not isinstance(limits, Limits):
         raise ConfigError(f"limits must be a Limits, got {limits!r}.")
+    return limits
+
+
+def read_config(config: Mapping[str, Any] | None, thread_id: str | None, limits: Limits) -> tuple[str | None, Limits]:
+    checked_limits(limits)
     if config is None:
         return thread_id, limits
     if not isinstance(config, Mapping) or not isinstance(config.get("configurable", {}), Mapping):

@@ -65,7 +65,7 @@ class Member(ABC):
         self.description = description or ""
         self.instructions = instructions
         self.user_prompt = user_prompt
-        self.limits = arguments.read_config(None, None, limits)[1]
+        self.limits = arguments.checked_limits(limits)
         self.store = store_from(store, mongo_db_connection_string, db_name)
         self.visible = visible
         self.disabled = disabled

@@ -13,11 +13,10 @@ from planner_core.agents.member import Member
 from planner_core.engine.crew import Crew
 from planner_core.engine.machine import Strategy, drive
 from planner_core.engine.run import Run
-from planner_core.engine.workers import Assignment, WorkerTool
+from planner_core.engine.workers import Assignment, available_in
 from planner_core.errors import ConfigError
 from planner_core.journal.turn import Place
 from planner_core.model import Model
-from planner_core.plan.check import Checker
 from planner_core.plan.reading import UnusableReply, read_plan
 from planner_core.values import Object
 
@@ -75,12 +74,8 @@ class PlanAndExecuteAgent(BaseAgent):
         await drive(self.strategy, Run(crew, assignment, place))
 
     def _crew(self, section: str | None, models: dict[str, Model | None], background: str) -> Crew:
-        tools = {
-            name: tool
-            for name, tool in self._tools.items()
-            if not isinstance(tool, WorkerTool) or tool.worker._available(section)
-        }
-        workers = {name: worker for name, worker in self._workers.items() if worker._available(section)}
+        tools = {name: tool for name, tool in self._tools.items() if available_in(section, tool)}
+        workers = {name: worker for name, worker in self._workers.items() if available_in(section, worker)}
         return Crew(models, self._tools, self._workers, (tools, workers), self._prompts, background, self._output)
 
     def _options(self) -> Object:
@@ -96,7 +91,7 @@ class PlanAndExecuteAgent(BaseAgent):
         crew = self._crew(section, {}, "")
         try:
             given = read_plan(plan)
-            if faults := Checker(*crew.on_offer, {}, crew.runs_alone).faults(given):
+            if faults := crew.faults(given, {}):
                 raise UnusableReply("; ".join(faults))
         except UnusableReply as error:
             raise ConfigError(f"The plan is not valid: {error}") from None

@@ -49,7 +49,7 @@ async def begin(runner: Runner, start: Object, *, is_new: bool) -> Result[Any]:
             f"The last turn of thread '{journal.thread_id}' is open ({journal.status}). If nothing else is running it, "
             f"call {move} or cancel() on agent.thread(...)."
         )
-    runner.agent._check(Limits(**start["limits"]), start["section"])
+    _check(runner, start)
     if journal.last is not None and not journal.ended:
         await write_end(journal, last_result(journal))
     speaker = journal.last and journal.last.body["result"]["agent"]
@@ -112,7 +112,7 @@ async def _claim(runner: Runner, body: Object, unless: tuple[str, ...] = ()) -> 
     journal = runner.journal
     while not journal.ended and journal.status not in unless:
         if "cancel" not in body:
-            _check(runner)
+            _check(runner, journal.start.body)
         try:
             await journal.append("claim", "", body, status="running")
             return True
@@ -121,14 +121,13 @@ async def _claim(runner: Runner, body: Object, unless: tuple[str, ...] = ()) -> 
     return False
 
 
-def _check(runner: Runner) -> None:
-    start = runner.journal.start.body
+def _check(runner: Runner, start: Object) -> None:
     runner.agent._check(Limits(**start["limits"]), start["section"])
 
 
 async def _prepare(runner: Runner) -> None:
     """Make sure that the turn can go on, before a person's word is spent on it."""
-    _check(runner)
+    _check(runner, runner.journal.start.body)
     work, halt = await runner.rehearse()
     if isinstance(halt, Exception):
         fault = as_fault(halt)

@@ -11,11 +11,13 @@ from planner_core.journal.model_calls import Setup
 from planner_core.messages import Message
 from planner_core.model import Model
 from planner_core.output import OutputType
-from planner_core.plan.graph import Step
+from planner_core.plan.check import Checker
+from planner_core.plan.graph import Plan, Step
 from planner_core.plan.reply_schemas import TEXT, answer_schema, decision_grammar, decision_schema
 from planner_core.prompts import Prompts, fill
 from planner_core.schemas import fields_notation, notation
 from planner_core.tooling import Tool
+from planner_core.values import Json
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Crew:
 
     def runs_alone(self, step: Step) -> bool:
         return any(tool.runs_alone for tool in self.reach(step))
+
+    def faults(self, plan: Plan, finished: Mapping[str, Json]) -> list[str]:
+        """What is wrong with a new plan, given the results that it may refer to."""
+        return Checker(*self.on_offer, finished, self.runs_alone).faults(plan)
 
     @cached_property
     def planning(self) -> Setup:

@@ -51,7 +51,7 @@ class Progress:
         self.done_before: dict[str, tuple[Call, bool]] = {}
         self._ended: list[Task] = []
         self._reported = self._filed = 0
-        self._proposed: set[str] = set()
+        self._proposed: list[Step] = []
 
     def adopt(self, plan: Plan, has_effects: Sequence[bool]) -> None:
         """Let a plan replace the steps that have not started."""
@@ -64,7 +64,7 @@ class Progress:
                     # A look-up may be repeated to see what has changed, but not as the price of retrying a list.
                     self.done_before[call.signature] = call, task.has_effects or task.result.status != "done"
         self._filed = len(self._ended)
-        self._proposed.update(_shape(task.step) for task in self.tasks.values())
+        self._proposed += plan.steps
         tasks = {}
         for step, effects in zip(plan.steps, has_effects, strict=True):
             result = StepResult(id=step.id, task=step.task, tool=step.tool, agent=step.agent, args=step.args)
@@ -100,7 +100,7 @@ class Progress:
             if task.result.status in ("done", "failed")
         )
         repeated = {shape for (shape, _), count in outcomes.items() if count > 1}
-        known = self._proposed | {_shape(task.step) for task in self.tasks.values()}
+        known = set(map(_shape, self._proposed))
         if any(_shape(step) not in known for step in plan.steps):
             return None
         return next((step for step in plan.steps if _shape(step) in repeated), None)

@@ -17,7 +17,6 @@ from planner_core.journal.mismatch import expect
 from planner_core.journal.model_calls import Conversation
 from planner_core.journal.turn import Place
 from planner_core.output import OutputType
-from planner_core.plan.check import Checker
 from planner_core.plan.graph import Plan, Step
 from planner_core.plan.reading import UnusableReply, read_plan
 from planner_core.result import StepResult
@@ -154,7 +153,7 @@ class Run:
 
     def checked(self, value: Json) -> Plan:
         plan = self.progress.without_finished(read_plan(value))
-        if faults := Checker(*self.crew.on_offer, self.progress.outputs, self.crew.runs_alone).faults(plan):
+        if faults := self.crew.faults(plan, self.progress.outputs):
             raise UnusableReply("\n".join(faults))
         return plan
 

@@ -71,10 +71,14 @@ class WorkerTool(Tool):
         return any(tool.runs_alone for tool in self.worker._tools_in_reach())
 
 
-def available(place: Place, offer: Worker | Tool) -> bool:
+def available_in(section: str | None, offer: Worker | Tool) -> bool:
     if isinstance(offer, Tool):
-        return not isinstance(offer, WorkerTool) or available(place, offer.worker)
-    return offer._available(place.turn.journal.start.body["section"])
+        return not isinstance(offer, WorkerTool) or offer.worker._available(section)
+    return offer._available(section)
+
+
+def available(place: Place, offer: Worker | Tool) -> bool:
+    return available_in(place.turn.journal.start.body["section"], offer)
 
 
 async def use_tool(place: Place, name: str, tool: Tool | None, args: Json) -> Json:
