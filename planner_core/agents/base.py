@@ -18,7 +18,7 @@ from planner_core.agents.updates import Updates
 from planner_core.engine.workers import WorkerTool
 from planner_core.errors import ConfigError, StepError
 from planner_core.events import Listener
-from planner_core.journal.log import from_store
+from planner_core.journal.log import from_store, written_since
 from planner_core.limits import Limits
 from planner_core.messages import Message
 from planner_core.plan.graph import Plan
@@ -134,9 +134,12 @@ class BaseAgent(Member):
         cutoff = datetime.now(UTC) - older_than
         kept = () if unfinished else ("running", "needs_approval", "in_doubt")
         old = [info for info in await self.threads() if info.updated <= cutoff and info.status not in kept]
+        deleted = 0
         for info in old:
-            await from_store(self.store.delete(info.thread_id))
-        return len(old)
+            if not await written_since(self.store, info.thread_id, cutoff.timestamp()):  # the listing has aged
+                await from_store(self.store.delete(info.thread_id))
+                deleted += 1
+        return deleted
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
         """This agent as a tool of another, on that agent's journal."""

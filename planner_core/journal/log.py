@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from planner_core.errors import PlannerError, StoreError, ThreadAccessError, describe
-from planner_core.journal.records import AuditKey, Record, chain_start, read_records, write_record
+from planner_core.journal.records import AuditKey, Line, Record, chain_start, read_records, write_record
 from planner_core.store import Store
 from planner_core.values import Object
 
@@ -21,6 +21,15 @@ async def from_store(operation: Awaitable[T]) -> T:
         raise
     except Exception as error:
         raise StoreError(f"The store failed: {describe(error)}") from error
+
+
+async def written_since(store: Store, thread_id: str, time: float) -> bool:
+    """Whether a thread's last record is later than this time. A damaged one is not."""
+    texts = await from_store(store.read(thread_id, -1))
+    try:
+        return any(Line(text).record.time > time for text in texts)
+    except StoreError:
+        return False
 
 
 class Journal:

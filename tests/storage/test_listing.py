@@ -45,3 +45,20 @@ async def test_pruning_spares_recent_threads_and_open_turns(agent):
     assert await agent.prune(timedelta(hours=1), unfinished=True) == 0
     assert (await agent.prune(timedelta(0)), await ids(agent)) == (2, {"waiting"})
     assert (await agent.prune(timedelta(0), unfinished=True), await ids(agent)) == (1, set())
+
+
+async def test_pruning_spares_a_thread_that_is_continued_while_it_works(agent, monkeypatch):
+    delete, other = agent.store.delete, PlanAndExecuteAgent(model=ScriptedModel(["Still here."]), store=agent.store)
+
+    async def delete_as_a_user_returns(thread_id):
+        user_id, returning = ("u1", "ended") if thread_id == "other" else ("u2", "other")
+        await other.run("Hi again.", user_id, thread_id=returning)
+        await delete(thread_id)
+
+    monkeypatch.setattr(agent.store, "delete", delete_as_a_user_returns)
+    assert (await agent.prune(timedelta(0)), len(await ids(agent, status="done"))) == (1, 1)
+
+
+async def test_a_damaged_thread_can_be_pruned(agent):
+    await agent.store.append("damaged", 0, "not a record", labels={"status": "done"})
+    assert (await agent.prune(timedelta(0)), await ids(agent)) == (3, {"waiting"})
