@@ -21,11 +21,16 @@ _REFERENCED_ID = re.compile(r"\{\{ *[\w-]+")
 class Call:
     """One run of a step: the step itself, or one of its items. `signature` is equal for the same work."""
 
-    label: str
+    key: str
+    label: str = ""
     signature: str = ""
     output: Json = None
     error: str | None = None
     ended: bool = False
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ended and self.error is None
 
 
 @dataclass(slots=True)

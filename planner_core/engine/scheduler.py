@@ -58,8 +58,9 @@ class Scheduler:
             if isinstance(halt, Pause):
                 task.result.status = "stopped"
                 task.result.error = "It awaited approval when a failure stopped the plan."
-            if task.result.status in ("failed", "stopped") and (task.step.agent or journal.get("worker", place.key)):
+            if failed := [c.key for c in task.calls if not c.succeeded and journal.get("worker", c.key)]:
                 task.notes += (f"had called {effect}" for effect in effects(journal, place.key))
+                self._turn.leftovers.attempts.update(dict.fromkeys(failed, self._run.home.key))
         self._run.progress.end(tasks)
 
     async def _step(self, place: Place, task: Task) -> None:

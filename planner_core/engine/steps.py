@@ -39,7 +39,7 @@ class StepRunner:
     async def run(self, place: Place, task: Task) -> Json:
         if task.step.for_each is not None:
             return await self._for_each(place, task)
-        call = Call("")
+        call = Call(place.key)
         task.calls.append(call)
         await self._call(place, task, call, self.progress.outputs, Counter())
         if call.error is not None:
@@ -59,8 +59,8 @@ class StepRunner:
         seen: Counter[str] = Counter()
         jobs = []
         for index, item in enumerate(items):
-            task.calls.append(Call(""))
             here, values = place.at(f"#{index}"), ChainMap({ITEM: item}, self.progress.outputs)
+            task.calls.append(Call(here.key))
             work = partial(self._call, here, task, task.calls[-1], values, seen)
             jobs.append(Job(work, alone, has_records=place.turn.journal.touched(here.key)))
         try:

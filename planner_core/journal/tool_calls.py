@@ -21,6 +21,8 @@ from planner_core.values import MAX_RESULT_CHARS, Json, Object, dumps_quickly, f
 async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> Json:
     """A call's output, or `StepError`. `tool` is None if none of that name is on offer; a recorded call needs none."""
     call = {"tool": name, "args": args}
+    if place.turn.leftovers.attempts and (earlier := await _leftover(place, call)):
+        return earlier["output"]
     keywords = None
     asked, intent = place.recorded("ask"), place.recorded("intent")
     to_run = not (place.turn.offline or place.recorded("outcome"))
@@ -63,6 +65,23 @@ async def checked_keywords(place: Place, tool: Tool | None, call: Object) -> Obj
         return tool.validate(call["args"])
     except ArgumentError as error:
         raise await fail(place, f"Invalid arguments: {error}", call) from None
+
+
+async def _leftover(place: Place, call: Object) -> Object | None:
+    """The outcome that this call had in a worker's failed attempt, if it is an effect that was finished there."""
+    journal, leftovers = place.turn.journal, place.turn.leftovers
+    of = leftovers.taken.get(place.key) if journal.touched(place.key) else leftovers.find(place.key, call)
+    if of is None:
+        return None
+
+    async def take() -> Object:
+        leftovers.taken[place.key] = of
+        return {**call, "of": of}
+
+    reuse = await place.once("reuse", take)
+    expect(place.key, "the tool call", {"tool": reuse["tool"], "args": reuse["args"]}, call)
+    outcome = journal.get("outcome", of)
+    return outcome and outcome.body
 
 
 async def _needs_approval(place: Place, tool: Tool, call: Object, keywords: Object) -> bool:

@@ -40,10 +40,23 @@ def delegated(request):
     return request.messages[-1].content
 
 
+def retried(request):
+    said = request.messages[-1].content
+    if request.role == "planner":
+        return plan(Step(id="a", task="pay up", agent="clerk"))
+    if request.role == "replanner":
+        return plan(Step(id="b", task="pay up again", agent="clerk")) if "FAILED:" in said else said
+    again = "again" in request.messages[0].content
+    if len(request.messages) == 1:
+        return [ToolCall("refund", {"name": "x"}), *[ToolCall("pay", {"name": "y"})] * again]
+    return said if again else ""
+
+
 SCENARIOS = {
     "parallel": lambda: World(parallel, delays=lambda name: 5 * (name in ("a", "d1"))),
     "replan and approvals": lambda: World(replanned, approval="plan"),
     "worker": lambda: World(delegated, workers=[Agent("clerk", "Pays", tools=TOOLS)]),
+    "retried worker": lambda: World(retried, workers=[Agent("clerk", "Pays", tools=TOOLS)]),
 }
 
 
