@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 
 from planner_core.goap.search import Search
-from planner_core.goap.world import GOAPAction, GOAPError, GOAPGoal, GOAPState, fact, observed, spelled
+from planner_core.goap.world import GOAPAction, GOAPError, GOAPGoal, GOAPState, NoPlanError, fact, observed, spelled
 
 
 class Attempt:
@@ -17,7 +17,8 @@ class Attempt:
         self.setback: str | None = None
         self._actions, self._goal, self._max_states = list(actions), goal, max_states
         self._watched = dict.fromkeys([*goal.conditions, *(name for each in actions for name in each.preconditions)])
-        self._unreliable: list[GOAPAction] = []
+        self._unreliable: dict[GOAPAction, list[GOAPState]] = {}  # with the states in which each has let us down
+        self._ruled_out: dict[GOAPAction, str] = {}
 
     @property
     def reached(self) -> bool:
@@ -32,27 +33,51 @@ class Attempt:
         return self.setback is None
 
     def saw(self, action: GOAPAction, state: GOAPState) -> None:
-        expected, self.state = observed(action, self.state, {}), state
+        expected = observed(action, self.state, {})
         if changed := [name for name in self._watched if fact(state, name) != fact(expected, name)]:
             self.setback = f"'{action.name}' left {changed[0]}={fact(state, changed[0])!r:.80}"
             if not action.effects.keys().isdisjoint(changed):
                 self._distrust(action)
+        self.state = state
 
-    def failed(self, action: GOAPAction, error: str, *, for_good: bool = False) -> None:
+    def failed(self, action: GOAPAction, error: str) -> None:
         self.setback = f"'{action.name}' failed: {error}"
         self._distrust(action)
-        if for_good:
-            self._actions = [other for other in self._actions if other is not action]
+
+    def rule_out(self, action: GOAPAction, why: str) -> None:
+        self._ruled_out[action] = f"'{action.name}' {why}"
 
     def plan(self) -> list[GOAPAction]:
         """The cheapest plan without the actions that let us down. If there is none, they return, the earliest first."""
-        for forgiven in range(len(self._unreliable)):
+        actions = [action for action in self._actions if action not in self._ruled_out]
+        unreliable = [action for action in self._unreliable if action not in self._ruled_out]
+        for forgiven in range(len(unreliable)):
             with contextlib.suppress(GOAPError):
-                return self._search([action for action in self._actions if action not in self._unreliable[forgiven:]])
-        return self._search(self._actions)
+                return self._search([action for action in actions if action not in unreliable[forgiven:]])
+        try:
+            return self._search(actions)
+        except NoPlanError as error:
+            if not self._ruled_out:
+                raise
+            message = f"{error} Left out: {'; '.join(self._ruled_out.values())}."
+            raise NoPlanError(message, error.state, error.unreachable) from None
 
     def _search(self, actions: Sequence[GOAPAction]) -> list[GOAPAction]:
         return Search(actions, self._goal, self.state, self._max_states).plan()
 
     def _distrust(self, action: GOAPAction) -> None:
-        self._unreliable = [*(other for other in self._unreliable if other is not action), action]
+        earlier = self._unreliable.pop(action, [])
+        self._unreliable[action] = [*earlier, self.state]
+        if any(_same(self.state, state) for state in earlier):
+            self.rule_out(action, "failed twice in the same state")
+
+
+def _same(one: GOAPState, other: GOAPState) -> bool:
+    try:
+        return _without_false(one) == _without_false(other)
+    except Exception:  # other data, such as two arrays, may refuse to be compared
+        return False
+
+
+def _without_false(state: GOAPState) -> dict[str, object]:
+    return {name: value for name, value in state.data.items() if value is not False}

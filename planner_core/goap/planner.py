@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from planner_core.engine.machine import Strategy
@@ -16,6 +16,7 @@ from planner_core.goap.search import Search
 from planner_core.goap.strategy import Nodes
 from planner_core.goap.world import (
     GOAPAction,
+    GOAPError,
     GOAPGoal,
     GOAPState,
     ReplanLimitError,
@@ -28,7 +29,7 @@ from planner_core.goap.world import (
 from planner_core.tooling import Tool
 from planner_core.values import Object, dumps
 
-State: TypeAlias = GOAPState | Mapping[str, Any]
+State: TypeAlias = Mapping[str, Any]
 
 
 class GOAPPlanner:
@@ -70,14 +71,20 @@ class GOAPPlanner:
                 if replans == max_replans:
                     message = f"'{self.goal.name}' was not reached in max_replans={replans}. Last, {attempt.setback}"
                     raise ReplanLimitError(message, attempt.state) from cause
-                todo, attempt.setback = deque(await asyncio.to_thread(attempt.plan)), None
-                replans, cause = replans + 1, None
+                try:
+                    todo = deque(await asyncio.to_thread(attempt.plan))
+                except GOAPError as error:
+                    raise error from cause
+                replans, cause, attempt.setback = replans + 1, None, None
             action = todo.popleft()
             try:
                 attempt.saw(action, await perform(action, attempt.state, args))
-            except InDoubtError:
-                raise  # no plan can be made from a state that is not known
             except Exception as error:
+                if isinstance(error, TimeoutError | InDoubtError) and not action.idempotent:
+                    raise InDoubtError(
+                        f"Action '{action.name}' may have had its effects, and is not idempotent, so it is not run "
+                        f"again. Find out what happened, and plan from there. {describe(error)}"
+                    ) from error
                 attempt.failed(action, describe(error))
                 cause = error
         return attempt.state
@@ -92,12 +99,15 @@ class GOAPPlanner:
         return asyncio.run(self.execute(plan, state, args, max_replans=max_replans))
 
     def as_strategy(
-        self, state: State | Callable[[Run], State] | None = None, *, answer: Callable[[GOAPState], Any] | None = None
+        self,
+        state: State | Callable[[Run], State | Awaitable[State]] | None = None,
+        *,
+        answer: Callable[[GOAPState], Any] | None = None,
     ) -> Strategy:
         """This planner in place of an agent's plan and replan phases.
 
         `state` is where each turn starts, or a function that tells it; the user's message is added as "request".
-        `answer` makes the response from the last state, which is otherwise the response itself.
+        `answer` makes the response from the last state, which is otherwise the response itself. Either may be async.
         """
         first = state if callable(state) else as_state({} if state is None else state)
         return Nodes(self.actions, self.goal, self.max_states, first, answer).strategy()

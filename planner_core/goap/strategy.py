@@ -6,17 +6,18 @@ The built-in nodes approve it and run it, one step at a time; between steps, `ch
 from __future__ import annotations
 
 import asyncio
+import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from planner_core.engine import phases
 from planner_core.engine.machine import DONE, Strategy
 from planner_core.engine.run import Run
-from planner_core.engine.workers import WorkerTool
+from planner_core.engine.workers import WorkerTool, available
 from planner_core.errors import InDoubtError
 from planner_core.goap.attempt import Attempt
 from planner_core.goap.world import (
@@ -31,6 +32,7 @@ from planner_core.goap.world import (
     spelled,
 )
 from planner_core.journal.halts import Stop
+from planner_core.journal.turn import Place
 from planner_core.plan.graph import Plan, Step
 from planner_core.result import StopReason
 from planner_core.signatures import ToolContext
@@ -67,19 +69,23 @@ class Nodes:
         )
 
     async def plan(self, run: Run) -> str:
-        data = await run.remember(lambda: as_state(self.first(run) if callable(self.first) else self.first).data)
+        data = await run.remember(partial(self._first_state, run))
         attempt = Attempt(self.actions, self.goal, GOAPState({"request": run.request, **data}), self.max_states)
+        for action in self.actions:
+            if (worker := _worker(action)) and not available(run.place, worker):
+                attempt.rule_out(action, f"needs the agent '{worker.name}', which is not available")
         run.state.update(attempt=attempt, action=None, source=None)
         run.options = {**run.options, "replan": "every_step"}  # a wave of a chain is one step
         if attempt.reached:
             return "execute"
         return await (self.replan(run) if run.plan is None else run.propose(run.plan))
 
-    def check(self, run: Run) -> str:
+    async def check(self, run: Run) -> str:
         attempt: Attempt = run.state["attempt"]
         if attempt.reached:
             run.progress.drop_todo()
-            run.answer(self.answer(attempt.state) if self.answer else attempt.state.data, ok=True)
+            response = await run.remember(partial(self.answer, attempt.state)) if self.answer else attempt.state
+            run.answer(response, ok=True)
             return DONE
         # An agent's step comes just before the step of its action, which takes in its report.
         upcoming = (self._named[step.tool] for step in run.remaining if step.tool and step.tool in self._named)
@@ -99,8 +105,9 @@ class Nodes:
         for step in run.last_steps:
             place = run.place.at(step.id)
             if step.status != "done":
-                decision = place.recorded("decision")
-                attempt.failed(action, str(step.error), for_good=decision is not None and not decision["approved"])
+                attempt.failed(action, str(step.error))
+                if _rejected_within(place):
+                    attempt.rule_out(action, "was rejected")
             elif step.tool == action.name:
                 settled = "by" in (place.recorded("outcome") or ())  # a person need not have given a whole state
                 attempt.saw(action, _after(action, attempt.state, step.output) if settled else GOAPState(step.output))
@@ -126,6 +133,10 @@ class Nodes:
         edge = await run.propose(found)
         run.progress.done_before.clear()  # an action that is planned again is meant to run again
         return edge
+
+    async def _first_state(self, run: Run) -> GOAPState:
+        state = self.first(run) if callable(self.first) else self.first
+        return as_state(await state if inspect.isawaitable(state) else state)
 
     @cached_property
     def _named(self) -> dict[str, GOAPAction]:
@@ -155,6 +166,14 @@ class Nodes:
 
 def _worker(action: GOAPAction) -> Any:
     return action.run.worker if isinstance(action.run, WorkerTool) else action.run if is_agent(action.run) else None
+
+
+def _rejected_within(place: Place) -> bool:
+    """Whether a person has rejected anything at or under this place: a call, or a worker's plan or call."""
+    return any(
+        record.kind == "decision" and not record.body["approved"] and f"{record.key}/".startswith(f"{place.key}/")
+        for record in place.turn.journal.records
+    )
 
 
 def _after(action: GOAPAction, state: GOAPState, output: Json) -> GOAPState:

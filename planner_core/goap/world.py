@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
@@ -17,8 +17,11 @@ Facts: TypeAlias = Mapping[str, Scalar]
 
 
 @dataclass(frozen=True)
-class GOAPState:
-    """Facts, and any other data. A fact that is missing counts as false."""
+class GOAPState(Mapping[str, Any]):
+    """Facts, and any other data. A fact that is missing counts as false.
+
+    It is a mapping of its data, so that it is journaled as that data wherever it is returned.
+    """
 
     data: Object = field(default_factory=dict)
 
@@ -26,6 +29,15 @@ class GOAPState:
         if not isinstance(self.data, Mapping):
             raise ConfigError(f"A state is a GOAPState or a dict of facts, got {self.data!r:.80}.")
         object.__setattr__(self, "data", dict(self.data))
+
+    def __getitem__(self, name: str) -> Any:
+        return self.data[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.data)
+
+    def __len__(self) -> int:
+        return len(self.data)
 
     def copy(self, data: Mapping[str, Any] | None = None) -> GOAPState:
         """A shallow copy, with `data` in place of all of this state's if it is given."""
@@ -48,7 +60,7 @@ class GOAPGoal:
 class GOAPAction:
     """`run` is a function of the state and the caller's `args`; under an agent, it may also be a `Tool` or an agent.
 
-    An `idempotent` function is run again after a crash, where any other is in doubt.
+    An `idempotent` function may run again after a crash or a time-out, where any other is in doubt.
     """
 
     name: str
@@ -98,7 +110,7 @@ class ReplanLimitError(GOAPError):
 
 
 def as_state(state: Any) -> GOAPState:
-    return GOAPState(state.data if isinstance(state, GOAPState) else state)
+    return GOAPState(state)
 
 
 def is_agent(run: object) -> bool:
@@ -115,7 +127,7 @@ def spelled(facts: Facts) -> str:
     return ", ".join(f"{name}={dumps(value)}" for name, value in facts.items())
 
 
-def observed(action: GOAPAction, before: GOAPState, report: GOAPState | Mapping[str, Any]) -> GOAPState:
+def observed(action: GOAPAction, before: GOAPState, report: Mapping[str, Any]) -> GOAPState:
     """The state after an action that reported a whole state, or a dict of changes. Its effects fill in the rest."""
     if isinstance(report, GOAPState):
         return GOAPState({**action.effects, **report.data})
@@ -133,7 +145,7 @@ async def perform(action: GOAPAction, state: GOAPState, args: Any) -> GOAPState:
         report = await report
     if report is None:  # it may have written to the state that it was given
         report = {name: value for name, value in given.data.items() if value is not state.data.get(name, ...)}
-    if not isinstance(report, GOAPState | Mapping):
+    if not isinstance(report, Mapping):
         raise InDoubtError(
             f"Action '{action.name}' returned {report!r:.80}, which does not say what happened. "
             "Return a GOAPState, a dict of changes or None, and raise to fail."

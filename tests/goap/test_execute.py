@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from planner_core import Agent, ConfigError, InDoubtError, ToolCall, tool
@@ -64,8 +66,8 @@ async def test_replanning_is_bounded_and_the_error_keeps_the_state_and_the_cause
     actions = [action("key", {}, {"key": True}), action("push", {"key": True}, {"inside": True}, OSError("stuck"))]
     planner, log = GOAPPlanner(actions, GOAL), []
     with pytest.raises(ReplanLimitError, match="'push' failed: OSError: stuck") as caught:
-        await planner.execute(actions, {}, log, max_replans=2)
-    assert log == ["key", "push", "push", "push"]
+        await planner.execute(actions, {}, log, max_replans=1)
+    assert log == ["key", "push", "push"]
     assert caught.value.state == GOAPState({"key": True})
     assert isinstance(caught.value.__cause__, OSError)
 
@@ -83,12 +85,45 @@ async def test_a_stale_plan_runs_no_action_whose_preconditions_fail(given):
     assert log == ["open", "enter"]
 
 
-@pytest.mark.parametrize(("report", "message"), [(InDoubtError("no reply"), "no reply"), (False, "returned False")])
+@pytest.mark.parametrize(
+    ("report", "message"),
+    [
+        (InDoubtError("no reply"), "no reply"),
+        (TimeoutError("slow"), "'open' may have.*slow"),
+        (False, "returned False"),
+    ],
+)
 async def test_an_action_with_an_unknown_outcome_is_not_repeated(report, message):
     actions, log = [action("open", {}, {"open": True}, report), enter()], []
     with pytest.raises(InDoubtError, match=message):
         await GOAPPlanner(actions, GOAL).execute(actions, {}, log)
     assert log == ["open"]
+
+
+@pytest.mark.parametrize("error", [InDoubtError(), TimeoutError()])
+async def test_an_idempotent_action_with_an_unknown_outcome_has_only_failed(error):
+    door = replace(action("open", {}, {"open": True}, error, None), idempotent=True)
+    assert await executed(door, enter()) == ["open", "open", "enter"]
+
+
+@pytest.mark.parametrize("report", [OSError("stuck"), {"open": False}])
+async def test_an_action_that_fails_twice_in_the_same_state_is_given_up(report):
+    actions, log = [action("open", {}, {"open": True}, report), enter()], []
+    with pytest.raises(NoPlanError, match="'open' failed twice in the same state") as caught:
+        await GOAPPlanner(actions, GOAL).execute(actions, {}, log)
+    assert log == ["open", "open"]
+    assert caught.value.__cause__ is (report if isinstance(report, Exception) else None)
+
+
+class Array:
+    def __eq__(self, other):
+        raise ValueError("The truth value is ambiguous")
+
+
+@pytest.mark.parametrize("news", [[1, 2, 3], [Array(), Array(), Array()]])
+async def test_an_action_that_changes_the_state_may_keep_trying(news):
+    door = action("open", {}, {"open": True}, *({"open": False, "gap": gap} for gap in news), None)
+    assert await executed(door, enter()) == ["open"] * 4 + ["enter"]
 
 
 async def test_misuse_is_refused_before_any_action_runs():

@@ -70,14 +70,36 @@ async def test_a_failed_action_gives_way_to_a_dearer_one():
 
 
 async def test_an_action_that_is_planned_again_in_the_same_state_runs_again():
-    agent = agent_of(door({"open": False}, {"open": False}, None), enter(), state={"open": False})
+    agent = agent_of(door({"open": False}, None), enter(), state={"open": False})
     result, log = await run(agent)
-    assert (result.ok, log) == (True, ["open", "open", "open", "enter"])
+    assert (result.ok, log) == (True, ["open", "open", "enter"])
 
 
 async def test_the_limit_on_replans_holds():
-    result, log = await run(agent_of(door(OSError("stuck")), enter(), limits=Limits(replans=2)))
+    yielding = door(*({"open": False, "gap": gap} for gap in range(9)))
+    result, log = await run(agent_of(yielding, enter(), limits=Limits(replans=2)))
     assert (result.status, result.stop_reason, log) == ("stopped", "replans", ["open"] * 3)
+
+
+async def test_an_action_that_fails_twice_in_the_same_state_is_given_up():
+    result, log = await run(agent_of(door(OSError("stuck")), enter()))
+    assert (result.stop_reason, log) == ("no_progress", ["open", "open"])
+    assert "OSError: stuck" in result.response and "'open' failed twice" in result.response
+
+
+async def test_the_first_state_and_the_answer_may_be_async_and_are_not_asked_again_in_a_replay():
+    calls = []
+
+    async def look(run):
+        calls.append("look")
+        return GOAPState({"open": True})
+
+    async def answer(state):
+        calls.append("answer")
+        return f"Inside: {state.data['inside']}"
+
+    result, log = await run(agent_of(door(), enter(), state=look, answer=answer))
+    assert (result.response, log, calls) == ("Inside: True", ["enter"], ["look", "answer"])
 
 
 @pytest.mark.parametrize("option", [{"on_error": "stop"}, {"replan": "never"}])
@@ -164,6 +186,21 @@ async def test_settling_with_less_than_a_whole_state_loses_nothing(output):
     assert (result.ok, log, result.output["floor"]) == (True, ["open", "enter"], 2)
 
 
+async def test_a_state_that_settles_an_action_counts_as_its_data():
+    agent, log = agent_of(door(TimeoutError(), None), enter()), []
+    paused = await agent.run("Get in", deps=log, **IDS)
+    thread = agent.thread("t1", user_id="u1", deps=log)
+    result = await thread.settle(paused.pending[0].id, output=GOAPState({"open": False}))
+    assert (result.ok, log) == (True, ["open", "open", "enter"])
+    await assert_replays(agent, result, "u1")
+
+
+async def test_a_state_from_a_tool_counts_as_its_data():
+    push = tool(lambda: GOAPState({"open": False}), name="push")
+    result, log = await run(agent_of(GOAPAction("open", {}, {"open": True}, run=push), enter()))
+    assert (result.status, log) == ("stopped", [])
+
+
 async def test_a_tool_takes_its_arguments_from_the_state():
     @tool
     def unlock(code: int, context: ToolContext, tries: int = 1) -> str:
@@ -217,6 +254,27 @@ async def test_an_agent_is_not_asked_when_its_preconditions_fail():
     walk = GOAPAction("walk", enter().preconditions, {"inside": True}, run=Agent("Walker", model=model))
     result, _ = await run(agent_of(door({"alarm": True}), walk))
     assert (result.status, model.requests) == ("stopped", [])
+
+
+@pytest.mark.parametrize("as_tool", [False, True])
+@pytest.mark.parametrize("option", [{"disabled": True}, {"enable_on_sections": ["admin"]}])
+async def test_an_action_whose_agent_is_not_available_is_left_out(option, as_tool):
+    porter = Agent("Porter", model=ScriptedModel([]), **option)
+    ask = GOAPAction("ask", {}, {"open": True}, 0, porter.as_tool() if as_tool else porter)
+    result, log = await run(agent_of(ask, door(), enter()))
+    assert (result.ok, log) == (True, ["open", "enter"])
+    result, _ = await run(agent_of(ask, enter()))
+    assert result.status == "stopped" and "'Porter', which is not available" in result.response
+
+
+async def test_rejecting_the_plan_of_an_actions_agent_rules_the_action_out():
+    porter = agent_of(door(), enter(), name="Porter", approval="plan")
+    agent = agent_of(GOAPAction("ask", {}, {"inside": True}, run=porter))
+    paused, _ = await run(agent)
+    result = await agent.thread("t1", user_id="u1").reject(paused.pending[0].digest)
+    assert (result.status, result.pending) == ("stopped", [])
+    assert "'ask' was rejected" in result.response
+    await assert_replays(agent, result, "u1")
 
 
 async def test_a_goap_agent_can_be_another_agents_tool():
