@@ -1,9 +1,9 @@
 import asyncio
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from planner_core import Agent, Limits, PlanAndExecuteAgent, ToolCall, ToolContext, tool
+from planner_core import Agent, ApprovalError, Limits, PlanAndExecuteAgent, Tool, ToolCall, ToolContext, tool
 from planner_core.goap import GOAPAction, GOAPPlanner, GOAPState
 from planner_core.testing import ScriptedModel
 from tests.goap.doors import GOAL, action, enter
@@ -225,6 +225,87 @@ async def test_a_tool_keeps_its_approval_and_a_refusal_is_final(needs_approval):
     assert (refused.status, calls) == ("stopped", [])
     paused, _ = await run(agent)
     assert ((await thread.approve(paused.pending[0].digest)).ok, calls) == (True, [41])
+
+
+def paid_door(codes, **options):
+    @tool(needs_approval=True)
+    def unlock(code: int, tries: int = 1) -> None:
+        codes.append(code)
+
+    opening = GOAPAction("open", {"paid": True}, {"open": True}, run=unlock)
+    walk = action("enter", {"paid": True, "open": True}, {"inside": True})
+    return agent_of(action("pay", {}, {"paid": True}, {"code": 41}), opening, walk, **options)
+
+
+async def test_an_approver_sees_and_edits_the_tools_own_arguments():
+    codes = []
+    agent = paid_door(codes)
+    paused, log = await run(agent)
+    (item,), thread = paused.pending, agent.thread("t1", user_id="u1", deps=log)
+    assert (item.tool, item.args) == ("open", {"code": 41, "tries": 1})
+    for bad in ({"code": "ten"}, {"tries": 2}, {"state": {"code": 7}}):
+        with pytest.raises(ApprovalError):
+            await thread.approve(item.digest, args=bad)
+    result = await thread.approve(item.digest, args={"code": 7})
+    assert (result.ok, codes, log) == (True, [7], ["pay", "enter"])
+    await assert_replays(agent, result, "u1")
+
+
+@pytest.mark.parametrize("with_report", [True, False])
+async def test_an_edited_plan_makes_no_effect_repeat_by_dropping_facts(with_report):
+    codes = []
+    agent = paid_door(codes, approval="plan")
+    result, log = await run(agent)
+    thread = agent.thread("t1", user_id="u1", deps=log)
+    steps = [result.plan.steps[0], call("x", "open", code=7), call("y", "open.report", state={}, report="{{x}}")]
+    result = await thread.approve(result.pending[0].digest, plan=plan(*steps[: 2 + with_report]))
+    while result.pending:
+        result = await thread.approve(result.pending[0].digest)
+    assert (result.ok, codes, log) == (True, [7], ["pay", "enter"])
+    await assert_replays(agent, result, "u1")
+
+
+@pytest.mark.parametrize(
+    ("found", "used"),
+    [({}, [1, [], None]), ({"tries": None, "keys": ["a"], "pin": 2}, [None, ["a"], 2])],
+)
+async def test_an_optional_argument_may_or_may_not_turn_up_in_the_state(found, used):
+    @tool
+    def unlock(tries: int | None = 1, keys: list[str] = Field(default_factory=list), pin: int = None) -> list:  # noqa: B008, RUF013
+        return [tries, keys, pin]
+
+    opening = GOAPAction("open", {"looked": True}, {"open": True}, run=unlock)
+    result, _ = await run(agent_of(action("look", {}, {"looked": True}, found), opening, enter(), replan="never"))
+    assert result.output["open_result"] == used
+
+
+async def test_a_ready_schema_may_name_its_parameters_freely():
+    schema = {"properties": {"door.code": {"type": "integer"}, "$top": {"type": "integer"}, "note": True}}
+    unlock = Tool("unlock", "", schema, lambda **args: [args])
+    opening = GOAPAction("open", {}, {"open": True}, run=unlock)
+    result, _ = await run(agent_of(opening, enter(), state={"door.code": 41}))
+    assert result.output["open_result"] == [{"door.code": 41}]
+
+
+async def test_an_action_fails_if_the_state_lacks_what_its_tool_requires():
+    @tool(needs_approval=True)
+    def unlock(code: int) -> None: ...
+
+    result, log = await run(agent_of(GOAPAction("unlock", {}, {"open": True}, 0, unlock), door(), enter()))
+    assert (result.ok, log) == (True, ["open", "enter"])
+    assert "code: Field required" in result.steps[0].error
+
+
+async def test_a_tool_in_doubt_is_settled_with_its_own_output():
+    @tool
+    def unlock(code: int) -> str:
+        raise TimeoutError
+
+    agent = agent_of(GOAPAction("open", {}, {"open": True}, run=unlock), enter(), state={"code": 41}, replan="never")
+    paused, log = await run(agent)
+    result = await agent.thread("t1", user_id="u1", deps=log).settle(paused.pending[0].id, output="click")
+    assert (paused.pending[0].args, result.ok, result.output["open_result"]) == ({"code": 41}, True, "click")
+    await assert_replays(agent, result, "u1")
 
 
 @pytest.mark.parametrize("as_tool", [False, True])
