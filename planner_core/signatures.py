@@ -15,7 +15,7 @@ import pydantic
 
 from planner_core.errors import ConfigError, require
 from planner_core.schemas import without_titles
-from planner_core.values import Object, shorten
+from planner_core.values import Object, dumps, shorten
 
 D = TypeVar("D")
 Validator: TypeAlias = Callable[[Object], Object]
@@ -65,7 +65,9 @@ class Signature:
     def __init__(self, function: Callable[..., Any], names: Object) -> None:
         """`names` are the local names where the tool is declared, which postponed annotations may use."""
         source: Any = function
+        self._bound: set[str] = set()  # the keywords of a partial, which a model may neither see nor change
         while isinstance(source, functools.partial):
+            self._bound.update(source.keywords)
             source = source.func
         source = inspect.unwrap(source)
         self._names = names
@@ -85,16 +87,25 @@ class Signature:
                 extra = "allow"
             elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise ConfigError(f"Tool '{self.name}' takes '{name}' only by position. Make it a named parameter.")
-            elif name != self.context:
+            elif name in ("self", "cls") and not fields and parameter.annotation is parameter.empty:
+                raise ConfigError(f"Tool '{self.name}' is a method. Make it from an instance: tool(my.{self.name}).")
+            elif name != self.context and name not in self._bound:
                 # An alias, because names such as `schema` and `_id` cannot be fields.
                 fields[f"argument_{len(fields)}"] = self._field(parameter)
         try:
-            return model_arguments(pydantic.create_model(self.name, __config__={"extra": extra}, **fields))
+            schema, validate = model_arguments(pydantic.create_model(self.name, __config__={"extra": extra}, **fields))
         except pydantic.PydanticUserError as error:
             raise ConfigError(
                 f"Tool '{self.name}' has a parameter that JSON cannot express ({error.message.split('. ')[0]}). "
                 "Use JSON types or pydantic models, and pass other objects through ToolContext.deps."
             ) from error
+
+        def validate_unbound(args: Object) -> Object:
+            if taken := self._bound & args.keys():
+                raise ArgumentError([("", f"{min(taken)}: no such field")])
+            return validate(args)
+
+        return schema, validate_unbound if self._bound else validate
 
     def returns(self) -> Object | None:
         """The JSON Schema of the result, where the annotation gives one."""
@@ -143,22 +154,26 @@ class Signature:
             raise ConfigError(f"A type hint of tool '{self.name}' cannot be read: {error}. Import it.") from error
 
 
-def for_pydantic(annotation: Any) -> Any:
+def for_pydantic(annotation: Any, rebuilt: dict[Any, Any] | None = None) -> Any:
     """Before Python 3.12, pydantic accepts only the `TypedDict` of typing_extensions."""
     if sys.version_info >= (3, 12):
         return annotation
+    rebuilt = {} if rebuilt is None else rebuilt
     if typing.is_typeddict(annotation):
-        import typing_extensions
+        if annotation not in rebuilt:
+            import typing_extensions
 
-        hints = typing.get_type_hints(annotation, include_extras=True)
-        rebuild: Any = typing_extensions.TypedDict
-        fields = {name: for_pydantic(hint) for name, hint in hints.items()}
-        return rebuild(annotation.__name__, fields, total=annotation.__total__)
+            rebuild: Any = typing_extensions.TypedDict
+            made = rebuilt[annotation] = rebuild(annotation.__name__, {})  # empty at first, as it may hold itself
+            hints = typing.get_type_hints(annotation, include_extras=True)
+            made.__annotations__ = {name: for_pydantic(hint, rebuilt) for name, hint in hints.items()}
+            made.__required_keys__ = annotation.__required_keys__
+        return rebuilt[annotation]
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
-    rebuilt = tuple(map(for_pydantic, parts))
-    if all(new is old for new, old in zip(rebuilt, parts, strict=True)):
+    new = tuple(for_pydantic(part, rebuilt) for part in parts)
+    if all(one is old for one, old in zip(new, parts, strict=True)):
         return annotation
-    return (typing.Union if origin is type(int | str) else origin)[rebuilt if len(rebuilt) > 1 else rebuilt[0]]
+    return (typing.Union if origin is type(int | str) else origin)[new if len(new) > 1 else new[0]]
 
 
 def model_arguments(model: type[pydantic.BaseModel]) -> tuple[Object, Validator]:
@@ -169,7 +184,10 @@ def model_arguments(model: type[pydantic.BaseModel]) -> tuple[Object, Validator]
         try:
             valid = model.model_validate(args)
         except pydantic.ValidationError as error:
-            raise ArgumentError.from_pydantic(error) from None
+            try:
+                valid = model.model_validate_json(dumps(args))  # a strict model takes dates and enums as text only so
+            except ValueError:
+                raise ArgumentError.from_pydantic(error) from None
         return {**(valid.model_extra or {}), **{alias: getattr(valid, name) for name, alias in names.items()}}
 
     return without_titles(model.model_json_schema()), validate

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
-import functools
 import inspect
 import sys
 import threading
@@ -45,6 +44,8 @@ class Tool:
     ) -> None:
         if not callable(function):
             raise ConfigError(f"A tool needs a function, got {function!r}. To name one, write @tool(name=...).")
+        if isinstance(function, Tool):
+            raise ConfigError(f"{function!r} is a tool already. Give its options where it is made.")
         signature = Signature(function, _callers_names())
         self.name = signature.name if name is None else name
         if not isinstance(self.name, str) or not self.name.strip() or self.name == "<lambda>":
@@ -69,7 +70,7 @@ class Tool:
         self.timeout = timeout
         self.retries = retries
         self._context_parameter = signature.context
-        self._is_async = inspect.iscoroutinefunction(function)
+        self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the plain function, with no checks and no journal."""
@@ -117,11 +118,18 @@ class Tool:
 
     async def _run(self, keywords: Object) -> Any:
         if self._is_async:
-            return await self.function(**keywords)
-        result, error = await _in_thread(functools.partial(self.function, **keywords), daemon=self.idempotent)
-        if error is not None:
-            raise error
-        return await result if inspect.isawaitable(result) else result
+            result = self.function(**keywords)
+        else:
+            result, error = await _in_thread(lambda: _drained(self.function(**keywords)), daemon=self.idempotent)
+            if error is not None:
+                raise error
+        result = await result if inspect.isawaitable(result) else result
+        return [item async for item in result] if inspect.isasyncgen(result) else _drained(result)
+
+
+def _drained(result: Any) -> Any:
+    """A generator does its work when it is read, which must be within the call."""
+    return list(result) if inspect.isgenerator(result) else result
 
 
 def _in_thread(work: Callable[[], Any], *, daemon: bool) -> asyncio.Future[tuple[Any, BaseException | None]]:

@@ -118,8 +118,15 @@ def _simplify(thing: Any) -> object:
         return sorted(thing, key=repr)
     if isinstance(thing, Iterator | KeysView | ValuesView | ItemsView | range):
         return list(thing)
-    if hasattr(thing, "columns") and hasattr(thing, "to_dict"):  # a data frame
-        return thing.to_dict("records")
+    if hasattr(thing, "to_dicts"):  # a polars frame
+        return thing.to_dicts()
+    if hasattr(thing, "reset_index"):  # a pandas frame or series, whose index may hold labels
+        labels = thing.index
+        labelled = any(labels.names) or labels.dtype.kind not in "iu"
+        if hasattr(thing, "columns"):
+            return thing.reset_index(drop=not labelled or set(labels.names) <= set(thing.columns)).to_dict("records")
+        if labelled:
+            return thing.to_dict() if labels.is_unique else list(thing.items())
     if hasattr(thing, "tolist"):  # an array or one of its numbers
         return thing.tolist()
     return str(thing)

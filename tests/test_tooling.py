@@ -3,6 +3,7 @@ from __future__ import annotations
 import datetime
 import enum
 import functools
+import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypedDict
 
@@ -25,6 +26,14 @@ class Box(BaseModel):
 
 class Row(TypedDict):
     n: int
+
+
+class Note(TypedDict, total=False):
+    text: str
+
+
+class Tree(Note):
+    kids: list[Tree]
 
 
 async def outcome(function, args=None):
@@ -103,7 +112,7 @@ async def test_methods_partials_and_callable_objects_are_tools():
         def add(self, a: int, b: int) -> int:
             return a + b
 
-    for function in (Adder(), Adder().add, functools.partial(Adder().add, b=0)):
+    for function in (Adder(), Adder().add, functools.partial(Adder.add, Adder())):
         assert (await outcome(tool(function), {"a": 1, "b": "2"})).output == 3
     assert tool(Adder().add)(1, 2) == 3
 
@@ -159,3 +168,61 @@ def unknown(value: Missing): ...  # noqa: F821
 def test_a_bad_tool_is_refused_with_the_cure(make, message):
     with pytest.raises(ConfigError, match=message):
         make()
+
+
+async def test_the_keywords_of_a_partial_are_neither_shown_nor_open_to_change():
+    def orders(status: str, tenant: str, **filters: str) -> str:
+        return f"{status} orders of {tenant}"
+
+    bound = tool(functools.partial(orders, tenant="acme"))
+    assert "acme" not in str(bound.parameters) and "tenant" not in bound.parameters["properties"]
+    assert (await outcome(bound, {"status": "open"})).output == "open orders of acme"
+    assert "tenant: no such field" in (await outcome(bound, {"status": "open", "tenant": "other"})).error
+
+
+async def test_a_generator_is_read_within_its_call():
+    def rows():
+        yield threading.current_thread() is threading.main_thread()
+
+    async def pages():
+        yield 1
+        yield 2
+
+    def broken():
+        yield 1
+        raise ValueError("no more")
+
+    assert [(await outcome(tool(function))).output for function in (rows, pages)] == [[False], [1, 2]]
+    assert (await outcome(tool(broken))).status == "failed"
+
+
+def test_a_typed_dict_may_inherit_optional_keys_and_hold_itself():
+    def prune(tree: Tree) -> Tree: ...
+
+    made = tool(prune)
+    assert made.validate({"tree": {"kids": [{"kids": [], "text": "leaf"}]}})["tree"]["kids"][0]["text"] == "leaf"
+    with pytest.raises(ArgumentError, match="tree.kids"):
+        made.validate({"tree": {"text": "bare"}})
+
+
+def test_a_strict_model_takes_a_date_as_text_and_stays_strict():
+    class Due(BaseModel, strict=True):
+        day: datetime.date
+        count: int = 0
+
+    def book(due: Due): ...
+
+    made = tool(book)
+    assert made.validate({"due": {"day": "2026-01-02"}})["due"].day == datetime.date(2026, 1, 2)
+    with pytest.raises(ArgumentError, match="count"):
+        made.validate({"due": {"day": "2026-01-02", "count": "1"}})
+
+
+def test_an_unbound_method_and_a_tool_are_refused_with_the_cure():
+    class Shop:
+        def price(self, sku: str) -> int: ...
+
+    with pytest.raises(ConfigError, match="from an instance"):
+        tool(Shop.price)
+    with pytest.raises(ConfigError, match="a tool already"):
+        tool(tool(Shop().price), idempotent=True)

@@ -2,6 +2,7 @@ import json
 import random
 import struct
 
+import pandas
 import pytest
 
 from planner_core.values import dumps, dumps_quickly, to_value
@@ -26,3 +27,16 @@ def test_a_value_reads_back_exactly_as_it_was(write):
     for _ in range(3000):
         value = to_value(random_value(rng))
         assert repr(json.loads(write(value).encode())) == repr(value)
+
+
+def test_the_labels_in_a_pandas_index_are_kept_and_row_numbers_are_not():
+    sales = pandas.DataFrame({"region": ["north", "south", "north"], "amount": [1, 2, 3]})
+    assert to_value(sales[sales.amount > 2]) == [{"region": "north", "amount": 3}]
+    assert to_value(sales.amount) == [1, 2, 3]
+    assert to_value(sales.groupby("region").sum()) == [
+        {"region": "north", "amount": 4},
+        {"region": "south", "amount": 2},
+    ]
+    assert to_value(sales.set_index("region", drop=False)) == to_value(sales)
+    assert to_value(sales.region.value_counts()) == {"north": 2, "south": 1}
+    assert to_value(sales.set_index("region").amount) == [["north", 1], ["south", 2], ["north", 3]]
