@@ -6,11 +6,12 @@ import json
 from typing import Any
 
 import pydantic
+import pydantic_core
 
 from planner_core.errors import ConfigError
 from planner_core.plan.reading import UnusableReply, final_object
 from planner_core.result import StopReason
-from planner_core.schemas import decode_nested, notation, without_titles
+from planner_core.schemas import decode_nested, notation, options, without_titles
 from planner_core.signatures import ArgumentError, for_pydantic
 from planner_core.values import Json, dumps, to_value
 
@@ -20,11 +21,12 @@ class OutputType:
         try:
             self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(for_pydantic(annotation))
             self.schema = without_titles(self._adapter.json_schema())
-        except (pydantic.PydanticUserError, TypeError) as error:
+        except (pydantic.PydanticUserError, pydantic_core.SchemaError, TypeError) as error:
             raise ConfigError(
                 f"output_type={annotation!r} cannot be expressed in JSON. Use a pydantic model or a JSON type."
             ) from error
         self.notation = notation(self.schema, self.schema)
+        self.allows_null = any(option.get("type") == "null" for option in options(self.schema, self.schema))
 
     def parse(self, value: Json) -> Any:
         """The Python value. Validating as JSON lets strict models take dates and enums as text."""

@@ -16,7 +16,7 @@ from planner_core.agents.planner import distinct_agents
 from planner_core.engine.loop import Handoff, ToolLoop
 from planner_core.engine.summary import condense
 from planner_core.engine.tracking import track
-from planner_core.engine.workers import Assignment, available, use_tool
+from planner_core.engine.workers import Assignment, available, prompt_for, use_tool
 from planner_core.errors import ConfigError, ReplayError, require
 from planner_core.journal.model_calls import Conversation
 from planner_core.journal.turn import Place
@@ -64,12 +64,13 @@ class Agent(BaseAgent):
         **shared: Any,
     ) -> None:
         arguments.refuse_unknown(shared, Agent.__init__, BaseAgent.__init__)
-        entries = [entry if isinstance(entry, AgentAsTool) else AgentAsTool(entry) for entry in agents_as_tool]
+        entries = [e if isinstance(e, AgentAsTool) else AgentAsTool(e) for e in arguments.listed(agents_as_tool)]
         consulted = [distinct_agents([e.agent])[0].as_tool(e.name, e.description) for e in entries]
         if not isinstance(context_settings, ContextSettings | None):
             raise ConfigError(f"context_settings must be a ContextSettings, got {context_settings!r:.80}.")
-        listed = [context_node_ids] if isinstance(context_node_ids, str) else context_node_ids or ()
-        self.context_node_ids = [arguments.checked_id("A node's id", node_id) for node_id in listed]
+        self.context_node_ids = [
+            arguments.checked_id("A node's id", each) for each in arguments.listed(context_node_ids)
+        ]
         self.context_settings = context_settings or ContextSettings()
         self.rag_settings = rag_settings
         tools = [shared.get("tools"), consulted]
@@ -80,7 +81,7 @@ class Agent(BaseAgent):
             tools.append(self._documents.as_tool(_SEARCH))
         super().__init__(name, description, **{**shared, "tools": tools})
         self.handoff_description = handoff_description or self.description
-        self.handoffs = list(handoffs)
+        self.handoffs = arguments.listed(handoffs)
         self._handoff_targets()
         self._use_models(agent=(model, "openai", "model"))
 
@@ -98,13 +99,14 @@ class Agent(BaseAgent):
             here = replace(place.at(f"agent.{number}"), frame=frame)
             loop = agent._loop(here, assignment)
             briefing = await agent._briefing(here, assignment)
-            loop.conversation.say("\n\n".join([*briefing, assignment.request]))
+            request = assignment.request if agent is self else prompt_for(place, agent, assignment.request)
+            loop.conversation.say("\n\n".join([*briefing, request]))
             if note:
                 loop.conversation.say(note)
             answer = await loop.answer(here, stream=True)
             if not isinstance(answer, Handoff):
                 assignment.response = as_text(answer)
-                assignment.output = answer if agent._output else None
+                assignment.output, assignment.output_type = answer if agent._output else None, agent._output
                 # A worker's own words say what went wrong, and its planner judges them.
                 assignment.ok = bool(place.frame.depth) or not loop.last_calls_failed
                 return

@@ -11,7 +11,7 @@ from typing import Any
 from planner_core.errors import ConfigError, require
 from planner_core.limits import Limits
 from planner_core.messages import Message
-from planner_core.prompts import fill, placeholders
+from planner_core.prompts import placeholders
 from planner_core.tooling import Tool
 from planner_core.values import Object, as_text, to_value
 
@@ -57,6 +57,19 @@ def checked_id(argument: str, value: Any) -> str:
     return value
 
 
+def checked_text(argument: str, value: Any) -> str | None:
+    if not isinstance(value, str | None):
+        raise ConfigError(f"{argument} must be text, got {value!r:.80}.")
+    return value
+
+
+def listed(given: Any) -> list[Any]:
+    """An argument that takes a list, given one thing or None in its place."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
+
+
 def checked_owner(thread_id: Any, user_id: Any) -> None:
     """Only a thread that was begun with no ids at all, and so has a generated one, can do without a user."""
     if not checked_id("thread_id", thread_id).startswith(OWNERLESS) or user_id is not None:
@@ -87,11 +100,16 @@ def read_config(config: Mapping[str, Any] | None, thread_id: str | None, limits:
     return configured if thread_id is None else thread_id, limits
 
 
-def render_prompt(template: str, user_input: str, variables: Mapping[str, Any] | None) -> str:
-    values = {**{name: as_text(to_value(value)) for name, value in (variables or {}).items()}, "input": user_input}
-    if missing := [name for name in placeholders(template) if name not in values]:
-        raise ConfigError(f"user_prompt uses {{{missing[0]}}}. Pass variables={{'{missing[0]}': ...}}.")
-    return fill(template, **values)
+def read_variables(variables: Mapping[str, Any] | None, templates: Iterable[str]) -> dict[str, str]:
+    """The text of each variable that the templates use."""
+    if not isinstance(variables, Mapping | None):
+        raise ConfigError(f"variables must be a dict, got {variables!r:.80}.")
+    texts = {}
+    for name in (name for template in templates for name in placeholders(template) if name != "input"):
+        if variables is None or name not in variables:
+            raise ConfigError(f"user_prompt uses {{{name}}}. Pass variables={{'{name}': ...}}.")
+        texts[name] = as_text(to_value(variables[name]))
+    return texts
 
 
 def read_history(history: Iterable[Message | Mapping[str, str]] | None) -> list[Object]:

@@ -141,7 +141,13 @@ class BaseAgent(Member):
                 deleted += 1
         return deleted
 
-    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
+    def as_tool(
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        needs_approval: bool | Callable[[Object, ToolContext[Any]], Any] = False,
+    ) -> Tool:
         """This agent as a tool of another, on that agent's journal."""
 
         async def ask(task: str, context: ToolContext[Any] | None = None) -> Any:
@@ -150,13 +156,14 @@ class BaseAgent(Member):
                 raise StepError(result.response)
             return result.response if result.output is None else result.output
 
-        tool = WorkerTool(self, name or self.code, description or self.description, ask)
-        tool.returns = self._output.schema if self._output else {"type": "string"}
-        return tool
+        returns = self._output.schema if self._output else {"type": "string"}
+        name, description = name or self.code, description or self.description
+        return WorkerTool(self, name, description, function=ask, returns=returns, needs_approval=needs_approval)
 
     async def aclose(self) -> None:
         """Wait for the turns still running on this loop, then release connections. The agent stays usable."""
-        if running := [task for task in list(self._running) if task.get_loop() is asyncio.get_running_loop()]:
+        here = [tasks for (loop, _), tasks in list(self._running.items()) if loop is asyncio.get_running_loop()]
+        if running := [task for tasks in here for task in tasks]:
             await asyncio.wait(running)
         for model in self._all_models():
             if hasattr(model, "aclose"):

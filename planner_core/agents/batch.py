@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from planner_core.agents.arguments import refuse_unknown
-from planner_core.errors import ConfigError, PlannerError
+from planner_core.agents.runner import as_fault
+from planner_core.errors import ConfigError
 from planner_core.result import Result
 
 
@@ -30,7 +31,8 @@ async def run_batch(
         try:
             refuse_unknown(options, run)
             return await run(**{"user_input": None, "user_id": user_id, **options})
-        except PlannerError as error:
+        except Exception as raised:
+            error = as_fault(raised)
             message = f"Failed: {error}"
             return error.result or Result(status="failed", response=message, user_facing_status_message=message)
 

@@ -62,14 +62,14 @@ class Member(ABC):
     ) -> None:
         self.name = arguments.checked_id("name", "Agent" if name is None else name)
         self.code = arguments.checked_id("code", re.sub(r"\W+", "_", self.name.lower()) if code is None else code)
-        self.description = description or ""
-        self.instructions = instructions
-        self.user_prompt = user_prompt
+        self.description = arguments.checked_text("description", description) or ""
+        self.instructions = arguments.checked_text("instructions", instructions)
+        self.user_prompt = arguments.checked_text("user_prompt", user_prompt) or "{input}"
         self.limits = arguments.checked_limits(limits)
         self.store = store_from(store, mongo_db_connection_string, db_name)
         self.visible = visible
         self.disabled = disabled
-        self.enable_on_sections = [enable_on_sections] if isinstance(enable_on_sections, str) else [*enable_on_sections]
+        self.enable_on_sections = arguments.listed(enable_on_sections)
         self.verbose = arguments.one_of("verbose", verbose, (0, 1, 2))
         if not isinstance(summarize_after, int) or summarize_after < 0:
             raise ConfigError(f"summarize_after must be a number of tokens, got {summarize_after!r}.")
@@ -85,7 +85,7 @@ class Member(ABC):
         self._model_settings = model_settings
         self._models: dict[str, Model] = {}
         self._default_model: Model | None = None
-        self._running: dict[asyncio.Task[Any], Any] = {}
+        self._running: dict[tuple[asyncio.AbstractEventLoop, str], dict[asyncio.Task[Any], Any]] = {}  # by thread
 
     # What the engine needs of a worker.
 

@@ -14,6 +14,7 @@ from planner_core.agents.runner import Move, Runner
 from planner_core.errors import ConfigError
 from planner_core.limits import Limits
 from planner_core.messages import Message
+from planner_core.prompts import fill
 from planner_core.values import fingerprint, to_value
 from planner_core.version import __version__
 
@@ -44,6 +45,8 @@ class Opening:
             unique = uuid.uuid4().hex if is_new else fingerprint(str(self.user_id), self.turn_id)[:32]
             thread_id = arguments.OWNERLESS + unique if self.user_id is None else unique
         arguments.checked_owner(thread_id, self.user_id)
+        templates = [member.user_prompt for member in agent._team() if member._available(self.section)]
+        variables = arguments.read_variables(self.variables, templates)
         start = {
             "version": __version__,
             "thread_id": thread_id,
@@ -53,8 +56,9 @@ class Opening:
             "name": agent.name,
             "input": self.user_input,
             "user_prompt": agent.user_prompt,
-            "prompt": arguments.render_prompt(agent.user_prompt, self.user_input, self.variables),
-            "instructions": self.instructions,
+            "variables": variables,
+            "prompt": fill(agent.user_prompt, **variables, input=self.user_input),
+            "instructions": arguments.checked_text("instructions", self.instructions),
             "history": arguments.read_history(self.history),
             "plan": None if self.plan is None else agent._given_plan(self.plan, self.section),
             "section": self.section,

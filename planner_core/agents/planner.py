@@ -51,7 +51,8 @@ class PlanAndExecuteAgent(BaseAgent):
         self.approval = arguments.one_of("approval", approval, ("never", "plan", "chat"))
         self.replan = arguments.one_of("replan", replan, ("when_needed", "every_step", "never"))
         self.on_error = arguments.one_of("on_error", on_error, ("replan", "skip", "stop"))
-        self._workers = {worker.name: worker for worker in distinct_agents([*workers, *self.strategy.workers])}
+        team = distinct_agents([*arguments.listed(workers), *self.strategy.workers])
+        self._workers = {worker.name: worker for worker in team}
         self._has_own_strategy = strategy is not None
         given = {
             "planner": (planner_model, planner_provider, "planner_model"),

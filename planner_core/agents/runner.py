@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 from planner_core.agents.member import Member
@@ -29,6 +30,7 @@ class Runner:
         self.journal = Journal(agent.store, thread_id, user_id, agent._audit_key)
         self.host = Host(agent._pricing.cost, deps, agent._nodes if nodes is None else nodes)
         self._turn: Turn | None = None
+        self._turn_id: str | None = None
         self._interrupted = False
 
     @property
@@ -92,22 +94,36 @@ class Runner:
         if self._turn is not None and not self._turn.offline:
             self._turn.interrupt(Interrupted(), effects=effects)
 
-    def rivals(self) -> list[asyncio.Task[Any]]:
-        """The tasks in which this same agent, on this loop, is running this thread's turn live."""
-        return [
-            task
-            for task, other in list(self.agent._running.items())
-            if other.journal.thread_id == self.journal.thread_id
-            and task.get_loop() is asyncio.get_running_loop()
-            and other._turn is not None
-            and not other._turn.offline
-        ]
+    async def give_way(self, turn_id: str | None = None) -> None:
+        """Wait for this agent's earlier moves on the thread, if they are stopping or may be at work on this request.
+
+        Taking over from one of those would put a call that is merely slow in doubt.
+        """
+        self._turn_id = turn_id
+        earlier = dict(takewhile(lambda move: move[1] is not self, self.agent._running[self._where()].items()))
+        if earlier:
+            await asyncio.sleep(0)  # Python closes a stream that was left with `break` only now
+        for task, other in earlier.items():
+            if other._interrupted or (turn_id is not None and other._works_on(turn_id)):
+                await asyncio.wait([task])
+
+    def _works_on(self, turn_id: str) -> bool:
+        return turn_id == self._turn_id or any(record.body.get("turn_id") == turn_id for record in self.journal.records)
+
+    def _where(self) -> tuple[asyncio.AbstractEventLoop, str]:
+        return asyncio.get_running_loop(), self.journal.thread_id
 
     def spawn(self, operation: Coroutine[Any, Any, Result[Any]]) -> asyncio.Task[Result[Any]]:
         """Run an operation in a task of its own, where the caller's cancellation cannot land inside an append."""
-        task = asyncio.create_task(operation)
-        self.agent._running[task] = self
-        task.add_done_callback(self.agent._running.pop)
+        task, running, where = asyncio.create_task(operation), self.agent._running, self._where()
+        running.setdefault(where, {})[task] = self
+
+        def forget(_: object) -> None:
+            del running[where][task]
+            if not running[where]:
+                del running[where]
+
+        task.add_done_callback(forget)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # a caller that left will not ask
         return task
 

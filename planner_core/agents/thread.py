@@ -83,7 +83,7 @@ class Thread:
 
     async def cancel(self, *, by: str | None = None) -> Result[Any]:
         """Abandon the last turn for good, if it is unfinished."""
-        return await self._do(lambda runner: turns.cancel(self._existing(runner), to_value(by)))
+        return await self._do(lambda runner: turns.cancel(self._existing(runner), to_value(by)), waits=False)
 
     async def result(self) -> Result[Any]:
         """The last turn's result so far. Nothing is run."""
@@ -120,10 +120,12 @@ class Thread:
             )
         return runner
 
-    async def _do(self, move: Callable[[Runner], Awaitable[Result[Any]]]) -> Result[Any]:
+    async def _do(self, move: Callable[[Runner], Awaitable[Result[Any]]], *, waits: bool = True) -> Result[Any]:
         runner = self._runner()
 
         async def load_and_move() -> Result[Any]:
+            if waits:
+                await runner.give_way()
             await runner.journal.load(whole=True)
             return await move(runner)
 

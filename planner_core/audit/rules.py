@@ -116,6 +116,8 @@ class Rules:
             case "intent":
                 self._intent(record, at, agent)
             case "worker":
+                held = self._body("ask", record.key) and not self._body("decision", record.key).get("approved")
+                demand(not held, f"it starts '{record.body['agent']}' without the approval that was asked for")
                 self._call(record, at, agent, record.body["tool"], ...)
                 self._agents[record.key] = _Agent(record.body["options"])
             case "items" if at.step:

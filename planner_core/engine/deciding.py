@@ -36,7 +36,7 @@ async def decide(
             try:
                 if cut_off:
                     raise UnusableReply(CUT_OFF)
-                plan, answer = _read(run, reply.content, prose=role == "replanner")
+                plan, answer = _read(run, reply.content, prose=role == "replanner" and not reply.tool_calls)
                 return await _follow(run, place, plan, answer, may_plan=may_plan, may_go_on=may_go_on)
             except UnusableReply as error:
                 verdict = await place.once("faults", {"faults": str(error), "reason": error.reason.value})
@@ -46,21 +46,22 @@ async def decide(
 
 
 def _read(run: Run, text: str, *, prose: bool) -> tuple[Plan | None, Json]:
-    """The new steps or the answer in a reply. Plain prose counts as an answer only once there are results."""
+    """The new steps in a reply, or else its answer or `...`. Plain prose is an answer only once there are results."""
     text = without_thinking(text).strip()
     decision = final_object(text, ("steps", "answer"))
     if decision is None:
         if run.crew.output and (bare := final_object(text)):
             return None, bare
-        return None, text if prose and text and not text.startswith(("{", "[")) else None
+        return None, text if prose and text and not text.startswith(("{", "[")) else ...
     plan = None if decision.get("steps") is None else run.progress.without_finished(read_plan(decision))
-    answer = decision.get("answer")
-    return plan, None if (plan and plan.steps) or answer == "" else answer
+    answer = decision.get("answer", ...)
+    return plan, ... if (plan and plan.steps) or answer == "" else answer
 
 
 async def _follow(run: Run, place: Place, plan: Plan | None, answer: Json, *, may_plan: bool, may_go_on: bool) -> str:
-    if answer is not None:
-        run.answer(run.crew.output.check(answer) if run.crew.output else as_text(answer))
+    output = run.crew.output
+    if answer is not ... and (answer is not None or (output and output.allows_null and not may_go_on)):
+        run.answer(answer if output else as_text(answer))
         return "done"
     if not may_plan:
         raise UnusableReply('no more steps can run; reply {"answer": ...}')

@@ -71,6 +71,8 @@ class Strategy:
         for name, node in self.nodes.items():
             if name == DONE or not re.fullmatch(r"[\w -]+", name) or not callable(node):
                 raise ConfigError(f"Node {name!r} must be a function, named with letters or digits, and not '{DONE}'.")
+        if odd := [label for out in self.edges.values() for label in out if not isinstance(label, str)]:
+            raise ConfigError(f"An edge is labelled {odd[0]!r}. Label it with text, and have its node return that.")
         targets = {target for out in self.edges.values() for target in out.values()}
         if unknown := ({self.start, *self.edges} | (targets - {DONE})) - self.nodes.keys():
             raise ConfigError(f"The strategy names '{min(unknown)}', which is not a node. Add it, or fix the edge.")

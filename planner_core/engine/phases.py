@@ -56,6 +56,8 @@ async def execute(run: Run) -> None:
         run.assignment.ok = True  # a new plan answers for the failures so far
     tasks = ready(run) if run.options["replan"] == "every_step" else run.progress.todo
     await Scheduler(run).execute(tasks)
+    if run.options["on_error"] == "skip" and not run.assignment.ok:
+        run.assignment.ok = run.progress.repaired()
     run.last_steps = [task.result for task in tasks if task.result.status != "waiting"]
 
 

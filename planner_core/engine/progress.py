@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from planner_core.journal.effects import Finished
+from planner_core.journal.log import Journal
 from planner_core.plan.graph import Plan, Step, in_order
 from planner_core.result import StepResult
 from planner_core.values import PROMPT_RESULT_CHARS, Json, dumps, fingerprint, shorten
@@ -41,8 +43,21 @@ class Task:
     result: StepResult
     inputs: list[str]
     has_effects: bool
+    revision: int
     calls: list[Call] = field(default_factory=list)
+    items: list[Json] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def shortfall(self) -> str:
+        """Which items have failed, and which have not run."""
+        named = [(f"item {n} ({shorten(self.items[n], 80)})", c) for n, c in enumerate(self.calls) if not c.succeeded]
+        failed = [f"{name}: {call.error}" for name, call in named if call.ended]
+        unrun = [name for name, call in named if not call.ended]
+        return " ".join(
+            f"{len(some)} of {len(self.items)} items {what}: {shorten('; '.join(some), 2000)}"
+            for what, some in (("failed", failed), ("did not run", unrun))
+            if some
+        )
 
 
 class Progress:
@@ -54,6 +69,7 @@ class Progress:
         self.outputs: dict[str, Json] = {}
         self.tasks: dict[str, Task] = {}
         self.done_before: dict[str, tuple[Call, bool]] = {}
+        self._finished: Finished | None = None
         self._ended: list[Task] = []
         self._reported = self._filed = 0
         self._proposed: list[Step] = []
@@ -68,15 +84,23 @@ class Progress:
                 elif call.ended:
                     # A look-up may be repeated to see what has changed, but not as the price of retrying a list.
                     self.done_before[call.signature] = call, task.has_effects or task.result.status != "done"
-        self._filed = len(self._ended)
+        self._filed, self._finished = len(self._ended), None
         self._proposed += plan.steps
         tasks = {}
         for step, effects in zip(plan.steps, has_effects, strict=True):
             result = StepResult(id=step.id, task=step.task, tool=step.tool, agent=step.agent, args=step.args)
-            tasks[step.id] = Task(step, result, step.inputs(), effects)
+            tasks[step.id] = Task(step, result, step.inputs(), effects, self.revision)
             self.results.append(result)
         self.tasks.update(tasks)
         self.todo = [tasks[name] for name in in_order(list(tasks), {name: t.inputs for name, t in tasks.items()})]
+
+    def finished(self, journal: Journal) -> Finished | None:
+        """The effects of earlier plans' own steps and failed workers. A worker that succeeded may act so again."""
+        if self._finished is None and self._filed:
+            calls = {call.key for call, _ in self.done_before.values() if not journal.get("worker", call.key)}
+            calls.update(call.key for task in self._ended[: self._filed] for call in task.calls if not call.succeeded)
+            self._finished = Finished(journal, calls)
+        return self._finished
 
     def drop_todo(self) -> None:
         dropped = {id(task.result) for task in self.todo}
@@ -110,6 +134,14 @@ class Progress:
             return None
         return next((step for step in plan.steps if _shape(step) in repeated), None)
 
+    def repaired(self) -> bool:
+        """Whether, for each step that failed or was skipped, its tool or worker has succeeded in a later plan."""
+        latest = {(t.step.tool, t.step.agent): t.revision for t in self._ended if t.result.status == "done"}
+        return all(
+            task.result.status == "done" or latest.get((task.step.tool, task.step.agent), 0) > task.revision
+            for task in self._ended
+        )
+
     def earlier_effects(self) -> list[str]:
         """What workers had already done when their steps failed."""
         return [note for task in self._ended for note in task.notes]
@@ -127,7 +159,7 @@ class Progress:
                     lines.append(f"{task.step.id} {call.label} {outcome}")
             if task.result.status == "done" and not task.calls:
                 lines.append(f"{task.step.id} -> [] (the list was empty)")
-            elif task.result.status != "done" and all(call.error is None for call in task.calls):
+            elif task.result.status != "done" and not (task.calls and all(call.ended for call in task.calls)):
                 lines.append(f"{task.step.id} {task.result.status.upper()}: {task.result.error}")
             lines += (f"{task.step.id} {note}" for note in task.notes)
         if self.todo:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine
+import asyncio
+import inspect
+import itertools
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -39,7 +42,7 @@ class Run:
         self.options = assignment.options
         self.progress = Progress(assignment.steps)
         self.home = self.place = place
-        self._calls = 0
+        self._names: dict[object, Iterator[str]] = {}  # of the calls to come, for the task of each branch
         self.fixed = False  # the plan was approved or given, so no model may change its calls
         self.cleared = False  # the plan may run
 
@@ -74,7 +77,7 @@ class Run:
         output = None if output_type is None else OutputType(output_type)
         model = crew.models.get(role, crew.models["replanner"])
         loop = ToolLoop(role, model, crew.system(system), crew.prompts, Conversation(place), output=output)
-        loop.conversation.say(prompt)
+        loop.conversation.say(as_text(to_value(prompt)))
 
         async def answer() -> Any:
             value = await loop.answer(place)
@@ -84,19 +87,31 @@ class Run:
 
     def call(self, tool: str | Tool, /, **args: Any) -> Coroutine[Any, Any, Json]:
         """Call a tool, or one of the agent's by name. A failure raises `StepError`."""
+        if not isinstance(tool, str | Tool):
+            raise ConfigError(f"run.call takes a Tool or a tool's name, got {tool!r:.80}. Put @tool above a function.")
         name, found = (tool.name, tool) if isinstance(tool, Tool) else (tool, self.crew.tools.get(tool))
         return _copied(use_tool(self.next_place(counted=True), name, found, to_value(args)))
 
     def delegate(self, worker: str, task: str) -> Coroutine[Any, Any, Json]:
-        """Give a task to one of the agent's workers. A failure raises `StepError`."""
-        return _copied(delegate(self.next_place(counted=True), worker, self.crew.workers.get(worker), task))
+        """Give a task to one of the agent's workers, by name. A failure raises `StepError`."""
+        if not isinstance(worker, str):
+            raise ConfigError(f"run.delegate takes a worker's name, got {worker!r:.80}.")
+        place = self.next_place(counted=True)
+        return _copied(delegate(place, worker, self.crew.workers.get(worker), as_text(to_value(task))))
 
     async def gather(self, *calls: Awaitable[Any]) -> list[Any]:
-        """Await calls side by side. Unlike `asyncio.gather`, it lets each finish before a pause or failure unwinds."""
+        """Await calls, or chains of calls, side by side. Each finishes before a pause or a failure unwinds."""
         outputs: list[Any] = [None] * len(calls)
+        name = self._next_name()
 
         async def collect(index: int) -> None:
-            outputs[index] = await calls[index]
+            task = asyncio.current_task()
+            outer = self._names.get(task, iter(()))
+            self._names[task] = _numbered(f"{name}:{index + 1}:")  # so that no key depends on which branch is quicker
+            try:
+                outputs[index] = await calls[index]
+            finally:
+                self._names[task] = outer
 
         await run_all([Job(partial(collect, index)) for index in range(len(calls))])
         return outputs
@@ -105,7 +120,8 @@ class Run:
         """Compute a value once, such as the time or a costly search; a resume or replay gets the recorded one."""
 
         async def record() -> Object:
-            return {"value": to_value(compute())}
+            value = compute()
+            return {"value": to_value(await value if inspect.isawaitable(value) else value)}
 
         return to_value((await self.next_place().once("value", record))["value"])
 
@@ -122,13 +138,15 @@ class Run:
 
     def tell(self, text: str) -> None:
         """Add a message to the planner's and replanner's conversation."""
-        self.conversation.say(text)
+        self.conversation.say(as_text(to_value(text)))
 
     def answer(self, response: Any, *, ok: bool | None = None) -> None:
         """Set the response: text, or a value that also becomes the output. `ok` overrides what the steps say."""
         value = to_value(response)
-        self.assignment.response = as_text(value)
-        self.assignment.output = value if self.crew.output or not isinstance(value, str) else None
+        output_type = None if ok is False and isinstance(value, str) else self.crew.output
+        value = output_type.check(value) if output_type else value
+        self.assignment.response, self.assignment.output_type = as_text(value), output_type
+        self.assignment.output = value if output_type or not isinstance(value, str) else None
         if ok is not None:
             self.assignment.ok = ok
 
@@ -141,15 +159,19 @@ class Run:
         return conversation
 
     def enter(self, name: str) -> None:
-        self.place, self._calls = self.home.at(name), 0
+        self.place, self._names = self.home.at(name), {asyncio.current_task(): _numbered("@")}
 
     def next_place(self, *, counted: bool = False) -> Place:
         # Taken when a call is made and not when it is awaited, so that gathered calls keep their keys.
-        self._calls += 1
-        place = self.place.at(f"@{self._calls}")
+        place = self.place.at(self._next_name())
         if counted:
             place.unit = (place.key, 1)
         return place
+
+    def _next_name(self) -> str:
+        if (names := self._names.get(asyncio.current_task())) is None:
+            raise ConfigError("A node made a call from a task of its own, where order is chance. Use run.gather(...).")
+        return next(names)
 
     def checked(self, value: Json) -> Plan:
         plan = self.progress.without_finished(read_plan(value))
@@ -174,6 +196,10 @@ class Run:
         self.assignment.plan = plan
         self.progress.adopt(plan, [any(tool.has_effects for tool in self.crew.reach(step)) for step in plan.steps])
         place.turn.emit(place.key, PlanMade, path=place.path, revision=self.progress.revision, plan=plan)
+
+
+def _numbered(prefix: str) -> Iterator[str]:
+    return (f"{prefix}{number}" for number in itertools.count(1))
 
 
 async def _copied(call: Awaitable[Json]) -> Json:

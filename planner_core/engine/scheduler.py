@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from planner_core.engine.jobs import Job, run_jobs
@@ -13,6 +14,8 @@ from planner_core.engine.tracking import track
 from planner_core.journal.effects import effects
 from planner_core.journal.halts import NotStarted, Pause, Unrecorded, strongest
 from planner_core.journal.turn import Place
+
+_UNAPPROVED = "It awaited approval when a failure stopped the plan."
 
 
 def ready(run: Run) -> list[Task]:
@@ -34,6 +37,9 @@ class Scheduler:
         self._run = run
         self._place = run.place
         self._turn = run.place.turn
+        if finished := run.progress.finished(self._turn.journal):
+            frame = run.place.frame
+            self._place = replace(run.place, frame=replace(frame, finished=(finished, *frame.finished)))
         self._halted = False
         may_repair = not run.fixed and run.options["replan"] != "never"
         self._runner = StepRunner(run.crew, run.progress, run.request, may_repair, self._failed)
@@ -56,11 +62,10 @@ class Scheduler:
             raise (halt.__cause__ or halt) if isinstance(halt, NotStarted) else halt
         for task, place, halt in zip(tasks, places, halts, strict=True):
             if isinstance(halt, Pause):
-                task.result.status = "stopped"
-                task.result.error = "It awaited approval when a failure stopped the plan."
-            if failed := [c.key for c in task.calls if not c.succeeded and journal.get("worker", c.key)]:
+                task.result.status = "failed" if any(call.error for call in task.calls) else "stopped"
+                task.result.error = task.shortfall() if task.items else _UNAPPROVED
+            if any(not call.succeeded and journal.get("worker", call.key) for call in task.calls):
                 task.notes += (f"had called {effect}" for effect in effects(journal, place.key))
-                self._turn.leftovers.attempts.update(dict.fromkeys(failed, self._run.home.key))
         self._run.progress.end(tasks)
 
     async def _step(self, place: Place, task: Task) -> None:

@@ -24,6 +24,7 @@ from planner_core.signatures import ArgumentError
 from planner_core.values import Json, dumps, fingerprint, shorten
 
 _LABEL_CHARS = 300
+_NOT_AGAIN = " (already done, so not run again)"
 
 
 @dataclass
@@ -53,7 +54,7 @@ class StepRunner:
                 raise StepError(f"for_each needs a list, and {task.step.for_each} is {shorten(dumps(items), 200)}")
         except StepError as error:
             raise await fail(place, str(error)) from None
-        place.unit = (place.key, len(items))
+        task.items, place.unit = items, (place.key, len(items))
         await place.once("items", {"count": len(items)})
         alone = self.crew.runs_alone(task.step)
         seen: Counter[str] = Counter()
@@ -67,8 +68,8 @@ class StepRunner:
             await run_all(jobs)
         finally:
             task.result.output = [call.output for call in task.calls]
-        if failures := [f"item {n} ({shorten(items[n], 80)}): {c.error}" for n, c in enumerate(task.calls) if c.error]:
-            raise StepError(f"{len(failures)} of {len(items)} items failed: {shorten('; '.join(failures), 2000)}")
+        if shortfall := task.shortfall():
+            raise StepError(shortfall)
         return task.result.output
 
     async def _call(self, place: Place, task: Task, call: Call, values: Mapping[str, Json], seen: Counter[str]) -> None:
@@ -95,10 +96,8 @@ class StepRunner:
         item = f" for {shorten(values[ITEM], 80)}" if ITEM in values and not direct else ""
         call.label += f"({shorten(args if direct else text, _LABEL_CHARS)}){item}"
 
-        earlier, binding = self.progress.done_before.get(call.signature, (None, False))
-        if earlier and (place.recorded("reuse") or (binding and not place.turn.journal.touched(place.key))):
-            await place.once("reuse", {"call": call.label})
-            call.label += " (already done, so not run again)"
+        if earlier := await self._done_before(place, call):
+            call.key, call.label = earlier.key, call.label + _NOT_AGAIN
             return earlier.output
 
         if step.tool is not None and direct:
@@ -109,11 +108,25 @@ class StepRunner:
                 finally:
                     if (decision := place.recorded("decision")) and "args" in decision:
                         call.label = f"{step.tool}({shorten(decision['args'], _LABEL_CHARS)}) (edited by a person)"
+                    call.label += _NOT_AGAIN if place.recorded("reuse") else ""
             text = f"{text}\n{fill(self.crew.prompts.bad_arguments, args=shorten(args), faults=faults)}".strip()
         brief = self._brief(task, text, values)
         if step.agent is not None:
             return await delegate(place, step.agent, self.crew.workers.get(step.agent), brief)
         return await self._execute(place, step.tool, brief)
+
+    async def _done_before(self, place: Place, call: Call) -> Call | None:
+        """The same work in an earlier plan, if it must not be done again. No model is then asked to do it."""
+        journal = place.turn.journal
+        earlier, binding = self.progress.done_before.get(call.signature, (None, False))
+        if earlier is None or not (
+            "call" in (place.recorded("reuse") or ()) if journal.touched(place.key) else binding
+        ):
+            return None
+        if finished := self.progress.finished(journal):
+            finished.taken.add(earlier.key)
+        await place.once("reuse", {"call": call.label})
+        return earlier
 
     def _repairable(self, place: Place, name: str, args: Json) -> str | None:
         """What the executor is to mend, or None for a direct call. Whichever the journal shows, it stays."""

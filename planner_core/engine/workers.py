@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from planner_core.errors import ReplayError, StepError
 from planner_core.journal.halts import Stop
 from planner_core.journal.mismatch import expect
-from planner_core.journal.tool_calls import call_tool, checked_keywords, fail
+from planner_core.journal.tool_calls import approved, call_tool, checked_keywords, fail, needs_approval
 from planner_core.journal.turn import Place
 from planner_core.messages import Message
+from planner_core.output import OutputType
 from planner_core.plan.graph import Plan
+from planner_core.prompts import fill
 from planner_core.result import StepResult, StopReason
 from planner_core.tooling import Tool
-from planner_core.values import Json, Object
+from planner_core.values import Json, Object, to_value
 
 MAX_DEPTH = 8
 
@@ -35,6 +37,7 @@ class Assignment:
     steps: list[StepResult] = field(default_factory=list)
     response: str = ""
     output: Json = None
+    output_type: OutputType | None = None
     ok: bool = True
     rejected: bool = False
 
@@ -43,6 +46,7 @@ class Worker(Protocol):
     name: str
     code: str
     description: str
+    user_prompt: str
 
     def _options(self) -> Object:
         """The settings that steer its work. They are recorded, so that a resume takes the same path."""
@@ -58,8 +62,8 @@ class Worker(Protocol):
 class WorkerTool(Tool):
     """An agent as a tool. Inside a turn it is given the task directly; `function` serves calls from elsewhere."""
 
-    def __init__(self, worker: Worker, name: str, description: str, function: Callable[..., Any]) -> None:
-        super().__init__(name, description, function=function)
+    def __init__(self, worker: Worker, name: str, description: str, **options: Any) -> None:
+        super().__init__(name, description, **options)
         self.worker = worker
 
     @property
@@ -83,10 +87,19 @@ def available(place: Place, offer: Worker | Tool) -> bool:
 
 async def use_tool(place: Place, name: str, tool: Tool | None, args: Json) -> Json:
     """Call a tool, which may be an agent."""
-    if not isinstance(tool, WorkerTool) or place.recorded("intent") or place.recorded("outcome"):
+    if not isinstance(tool, WorkerTool) or any(map(place.recorded, ("intent", "outcome", "reuse"))):
         return await call_tool(place, name, tool, args)
-    keywords = await checked_keywords(place, tool, {"tool": name, "args": args})
+    call = {"tool": name, "args": args}
+    keywords = await checked_keywords(place, tool, call)
+    is_new = not (place.turn.offline or place.recorded("worker"))
+    if place.recorded("ask") or await needs_approval(place, tool, call, keywords if is_new else None):
+        keywords = tool.validate((await approved(place, tool, call))["args"])
     return await delegate(place, tool.worker.name, tool.worker, keywords["task"], tool=name)
+
+
+def prompt_for(place: Place, worker: Worker, request: str) -> str:
+    """A request in the template of the agent that it is passed to."""
+    return fill(worker.user_prompt, **{**place.turn.journal.start.body.get("variables", {}), "input": request})
 
 
 async def delegate(place: Place, name: str, worker: Worker | None, request: str, tool: str | None = None) -> Json:
@@ -102,7 +115,7 @@ async def delegate(place: Place, name: str, worker: Worker | None, request: str,
     expect(place.key, "the agent", began["agent"], name)
     if place.turn.strict:
         expect(place.key, "the options", began["options"], worker._options())
-    assignment = Assignment(request, began["options"])
+    assignment = Assignment(prompt_for(place, worker, request), began["options"])
     try:
         await worker._perform(
             replace(place, frame=replace(place.frame, depth=place.frame.depth + 1, nodes={})), assignment
@@ -111,6 +124,14 @@ async def delegate(place: Place, name: str, worker: Worker | None, request: str,
         if stop.reason not in _OWN_STOPS:
             raise
         raise StepError(f"'{name}' stopped: {stop.message}") from None
-    if assignment.rejected or not assignment.ok:
+    if assignment.rejected:
+        raise StepError(f"A person rejected the plan of '{name}', so do not ask for it again unchanged.")
+    if not assignment.ok:
         raise StepError(f"'{name}' could not finish: {assignment.response}")
-    return assignment.response if assignment.output is None else assignment.output
+    if (output_type := assignment.output_type) is None:
+        return assignment.response if assignment.output is None else assignment.output
+
+    async def validated() -> Object:  # recorded, because a default can be the time or a new id
+        return {"value": to_value(output_type.parse(assignment.output))}
+
+    return (await place.at("output").once("value", validated))["value"]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from planner_core.journal.log import Journal
-from planner_core.values import Json, Object, fingerprint, shorten
+from planner_core.signatures import ArgumentError
+from planner_core.tooling import Tool
+from planner_core.values import Json, Object, shorten
 
 State: TypeAlias = Literal["done", "failed", "in doubt"]
 
@@ -32,20 +34,40 @@ def effects(journal: Journal, within: str = "") -> Iterator[Effect]:
             yield Effect(record.key, record.body["tool"], record.body["args"], state)
 
 
-class Leftovers:
-    """The finished effects of workers that then failed. Each stands in for one like call of a later attempt."""
+class Finished:
+    """The effects that the plans before this one have finished. Each stands in for one like call of this plan.
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self.attempts: dict[str, str] = {}  # the key of each failed worker, and that of the planner that sent it
-        self.taken = {r.key: r.body["of"] for r in journal.records if r.kind == "reuse" and "of" in r.body}
+    `calls` are the keys of the steps and items whose effects count. `taken` holds those, or effects, that are used up.
+    """
 
-    def find(self, key: str, call: Object) -> str | None:
-        """The key of the effect that a new call at this key would repeat, if any."""
-        failed = tuple(f"{at}/" for at, scope in self.attempts.items() if not scope or key.startswith(f"{scope}/"))
-        taken = {of for by, of in self.taken.items() if not by.startswith(failed)}
-        for effect in effects(self._journal):
-            free = effect.state == "done" and effect.key.startswith(failed) and effect.key not in taken
-            if free and fingerprint(effect.tool, effect.args) == fingerprint(call["tool"], call["args"]):
+    def __init__(self, journal: Journal, calls: Container[str]) -> None:
+        def enclosing(key: str) -> str:
+            while key and key not in calls:
+                key = key.rpartition("/")[0]
+            return key
+
+        reuses = (record for record in journal.records if record.kind == "reuse" and "of" in record.body)
+        self.taken = {record.body["of"] for record in reuses if not enclosing(record.key)}
+        self._effects = [(call, e) for e in effects(journal) if e.state == "done" and (call := enclosing(e.key))]
+        self._keywords: dict[str, Object | None] = {}
+
+    def like(self, tool: Tool, args: Json, keywords: Object) -> str | None:
+        """The key of an effect that this call would repeat, however its arguments are spelt."""
+        for call, effect in self._effects:
+            free = effect.tool == tool.name and call not in self.taken and effect.key not in self.taken
+            if free and (effect.args == args or self._validated(tool, effect) == _comparable(keywords)):
                 return effect.key
         return None
+
+    def _validated(self, tool: Tool, effect: Effect) -> Object | None:
+        if effect.key not in self._keywords:
+            try:
+                self._keywords[effect.key] = _comparable(tool.validate(effect.args))
+            except ArgumentError:
+                self._keywords[effect.key] = None
+        return self._keywords[effect.key]
+
+
+def _comparable(keywords: Object) -> Object:
+    """Defaults are not validated, and that of a list is often a tuple."""
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in keywords.items()}

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+from functools import partial
 from typing import Any
 
 from planner_core.errors import InDoubtError, StepError, describe
 from planner_core.journal.approvals import decision_on
+from planner_core.journal.effects import Finished
 from planner_core.journal.halts import Pause
 from planner_core.journal.mismatch import expect
 from planner_core.journal.turn import Place
@@ -17,22 +19,25 @@ from planner_core.signatures import ArgumentError, ToolContext
 from planner_core.tooling import Tool
 from planner_core.values import MAX_RESULT_CHARS, Json, Object, dumps_quickly, fingerprint, sha256, shorten, to_value
 
+_CALL_KINDS = ("ask", "intent", "outcome", "reuse")
+
 
 async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> Json:
     """A call's output, or `StepError`. `tool` is None if none of that name is on offer; a recorded call needs none."""
-    call = {"tool": name, "args": args}
-    if place.turn.leftovers.attempts and (earlier := await _leftover(place, call)):
-        return earlier["output"]
+    call, journal = {"tool": name, "args": args}, place.turn.journal
     keywords = None
-    asked, intent = place.recorded("ask"), place.recorded("intent")
-    to_run = not (place.turn.offline or place.recorded("outcome"))
-    if to_run and not (asked or intent):
+    if not place.turn.offline and not has_begun(place):
         keywords = await checked_keywords(place, tool, call)
-        assert tool is not None
-        if tool.needs_approval is not False and await _needs_approval(place, tool, call, keywords):
-            asked = call
-    if asked:
-        call = await _approved(place, tool, call)
+        if tool is not None and place.frame.finished:
+            await _reuse_if_finished(place, tool, call, keywords)
+    if reuse := place.recorded("reuse"):
+        expect(place.key, "the tool call", {"tool": reuse.get("tool"), "args": reuse.get("args")}, call)
+        earlier = journal.get("outcome", reuse["of"])
+        return earlier and earlier.body["output"]
+    if place.recorded("ask") or await needs_approval(place, tool, call, keywords):
+        call, keywords = await approved(place, tool, call), None
+    intent = place.recorded("intent")
+    to_run = not (place.turn.offline or place.recorded("outcome"))
     if intent:
         expect(place.key, "the tool call", {"tool": intent["tool"], "args": intent["args"]}, call)
         _refuse_doubt(place, tool, intent)
@@ -42,7 +47,7 @@ async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> J
 
     async def attempt() -> Object:
         assert tool is not None and keywords is not None
-        await place.turn.journal.append("intent", place.key, {**call, "idempotent": tool.idempotent, "id": key})
+        await journal.append("intent", place.key, {**call, "idempotent": tool.idempotent, "id": key})
         return await _invoke(place, tool, call, keywords, key)
 
     outcome = await place.once("outcome", attempt, "tool")
@@ -51,6 +56,12 @@ async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> J
             place.turn.failed_calls.setdefault(fingerprint(call), []).append(key)
         raise StepError(outcome["error"])
     return outcome["output"]
+
+
+def has_begun(place: Place) -> bool:
+    """Whether the call at this place has a record of its own."""
+    journal = place.turn.journal
+    return journal.touched(place.key) and any(journal.get(kind, place.key) for kind in _CALL_KINDS)
 
 
 async def fail(place: Place, error: str, call: Object | None = None) -> StepError:
@@ -67,24 +78,21 @@ async def checked_keywords(place: Place, tool: Tool | None, call: Object) -> Obj
         raise await fail(place, f"Invalid arguments: {error}", call) from None
 
 
-async def _leftover(place: Place, call: Object) -> Object | None:
-    """The outcome that this call had in a worker's failed attempt, if it is an effect that was finished there."""
-    journal, leftovers = place.turn.journal, place.turn.leftovers
-    of = leftovers.taken.get(place.key) if journal.touched(place.key) else leftovers.find(place.key, call)
-    if of is None:
-        return None
-
-    async def take() -> Object:
-        leftovers.taken[place.key] = of
+async def _reuse_if_finished(place: Place, tool: Tool, call: Object, keywords: Object) -> None:
+    async def take(finished: Finished, of: str) -> Object:
+        finished.taken.add(of)
         return {**call, "of": of}
 
-    reuse = await place.once("reuse", take)
-    expect(place.key, "the tool call", {"tool": reuse["tool"], "args": reuse["args"]}, call)
-    outcome = journal.get("outcome", of)
-    return outcome and outcome.body
+    for finished in place.frame.finished:
+        if of := finished.like(tool, call["args"], keywords):
+            await place.once("reuse", partial(take, finished, of))
+            return
 
 
-async def _needs_approval(place: Place, tool: Tool, call: Object, keywords: Object) -> bool:
+async def needs_approval(place: Place, tool: Tool | None, call: Object, keywords: Object | None) -> bool:
+    """Whether a person must release a call. Only a new one comes with `keywords`: for any other, that is settled."""
+    if tool is None or keywords is None:
+        return False
     if not callable(tool.needs_approval):
         return bool(tool.needs_approval)
     try:
@@ -94,7 +102,9 @@ async def _needs_approval(place: Place, tool: Tool, call: Object, keywords: Obje
         raise await fail(place, f"Not run, because needs_approval failed: {describe(error)}", call) from error
 
 
-async def _approved(place: Place, tool: Tool | None, call: Object) -> Object:
+async def approved(place: Place, tool: Tool | None, call: Object) -> Object:
+    """The call as a person has approved it."""
+
     def check_edit(args: Any) -> Object:
         value = to_value(args)
         if tool is not None:

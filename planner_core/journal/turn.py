@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from planner_core.events import Event, Listener, ResponseStream
-from planner_core.journal.effects import Leftovers
+from planner_core.journal.effects import Finished
 from planner_core.journal.halts import Halt, Interrupted, Stop, Unrecorded
 from planner_core.journal.log import Journal
 from planner_core.journal.meter import Meter
@@ -55,7 +55,6 @@ class Turn:
         self.stopped: set[str] = set()
         self.visited: set[int] = set()
         self.failed_calls: dict[str, list[str]] = {}
-        self.leftovers = Leftovers(journal)
         self.edit_checks: dict[str, Callable[[Any], Object]] = {}
         self.halt: Halt | None = None
         self._reported: set[object] = set()
@@ -106,11 +105,15 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """The agent at work: how deep it is, the model that its workers fall back on, and the nodes that it may read."""
+    """The agent at work: how deep it is, the model that its workers fall back on, and the nodes that it may read.
+
+    `finished` holds, for each planner that encloses it and has replanned, the effects that must not be repeated.
+    """
 
     depth: int = 0
     model: Model | None = None
     nodes: Mapping[str, Any] = field(default_factory=dict)
+    finished: tuple[Finished, ...] = ()
 
 
 @dataclass(slots=True)

@@ -184,3 +184,17 @@ def test_importing_and_constructing_load_no_optional_package():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "planner_core" in loaded
     assert not {"openai", "anthropic", "pymongo", "httpx2", "numpy", "tenacity", "structlog", "sqlite3"} & set(loaded)
+
+
+@both
+@pytest.mark.parametrize("option", [{"instructions": ["a"]}, {"user_prompt": 1}, {"output_type": {"type": "object"}}])
+def test_an_option_of_the_wrong_type_is_named(kind, option):
+    with pytest.raises(ConfigError, match=next(iter(option))):
+        kind(model=echo(), **option)
+
+
+async def test_an_item_with_wrong_arguments_fails_alone():
+    odd = [{"user_input": "b", "variables": ["v"]}, {"user_input": "c", "history": 7}]
+    results = await Agent(model=echo()).batch(["a", *odd])
+    assert [result.status for result in results] == ["done", "failed", "failed"]
+    assert "variables must be a dict" in results[1].response

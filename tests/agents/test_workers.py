@@ -1,7 +1,9 @@
 import asyncio
 import itertools
+import uuid
 
 import pytest
+from pydantic import BaseModel, Field, field_validator
 
 from planner_core import (
     Agent,
@@ -244,3 +246,66 @@ async def test_a_team_resumes_from_every_record(tmp_path):
         assert (result.steps, result.usage.calls) == (whole.steps, whole.usage.calls)
         await assert_replays(team(store), result, "u")
     assert appends > 20
+
+
+class Ticket(BaseModel):
+    email: str
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    @field_validator("email")
+    @classmethod
+    def tidy(cls, email):
+        return email.strip()
+
+
+@pytest.mark.parametrize("kind", [Agent, PlanAndExecuteAgent])
+async def test_a_typed_worker_gives_its_validated_value_and_the_same_one_on_replay(kind):
+    replies = ScriptedModel([{"answer": {"email": " a@x.org "}}, {"answer": None}])
+    worker = kind(name="clerk", model=replies, output_type=Ticket | None)
+    file = tool(lambda **ticket: ticket, name="file")
+    steps = plan(give("a", "clerk"), call("b", "file", email="{{a.email}}", id="{{a.id}}"), give("c", "clerk", "b"))
+    agent = PlanAndExecuteAgent(model=ScriptedModel([steps, "done"]), tools=[file], workers=worker, store="memory")
+    result = await agent.run("go")
+    ticket, filed, nothing = (step.output for step in result.steps)
+    assert (filed, ticket["email"], nothing) == (ticket, "a@x.org", None)
+    await assert_replays(agent, result)
+
+
+@pytest.mark.parametrize("way", ["workers", "agents_as_tool", "handoffs"])
+async def test_an_agent_s_template_applies_however_it_gets_the_request(way):
+    model = ScriptedModel(["Bonjour"])
+    translator = Agent("translator", model=model, user_prompt="In {language}: {input}")
+    kind, reply = {
+        "workers": (PlanAndExecuteAgent, plan(give("a", "translator"))),
+        "agents_as_tool": (Agent, ToolCall("translator", {"task": "Hello"})),
+        "handoffs": (Agent, ToolCall("transfer_to_translator")),
+    }[way]
+    agent = kind(model=ScriptedModel([reply, "done"]), store="memory", **{way: [translator]})
+    with pytest.raises(ConfigError, match="language"):
+        await agent.run("Hello")
+    result = await agent.run("Hello", variables={"language": "French", "unused": "private"})
+    assert model.requests[0].messages[0].content.startswith("In French: ")
+    assert "private" not in (await agent.store.read(result.thread_id))[0]
+    await assert_replays(agent, result)
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_an_agent_as_a_tool_can_wait_for_approval(approved):
+    model = ScriptedModel(["Paid."])
+    payer = Agent("payer", model=model).as_tool(needs_approval=True)
+    agent = Agent(model=ScriptedModel([ToolCall("payer", {"task": "Pay 900"}), "done"]), tools=[payer])
+    (item,) = (await agent.run("go", "u", thread_id="t")).pending
+    assert (item.args, model.requests) == ({"task": "Pay 900"}, [])
+    thread = agent.thread("t", user_id="u")
+    result = await (thread.approve(item.digest, args={"task": "Pay 9"}) if approved else thread.reject(item.digest))
+    assert [request.messages[0].content for request in model.requests] == ["Pay 9"] * approved
+    await assert_replays(agent, result, "u")
+
+
+async def test_the_planner_is_told_that_a_person_rejected_its_worker_s_plan():
+    script, pay = ScriptedModel([plan(call("p", "pay"))]), tool(lambda: 1, name="pay")
+    payer = PlanAndExecuteAgent(name="payer", model=script, tools=[pay], approval="plan")
+    agent = PlanAndExecuteAgent(model=ScriptedModel([plan(give("a", "payer")), "Not paid."]), workers=[payer])
+    paused = await agent.run("go", "u", thread_id="t")
+    result = await agent.thread("t", user_id="u").reject(paused.pending[0].digest)
+    assert "A person rejected the plan of 'payer'" in result.steps[0].error

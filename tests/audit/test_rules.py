@@ -209,3 +209,13 @@ async def test_an_agents_opening_search_may_only_search(tmp_path):
     assert "1 in no plan: an Agent's opening search" in str(verdict(forgery.lines()))
     forgery.body("intent", "agent.1/search")["tool"] = "mail"
     assert "no such search was due" in verdict(forgery.lines()).problem
+
+
+async def test_an_agent_that_starts_although_it_was_rejected_is_caught():
+    payer = Agent("payer", model=ScriptedModel(["Paid."])).as_tool(needs_approval=True)
+    agent = Agent(model=ScriptedModel([ToolCall("payer", {"task": "Pay"}), "done"]), tools=[payer])
+    paused = await agent.run("go", "u", thread_id="t1")
+    await agent.thread("t1", user_id="u").approve(paused.pending[0].digest)
+    forgery = Forgery(await agent.store.read("t1"))
+    forgery.body("decision", "agent.1/@1.1")["approved"] = False
+    assert "without the approval" in verdict(forgery.lines()).problem

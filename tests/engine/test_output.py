@@ -41,3 +41,8 @@ async def test_repair_is_bounded(kind):
     assert "day: Input should be a valid date" in model.requests[1].messages[-1].content
     result = await agent.run("when?")
     assert (result.stop_reason, result.output) == (StopReason.INVALID_OUTPUT, None)
+
+
+async def test_null_is_an_answer_where_the_type_allows_it(kind):
+    result = await kind(model=ScriptedModel(['{"answer": null}']), output_type=Due | None).run("when?")
+    assert (result.ok, result.output, result.usage.calls) == (True, None, 1)

@@ -206,3 +206,18 @@ async def test_only_passing_faults_are_retried_and_not_for_ever(monkeypatch):
         with pytest.raises(ProviderError):
             await shop.run(lambda _, fault=fault: fault)
         assert len(shop.model.requests) == attempts
+
+
+@pytest.mark.parametrize(
+    ("second", "ok"),
+    [(plan(call("c", "pay", name="a")), True), (plan(call("c", "look", name="other")), False)],
+)
+async def test_under_skip_only_a_replan_that_makes_up_for_the_failure_is_ok(second, ok):
+    first = plan(call("a", "pay", name="a"), call("b", "pay", name="b"))
+    assert (await Shop(failing=["a"]).run([first, second, "done"], on_error="skip")).ok is ok
+
+
+async def test_words_that_come_with_a_stray_tool_call_are_not_the_answer():
+    stray = Reply("Let me check that again.", [ToolCall("look", {"name": "a"})])
+    result = await Shop().run([plan(call("a", "look", name="a")), stray, "It is a."])
+    assert result.response == "It is a."

@@ -300,3 +300,65 @@ async def test_a_node_may_change_a_result_without_changing_what_a_resume_sees():
     agent = PlanAndExecuteAgent(tools=tools, strategy=Strategy({"work": work}, {"work": "done"}))
     paused = await agent.run("go", "u", thread_id="t")
     assert (await agent.thread("t", user_id="u").approve(paused.pending[0].digest)).output == ["a", "total"]
+
+
+def one_node(node, **options):
+    return PlanAndExecuteAgent(strategy=Strategy({"only": node}, {"only": "done"}), **options)
+
+
+async def slow_echo(request):
+    await asyncio.sleep(0)
+    return f"<{request.messages[-1].content}>"
+
+
+async def test_gathered_chains_of_calls_keep_their_own_results_across_a_pause():
+    async def node(run):
+        async def chain(text):
+            return await run.ask(await run.ask(text))
+
+        texts = await run.gather(chain("a"), run.gather(chain("b"), chain("c")), run.ask("d"))
+        await run.call(refund, amount=1)
+        run.answer(texts)
+
+    agent = one_node(node, model=ScriptedModel(slow_echo))
+    paused = await agent.run("go", **IDS)
+    result = await agent.thread("t1", user_id="u1", deps=[]).approve(paused.pending[0].digest)
+    assert result.output == ["<<a>>", ["<<b>>", "<<c>>"], "<d>"]
+    await assert_replays(agent, result, "u1")
+
+
+async def test_a_call_from_a_node_s_own_task_is_refused():
+    async def node(run):
+        async def chain():
+            return await run.ask("a")
+
+        await asyncio.create_task(chain())
+
+    with pytest.raises(ConfigError, match="run.gather"):
+        await one_node(node, model=ScriptedModel(slow_echo)).run("go")
+
+
+async def test_a_node_may_remember_an_async_function_and_ask_with_a_value():
+    async def fetch():
+        return {"n": 1}
+
+    async def node(run):
+        run.answer(await run.ask(await run.remember(fetch)))
+
+    assert (await one_node(node, model=ScriptedModel(slow_echo)).run("go")).response == '<{"n":1}>'
+
+
+async def test_a_node_s_answer_must_fit_the_output_type_unless_it_gives_up():
+    with pytest.raises(PlannerError, match="does not fit"):
+        await one_node(lambda run: run.answer("many"), output_type=int).run("go")
+    result = await one_node(lambda run: run.answer("No idea.", ok=False), output_type=int).run("go")
+    assert (result.response, result.output, result.ok) == ("No idea.", None, False)
+
+
+async def test_misuse_of_a_run_or_an_edge_names_the_cure():
+    with pytest.raises(ConfigError, match="Label it with text"):
+        Strategy({"only": idle}, {"only": {True: "done"}})
+    with pytest.raises(ConfigError, match="@tool"):
+        await one_node(lambda run: run.call(idle)).run("go")
+    with pytest.raises(ConfigError, match="worker's name"):
+        await one_node(lambda run: run.delegate(Agent("clerk"), "pay")).run("go")

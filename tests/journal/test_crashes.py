@@ -90,6 +90,9 @@ def random_world(seed, jitter):
         return plan(*made)
 
     first, second = steps("a"), steps("b")
+    for step in first.steps:  # the replan asks for some again, in a spelling that leaves out the defaults
+        if not step.args["after"] and not step.args["fail"] and step.tool != "look" and rng.random() < 0.7:
+            second.steps.append(step.model_copy(update={"id": f"{step.id}x", "args": {"name": step.args["name"]}}))
     options = {
         "approval": rng.choice(["never", "plan"]),
         "replan": rng.choice(["when_needed", "every_step", "never"]),

@@ -147,6 +147,29 @@ async def test_a_request_retried_while_it_runs_waits_for_it():
     assert (await second, till.paid) == (await first, [1, 2])
 
 
+async def test_two_requests_with_one_turn_id_at_the_same_instant_get_one_result(store):
+    till = Till(store=store)
+    first, second = await asyncio.gather(till.run(turn_id="job"), till.run(turn_id="job"))
+    assert (first.ok, second, till.paid) == (True, first, [1, 2])
+
+
+@pytest.mark.parametrize("then", ["run", "resume"])
+async def test_the_move_after_a_stream_was_left_waits_until_its_turn_has_stopped(then):
+    paid = []
+
+    async def pay() -> None:
+        await asyncio.sleep(0.01)
+        paid.append(1)
+
+    model = ScriptedModel([plan(call("a", "pay")), "done"])
+    agent = PlanAndExecuteAgent(model=model, tools=[pay])
+    async for event in agent.stream("pay", "u", thread_id="t", stream_mode="events"):
+        if event.type == "step_started":
+            break
+    result = await (agent.run("hi", "u", thread_id="t") if then == "run" else agent.thread("t", user_id="u").resume())
+    assert (result.ok, paid) == (True, [1])
+
+
 async def test_cancellation_lets_an_effect_finish_starts_nothing_more_and_can_be_resumed(monkeypatch):
     monkeypatch.setattr(runner, "GRACE_SECONDS", 600)
     till = Till(held=True)
