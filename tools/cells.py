@@ -104,8 +104,12 @@ def is_value(cell: str) -> bool:
     return kind_of(cell) != "text"
 
 
+def is_missing(cell: str) -> bool:
+    return not cell or cell.lower() in _MISSING
+
+
 def _present(column: Collection[str]) -> list[str]:
-    return [cell for cell in dict.fromkeys(column) if cell and cell.lower() not in _MISSING]
+    return [cell for cell in dict.fromkeys(column) if not is_missing(cell)]
 
 
 def _readings(read: Any, ways: Iterable[Any], cells: list[str]) -> dict[Any, dict[str, Any]]:

@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from planner_core.errors import ConfigError
 from planner_core.files import FilePath
-from planner_core.tools.cells import is_value, kind_of
+from planner_core.tools.cells import is_missing, is_value, kind_of
 
 _SAMPLE = 200
+_SAMPLE_CHARS = 100_000
 _MAX_TITLE_ROWS = 12
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
+_FAILED_NUMBER = re.compile(r"-?inf|#[A-Z/0]+[!?]")  # as pandas and spreadsheets write one
 _PADDING = " \t\n\xa0\u200b"
 
 
@@ -39,6 +41,10 @@ class Row(NamedTuple):
     def has_values(self) -> bool:
         return any(map(is_value, self.cells))
 
+    @property
+    def is_second_cell_alone(self) -> bool:
+        return len(self.cells) == 2 and not self.cells[0]
+
 
 class Grid(NamedTuple):
     header: list[str]
@@ -54,7 +60,7 @@ def read_grid(text: str, path: FilePath) -> Grid:
     rows = list(_rows(text, separator if declared or _fit(text, separator)[0] else ",", path))
     if not any(row.cells for row in rows):
         raise ConfigError(f"'{path}' is empty. It needs a header row, and data below it.")
-    start = _header_index(rows)
+    start = _header_index(rows, {line.strip() for line in text[:_SAMPLE_CHARS].split("\n")})
     header, end = rows[start], _end_index(rows, start)
     body = [row for row in rows[start + 1 : end] if row.cells and row.cells != header.cells]
     _check_shape(header, body, path)
@@ -89,7 +95,7 @@ def _rows(text: str, separator: str, path: FilePath) -> Iterator[Row]:
 def _fit(text: str, separator: str) -> tuple[int, int]:
     """How many of the first rows a separator splits into the same number of cells, and that number."""
     try:
-        reader = csv.reader(io.StringIO(text[:100_000]), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text[:_SAMPLE_CHARS]), delimiter=separator, skipinitialspace=True)
         widths = Counter(len(row) for row in itertools.islice(reader, _SAMPLE) if row)
     except csv.Error:
         return 0, 0
@@ -97,7 +103,7 @@ def _fit(text: str, separator: str) -> tuple[int, int]:
     return fit if fit[0] * 4 >= widths.total() else (0, 0)
 
 
-def _header_index(rows: list[Row]) -> int:
+def _header_index(rows: list[Row], lines: set[str]) -> int:
     """The first row that is not a title: a remark, a narrow block above a gap, or names for groups of columns."""
     sample = rows[:_SAMPLE]
     widths = Counter(len(row.cells) for row in sample if not row.is_remark)
@@ -106,13 +112,36 @@ def _header_index(rows: list[Row]) -> int:
         titled = [bool(row.cells) for row in rows[first : first + 3]] == [True, False, True]
         return first + 2 if titled and not is_value(rows[first + 2].cells[0]) else first
     usual = max(widths, key=lambda width: (widths[width] * width, width))
-    wide = next(index for index, row in enumerate(sample) if not row.is_remark and len(row.cells) >= usual)
+    # Of two columns, the first may have no name: pandas writes its index so.
+    full = [index for index, row in enumerate(sample) if not row.is_remark or (usual == 2 and row.is_second_cell_alone)]
+    wide = next(index for index in full if len(sample[index].cells) >= usual)
     gap = max((index for index in range(wide) if not sample[index].cells), default=0)
-    start = next(index for index in range(gap, wide + 1) if not sample[index].is_remark)
+    full = [index for index in full if index >= gap]
+    start = full[_title_rows([sample[index] for index in full], lines)]
     match rows[start : start + 3]:
-        case [groups, names, data] if groups.filled < names.filled and data.has_values and not names.has_values:
+        case [groups, names, data] if groups.filled < names.filled and _names_values(names, [data]):
             return start + 1
     return start
+
+
+def _title_rows(rows: list[Row], lines: set[str]) -> int:
+    """How many of the first rows are titles, though as wide as a header: `Sales report, March`, or a lone cell."""
+    prose = [", ".join(row.cells) in lines for row in rows]
+    prose_lines = prose.index(False) if False in prose[:_MAX_TITLE_ROWS] else 0
+    count = max(prose_lines, 1)
+    if len(rows) < count + 2 or not (prose[0] or rows[0].is_second_cell_alone) or rows[count].has_values:
+        return 0
+    title, header, *body = rows[count - 1 :]
+    spacing = 1 if prose_lines else min(below.line - row.line for row, below in itertools.pairwise([header, *body]))
+    stands_apart = header.line - title.line > spacing
+    is_phrase = any(" " in cell for cell in title.cells) and not prose[count]
+    return count if stands_apart + is_phrase + _names_values(header, body) >= 2 else 0  # a header may show one sign
+
+
+def _names_values(names: Row, below: list[Row]) -> bool:
+    pairs = (pair for row in below for pair in zip(names.cells, row.cells, strict=False))
+    named = (cell for name, cell in pairs if not is_missing(name) and not _FAILED_NUMBER.fullmatch(name))
+    return not names.has_values and any(map(is_value, named))
 
 
 def _end_index(rows: list[Row], start: int) -> int:
@@ -146,8 +175,9 @@ def _is_data(first: Row, below: list[Row]) -> bool:
         kinds = {kind_of(cell) for cell in cells if cell}
         if kinds and "text" not in kinds:
             alike[name] = kind_of(name) in kinds
-    counted = len(alike) > 2 and any(list(alike) == [str(n + start) for n in range(len(alike))] for start in (0, 1))
-    return bool(alike) and all(alike.values()) and not counted
+    counts = any(list(alike) == [str(n + start) for n in range(len(alike))] for start in (0, 1))
+    numbered = counts and (len(alike) > 2 or not first.cells[0])
+    return bool(alike) and all(alike.values()) and not numbered
 
 
 def _is_units(first: Row, second: Row) -> bool:

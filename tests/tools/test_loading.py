@@ -120,6 +120,38 @@ def test_tables_of_one_column_of_years_and_of_no_rows(rows):
     assert rows("city,size\nLyon,1\nPorto\n")[1] == {"city": "Porto", "size": None}
 
 
+@pytest.mark.parametrize("above", ["", "Sales\n", "Sales report, March 2026\n\n"])
+@pytest.mark.parametrize(
+    "layout", ["{}\n{}\n{}\n", "{}\n\n{}\n{}\n", "{}\n\n{}\n\n{}\n"], ids=["tight", "gap", "double-spaced"]
+)
+@pytest.mark.parametrize("first", ["", "name"])
+@pytest.mark.parametrize("values", [("Lyon", "Porto"), (4, 2), (None, 2)])
+def test_the_header_of_two_columns(above, layout, first, values, rows):
+    text = layout.format(f"{first},x", f"Ann,{values[0] or 'n/a'}", f"Bob,{values[1]}")
+    assert rows(above + text) == [{first or "column_1": n, "x": x} for n, x in zip(("Ann", "Bob"), values, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        (",0\nnorth,4\nsouth,2\n", ["column_1", "_0"]),
+        (",home city\n\nAnn,Lyon\n\nBob,Porto\n", ["column_1", "home_city"]),
+        (",Staff list\n\nname,city\n\nAnn,Lyon\nBob,Porto\n", ["name", "city"]),
+        (",growth\nnorth,inf\nsouth,2\n", ["column_1", "growth"]),
+        (",Money\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
+        ("Sales report, Q1\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
+        ("Sales, Q1\n\nregion, amount\nnorth, 4\nsouth, 2\n", ["region", "amount"]),
+        ("Sales report, Q1\nAcme Ltd, Lyon\n\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
+        ("Sales report, March, 2026\n\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
+        ("full name, city\n\nAnn Lee, Lyon\nBob, Porto\n", ["full_name", "city"]),
+        ("full name, age\n\nAnn,4\nBob,2\n", ["full_name", "age"]),
+        ("item,unit price\n\nlamp,unknown\ndesk,2\n", ["item", "unit_price"]),
+    ],
+)
+def test_a_title_is_told_from_a_header(text, columns, rows):
+    assert [list(row) for row in rows(text)] == [columns] * 2
+
+
 def test_the_listing_shows_what_was_not_read_as_data(load):
     assert load("Sales\n" + SAVED["total"])[1]().endswith("2 rows; not read as data: Sales / Total   1246.5")
 
