@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import decimal
 import re
+import uuid
+from collections.abc import Callable
 from typing import Any
 
 import bson
@@ -31,8 +35,11 @@ EXPRESSIONS = _operators(
     "dateFromString dateTrunc dateDiff dateAdd dateSubtract convert toString toInt toLong toDouble toDecimal toBool "
     "toDate toObjectId"
 )
+_NEGATIONS = _operators("ne nin not")
+_MAY_COMPARE_ORDER = _operators("gt gte lt lte not elemMatch")
 _SERVER_VARIABLE = re.compile(r"\$\$(?!(ROOT|CURRENT|NOW|REMOVE)(\.|$))[A-Z]")
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{24}")
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?")
 
 
@@ -72,7 +79,7 @@ def _filter(query: Json) -> Object:
         elif isinstance(condition, dict) and condition.keys() & CONDITIONS and "$options" not in condition:
             clauses += [_clause(field, operator, operand) for operator, operand in condition.items()]
         else:
-            clauses.append(_either(field, _decoded(condition, CONDITIONS), "$or"))
+            clauses.append(_in_stored_types(field, "$eq", _decoded(condition, CONDITIONS)))
     return {"$and": clauses} if clauses else {}
 
 
@@ -80,28 +87,50 @@ def _clause(field: str, operator: str, operand: Json) -> Object:
     _allow(operator, CONDITIONS)
     if operator == "$elemMatch" and isinstance(operand, dict) and not operand.keys() & CONDITIONS:
         return {field: {operator: _filter(operand)}}
-    condition = {operator: _decoded(operand, CONDITIONS)}
-    return _either(field, condition, "$and" if operator in ("$ne", "$nin", "$not") else "$or")
+    return _in_stored_types(field, operator, {operator: _decoded(operand, CONDITIONS)})
 
 
-def _either(field: str, condition: Any, join: str) -> Object:
-    """Results show ids and dates as text, so such text in a filter stands for either type."""
-    typed = _typed(condition)
-    return {field: condition} if typed == condition else {join: [{field: condition}, {field: typed}]}
+def _in_stored_types(field: str, operator: str, condition: Any) -> Object:
+    """Results show ids, dates and decimals as text or floats, so in a filter those stand for either type."""
+    typed = _converted(condition, _typed)
+    decimals = _converted(typed, _as_decimal)
+    join = "$and" if operator in _NEGATIONS else "$or"
+    forms = [{field: condition}] if typed == condition else [{field: condition}, {field: typed}]
+    if decimals == typed:
+        return {join: forms}
+    if operator not in _MAY_COMPARE_ORDER:
+        return {join: [*forms, {field: decimals}]}
+    # The float 1.1 is greater than the decimal 1.1, so a bound must be of the field's own type.
+    is_decimal = {field: {"$type": "decimal"}}
+    return {"$or": [{"$and": [is_decimal, {field: decimals}]}, {"$nor": [is_decimal], join: forms}]}
+
+
+def _converted(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: item if key == "$regex" else _converted(item, convert) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_converted(item, convert) for item in value]
+    return convert(value)
 
 
 def _typed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: item if key == "$regex" else _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
     if isinstance(value, str) and _OBJECT_ID.fullmatch(value):
         return bson.ObjectId(value)
+    if isinstance(value, str) and _UUID.fullmatch(value):
+        return bson.Binary.from_uuid(uuid.UUID(value))
     if isinstance(value, str) and _DATE.fullmatch(value):
-        try:
+        with contextlib.suppress(ValueError):
             return datetime.datetime.fromisoformat(value)
-        except ValueError:
-            return value
+    return value
+
+
+def _as_decimal(value: Any) -> Any:
+    """The decimal that results would show as this float or text, if there is one."""
+    if isinstance(value, float | str):
+        with contextlib.suppress(decimal.DecimalException, ValueError):
+            stored = bson.Decimal128(str(value))
+            if isinstance(value, float) or as_json(stored) == value:
+                return stored
     return value
 
 

@@ -175,6 +175,39 @@ async def test_other_bson_values(ask, db):
     assert found == {"price": 19.99, "key": str(key), "to": {"$ref": "orders", "$id": str(MINE)}}
 
 
+@pytest.mark.parametrize("stored", [bson.Decimal128, float])
+async def test_fractions_compare_alike_as_decimals_and_as_doubles(stored, ask, db):
+    # As doubles, 0.3 is below its decimal and 1.1 above it.
+    db.orders.insert_many({"user_id": "u3", "n": stored(n), "list": [stored(n)]} for n in ("0.3", "1.10", "2.2"))
+    for query, found in [
+        ({"n": 1.1}, [1.1]),
+        ({"n": {"$ne": 1.1}}, [0.3, 2.2]),
+        ({"n": {"$in": [0.3, 1.1]}}, [0.3, 1.1]),
+        ({"n": {"$nin": [0.3, 1.1]}}, [2.2]),
+        ({"n": {"$gte": 0.3, "$lte": 1.1}}, [0.3, 1.1]),
+        ({"n": {"$gt": 0.3, "$lt": 1.1}}, []),
+        ({"n": {"$gte": 1.1}}, [1.1, 2.2]),
+        ({"n": {"$gt": 1.1}}, [2.2]),
+        ({"n": {"$not": {"$gte": 1.1}}}, [0.3]),
+        ({"list": {"$elemMatch": {"$gt": 0.3, "$lte": 1.1}}}, [1.1]),
+    ]:
+        assert [order["n"] for order in (await ask("find", "u3", filter=query, sort={"n": 1})).output] == found, query
+
+
+async def test_a_value_matches_in_the_form_that_was_returned(ask, db):
+    values = {
+        "key": bson.Binary.from_uuid(uuid.uuid4()),
+        "text_key": str(uuid.uuid4()),
+        "long": bson.Decimal128("0.12345678901234567890"),
+        "price": {"amount": bson.Decimal128("1.10"), "currency": "EUR"},
+    }
+    db.orders.insert_many([{"user_id": "u3", **values}, {"user_id": "u3"}])
+    (found,) = (await ask("find", "u3", filter={"key": {"$exists": True}})).output
+    for field in values:
+        assert (await ask("find", "u3", filter={field: found[field]})).output == [found]
+        assert (await ask("count", "u3", filter={field: {"$ne": found[field]}})).output == 1
+
+
 async def test_rows_and_time_are_capped(ask, db):
     assert len((await ask("find", options={"max_rows": 2})).output) == 2
     assert "more than 1 documents" in (await ask("find", options={"max_rows": 1})).error
