@@ -68,6 +68,34 @@ async def test_a_trend_counts_the_month_that_is_missing():
     assert trend["change_percent"] == 1275
 
 
+@pytest.mark.parametrize("kind", [int, float, str])
+async def test_a_trend_reads_dates_that_are_written_as_digits(kind):
+    for days in ((20231205, 20231220, 20240203), (202312, 202312, 202402)):
+        trend = await analyse("trend", [{"day": kind(day), "v": 1} for day in days], time="day", value="v")
+        assert [(p["period"], p["value"]) for p in trend["series"]] == [("2023-12", 2), ("2024-02", 1)]
+
+
+async def test_a_trend_over_plain_numbers_takes_no_period_that_it_would_ignore():
+    years = [{"year": 2024, "v": 1}, {"year": 2026, "v": 5}]
+    for period in (None, "year"):
+        assert (await analyse("trend", years, time="year", value="v", period=period))["slope_per_period"] == 2
+    assert "Leave out period" in await analyse("trend", years, time="year", value="v", period="month")
+
+
+@pytest.mark.parametrize("first", [1, 1.0, "1", "1.0"])
+async def test_a_group_is_found_however_its_number_is_written(first):
+    for groups in ((1.0, 2.5), ("1", "2.5")):
+        rows = [{"g": group, "v": value} for group, value in zip(groups, (7, 3), strict=True)]
+        assert (await analyse("compare", rows, by="g", value="v", first=first, second=2.5))["difference"] == 4
+
+
+@pytest.mark.parametrize("role", [roles.analyst, roles.visualizer])
+async def test_options_settle_how_a_roles_file_is_read(role, tmp_path):
+    (path := tmp_path / "t.csv").write_text("day;weight\n01/02/2026;1.234\n")
+    rows = await use(role, [path], "sql", {"decimal": ",", "day_first": True}, query="SELECT * FROM t")
+    assert rows == [{"day": "2026-02-01", "weight": 1234}]
+
+
 async def test_segments_comparisons_and_anomalies():
     segments = await analyse("segments", by="shop", value="sales")
     assert [(s["group"], s["sum"], round(s["share_percent"])) for s in segments] == [
@@ -194,6 +222,18 @@ async def test_a_workflow_may_branch_and_must_hold_together(tmp_path):
             roles.process(wrong)
 
 
+@pytest.mark.parametrize("steps", ["1. Sign\n2. Pay", "1. Sign here:\n1. Pay"])
+async def test_a_later_list_is_never_taken_for_steps(tmp_path, steps):
+    path = tmp_path / "order.md"
+    for label in ("Notes:", "## Notes", "**Useful tips**"):
+        path.write_text(f"{steps}\n\n{label}\n\n1. Keep the receipt\n2. Smile\n")
+        assert (await use(roles.process, [path], "check_steps", done=[1, 2]))["complete"]
+        assert "receipt" in (await use(roles.process, [path], "explain_step", number=2))["text"]
+    path.write_text(f"{steps}\n\nTo cancel:\n\n1. Call us\n")
+    with pytest.raises(ConfigError, match=r"line 6.*indent"):
+        roles.process(path)
+
+
 async def develop(name, **args):
     nodes = {
         "price": 3,
@@ -210,6 +250,8 @@ async def test_the_developer_traces_nodes_and_checks_a_new_structure():
     formulas = {"units": "10", "profit": "np.sum([price * n for n in range(units)])"}
     checked = await develop("check_nodes", formulas=formulas, remove=["revenue"])
     assert checked["profit"]["dependencies"] == ["price", "units"]
+    own_names = "def f(): return rate\nrate = 2\nrevenue = f()\nrevenue += 1\nrevenue"
+    assert (await develop("check_nodes", formulas={"price": own_names}))["price"]["dependencies"] == []
 
 
 @pytest.mark.parametrize(
@@ -218,6 +260,9 @@ async def test_the_developer_traces_nodes_and_checks_a_new_structure():
         ({"formulas": {"profit": "revenue -"}}, "does not compile"),
         ({"formulas": {"profit": "revenue - wages"}}, "uses wages"),
         ({"formulas": {"price": "profit / 2"}}, "cycle"),
+        ({"formulas": {"price": "bogus += 1"}}, "uses bogus"),
+        ({"formulas": {"price": "revenue = revenue / 2\nrevenue"}}, "cycle"),
+        ({"formulas": {"price": "revenue = [revenue * n for n in (1, 2)]"}}, "cycle"),
         ({"formulas": {}, "remove": ["price"]}, "revenue still depends on price"),
     ],
 )
@@ -267,6 +312,25 @@ async def test_the_code_assistant_reads_sources_tracebacks_and_profiles(tmp_path
     rows = await use(roles.code_assistant, [tmp_path], "read_profile", path="run.prof")
     assert [row["calls"] for row in rows if "abs" in row["function"]] == [7]
     assert "-x = (\n+x = 1\n" in await use(roles.code_assistant, [], "check_code", code="x = 1\n", original="x = (\n")
+
+
+@pytest.mark.parametrize(
+    ("file", "own"),
+    [
+        ("/venv/lib/python3.11/site-packages/requests/utils.py", None),
+        ("/usr/lib/python3/dist-packages/utils.py", None),
+        ("/usr/lib/python3.11/email/utils.py", None),
+        ("C:\\Python311\\Lib\\email\\utils.py", None),
+        ("/venv/lib/python3.11/site-packages/shop/utils.py", "src/shop/utils.py"),
+        ("/srv/utils.py", "utils.py"),
+    ],
+)
+async def test_a_librarys_frame_is_not_shown_as_the_projects(tmp_path, file, own):
+    (tmp_path / "src/shop").mkdir(parents=True)
+    for name in ("utils.py", "src/shop/utils.py"):
+        (tmp_path / name).write_text("mine = 1\n")
+    (frame,) = await use(roles.code_assistant, [tmp_path], "read_traceback", traceback=f'File "{file}", line 1')
+    assert (frame["file"], bool(frame["code"])) == (own or file, bool(own))
 
 
 async def test_the_writer_makes_tables_and_saves_its_report(tmp_path):

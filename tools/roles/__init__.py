@@ -12,6 +12,7 @@ from planner_core.nodes import ContextSettings
 from planner_core.rag import RAGSettings
 from planner_core.tooling import Tool
 from planner_core.tools.arithmetic import calculator
+from planner_core.tools.database import Database
 from planner_core.tools.roles.analysis import Analysis
 from planner_core.tools.roles.charts import Charts
 from planner_core.tools.roles.formulas import Formulas
@@ -34,9 +35,19 @@ def guide(docs: FilePath | RAGSettings, **options: Any) -> Agent:
     )
 
 
-def analyst(data: Any = None, *, folder: FilePath | None = None, **options: Any) -> Agent:
-    """`data` is what `tables` takes; without it, the tables are the agent's nodes. Charts are saved in `folder`."""
-    queries = _queries(data, options)
+def analyst(
+    data: Any = None,
+    *,
+    folder: FilePath | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    **options: Any,
+) -> Agent:
+    """`data`, `decimal` and `day_first` are as for `tables`. Charts are saved in `folder`.
+
+    Without `data`, the tables are the agent's nodes.
+    """
+    queries = _queries(data, decimal, day_first, options)
     return _role(
         "analyst",
         "Queries the data, and gives statistics, trends, segments, comparisons, correlations, anomalies, linear fits, "
@@ -73,9 +84,16 @@ def developer(context_node_ids: Sequence[str], *, names: Sequence[str] = (), **o
     )
 
 
-def visualizer(data: Any = None, *, folder: FilePath | None = None, **options: Any) -> Agent:
-    """`data` and `folder` are as for `analyst`."""
-    queries = _queries(data, options)
+def visualizer(
+    data: Any = None,
+    *,
+    folder: FilePath | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    **options: Any,
+) -> Agent:
+    """The arguments are as for `analyst`."""
+    queries = _queries(data, decimal, day_first, options)
     charts = Charts(queries, folder)
     return _role(
         "visualizer",
@@ -117,7 +135,10 @@ def _role(name: str, description: str, rules: str, work: list[Callable[..., Any]
     return Agent(**{"name": name, "description": description, **options, **added})
 
 
-def _queries(data: Any, options: Mapping[str, Any]) -> Queries:
+def _queries(data: Any, decimal: str | None, day_first: bool | None, options: Mapping[str, Any]) -> Queries:
     if data is None and not options.get("context_node_ids"):
         raise ConfigError("This role needs data. Pass files or tables, or context_node_ids that name tables.")
-    return Queries(data)
+    if isinstance(data, Database | None):
+        return Queries(data)
+    sources = data if isinstance(data, list | tuple) else [data]
+    return Queries(Database(*sources, decimal=decimal, day_first=day_first))

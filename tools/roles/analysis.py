@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+import re
 import statistics
 from collections.abc import Callable
 from datetime import date
@@ -16,6 +17,7 @@ from planner_core.values import Json, Object
 _MOST_ANOMALIES = 50
 # They scale the median and the mean absolute deviation to a normal distribution's standard deviation.
 _MEDIAN_TO_STDEV, _MEAN_TO_STDEV = 1.4826, 1.2533
+_COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?(?:\.0)?")
 
 
 class Analysis:
@@ -39,12 +41,15 @@ class Analysis:
         time: str,
         value: str,
         context: ToolContext[Any],
-        period: Literal["day", "month", "year"] = "month",
+        period: Literal["day", "month", "year"] | None = None,
         aggregate: Literal["sum", "mean"] = "sum",
     ) -> Object:
-        """How a value changes over time, by period. The time column holds dates, or numbers such as years."""
+        """How a value changes over time. The time column holds dates, by month unless a period is given, or numbers."""
+        moments = self._groups(source, context, time, value)
+        compact = [found for moment in moments if (found := _COMPACT_DATE.fullmatch(str(moment)))]
+        dates = ["-".join(found.groups("01")) for found in compact] if len(compact) == len(moments) else list(moments)
         groups: dict[tuple[float, Json], list[float]] = {}
-        for moment, values in self._groups(source, context, time, value).items():
+        for moment, values in zip(dates, moments.values(), strict=True):
             groups.setdefault(_period(moment, period), []).extend(values)
         if len(groups) < 2:
             raise ValueError("A trend needs at least two periods. Choose a shorter period.")
@@ -65,13 +70,11 @@ class Analysis:
         return sorted(rows, key=lambda row: -row["sum"])
 
     def compare(
-        self, source: Source, by: str, value: str, first: str | int, second: str | int, context: ToolContext[Any]
+        self, source: Source, by: str, value: str, first: str | float, second: str | float, context: ToolContext[Any]
     ) -> Object:
         """How far the mean of the first group is above that of the second, with Welch's t."""
-        groups = {str(name): values for name, values in self._groups(source, context, by, value).items()}
-        if missing := {str(first), str(second)} - groups.keys():
-            raise ValueError(f"There is no group '{min(missing)}'. The groups are: {', '.join(groups):.500}.")
-        one, other = _summary(groups[str(first)]), _summary(groups[str(second)])
+        groups = self._groups(source, context, by, value)
+        one, other = _summary(_group(groups, first)), _summary(_group(groups, second))
         difference = one["mean"] - other["mean"]
         errors = [group["stdev"] / math.sqrt(group["count"]) for group in (one, other) if group["count"] > 1]
         return _tidy(
@@ -130,16 +133,28 @@ def _summary(values: list[float]) -> Object:
     return {"count": len(values), "sum": math.fsum(values), "mean": statistics.fmean(values), "stdev": stdev}
 
 
-def _period(moment: Json, period: str) -> tuple[float, Json]:
+def _group(groups: dict[Json, list[float]], wanted: str | float) -> list[float]:
+    """A model may write the group 1.0 as 1 or as "1"."""
+    if wanted in groups:
+        return groups[wanted]
+    for name, values in groups.items():
+        if str(name).removesuffix(".0") == str(wanted).removesuffix(".0"):
+            return values
+    raise ValueError(f"There is no group '{wanted}'. The groups are: {', '.join(map(str, groups)):.500}.")
+
+
+def _period(moment: Json, period: str | None) -> tuple[float, Json]:
     """A period's position on the time line, so that gaps count in a slope, and its label."""
     if isinstance(moment, int | float):
-        return moment, moment
+        if period is None or (period == "year" and moment in range(date.max.year + 1)):
+            return moment, moment
+        raise ValueError(f"{moment} is not a date, so it has no {period}. Leave out period, or convert it in a SELECT.")
     try:
         day = date.fromisoformat(f"{moment}-01-01"[:10])
     except ValueError:
         raise ValueError(f"{moment!r:.40} is not a date such as 2026-01-31. Convert it in a SELECT.") from None
     position, length = {"day": (day.toordinal(), 10), "month": (day.year * 12 + day.month, 7)}.get(
-        period, (day.year, 4)
+        period or "month", (day.year, 4)
     )
     return position, day.isoformat()[:length]
 

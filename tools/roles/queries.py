@@ -18,9 +18,8 @@ Source: TypeAlias = Annotated[str, "a table's name, or a SELECT"]
 
 
 class Queries:
-    def __init__(self, data: Any) -> None:
-        sources = data if isinstance(data, list | tuple) else [data]
-        self._database = data if isinstance(data, Database | None) else Database(*sources)
+    def __init__(self, database: Database | None) -> None:
+        self._database = database
 
     def tools(self) -> list[Tool]:
         def sql(query: str, context: ToolContext[Any]) -> list[Object]:

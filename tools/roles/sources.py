@@ -21,6 +21,8 @@ from planner_core.values import Data, Object
 _PAGE_LINES = 120
 _MOST_MATCHES = 50
 _FRAME = re.compile(r'File "(.+?)", line (\d+)(?:, in (\S+))?')
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages(/.+)")
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3[\d.]*t?/|/python3\d*/lib/", re.IGNORECASE)
 
 
 class Edit(Data):
@@ -61,9 +63,7 @@ class Sources:
         """The project's code around each frame of a traceback, the innermost first."""
         names, frames = sorted(self._names(), key=len, reverse=True), []
         for file, line, function in dict.fromkeys(reversed(_FRAME.findall(traceback))):
-            # It may come from another machine, so a file is known by the end of its path.
-            path = "/" + file.replace("\\", "/")
-            name = next((name for name in names if path.endswith(f"/{name}")), None)
+            name = next((name for name in names if self._is_same_file(name, file)), None)
             code = self._page(name, int(line) - 5, 9) if name else None
             frames.append({"file": name or file, "line": int(line), "function": function, "code": code})
         if not frames:
@@ -90,6 +90,13 @@ class Sources:
                 raise ValueError(f"{edit.old!r:.80} occurs {count} times in {path}. Quote a part that occurs once.")
             after = after.replace(old, new)
         return _checked_diff(file.relative_to(self._root).as_posix(), before, after, is_new=not file.exists())
+
+    def _is_same_file(self, name: str, frame_file: str) -> bool:
+        """A traceback may come from another machine, so a file is known by the end of its path."""
+        path = "/" + frame_file.replace("\\", "/")
+        if installed := _INSTALLED.fullmatch(path):  # the project's own only if the package's name agrees too
+            return installed[1].count("/") > 1 and (self._root / name).as_posix().endswith(installed[1])
+        return path.endswith(f"/{name}") and not _STANDARD_LIBRARY.search(path)
 
     def _path(self, path: str, suffixes: tuple[str, ...] = (".py", ".pyi")) -> Path:
         file = (self._root / path).resolve()

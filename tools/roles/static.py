@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import dis
 import re
 import symtable
+from types import CodeType
 
 _ALWAYS_DEFINED = {
     *dir(builtins),
@@ -14,13 +16,14 @@ _ALWAYS_DEFINED = {
     "__annotations__",
     "__conditional_annotations__",
 }
+_RUN_IN_PLACE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>")  # a def usually runs later
 _STAR_IMPORT = re.compile(r"^\s*from\s+\S+\s+import\s+\*", re.MULTILINE)
 
 
 def free_names(code: str, label: str) -> set[str]:
-    """The names that code uses and does not define, built-in ones too; or `ValueError`, if it does not compile."""
+    """The names that code needs from outside, built-in ones too; or `ValueError`, if it does not compile."""
     try:
-        compile(code, label, "exec", dont_inherit=True)
+        compiled = compile(code, label, "exec", dont_inherit=True)
     except SyntaxError as error:
         raise ValueError(
             f"{label} does not compile: {error.msg}, line {error.lineno}: {error.text or ''}".strip()
@@ -35,7 +38,22 @@ def free_names(code: str, label: str) -> set[str]:
                     defined.add(symbol.get_name())
                 elif symbol.is_referenced():
                     used.add(symbol.get_name())
-    return used - defined
+    return (used - defined) | (defined & _read_before_set(compiled, set()))
+
+
+def _read_before_set(code: CodeType, assigned: set[str]) -> set[str]:
+    """Such as `x` in `x = x / 2`. The symbol table knows no order, but bytecode is in the order of evaluation."""
+    early = set()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL") and instruction.argval not in assigned:
+            early.add(instruction.argval)
+        elif instruction.opname == "STORE_GLOBAL" or (instruction.opname, code.co_name) == ("STORE_NAME", "<module>"):
+            assigned.add(instruction.argval)
+        elif isinstance(inner := instruction.argval, CodeType):
+            read = _read_before_set(inner, assigned)
+            if inner.co_name in _RUN_IN_PLACE:
+                early |= read
+    return early
 
 
 def undefined_names(code: str, label: str) -> set[str]:

@@ -12,6 +12,7 @@ from planner_core.files import FilePath, read_text
 from planner_core.values import Object
 
 _STEP = re.compile(r"(?P<heading>#+ +)?(?:Step +)?(?P<number>\d+)[.):]\s+(?P<title>.+)", re.IGNORECASE)
+_NOTES_LABEL = re.compile(r"[#*_ ]*(\w+ )?(notes?|tips?|remarks?|references?|see also)[:*_ ]*", re.IGNORECASE)
 
 
 class Workflow:
@@ -77,16 +78,31 @@ def _read_steps(path: FilePath) -> list[str]:
         lines.append((line, None if in_code else _STEP.fullmatch(line), not in_code and line.startswith("#")))
     by_headings = any(step and step["heading"] for _, step, _ in lines)
     steps: list[str] = []
-    is_open = False
+    notes: list[str] = []
+    items, is_open, all_ones, above = steps, False, True, ""
     for number, (line, step, is_heading) in enumerate(lines, 1):
         if step and is_heading == by_headings:
-            all_ones = step["number"] == "1" and is_open  # Markdown lets every item be "1."
-            if int(step["number"]) != len(steps) + 1 and not all_ones:
-                raise ConfigError(f"'{path}', line {number}: expected step {len(steps) + 1}. Keep one workflow a file.")
-            steps.append(step["title"])
+            is_one = step["number"] == "1"
+            if is_one and steps and not by_headings and _NOTES_LABEL.fullmatch(above):
+                items, all_ones = notes, True
+                notes.clear()
+            all_ones &= is_one  # Markdown lets every item be "1."
+            starts_another = not is_open or (not by_headings and above.endswith(":") and not _is_in_item(above))
+            if int(step["number"]) != len(items) + 1 and (not all_ones or starts_another):
+                raise ConfigError(
+                    f"'{path}', line {number}: expected step {len(items) + 1}. Keep one workflow a file, and indent "
+                    "any other list or give it bullets."
+                )
+            items.append(step["title"])
             is_open = True
         elif is_heading and not by_headings:
             is_open = False
         elif is_open:
-            steps[-1] += f"\n{line}"
-    return steps
+            items[-1] += f"\n{line}"
+        above = line.rstrip() or above
+    # The notes stay within reach of explain_step.
+    return [*steps[:-1], "\n- ".join([steps[-1], *notes])] if steps else []
+
+
+def _is_in_item(line: str) -> bool:
+    return line[0].isspace() or bool(_STEP.fullmatch(line))
