@@ -87,6 +87,26 @@ def test_each_format_is_cited_by_file_and_place(folder, query, source, text):
     assert sorted(folder.parent.rglob("*")) == before
 
 
+@pytest.mark.parametrize(
+    ("text", "queries", "other"),
+    [
+        ("İstanbul ılık", ["İstanbul", "istanbul", "ILIK"], "stanbul"),
+        ("Επιστροφή χρημάτων", ["ΕΠΙΣΤΡΟΦΗ", "χρηματων"], "επι"),
+        ("Straße", ["STRASSE"], "stra"),
+        ("我们的猫很可爱", ["猫", "爱", "可爱"], "狗很"),
+        ("किताब।", ["किताब"], "कुत्ता बोला"),
+        ("كَتَبَ", ["كتب"], "ك"),
+        ("❤️thanks—all", ["thanks"], "❤️"),
+    ],
+)
+def test_words_are_found_in_any_script(tmp_path, text, queries, other):
+    (tmp_path / "a.txt").write_text(text, encoding="utf-8")
+    (tmp_path / "b.txt").write_text(other, encoding="utf-8")
+    index = DocumentIndex(RAGSettings(tmp_path))
+    for query in queries:
+        assert sources(index, query) == ["a.txt, line 1"], query
+
+
 def test_a_query_stays_text(folder):
     index = DocumentIndex(RAGSettings(folder))
     for query in ('"vinegar', "NOT vinegar", "file:vinegar*", "NEAR(vinegar", "vinegar'; --", "vinegar\0\ud800 ^{}"):

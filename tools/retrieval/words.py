@@ -14,6 +14,10 @@ from planner_core.tools.retrieval.passages import Passage
 
 _MOST_TERMS = 200
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")  # Thai, Japanese, Chinese, Korean
+# Marks that writers may leave out: accents, Hebrew and Arabic vowel points, and what only shapes a glyph.
+_OPTIONAL_MARKS = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u065f\u0670\xad\u200d\u20e3\ufe00-\ufe0f]"
+)
 _FILLER = re.compile(
     "an?|and|are|at|be|can|do|does|for|from|how|i|in|is|it|me|my|of|on|or|s|that|the|this|to|was|we|what|when|where"
     "|which|who|why|with|you"
@@ -35,7 +39,7 @@ class WordIndex:
                 CREATE TABLE IF NOT EXISTS {self._files} (file TEXT PRIMARY KEY, version, first_row, last_row);
                 CREATE VIRTUAL TABLE IF NOT EXISTS {self._passages} USING fts5(
                     words, file UNINDEXED, place UNINDEXED, heading UNINDEXED, text UNINDEXED,
-                    tokenize = 'porter unicode61 remove_diacritics 2'
+                    tokenize = 'porter ascii'
                 );
                 COMMIT;
             """)
@@ -53,7 +57,7 @@ class WordIndex:
             self._db.executemany(
                 f"INSERT INTO {self._passages} (rowid, words, file, place, heading, text) VALUES (?, ?, ?, ?, ?, ?)",
                 [
-                    (row, _spaced(f"{Path(file).stem} {passage.heading} {passage.text}"), file, *passage)
+                    (row, _indexed(f"{Path(file).stem} {passage.heading} {passage.text}"), file, *passage)
                     for row, passage in enumerate(passages, first)
                 ],
             )
@@ -65,7 +69,7 @@ class WordIndex:
             self._delete(file)
 
     def search(self, query: str, count: int) -> list[tuple[str, Passage]]:
-        words = re.findall(r"[^\W_]+", _spaced(query).lower())
+        words = _UNSPACED.sub(lambda run: f" {' '.join(_pairs(run[0])) or run[0]} ", _folded(query)).split()
         telling = [word for word in words if not _FILLER.fullmatch(word)] or words
         # Each word is quoted, so nothing in a query is ever read as FTS5 syntax.
         match = " OR ".join(f'"{word}"' for word in list(dict.fromkeys(telling))[-_MOST_TERMS:])
@@ -79,10 +83,18 @@ class WordIndex:
         self._db.execute(f"DELETE FROM {self._files} WHERE file = ?", [file])
 
 
-def _spaced(text: str) -> str:
-    """Scripts that have no spaces are indexed as overlapping pairs of characters."""
+def _folded(text: str) -> str:
+    """Words without case or accents, between spaces. SQLite's own folding knows only the accents of Latin."""
+    plain = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold()).replace("ı", "i")
+    # The marks that remain, such as Hindi's vowel signs, are parts of words, though \w does not match them.
+    words = re.sub(r"[^\w ]|_", lambda sign: sign[0] if unicodedata.category(sign[0])[0] == "M" else " ", plain)
+    return unicodedata.normalize("NFC", words)
 
-    def pairs(run: re.Match[str]) -> str:
-        return "".join(f" {run[0][start : start + 2]} " for start in range(max(1, len(run[0]) - 1)))
 
-    return _UNSPACED.sub(pairs, unicodedata.normalize("NFKC", text))
+def _indexed(text: str) -> str:
+    """Scripts that have no spaces are found by overlapping pairs of characters, or by a word of one character."""
+    return _UNSPACED.sub(lambda run: f" {' '.join([*_pairs(run[0]), *run[0]])} ", _folded(text))
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[start : start + 2] for start in range(len(run) - 1)]
