@@ -65,9 +65,9 @@ class Signature:
     def __init__(self, function: Callable[..., Any], names: Object) -> None:
         """`names` are the local names where the tool is declared, which postponed annotations may use."""
         source: Any = function
-        self._bound: set[str] = set()  # the keywords of a partial, which a model may neither see nor change
+        self.bound: set[str] = set()  # the keywords of a partial, which a model may neither see nor change
         while isinstance(source, functools.partial):
-            self._bound.update(source.keywords)
+            self.bound.update(source.keywords)
             source = source.func
         source = inspect.unwrap(source)
         self._names = names
@@ -89,23 +89,16 @@ class Signature:
                 raise ConfigError(f"Tool '{self.name}' takes '{name}' only by position. Make it a named parameter.")
             elif name in ("self", "cls") and not fields and parameter.annotation is parameter.empty:
                 raise ConfigError(f"Tool '{self.name}' is a method. Make it from an instance: tool(my.{self.name}).")
-            elif name != self.context and name not in self._bound:
+            elif name != self.context and name not in self.bound:
                 # An alias, because names such as `schema` and `_id` cannot be fields.
                 fields[f"argument_{len(fields)}"] = self._field(parameter)
         try:
-            schema, validate = model_arguments(pydantic.create_model(self.name, __config__={"extra": extra}, **fields))
+            return model_arguments(pydantic.create_model(self.name, __config__={"extra": extra}, **fields))
         except pydantic.PydanticUserError as error:
             raise ConfigError(
                 f"Tool '{self.name}' has a parameter that JSON cannot express ({error.message.split('. ')[0]}). "
                 "Use JSON types or pydantic models, and pass other objects through ToolContext.deps."
             ) from error
-
-        def validate_unbound(args: Object) -> Object:
-            if taken := self._bound & args.keys():
-                raise ArgumentError([("", f"{min(taken)}: no such field")])
-            return validate(args)
-
-        return schema, validate_unbound if self._bound else validate
 
     def returns(self) -> Object | None:
         """The JSON Schema of the result, where the annotation gives one."""

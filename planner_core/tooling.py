@@ -69,6 +69,7 @@ class Tool:
         self.needs_approval = needs_approval
         self.timeout = timeout
         self.retries = retries
+        self._hidden = signature.bound - self.parameters.get("properties", {}).keys()
         self._context_parameter = signature.context
         self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
@@ -95,12 +96,18 @@ class Tool:
         """The function's keywords for these JSON arguments, sharing nothing with them; or `ArgumentError`."""
         if not isinstance(args, dict):
             raise ArgumentError([("", "they were cut off, or are not one JSON object")])
+        if self._hidden and (hidden := self._hidden & args.keys()):
+            raise ArgumentError([("", f"{min(hidden)}: no such field")])
         try:
             return self._validate(decode_nested(args, self.parameters, self.parameters))
         except ArgumentError:
             raise
         except Exception as error:  # a user's validator may raise anything
             raise ArgumentError([(None, f"{type(error).__name__}: {error}")]) from error
+
+    def _meaning(self, args: Json) -> Object:
+        """What makes two calls the same, however they are spelt."""
+        return self.validate(args)
 
     async def invoke(self, keywords: Object, context: ToolContext[Any]) -> Any:
         """Run the function once on validated keywords, within its timeout; a sync one off the event loop."""

@@ -124,7 +124,8 @@ def _simplify(thing: Any) -> object:
         labels = thing.index
         labelled = any(labels.names) or labels.dtype.kind not in "iu"
         if hasattr(thing, "columns"):
-            return thing.reset_index(drop=not labelled or set(labels.names) <= set(thing.columns)).to_dict("records")
+            names = [f"{name}_label" if name in thing.columns else name for name in labels.names]
+            return thing.rename_axis(names).reset_index(drop=not labelled).to_dict("records")
         if labelled:
             return thing.to_dict() if labels.is_unique else list(thing.items())
     if hasattr(thing, "tolist"):  # an array or one of its numbers

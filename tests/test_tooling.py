@@ -177,7 +177,8 @@ async def test_the_keywords_of_a_partial_are_neither_shown_nor_open_to_change():
     bound = tool(functools.partial(orders, tenant="acme"))
     assert "acme" not in str(bound.parameters) and "tenant" not in bound.parameters["properties"]
     assert (await outcome(bound, {"status": "open"})).output == "open orders of acme"
-    assert "tenant: no such field" in (await outcome(bound, {"status": "open", "tenant": "other"})).error
+    for made in (bound, tool(bound.function, parameters=bound.parameters)):
+        assert "tenant: no such field" in (await outcome(made, {"status": "open", "tenant": "other"})).error
 
 
 async def test_a_generator_is_read_within_its_call():

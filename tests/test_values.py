@@ -37,6 +37,6 @@ def test_the_labels_in_a_pandas_index_are_kept_and_row_numbers_are_not():
         {"region": "north", "amount": 4},
         {"region": "south", "amount": 2},
     ]
-    assert to_value(sales.set_index("region", drop=False)) == to_value(sales)
+    assert to_value(sales.groupby("region").agg({"region": "count"}))[0] == {"region_label": "north", "region": 2}
     assert to_value(sales.region.value_counts()) == {"north": 2, "south": 1}
     assert to_value(sales.set_index("region").amount) == [["north", 1], ["south", 2], ["north", 3]]

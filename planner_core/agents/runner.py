@@ -95,20 +95,18 @@ class Runner:
             self._turn.interrupt(Interrupted(), effects=effects)
 
     async def give_way(self, turn_id: str | None = None) -> None:
-        """Wait for this agent's earlier moves on the thread, if they are stopping or may be at work on this request.
-
-        Taking over from one of those would put a call that is merely slow in doubt.
-        """
+        """Wait for this agent's earlier moves on the thread, if they are stopping or are the same request."""
         self._turn_id = turn_id
         earlier = dict(takewhile(lambda move: move[1] is not self, self.agent._running[self._where()].items()))
         if earlier:
             await asyncio.sleep(0)  # Python closes a stream that was left with `break` only now
         for task, other in earlier.items():
-            if other._interrupted or (turn_id is not None and other._works_on(turn_id)):
+            if other._interrupted or (turn_id is not None and turn_id == other._turn_id):
                 await asyncio.wait([task])
 
-    def _works_on(self, turn_id: str) -> bool:
-        return turn_id == self._turn_id or any(record.body.get("turn_id") == turn_id for record in self.journal.records)
+    def rivals(self) -> list[asyncio.Task[Any]]:
+        """The tasks in which this same agent, on this loop, is running this thread's turn."""
+        return [task for task, other in self.agent._running[self._where()].items() if other._turn is not None]
 
     def _where(self) -> tuple[asyncio.AbstractEventLoop, str]:
         return asyncio.get_running_loop(), self.journal.thread_id

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from typing import Any
 
@@ -37,6 +38,9 @@ async def begin(runner: Runner, start: Object, *, is_new: bool) -> Result[Any]:
         await journal.load()
         if tag and (seq := await from_store(journal.store.find(journal.thread_id, tag))) is not None:
             await journal.load(whole=True, seq=seq)
+            if not journal.ended and (rivals := runner.rivals()):
+                await asyncio.wait(rivals)  # a takeover would put a call that is merely slow in doubt
+                await journal.catch_up()
             return await resume(runner)
     if journal.status == "needs_approval" and start["plan"] is None:
         return await _hear(runner, {"input": start["input"], "turn_id": start["turn_id"]}, tag)

@@ -55,7 +55,8 @@ def _read(run: Run, text: str, *, prose: bool) -> tuple[Plan | None, Json]:
         return None, text if prose and text and not text.startswith(("{", "[")) else ...
     plan = None if decision.get("steps") is None else run.progress.without_finished(read_plan(decision))
     answer = decision.get("answer", ...)
-    return plan, ... if (plan and plan.steps) or answer == "" else answer
+    is_filler = (plan and plan.steps) or answer == "" or (answer is None and decision.get("steps"))
+    return plan, ... if is_filler else answer
 
 
 async def _follow(run: Run, place: Place, plan: Plan | None, answer: Json, *, may_plan: bool, may_go_on: bool) -> str:

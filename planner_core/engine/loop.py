@@ -91,9 +91,12 @@ class ToolLoop:
                     raise StepError(error or f"The model did not call '{name}'. It said: {shorten(text, 500)}")
                 return text
             for index, call in enumerate(reply.tool_calls, 1):
+                here = place.at(f"@{number}.{index}")
                 try:
-                    return await self._call(place.at(f"@{number}.{index}"), call, cut_off)
+                    return await self._call(here, call, cut_off)
                 except StepError as failure:
+                    if here.recorded("worker"):
+                        raise  # it may have done a part, which only a replan keeps from being repeated
                     error = str(failure)
                     self.conversation.give(call, error, is_error=True)
         raise StepError(error or "")

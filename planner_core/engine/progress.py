@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from planner_core.journal.effects import Finished
-from planner_core.journal.log import Journal
+from planner_core.journal.finished import Finished
+from planner_core.journal.turn import Place
 from planner_core.plan.graph import Plan, Step, in_order
 from planner_core.result import StepResult
 from planner_core.values import PROMPT_RESULT_CHARS, Json, dumps, fingerprint, shorten
@@ -21,7 +21,10 @@ _REFERENCED_ID = re.compile(r"\{\{ *[\w-]+")
 
 @dataclass(slots=True)
 class Call:
-    """One run of a step: the step itself, or one of its items. `signature` is equal for the same work."""
+    """One run of a step: the step itself, or one of its items. `signature` is equal for the same work.
+
+    `key` is where the work was done, which for a result that is reused is in an earlier plan.
+    """
 
     key: str
     label: str = ""
@@ -29,6 +32,7 @@ class Call:
     output: Json = None
     error: str | None = None
     ended: bool = False
+    by_worker: bool = False
 
     @property
     def succeeded(self) -> bool:
@@ -68,7 +72,10 @@ class Progress:
         self.todo: list[Task] = []
         self.outputs: dict[str, Json] = {}
         self.tasks: dict[str, Task] = {}
-        self.done_before: dict[str, tuple[Call, bool]] = {}
+        self.began = 0  # the number of the record that put the plan in force
+        self.succeeded: dict[str, Call] = {}  # by key
+        self.done_before: dict[str, dict[str, Call]] = {}  # those that must not run again, by signature and key
+        self.failed_before: set[str] = set()
         self._finished: Finished | None = None
         self._ended: list[Task] = []
         self._reported = self._filed = 0
@@ -78,12 +85,7 @@ class Progress:
         """Let a plan replace the steps that have not started."""
         self.drop_todo()
         for task in self._ended[self._filed :]:
-            for call in task.calls:
-                if call.error is not None:
-                    self.done_before.pop(call.signature, None)
-                elif call.ended:
-                    # A look-up may be repeated to see what has changed, but not as the price of retrying a list.
-                    self.done_before[call.signature] = call, task.has_effects or task.result.status != "done"
+            self._file(task)
         self._filed, self._finished = len(self._ended), None
         self._proposed += plan.steps
         tasks = {}
@@ -94,12 +96,27 @@ class Progress:
         self.tasks.update(tasks)
         self.todo = [tasks[name] for name in in_order(list(tasks), {name: t.inputs for name, t in tasks.items()})]
 
-    def finished(self, journal: Journal) -> Finished | None:
-        """The effects of earlier plans' own steps and failed workers. A worker that succeeded may act so again."""
+    def _file(self, task: Task) -> None:
+        for call in task.calls:
+            if not call.succeeded:
+                self.failed_before.add(call.key)
+                continue
+            self.succeeded[call.key] = call
+            alike = self.done_before.setdefault(call.signature, {})
+            # A look-up may be repeated to see what has changed, but not as the price of retrying a list.
+            if task.has_effects or task.result.status != "done":
+                alike[call.key] = call
+            else:
+                alike.pop(call.key, None)
+
+    def finished(self, home: Place) -> Finished | None:
+        """What earlier plans' own steps and failed workers have done. A worker that succeeded may act so again."""
         if self._finished is None and self._filed:
-            calls = {call.key for call, _ in self.done_before.values() if not journal.get("worker", call.key)}
-            calls.update(call.key for task in self._ended[: self._filed] for call in task.calls if not call.succeeded)
-            self._finished = Finished(journal, calls)
+            calls = {key: not call.by_worker for alike in self.done_before.values() for key, call in alike.items()}
+            scope = f"{home.key}/" if home.key else ""
+            reuses = (r for r in home.turn.journal.records if r.kind == "reuse" and r.seq > self.began)
+            taken = [record.body["of"] for record in reuses if record.key.startswith(scope)]
+            self._finished = Finished(home.turn.made, calls | dict.fromkeys(self.failed_before, True), taken)
         return self._finished
 
     def drop_todo(self) -> None:

@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -42,7 +43,7 @@ class Run:
         self.options = assignment.options
         self.progress = Progress(assignment.steps)
         self.home = self.place = place
-        self._names: dict[object, Iterator[str]] = {}  # of the calls to come, for the task of each branch
+        self._names: dict[object, Iterator[str] | None] = {}  # of the calls to come, for the task of each branch
         self.fixed = False  # the plan was approved or given, so no model may change its calls
         self.cleared = False  # the plan may run
 
@@ -83,35 +84,31 @@ class Run:
             value = await loop.answer(place)
             return output.parse(value) if output else value
 
-        return answer()
+        return self._awaited_here(answer)
 
     def call(self, tool: str | Tool, /, **args: Any) -> Coroutine[Any, Any, Json]:
         """Call a tool, or one of the agent's by name. A failure raises `StepError`."""
         if not isinstance(tool, str | Tool):
             raise ConfigError(f"run.call takes a Tool or a tool's name, got {tool!r:.80}. Put @tool above a function.")
         name, found = (tool.name, tool) if isinstance(tool, Tool) else (tool, self.crew.tools.get(tool))
-        return _copied(use_tool(self.next_place(counted=True), name, found, to_value(args)))
+        place = self.next_place(counted=True)
+        return self._awaited_here(partial(_copied, use_tool, place, name, found, to_value(args)))
 
     def delegate(self, worker: str, task: str) -> Coroutine[Any, Any, Json]:
         """Give a task to one of the agent's workers, by name. A failure raises `StepError`."""
         if not isinstance(worker, str):
             raise ConfigError(f"run.delegate takes a worker's name, got {worker!r:.80}.")
-        place = self.next_place(counted=True)
-        return _copied(delegate(place, worker, self.crew.workers.get(worker), as_text(to_value(task))))
+        place, found = self.next_place(counted=True), self.crew.workers.get(worker)
+        return self._awaited_here(partial(_copied, delegate, place, worker, found, as_text(to_value(task))))
 
     async def gather(self, *calls: Awaitable[Any]) -> list[Any]:
         """Await calls, or chains of calls, side by side. Each finishes before a pause or a failure unwinds."""
         outputs: list[Any] = [None] * len(calls)
-        name = self._next_name()
+        name = next(self._own_names())
 
         async def collect(index: int) -> None:
-            task = asyncio.current_task()
-            outer = self._names.get(task, iter(()))
-            self._names[task] = _numbered(f"{name}:{index + 1}:")  # so that no key depends on which branch is quicker
-            try:
+            with self._branch(_numbered(f"{name}:{index + 1}:")):  # so that no key depends on which is quicker
                 outputs[index] = await calls[index]
-            finally:
-                self._names[task] = outer
 
         await run_all([Job(partial(collect, index)) for index in range(len(calls))])
         return outputs
@@ -120,8 +117,9 @@ class Run:
         """Compute a value once, such as the time or a costly search; a resume or replay gets the recorded one."""
 
         async def record() -> Object:
-            value = compute()
-            return {"value": to_value(await value if inspect.isawaitable(value) else value)}
+            with self._branch(None):  # a rerun skips this, and would not meet a call made here
+                value = compute()
+                return {"value": to_value(await value if inspect.isawaitable(value) else value)}
 
         return to_value((await self.next_place().once("value", record))["value"])
 
@@ -163,15 +161,31 @@ class Run:
 
     def next_place(self, *, counted: bool = False) -> Place:
         # Taken when a call is made and not when it is awaited, so that gathered calls keep their keys.
-        place = self.place.at(self._next_name())
+        place = self.place.at(next(self._own_names()))
         if counted:
             place.unit = (place.key, 1)
         return place
 
-    def _next_name(self) -> str:
+    def _own_names(self) -> Iterator[str]:
         if (names := self._names.get(asyncio.current_task())) is None:
-            raise ConfigError("A node made a call from a task of its own, where order is chance. Use run.gather(...).")
-        return next(names)
+            raise ConfigError(
+                "A node used its Run inside remember(), or in a task of its own, and could not be resumed. "
+                "Make the call in the node itself, or under run.gather(...)."
+            )
+        return names
+
+    async def _awaited_here(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        self._own_names()  # any other task could outlive a pause
+        return await work()
+
+    @contextmanager
+    def _branch(self, names: Iterator[str] | None) -> Iterator[None]:
+        task = asyncio.current_task()
+        outer, self._names[task] = self._names.get(task), names
+        try:
+            yield
+        finally:
+            self._names[task] = outer
 
     def checked(self, value: Json) -> Plan:
         plan = self.progress.without_finished(read_plan(value))
@@ -184,9 +198,12 @@ class Run:
         replan = self.cleared
         needs_approval = self.options["approval"] != "never"
         body = {"plan": plan and plan.to_value(), "scope": self.home.key, "replan": replan, "approval": needs_approval}
-        recorded = await place.once("plan", body, "replan" if replan else None)
+        await place.once("plan", body, "replan" if replan else None)
+        record = place.turn.journal.get("plan", place.key)
+        assert record is not None
         self.progress.revision += 1
-        self.replace_plan(Plan(**recorded["plan"]), place)
+        self.progress.began = record.seq
+        self.replace_plan(Plan(**record.body["plan"]), place)
         if self.options["on_error"] == "replan":
             self.steps[:] = [step for step in self.steps if step.status != "skipped"]
         self.fixed, self.cleared = given, not needs_approval
@@ -202,6 +219,6 @@ def _numbered(prefix: str) -> Iterator[str]:
     return (f"{prefix}{number}" for number in itertools.count(1))
 
 
-async def _copied(call: Awaitable[Json]) -> Json:
+async def _copied(call: Callable[..., Awaitable[Json]], *args: Any) -> Json:
     """A node may change what it is given, and must get the same again when it is rerun."""
-    return to_value(await call)
+    return to_value(await call(*args))

@@ -37,12 +37,12 @@ class Scheduler:
         self._run = run
         self._place = run.place
         self._turn = run.place.turn
-        if finished := run.progress.finished(self._turn.journal):
+        if finished := run.progress.finished(run.home):
             frame = run.place.frame
             self._place = replace(run.place, frame=replace(frame, finished=(finished, *frame.finished)))
         self._halted = False
         may_repair = not run.fixed and run.options["replan"] != "never"
-        self._runner = StepRunner(run.crew, run.progress, run.request, may_repair, self._failed)
+        self._runner = StepRunner(run.crew, run.progress, run.request, may_repair, self._failed, finished)
 
     async def execute(self, tasks: Sequence[Task]) -> None:
         journal = self._turn.journal
@@ -64,7 +64,7 @@ class Scheduler:
             if isinstance(halt, Pause):
                 task.result.status = "failed" if any(call.error for call in task.calls) else "stopped"
                 task.result.error = task.shortfall() if task.items else _UNAPPROVED
-            if any(not call.succeeded and journal.get("worker", call.key) for call in task.calls):
+            if any(call.by_worker and not call.succeeded for call in task.calls):
                 task.notes += (f"had called {effect}" for effect in effects(journal, place.key))
         self._run.progress.end(tasks)
 

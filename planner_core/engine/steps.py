@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -11,8 +11,9 @@ from planner_core.engine.crew import Crew
 from planner_core.engine.jobs import Job, run_all
 from planner_core.engine.loop import ToolLoop
 from planner_core.engine.progress import Call, Progress, Task
-from planner_core.engine.workers import delegate, use_tool
+from planner_core.engine.workers import WorkerTool, delegate, use_tool
 from planner_core.errors import StepError
+from planner_core.journal.finished import Finished
 from planner_core.journal.halts import Stop
 from planner_core.journal.model_calls import Conversation
 from planner_core.journal.tool_calls import fail
@@ -21,7 +22,7 @@ from planner_core.plan.references import ITEM, resolve, resolve_text
 from planner_core.prompts import fill
 from planner_core.result import StopReason
 from planner_core.signatures import ArgumentError
-from planner_core.values import Json, dumps, fingerprint, shorten
+from planner_core.values import Json, Object, dumps, fingerprint, shorten
 
 _LABEL_CHARS = 300
 _NOT_AGAIN = " (already done, so not run again)"
@@ -36,13 +37,14 @@ class StepRunner:
     request: str
     may_repair: bool
     failed: Callable[[], None]
+    finished: Finished | None
 
     async def run(self, place: Place, task: Task) -> Json:
         if task.step.for_each is not None:
             return await self._for_each(place, task)
         call = Call(place.key)
         task.calls.append(call)
-        await self._call(place, task, call, self.progress.outputs, Counter())
+        await self._call(place, task, call, self.progress.outputs)
         if call.error is not None:
             raise StepError(call.error)
         return call.output
@@ -57,12 +59,11 @@ class StepRunner:
         task.items, place.unit = items, (place.key, len(items))
         await place.once("items", {"count": len(items)})
         alone = self.crew.runs_alone(task.step)
-        seen: Counter[str] = Counter()
         jobs = []
         for index, item in enumerate(items):
             here, values = place.at(f"#{index}"), ChainMap({ITEM: item}, self.progress.outputs)
             task.calls.append(Call(here.key))
-            work = partial(self._call, here, task, task.calls[-1], values, seen)
+            work = partial(self._call, here, task, task.calls[-1], values)
             jobs.append(Job(work, alone, has_records=place.turn.journal.touched(here.key)))
         try:
             await run_all(jobs)
@@ -72,17 +73,15 @@ class StepRunner:
             raise StepError(shortfall)
         return task.result.output
 
-    async def _call(self, place: Place, task: Task, call: Call, values: Mapping[str, Json], seen: Counter[str]) -> None:
+    async def _call(self, place: Place, task: Task, call: Call, values: Mapping[str, Json]) -> None:
         try:
-            call.output = await self._output(place, task, call, values, seen)
+            call.output = await self._output(place, task, call, values)
         except StepError as error:
             call.error = str(error)
             self.failed()
         call.ended = True
 
-    async def _output(
-        self, place: Place, task: Task, call: Call, values: Mapping[str, Json], seen: Counter[str]
-    ) -> Json:
+    async def _output(self, place: Place, task: Task, call: Call, values: Mapping[str, Json]) -> Json:
         step = task.step
         call.label = step.tool or step.agent or "model"
         try:
@@ -90,13 +89,13 @@ class StepRunner:
         except StepError as error:
             raise await fail(place, str(error)) from None
         direct = step.tool is not None and args is not None
-        work = fingerprint(step.tool, step.agent, args if direct else [text, task.inputs, values.get(ITEM)])
-        seen[work] += 1
-        call.signature = f"{work}:{seen[work]}"
+        work = args if direct else [text, task.inputs, values.get(ITEM)]
+        call.signature = fingerprint(step.tool, step.agent, work)
+        call.by_worker = step.agent is not None or isinstance(self.crew.tools.get(step.tool or ""), WorkerTool)
         item = f" for {shorten(values[ITEM], 80)}" if ITEM in values and not direct else ""
         call.label += f"({shorten(args if direct else text, _LABEL_CHARS)}){item}"
 
-        if earlier := await self._done_before(place, call):
+        if self.finished and (earlier := await self._done_before(place, call, self.finished)):
             call.key, call.label = earlier.key, call.label + _NOT_AGAIN
             return earlier.output
 
@@ -115,18 +114,22 @@ class StepRunner:
             return await delegate(place, step.agent, self.crew.workers.get(step.agent), brief)
         return await self._execute(place, step.tool, brief)
 
-    async def _done_before(self, place: Place, call: Call) -> Call | None:
+    async def _done_before(self, place: Place, call: Call, finished: Finished) -> Call | None:
         """The same work in an earlier plan, if it must not be done again. No model is then asked to do it."""
-        journal = place.turn.journal
-        earlier, binding = self.progress.done_before.get(call.signature, (None, False))
-        if earlier is None or not (
-            "call" in (place.recorded("reuse") or ()) if journal.touched(place.key) else binding
-        ):
-            return None
-        if finished := self.progress.finished(journal):
-            finished.taken.add(earlier.key)
-        await place.once("reuse", {"call": call.label})
-        return earlier
+        if place.turn.journal.touched(place.key):
+            reuse = place.recorded("reuse") or {}
+            earlier = self.progress.succeeded.get(reuse["of"]) if "call" in reuse else None
+            return earlier if earlier and earlier.signature == call.signature else None
+
+        async def take(key: str) -> Object:
+            finished.take(key)
+            return {"call": call.label, "of": key}
+
+        for key, earlier in self.progress.done_before.get(call.signature, {}).items():
+            if finished.is_free(key):
+                await place.once("reuse", partial(take, key))
+                return earlier
+        return None
 
     def _repairable(self, place: Place, name: str, args: Json) -> str | None:
         """What the executor is to mend, or None for a direct call. Whichever the journal shows, it stays."""

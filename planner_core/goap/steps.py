@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from planner_core.engine.workers import WorkerTool
+from planner_core.errors import ConfigError
 from planner_core.goap.world import GOAPAction, GOAPGoal, GOAPState, is_agent, observed, perform, spelled
 from planner_core.plan.graph import Step
 from planner_core.signatures import ToolContext
@@ -19,6 +20,12 @@ from planner_core.tooling import Tool
 from planner_core.values import Json, Object, dumps, fingerprint, to_value
 
 _BRACES = re.compile(r"\{\{([^{}]*)\}\}")
+
+
+class _StateTool(Tool):
+    def _meaning(self, args: Json) -> Object:
+        """A worker that is tried again is asked in other words, and must not repeat its actions for that."""
+        return {name: value for name, value in self.validate(args)["state"].items() if name != "request"}
 
 
 def worker_of(action: GOAPAction) -> Any:
@@ -70,13 +77,15 @@ def tools_of(action: GOAPAction) -> Iterator[Tool]:
     async def call_function(state: Object, context: ToolContext[Any]) -> Object:
         return (await perform(action, GOAPState(state), context.deps)).data
 
+    if isinstance(action.run, WorkerTool) and action.run.needs_approval is not False:
+        raise ConfigError(f"The agent of '{action.name}' cannot need approval. Ask for it on its tools or the plan.")
     if calls_a_tool(action):
         yield from _arguments_and_call(action, action.run)
     if calls_a_tool(action) or worker_of(action):
         yield Tool(last_tool(action), action.description, function=take_report, idempotent=True)
     else:
         idempotent = action.idempotent or action.run is None
-        yield Tool(action.name, action.description, function=call_function, idempotent=idempotent)
+        yield _StateTool(action.name, action.description, function=call_function, idempotent=idempotent)
 
 
 def _arguments_and_call(action: GOAPAction, tool: Tool) -> tuple[Tool, Tool]:

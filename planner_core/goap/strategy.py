@@ -76,9 +76,7 @@ class Nodes:
             response = await run.remember(partial(self.answer, attempt.state)) if self.answer else attempt.state
             run.answer(response, ok=True)
             return DONE
-        # An agent's step comes just before the step of its action, which takes in its report.
-        upcoming = (self._named[step.tool] for step in run.remaining if step.tool and step.tool in self._named)
-        run.state["action"] = next(upcoming, None)
+        run.state["action"] = self._upcoming(run)
         if attempt.allows(run.state["action"]):
             return "execute"
         options = run.assignment.options
@@ -92,6 +90,8 @@ class Nodes:
         attempt: Attempt = run.state["attempt"]
         action = run.state["action"]
         for step in run.last_steps:
+            if step.status != "done" and step.tool == last_tool(action) and "report" in (step.args or ()):
+                raise Stop(StopReason.NO_PROGRESS, f"'{action.name}' has run, but its report is unusable: {step.error}")
             if step.status != "done":
                 attempt.failed(action, str(step.error))
                 if _rejected_within(run.place.at(step.id)):
@@ -116,7 +116,13 @@ class Nodes:
         attempt.setback = None
         edge = await run.propose(found)
         run.progress.done_before.clear()  # an action that is planned again is meant to run again
+        if self._upcoming(run) is not run.state["action"]:
+            run.progress.failed_before.clear()  # only an agent that is tried again at once takes up what it had done
         return edge
+
+    def _upcoming(self, run: Run) -> GOAPAction | None:
+        """An agent's step names no tool, but comes just before the step of its action, which takes in its report."""
+        return next((self._named[step.tool] for step in run.remaining if step.tool and step.tool in self._named), None)
 
     async def _first_state(self, run: Run) -> GOAPState:
         state = self.first(run) if callable(self.first) else self.first

@@ -9,7 +9,7 @@ from typing import Any
 
 from planner_core.errors import InDoubtError, StepError, describe
 from planner_core.journal.approvals import decision_on
-from planner_core.journal.effects import Finished
+from planner_core.journal.finished import Finished, Made
 from planner_core.journal.halts import Pause
 from planner_core.journal.mismatch import expect
 from planner_core.journal.turn import Place
@@ -26,14 +26,13 @@ async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> J
     """A call's output, or `StepError`. `tool` is None if none of that name is on offer; a recorded call needs none."""
     call, journal = {"tool": name, "args": args}, place.turn.journal
     keywords = None
-    if not place.turn.offline and not has_begun(place):
+    if not place.turn.offline and not _has_begun(place):
         keywords = await checked_keywords(place, tool, call)
         if tool is not None and place.frame.finished:
-            await _reuse_if_finished(place, tool, call, keywords)
+            await _reuse_if_finished(place, tool, call)
     if reuse := place.recorded("reuse"):
         expect(place.key, "the tool call", {"tool": reuse.get("tool"), "args": reuse.get("args")}, call)
-        earlier = journal.get("outcome", reuse["of"])
-        return earlier and earlier.body["output"]
+        return _output(place, reuse["of"], tool, call)
     if place.recorded("ask") or await needs_approval(place, tool, call, keywords):
         call, keywords = await approved(place, tool, call), None
     intent = place.recorded("intent")
@@ -55,10 +54,19 @@ async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> J
         if place.recorded("intent"):
             place.turn.failed_calls.setdefault(fingerprint(call), []).append(key)
         raise StepError(outcome["error"])
-    return outcome["output"]
+    return _output(place, place.key, tool, call)
 
 
-def has_begun(place: Place) -> bool:
+def _output(place: Place, key: str, tool: Tool | None, call: Object) -> Json:
+    """What the call at `key` gave. An effect is noted, for the plans to come."""
+    if tool is not None and tool.has_effects:
+        place.turn.made[place.key] = Made(key, tool, call["args"])
+    outcome = place.turn.journal.get("outcome", key)
+    assert outcome is not None
+    return outcome.body["output"]
+
+
+def _has_begun(place: Place) -> bool:
     """Whether the call at this place has a record of its own."""
     journal = place.turn.journal
     return journal.touched(place.key) and any(journal.get(kind, place.key) for kind in _CALL_KINDS)
@@ -78,13 +86,13 @@ async def checked_keywords(place: Place, tool: Tool | None, call: Object) -> Obj
         raise await fail(place, f"Invalid arguments: {error}", call) from None
 
 
-async def _reuse_if_finished(place: Place, tool: Tool, call: Object, keywords: Object) -> None:
+async def _reuse_if_finished(place: Place, tool: Tool, call: Object) -> None:
     async def take(finished: Finished, of: str) -> Object:
-        finished.taken.add(of)
+        finished.take(of)
         return {**call, "of": of}
 
     for finished in place.frame.finished:
-        if of := finished.like(tool, call["args"], keywords):
+        if of := finished.like(tool, call["args"]):
             await place.once("reuse", partial(take, finished, of))
             return
 

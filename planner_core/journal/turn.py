@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from planner_core.events import Event, Listener, ResponseStream
-from planner_core.journal.effects import Finished
+from planner_core.journal.finished import Finished, Made
 from planner_core.journal.halts import Halt, Interrupted, Stop, Unrecorded
 from planner_core.journal.log import Journal
 from planner_core.journal.meter import Meter
@@ -55,6 +55,7 @@ class Turn:
         self.stopped: set[str] = set()
         self.visited: set[int] = set()
         self.failed_calls: dict[str, list[str]] = {}
+        self.made: dict[str, Made] = {}
         self.edit_checks: dict[str, Callable[[Any], Object]] = {}
         self.halt: Halt | None = None
         self._reported: set[object] = set()

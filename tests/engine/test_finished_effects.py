@@ -1,5 +1,6 @@
 """A replan does not repeat a finished effect, however it comes to ask for it."""
 
+import functools
 import itertools
 
 import pytest
@@ -162,3 +163,44 @@ async def test_a_rejected_item_is_named_with_those_that_it_kept_from_running():
     assert (office.paid, step.status) == (["small"], "failed")
     for text in (step.error, model.requests[0].messages[-1].content):
         assert "failed: item 0 (big): A person rejected" in text and "did not run: item 2 (huge)" in text
+
+
+@pytest.mark.parametrize(("finished", "asked"), [(1, 2), (2, 2), (2, 1)])
+@pytest.mark.parametrize("by_clerk", [False, True])
+async def test_like_calls_are_counted(finished, asked, by_clerk):
+    office = Office([[pay("x")] * asked, "paid"])
+    first, again = (
+        plan(*(call(f"{name}{n}", "pay", to="x") for n in range(count)))
+        for name, count in (("s", finished), ("t", asked))
+    )
+    await office.run(first, JOB if by_clerk else again)
+    assert len(office.paid) == max(finished, asked)
+
+
+async def test_another_agent_s_tool_of_the_same_name_is_another_effect():
+    sent = []
+
+    def send(to: str, channel: str) -> None:
+        sent.append(channel)
+
+    office = Office([pay("x"), "sent"])
+    office.pay, mail = (tool(functools.partial(send, channel=channel), name="pay") for channel in ("sms", "mail"))
+    await office.run(plan(call("s", "pay", to="x")), JOB, workers=[Agent("clerk", model=office.model, tools=[mail])])
+    assert sent == ["sms", "mail"]
+
+
+async def test_what_was_reused_is_not_repeated_by_a_replan_further_down():
+    office = Office([pay("x"), *GIVES_UP, pay("x"), *GIVES_UP, pay("x"), "paid"])
+    lead = PlanAndExecuteAgent(name="lead", model=ScriptedModel([JOB, "No.", JOB, JOB, "Yes."]), workers=[office.clerk])
+    job = plan(Step(id="a", task="pay", agent="lead"))
+    await office.run(job, job, workers=[lead])
+    assert office.paid == ["x"]
+
+
+async def test_an_agent_as_a_tool_is_retried_only_by_a_replan_and_may_then_act_for_a_new_task():
+    office = Office([pay("x"), *GIVES_UP, pay("x"), "paid", pay("x"), "paid"])
+    office.pay = office.clerk.as_tool("ask")
+    may, june = (plan(Step(id=month, tool="ask", task=f"Pay for {month}")) for month in ("May", "June"))
+    ask = ToolCall("ask", {"task": "pay"})
+    result = await office.run(may, ask, may, ask, june, ask)
+    assert (office.paid, [step.status for step in result.steps]) == (["x", "x"], ["failed", "done", "done"])

@@ -221,3 +221,9 @@ async def test_words_that_come_with_a_stray_tool_call_are_not_the_answer():
     stray = Reply("Let me check that again.", [ToolCall("look", {"name": "a"})])
     result = await Shop().run([plan(call("a", "look", name="a")), stray, "It is a."])
     assert result.response == "It is a."
+
+
+async def test_a_null_beside_restated_steps_is_not_the_answer():
+    first = plan(call("a", "look", name="a"))
+    replies = [first, {**first.to_value(), "answer": None}, {"answer": 42}]
+    assert (await Shop().run(replies, output_type=int | None)).output == 42

@@ -327,15 +327,19 @@ async def test_gathered_chains_of_calls_keep_their_own_results_across_a_pause():
     await assert_replays(agent, result, "u1")
 
 
-async def test_a_call_from_a_node_s_own_task_is_refused():
-    async def node(run):
-        async def chain():
-            return await run.ask("a")
-
-        await asyncio.create_task(chain())
-
-    with pytest.raises(ConfigError, match="run.gather"):
-        await one_node(node, model=ScriptedModel(slow_echo)).run("go")
+@pytest.mark.parametrize(
+    "node",
+    [
+        lambda run: asyncio.create_task(run.propose(plan(call("a", "pay", amount=1)))),
+        lambda run: asyncio.gather(run.call(pay, amount=1)),
+        lambda run: run.remember(lambda: run.call(pay, amount=1)),
+    ],
+)
+async def test_a_call_that_a_resume_would_not_meet_in_its_place_is_refused(node):
+    paid = []
+    with pytest.raises(ConfigError, match=r"run\.gather"):
+        await one_node(node, tools=[pay]).run("go", deps=paid)
+    assert paid == []
 
 
 async def test_a_node_may_remember_an_async_function_and_ask_with_a_value():

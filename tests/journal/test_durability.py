@@ -153,6 +153,20 @@ async def test_two_requests_with_one_turn_id_at_the_same_instant_get_one_result(
     assert (first.ok, second, till.paid) == (True, first, [1, 2])
 
 
+async def test_a_repeated_request_does_not_take_over_from_an_approval(store):
+    @tool(needs_approval=True)
+    async def pay() -> None:
+        await asyncio.sleep(0.05)
+
+    agent = PlanAndExecuteAgent(model=ScriptedModel([plan(call("a", "pay")), "done"]), tools=[pay], store=store)
+    ids = {"user_id": "u", "thread_id": "t", "turn_id": "job"}
+    (item,) = (await agent.run("pay", **ids)).pending
+    approved, repeated = await asyncio.gather(
+        agent.thread("t", user_id="u").approve(item.digest), agent.run("pay", **ids)
+    )
+    assert approved.ok and repeated.status in ("done", "needs_approval")
+
+
 @pytest.mark.parametrize("then", ["run", "resume"])
 async def test_the_move_after_a_stream_was_left_waits_until_its_turn_has_stopped(then):
     paid = []
