@@ -4,24 +4,17 @@ import time
 from dataclasses import dataclass
 
 from planner_core import Agent, Limits, PlanAndExecuteAgent, PlannerError, Result
+from planner_core.agents.models import model_from
 from tests.bench.eval.checks import Task
+from tests.bench.eval.loop_prompt import INSTRUCTIONS, WithExamples
 
 LIMITS = Limits(model_calls=8)
-LOOP_INSTRUCTIONS = """\
-Answer the request by calling tools. Do not announce a call or ask the user: make the call.
-- Never guess a value that a tool can give. If a call needs the result of another, wait for that result.
-- For a list, call the tool once for each item. Use the calculator for arithmetic.
-- If a call fails, try it again or correct it.
-- Answer at once if no tool is needed. If the data does not exist, say so.
-
-An example, with other tools: "How many minutes long is the album that has the song Rain?" Call song(title="Rain"), \
-which gives the album Sky. Call tracks(album="Sky"), which gives Rain and Sun. Call seconds for each: 200, and a \
-time-out. Call seconds for Sun again: 340. Call calculator("(200 + 340) / 60"). Only then answer: "9 minutes."
-An example of SQL: SELECT country, SUM(copies) AS total FROM sales JOIN bands USING (band) GROUP BY country"""
 
 MODES = {
     "planner": lambda model, tools: PlanAndExecuteAgent(model=model, tools=tools, limits=LIMITS),
-    "loop": lambda model, tools: Agent(model=model, tools=tools, limits=LIMITS, instructions=LOOP_INSTRUCTIONS),
+    "loop": lambda model, tools: Agent(
+        model=WithExamples(model_from(model)), tools=tools, limits=LIMITS, instructions=INSTRUCTIONS
+    ),
 }
 
 
