@@ -90,10 +90,11 @@ async def drive(strategy: Strategy, run: Run) -> None:
         visits[name] += 1
         if visits[name] > MAX_VISITS:
             raise ConfigError(f"The strategy has entered '{name}' {MAX_VISITS:,} times. Give its loop a way out.")
-        run.enter(f"{name}.{visits[name]}")
-        choice = strategy.nodes[name](run)
-        if inspect.isawaitable(choice):
-            choice = await choice
+        run.place = run.home.at(f"{name}.{visits[name]}")
+        with run.names.under("@"):
+            choice = strategy.nodes[name](run)
+            if inspect.isawaitable(choice):
+                choice = await choice
         edges = strategy.edges[name]
         if choice is None and len(edges) == 1:
             (choice,) = edges

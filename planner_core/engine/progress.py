@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from planner_core.journal.finished import Finished
-from planner_core.journal.turn import Place
+from planner_core.engine.earlier import Call, Earlier
 from planner_core.plan.graph import Plan, Step, in_order
 from planner_core.result import StepResult
 from planner_core.values import PROMPT_RESULT_CHARS, Json, dumps, fingerprint, shorten
@@ -17,26 +16,6 @@ REPORT_CHARS = 200_000
 SHORTEST_RESULT_CHARS = 200
 
 _REFERENCED_ID = re.compile(r"\{\{ *[\w-]+")
-
-
-@dataclass(slots=True)
-class Call:
-    """One run of a step: the step itself, or one of its items. `signature` is equal for the same work.
-
-    `key` is where the work was done, which for a result that is reused is in an earlier plan.
-    """
-
-    key: str
-    label: str = ""
-    signature: str = ""
-    output: Json = None
-    error: str | None = None
-    ended: bool = False
-    by_worker: bool = False
-
-    @property
-    def succeeded(self) -> bool:
-        return self.ended and self.error is None
 
 
 @dataclass(slots=True)
@@ -72,11 +51,7 @@ class Progress:
         self.todo: list[Task] = []
         self.outputs: dict[str, Json] = {}
         self.tasks: dict[str, Task] = {}
-        self.began = 0  # the number of the record that put the plan in force
-        self.succeeded: dict[str, Call] = {}  # by key
-        self.done_before: dict[str, dict[str, Call]] = {}  # those that must not run again, by signature and key
-        self.failed_before: set[str] = set()
-        self._finished: Finished | None = None
+        self.earlier = Earlier()
         self._ended: list[Task] = []
         self._reported = self._filed = 0
         self._proposed: list[Step] = []
@@ -85,8 +60,10 @@ class Progress:
         """Let a plan replace the steps that have not started."""
         self.drop_todo()
         for task in self._ended[self._filed :]:
-            self._file(task)
-        self._filed, self._finished = len(self._ended), None
+            for call in task.calls:
+                # A look-up may be repeated to see what has changed, but not as the price of retrying a list.
+                self.earlier.file(call, binding=task.has_effects or task.result.status != "done")
+        self._filed = len(self._ended)
         self._proposed += plan.steps
         tasks = {}
         for step, effects in zip(plan.steps, has_effects, strict=True):
@@ -95,29 +72,6 @@ class Progress:
             self.results.append(result)
         self.tasks.update(tasks)
         self.todo = [tasks[name] for name in in_order(list(tasks), {name: t.inputs for name, t in tasks.items()})]
-
-    def _file(self, task: Task) -> None:
-        for call in task.calls:
-            if not call.succeeded:
-                self.failed_before.add(call.key)
-                continue
-            self.succeeded[call.key] = call
-            alike = self.done_before.setdefault(call.signature, {})
-            # A look-up may be repeated to see what has changed, but not as the price of retrying a list.
-            if task.has_effects or task.result.status != "done":
-                alike[call.key] = call
-            else:
-                alike.pop(call.key, None)
-
-    def finished(self, home: Place) -> Finished | None:
-        """What earlier plans' own steps and failed workers have done. A worker that succeeded may act so again."""
-        if self._finished is None and self._filed:
-            calls = {key: not call.by_worker for alike in self.done_before.values() for key, call in alike.items()}
-            scope = f"{home.key}/" if home.key else ""
-            reuses = (r for r in home.turn.journal.records if r.kind == "reuse" and r.seq > self.began)
-            taken = [record.body["of"] for record in reuses if record.key.startswith(scope)]
-            self._finished = Finished(home.turn.made, calls | dict.fromkeys(self.failed_before, True), taken)
-        return self._finished
 
     def drop_todo(self) -> None:
         dropped = {id(task.result) for task in self.todo}

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
-import itertools
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property, partial
 from typing import Any
 
 from planner_core.engine.crew import Crew
 from planner_core.engine.jobs import Job, run_all
 from planner_core.engine.loop import ToolLoop
+from planner_core.engine.names import CallNames
 from planner_core.engine.progress import Progress
 from planner_core.engine.workers import Assignment, delegate, use_tool
 from planner_core.errors import ConfigError
@@ -43,7 +41,7 @@ class Run:
         self.options = assignment.options
         self.progress = Progress(assignment.steps)
         self.home = self.place = place
-        self._names: dict[object, Iterator[str] | None] = {}  # of the calls to come, for the task of each branch
+        self.names = CallNames()
         self.fixed = False  # the plan was approved or given, so no model may change its calls
         self.cleared = False  # the plan may run
 
@@ -104,10 +102,10 @@ class Run:
     async def gather(self, *calls: Awaitable[Any]) -> list[Any]:
         """Await calls, or chains of calls, side by side. Each finishes before a pause or a failure unwinds."""
         outputs: list[Any] = [None] * len(calls)
-        name = next(self._own_names())
+        name = next(self.names.own())
 
         async def collect(index: int) -> None:
-            with self._branch(_numbered(f"{name}:{index + 1}:")):  # so that no key depends on which is quicker
+            with self.names.under(f"{name}:{index + 1}:"):
                 outputs[index] = await calls[index]
 
         await run_all([Job(partial(collect, index)) for index in range(len(calls))])
@@ -117,7 +115,7 @@ class Run:
         """Compute a value once, such as the time or a costly search; a resume or replay gets the recorded one."""
 
         async def record() -> Object:
-            with self._branch(None):  # a rerun skips this, and would not meet a call made here
+            with self.names.under(None):  # a rerun skips this, and would not meet a call made here
                 value = compute()
                 return {"value": to_value(await value if inspect.isawaitable(value) else value)}
 
@@ -156,36 +154,16 @@ class Run:
         conversation.say(self.request)
         return conversation
 
-    def enter(self, name: str) -> None:
-        self.place, self._names = self.home.at(name), {asyncio.current_task(): _numbered("@")}
-
     def next_place(self, *, counted: bool = False) -> Place:
         # Taken when a call is made and not when it is awaited, so that gathered calls keep their keys.
-        place = self.place.at(next(self._own_names()))
+        place = self.place.at(next(self.names.own()))
         if counted:
             place.unit = (place.key, 1)
         return place
 
-    def _own_names(self) -> Iterator[str]:
-        if (names := self._names.get(asyncio.current_task())) is None:
-            raise ConfigError(
-                "A node used its Run inside remember(), or in a task of its own, and could not be resumed. "
-                "Make the call in the node itself, or under run.gather(...)."
-            )
-        return names
-
     async def _awaited_here(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        self._own_names()  # any other task could outlive a pause
+        self.names.own()  # any other task could outlive a pause
         return await work()
-
-    @contextmanager
-    def _branch(self, names: Iterator[str] | None) -> Iterator[None]:
-        task = asyncio.current_task()
-        outer, self._names[task] = self._names.get(task), names
-        try:
-            yield
-        finally:
-            self._names[task] = outer
 
     def checked(self, value: Json) -> Plan:
         plan = self.progress.without_finished(read_plan(value))
@@ -202,7 +180,7 @@ class Run:
         record = place.turn.journal.get("plan", place.key)
         assert record is not None
         self.progress.revision += 1
-        self.progress.began = record.seq
+        self.progress.earlier.new_plan(record.seq)
         self.replace_plan(Plan(**record.body["plan"]), place)
         if self.options["on_error"] == "replan":
             self.steps[:] = [step for step in self.steps if step.status != "skipped"]
@@ -213,10 +191,6 @@ class Run:
         self.assignment.plan = plan
         self.progress.adopt(plan, [any(tool.has_effects for tool in self.crew.reach(step)) for step in plan.steps])
         place.turn.emit(place.key, PlanMade, path=place.path, revision=self.progress.revision, plan=plan)
-
-
-def _numbered(prefix: str) -> Iterator[str]:
-    return (f"{prefix}{number}" for number in itertools.count(1))
 
 
 async def _copied(call: Callable[..., Awaitable[Json]], *args: Any) -> Json:

@@ -37,7 +37,7 @@ class Scheduler:
         self._run = run
         self._place = run.place
         self._turn = run.place.turn
-        if finished := run.progress.finished(run.home):
+        if finished := run.progress.earlier.finished(run.home):
             frame = run.place.frame
             self._place = replace(run.place, frame=replace(frame, finished=(finished, *frame.finished)))
         self._halted = False

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from planner_core.engine.crew import Crew
+from planner_core.engine.earlier import Call
 from planner_core.engine.jobs import Job, run_all
 from planner_core.engine.loop import ToolLoop
-from planner_core.engine.progress import Call, Progress, Task
+from planner_core.engine.progress import Progress, Task
 from planner_core.engine.workers import WorkerTool, delegate, use_tool
 from planner_core.errors import StepError
 from planner_core.journal.finished import Finished
@@ -118,14 +119,14 @@ class StepRunner:
         """The same work in an earlier plan, if it must not be done again. No model is then asked to do it."""
         if place.turn.journal.touched(place.key):
             reuse = place.recorded("reuse") or {}
-            earlier = self.progress.succeeded.get(reuse["of"]) if "call" in reuse else None
+            earlier = self.progress.earlier.succeeded.get(reuse["of"]) if "call" in reuse else None
             return earlier if earlier and earlier.signature == call.signature else None
 
         async def take(key: str) -> Object:
             finished.take(key)
             return {"call": call.label, "of": key}
 
-        for key, earlier in self.progress.done_before.get(call.signature, {}).items():
+        for key, earlier in self.progress.earlier.binding.get(call.signature, {}).items():
             if finished.is_free(key):
                 await place.once("reuse", partial(take, key))
                 return earlier

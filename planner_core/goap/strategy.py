@@ -115,9 +115,9 @@ class Nodes:
             raise Stop(StopReason.NO_PROGRESS, found.rstrip("."))
         attempt.setback = None
         edge = await run.propose(found)
-        run.progress.done_before.clear()  # an action that is planned again is meant to run again
+        run.progress.earlier.binding.clear()  # an action that is planned again is meant to run again
         if self._upcoming(run) is not run.state["action"]:
-            run.progress.failed_before.clear()  # only an agent that is tried again at once takes up what it had done
+            run.progress.earlier.failed.clear()  # only an agent that is tried again at once takes up what it had done
         return edge
 
     def _upcoming(self, run: Run) -> GOAPAction | None:
