@@ -6,6 +6,7 @@ import os
 import sys
 
 from planner_core import PlannerError
+from planner_core.agents.models import model_from
 from tests.bench.eval import report, tune
 from tests.bench.eval.harness import MODES, attempt, summary
 
@@ -30,9 +31,11 @@ def main(arguments=None):
     parser.add_argument("--model", default=os.environ.get("PLANNER_MODEL") or "local")
     parser.add_argument("--half", choices=HALVES, default="report")
     parser.add_argument("--mode", choices=[*MODES, "both"], default="both")
+    parser.add_argument("--max-tokens", type=int, help="a cap on each reply; a small model can run on for minutes")
     args = parser.parse_args(arguments)
     try:
-        attempts = asyncio.run(evaluate(args.model, args.half, list(MODES) if args.mode == "both" else [args.mode]))
+        model = model_from(args.model, settings=args.max_tokens and {"max_tokens": args.max_tokens})
+        attempts = asyncio.run(evaluate(model, args.half, list(MODES) if args.mode == "both" else [args.mode]))
     except PlannerError as error:
         sys.exit(f"error: {error}")
     print(f"Model: {args.model}. Tasks: {args.half}.\n\n{summary(attempts)}")

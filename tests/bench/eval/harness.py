@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass
 
 from planner_core import Agent, Limits, PlanAndExecuteAgent, PlannerError, Result
-from planner_core.agents.models import model_from
 from tests.bench.eval.checks import Task
 from tests.bench.eval.loop_prompt import INSTRUCTIONS, WithExamples
 
@@ -13,7 +12,7 @@ LIMITS = Limits(model_calls=8)
 MODES = {
     "planner": lambda model, tools: PlanAndExecuteAgent(model=model, tools=tools, limits=LIMITS),
     "loop": lambda model, tools: Agent(
-        model=WithExamples(model_from(model)), tools=tools, limits=LIMITS, instructions=INSTRUCTIONS
+        model=WithExamples(model), tools=tools, limits=LIMITS, instructions=INSTRUCTIONS
     ),
 }
 
