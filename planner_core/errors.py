@@ -5,23 +5,37 @@ from __future__ import annotations
 import importlib
 import os
 import re
+from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from planner_core.result import Result
 
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+/)\S{1,512}(?=@)")
+_URL_PASSWORD = re.compile(
+    r"""(://[^\s/:?"\[]*:)                        # the user
+    (?!\d{1,5}(?:/|\?\w+=|["']?>))                # not a host's port, followed by a path, a query or a tag's end
+    (?:(?!"[\]}]*,[\[{]*\\*")\S){1,512}(?=@)      # any characters, but not into the next string of compact JSON
+    """,
+    re.VERBOSE,
+)
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
 
 def scrub(text: str, *secrets: str | None) -> str:
     """Hide URL passwords, the given secrets, and the values of environment variables named like secrets."""
-    for secret in (*secrets, *(os.environ[name] for name in os.environ if _SECRET_NAME.search(name))):
-        if secret and len(secret) >= _SHORTEST_SECRET:
+    known = (*secrets, *(os.environ[name] for name in os.environ if _SECRET_NAME.search(name)))
+    # The longest first, since one secret may hold another.
+    for secret in sorted((secret.strip() for secret in known if secret), key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return _URL_PASSWORD.sub(r"\1***", text)
+
+
+def secrets_in(given: Mapping[str, object]) -> list[str]:
+    """What to scrub of headers or variables. Any may be a credential, and a server may quote it without "Bearer"."""
+    return [part for value in map(str, given.values()) for part in (value, *re.split(r"""[\s"';,]""", value))]
 
 
 def describe(error: BaseException) -> str:

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+from planner_core.errors import scrub, secrets_in
+
+
+@pytest.mark.parametrize("user", ["app", "", "ann@example.com", "o'brien"])
+@pytest.mark.parametrize(
+    "password",
+    ["hunter2", "12345", "a@b@c", "a/b:c?d#e", 'a"b', "a'b", '80",x', "80,x", "80?x", "{[<%&\\>]}", "1234567/x"],
+)
+def test_a_url_password_is_hidden(user, password):
+    for text in ("No reply from {}.", "'{}'", '{{"url":"{}","email":"ann@example.com"}}'):
+        assert scrub(text.format(f"db://{user}:{password}@host/x")) == text.format(f"db://{user}:***@host/x")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"url":"http://crm.local:8080","code":"DUPLICATE","id":17,"email":"ann@example.com"}',
+        '{"url":"http://crm.local","email":"ann@example.com"}',
+        '[{"url":"http://crm.local:8080"},{"email":"ann@example.com"}]',
+        json.dumps('{"url":"http://crm.local:8080","email":"ann@example.com"}'),
+        "http://crm.local:8080?email=ann@example.com",
+        "http://crm.local:8080/users/ann@example.com",
+        "http://[::1]:8080/users/ann@example.com",
+        '<a href="http://crm.local:8080">ann@example.com</a>',
+    ],
+)
+def test_a_url_without_a_password_leaves_the_text_whole(text):
+    assert scrub(text) == text
+
+
+def test_a_key_is_hidden_without_the_newline_that_it_was_saved_with(monkeypatch):
+    monkeypatch.setenv("CRM_TOKEN", "tok-0123456789\n")
+    assert scrub("401 for tok-0123456789.") == "401 for ***."
+
+
+def test_a_secret_that_holds_another_is_hidden_whole():
+    assert scrub("account-1:password", "account-1", "account-1:password") == "***"
+
+
+def test_a_credential_within_a_value_is_hidden():
+    given = {"HEADERS": '{"Authorization": "Bearer tok-0123456789"}'}
+    assert scrub("Bad token tok-0123456789", *secrets_in(given)) == "Bad token ***"
