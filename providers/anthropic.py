@@ -45,6 +45,15 @@ class AnthropicModel(SdkModel):
         for name in ("temperature", "top_p", "top_k"):
             if name in self._settings.fields:
                 raise ConfigError(f"Anthropic refuses '{name}'. Remove it from model_settings, {OWN_SETTINGS}")
+        if "cache_control" in self._settings.fields:
+            raise ConfigError(
+                f"Anthropic takes 'cache_control' as a setting. Move it out of extra_body, {OWN_SETTINGS}"
+            )
+
+    @property
+    def _cache_mark(self) -> Object:
+        """Every mark of a request is this one, so its `ttl` tells the rate of every cache write."""
+        return self._settings.cache_control or {"type": "ephemeral"}
 
     def _body(self, request: Request, loose: bool) -> Object:
         body = {
@@ -54,7 +63,7 @@ class AnthropicModel(SdkModel):
             "messages": self._messages(request),
         }
         # One mark ends the prefix that every call shares (tools come before it), and one the conversation so far.
-        mark = body.pop("cache_control", {"type": "ephemeral"})
+        mark = self._cache_mark
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system, "cache_control": mark}]
         if body["messages"]:

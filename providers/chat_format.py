@@ -10,6 +10,8 @@ from planner_core.values import Json, Object
 _FORMAT = "chat"
 _KNOWN_IN_MESSAGE = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
 _KNOWN_IN_CALL = ("id", "type", "index", "function")
+_BROKEN_OFF = ("abort", "error", "insufficient_system_resource")  # as vLLM, OpenRouter and DeepSeek say it
+_TRUNCATED = ("length", "model_length")
 
 
 def chat_body(request: Request, model: str, *, grammar: bool = False, loose: bool = False) -> Object:
@@ -53,8 +55,10 @@ def _message(message: Message, model: str) -> Object:
 
 def chat_reply(response: Object, request: Request, model: str) -> Reply:
     choice = response["choices"][0]
+    if (finish_reason := choice.get("finish_reason")) in _BROKEN_OFF:
+        raise wire.ended_early()
     message = choice["message"]
-    if message.get("refusal") or choice.get("finish_reason") == "content_filter":
+    if message.get("refusal") or finish_reason == "content_filter":
         raise wire.refusal(message.get("refusal") or wire.FILTERED)
     calls = message.get("tool_calls") or ()
     extra = wire.unknown_fields(message, *_KNOWN_IN_MESSAGE)
@@ -66,7 +70,7 @@ def chat_reply(response: Object, request: Request, model: str) -> Reply:
             for c in calls
         ],
         wire.openai_tokens(response.get("usage"), "prompt_tokens", "completion_tokens"),
-        truncated=choice.get("finish_reason") == "length",
+        truncated=finish_reason in _TRUNCATED,
         raw={"format": _FORMAT, "model": model, "message": extra, "calls": extras} if extra or any(extras) else None,
     )
 

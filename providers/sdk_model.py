@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
 from planner_core.clients import Clients
-from planner_core.errors import ConfigError, ProviderError, describe, require, scrub
+from planner_core.errors import ConfigError, ProviderError, describe, require, scrub, secrets_in
 from planner_core.messages import Reply, Request
 from planner_core.providers import wire
 from planner_core.providers.faults import Rejection, UnknownModelError
@@ -232,7 +232,8 @@ class SdkModel(ABC):
 
     def _quote(self, text: Json) -> str:
         token = getattr(self._client, "auth_token", None)
-        return shorten(scrub(" ".join(str(text).split()), self._given_key(), token), 500)
+        in_headers = secrets_in(self._settings.options.get("headers", {}))
+        return shorten(scrub(" ".join(str(text).split()), self._given_key(), token, *in_headers), 500)
 
 
 def _is_html(response: Json) -> bool:

@@ -23,6 +23,7 @@ class Settings:
 
     max_tokens: int | None
     effort: str | None
+    cache_control: Object | None
     fields: Object
     options: Object
 
@@ -43,6 +44,7 @@ class Settings:
                 raise ConfigError(f"model_settings: '{name}' must be a JSON value, not {type(value)}.") from None
         max_tokens = _take(fields, "max_tokens", "a positive whole number", int)
         effort = _take(fields, "effort", "text, such as 'low'", str)
+        cache_control = _take(fields, "cache_control", "a dict, such as {'type': 'ephemeral', 'ttl': '1h'}", dict)
         timeout = _take(fields, "timeout", "a positive number of seconds", int, float)
         headers = _take(fields, "extra_headers", "a dict", dict)
         fields |= _take(fields, "extra_body", "a dict", dict) or {}
@@ -50,7 +52,7 @@ class Settings:
             if not isinstance(fields.get(section, {}), dict):
                 raise ConfigError(f"model_settings: '{section}' must be a dict.")
         options = {name: value for name, value in (("timeout", timeout), ("headers", headers)) if value}
-        return cls(max_tokens, effort, fields, options)
+        return cls(max_tokens, effort, cache_control, fields, options)
 
 
 def _take(fields: Object, name: str, wanted: str, *types: type) -> Any:

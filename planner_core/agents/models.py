@@ -87,7 +87,9 @@ class Pricing:
     def of(self, model: Model) -> Cost | None:
         provider, _, model_id = model.name.partition(":")
         given = self._prices.get(model.name) or self._prices.get(model_id)
-        return given or (_list_price(provider, model_id) if provider in ("openai", "azure", "anthropic") else None)
+        if given or provider not in ("openai", "azure", "anthropic"):
+            return given
+        return _list_price(provider, model_id, getattr(model, "_cache_mark", {}).get("ttl") == "1h")
 
     def cost(self, model: Model, tokens: Tokens) -> float | None:
         price = self.of(model)
@@ -109,16 +111,17 @@ def _checked_price(name: str, given: Price | Mapping[str, float]) -> Price:
 
 
 @cache
-def _list_price(provider: str, model_id: str) -> Cost | None:
+def _list_price(provider: str, model_id: str, caches_for_an_hour: bool = False) -> Cost | None:
     """Looked up once and kept as plain rates, as the library's own sums take longer than the rest of the engine."""
     try:
         library = importlib.import_module("genai_prices")
         listed = library.calc_price(library.Usage(input_tokens=0), model_id, provider_id=provider).model_price
     except (ImportError, LookupError):
         return None
-    if listed.input_mtok is None or listed.output_mtok is None:
+    cache_write = getattr(listed, "cache_write_1h_mtok", None) if caches_for_an_hour else listed.cache_write_mtok
+    if listed.input_mtok is None or listed.output_mtok is None or (caches_for_an_hour and cache_write is None):
         return None
-    rates = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok]
+    rates = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, cache_write]
     # Past a tier's start, counted in input tokens, the whole call costs that tier's rates.
     starts = sorted({-1, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}, reverse=True)
     tiers = [(start, Price(*(_rate_after(start, rate) for rate in rates))) for start in starts]

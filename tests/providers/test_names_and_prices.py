@@ -165,3 +165,13 @@ async def test_no_price_is_unknown_and_cannot_be_limited(provider_of, monkeypatc
         await provider_of("anthropic").agent(limits=Limits(cost=1)).run("Go")
     monkeypatch.setitem(sys.modules, "genai_prices", None)
     assert models._list_price.__wrapped__("openai", "gpt-6.3-astra") is None
+
+
+@pytest.mark.parametrize(("ttl", "per_million"), [("5m", 6.25), ("1h", 10)])
+def test_a_cache_write_is_priced_by_how_long_it_is_kept(ttl, per_million):
+    model = model_from("anthropic:claude-opus-4-6", settings={"cache_control": {"type": "ephemeral", "ttl": ttl}})
+    assert Pricing(None).cost(model, Tokens(100_000, 0, 0, 100_000)) == pytest.approx(per_million / 10)
+
+
+def test_an_hours_cache_with_no_listed_rate_has_no_price():
+    assert models._list_price("openai", "gpt-5", False) and models._list_price("openai", "gpt-5", True) is None

@@ -211,3 +211,16 @@ def test_a_setting_that_is_known_to_be_refused(adapter, model_id):
 def test_bad_settings(settings, cause):
     with pytest.raises(ConfigError, match=cause):
         model_from("openai:m", settings=settings)
+
+
+async def test_only_anthropic_is_sent_the_cache_mark(provider):
+    mark = {"type": "ephemeral", "ttl": "1h"}
+    provider.script("Hi.")
+    await provider.run(provider.agent(model_settings={"cache_control": mark}))
+    assert "cache_control" not in provider.bodies[0]
+    assert (json.dumps(mark) in json.dumps(provider.bodies[0])) == (provider.kind == "anthropic")
+
+
+def test_anthropic_takes_no_second_cache_mark():
+    with pytest.raises(ConfigError, match="out of extra_body"):
+        AnthropicModel("m", settings={"extra_body": {"cache_control": {"type": "ephemeral", "ttl": "1h"}}}).check()

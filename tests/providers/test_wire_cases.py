@@ -6,7 +6,8 @@ import httpx
 import httpx2
 import pytest
 
-from planner_core import ProviderError, Reply, StopReason, Tokens, Tool, ToolCall, tool
+from planner_core import ProviderError, Reply, Request, StopReason, Tokens, Tool, ToolCall, tool
+from planner_core.providers.chat_format import chat_reply
 from planner_core.providers.wire import wire_name
 from tests.helpers import assert_replays
 
@@ -305,3 +306,25 @@ async def test_only_the_engine_retries(provider):
     with pytest.raises(ProviderError, match="no reply from models.test.*refused"):
         await provider.run(provider.agent())
     assert len(provider.bodies) == 5
+
+
+@pytest.mark.parametrize("reason", ["abort", "error", "insufficient_system_resource"])
+async def test_a_reply_that_the_server_broke_off_is_asked_for_again(provider_of, streamed, reason):
+    provider = provider_of("chat", streamed)
+    broken = provider.response("The total is 4")
+    broken["choices"][0]["finish_reason"] = reason
+    provider.script(broken, "The total is 4,250.")
+    result = await provider.run(provider.agent())
+    assert (result.response, provider.bodies[1]) == ("The total is 4,250.", provider.bodies[0])
+
+
+def test_a_reply_that_filled_the_context_is_truncated():
+    response = {"choices": [{"message": {"content": "The total is 4"}, "finish_reason": "model_length"}]}
+    assert chat_reply(response, Request("agent", "", []), "m").truncated
+
+
+async def test_a_key_from_extra_headers_is_not_quoted(provider):
+    provider.script(error(401, "Incorrect key: gw-0123456789"))
+    agent = provider.agent(model_settings={"extra_headers": {"X-Gateway": "Bearer gw-0123456789"}})
+    with pytest.raises(ProviderError, match=r"Incorrect key: \*\*\*"):
+        await provider.run(agent)
