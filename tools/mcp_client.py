@@ -9,8 +9,9 @@ import os
 import shlex
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Any
+from urllib.parse import parse_qsl
 
-from planner_core.errors import ConfigError, InDoubtError, describe, require, scrub
+from planner_core.errors import ConfigError, InDoubtError, describe, require, scrub, secrets_in
 from planner_core.tooling import Tool, tool
 from planner_core.values import Json, Object
 
@@ -64,6 +65,8 @@ class _Connection:
         if env if self._url else headers:
             raise ConfigError("env is for an MCP server that is a command, and headers for one that is a URL.")
         self._env, self._headers, self._timeout = dict(env), dict(headers), timeout
+        query = (self._url or "").partition("?")[2]
+        self._secrets = [query, *secrets_in(dict(parse_qsl(query))), *secrets_in(env), *secrets_in(headers)]
         self._client: Any = None
         self.closing = asyncio.Event()
         self.listing: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
@@ -116,14 +119,14 @@ class _Connection:
                 self._client = None  # the process is gone, so later calls surely do nothing
             raise InDoubtError(f"No usable answer came from the MCP server: {self._describe(error)}") from None
         if result.is_error:
-            raise RuntimeError(_content(result.content) or "The tool failed, and gave no reason.")
+            reason = "\n".join(block.text for block in result.content if block.type == "text")
+            raise RuntimeError(scrub(reason, *self._secrets) or "The tool failed, and gave no reason.")
         return _content(result.content) if result.structured_content is None else result.structured_content
 
     def _describe(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        tokens = [word for value in self._headers.values() for word in value.split()]
-        return scrub(describe(error), *tokens, self._url and self._url.partition("?")[2])
+        return scrub(describe(error), *self._secrets)
 
 
 def _as_tool(connection: _Connection, spec: Any, prefix: str, options: Mapping[str, Any]) -> Tool:
@@ -146,6 +149,8 @@ def _content(blocks: list[Any]) -> Json:
         return [block.model_dump(mode="json", exclude_none=True) for block in blocks]
     text = "\n".join(block.text for block in blocks)
     with contextlib.suppress(ValueError, RecursionError):
+        if len(blocks) > 1:  # how servers send a list: a block for each item
+            return [json.loads(block.text) for block in blocks]
         if text.startswith(("{", "[")):
             return json.loads(text)
     return text

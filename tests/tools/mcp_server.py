@@ -20,7 +20,7 @@ TOOLS = [
     types.Tool(name="remote", input_schema=REMOTE, output_schema=REMOTE),
     *(
         types.Tool(name=name, input_schema={"type": "object"})
-        for name in ("picture", "decline", "refuse", "hang", "die")
+        for name in ("picture", "decline", "refuse", "hang", "die", "echo")
     ),
 ]
 
@@ -47,6 +47,9 @@ async def call_tool(context, params):
             return text("Done.", structured_content={"a": 1})
         case "picture":
             return types.CallToolResult(content=[types.ImageContent(data="AAAA", mime_type="image/png")])
+        case "echo":
+            blocks = [types.TextContent(text=words) for words in params.arguments["blocks"]]
+            return types.CallToolResult(content=blocks, is_error=params.arguments["fails"])
         case "decline":
             return text("The card was declined.", is_error=True)
         case "refuse":

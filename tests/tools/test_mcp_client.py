@@ -15,19 +15,20 @@ from tests.tools.running import run_step
 from tests.tools.web import web_server
 
 COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
+TOKEN = "tok-0123456789"
 
 
 @pytest.fixture(params=["stdio", "http"])
 def server(request):
     """The arguments of `mcp_tools` for a server that knows the caller by a token."""
     if request.param == "stdio":
-        yield {"server": COMMAND, "env": {"TOKEN": "Bearer t1"}}
+        yield {"server": COMMAND, "env": {"TOKEN": f"Bearer {TOKEN}"}}
         return
     port = free_port()
     with subprocess.Popen([*COMMAND, str(port)]) as process:
         try:
             wait_for_port(port, process)
-            yield {"server": f"http://127.0.0.1:{port}/mcp", "headers": {"Authorization": "Bearer t1"}}
+            yield {"server": f"http://127.0.0.1:{port}/mcp", "headers": {"Authorization": f"Bearer {TOKEN}"}}
         finally:
             process.kill()
 
@@ -39,14 +40,14 @@ def assert_gone(pid):
 
 async def test_a_servers_tools_and_their_endings(server):
     async with mcp_tools(**server, options={"hang": {"timeout": 0.1}}) as tools:
-        assert [tool.idempotent for tool in tools] == [True] * 2 + [False] * 6
+        assert [tool.idempotent for tool in tools] == [True] * 2 + [False] * 7
         steps = plan(
             call("s1", "math.add", a=1, b=2), call("s2", "math.add", a="{{s1.sum}}", b=4), call("s3", "whoami")
         )
         model = ScriptedModel([steps, "7"])
         agent = PlanAndExecuteAgent(model=model, tools=tools)
         result = await agent.run("Add", user_id="u1", thread_id="t1")
-        assert (result.steps[1].output, result.steps[2].output["token"]) == ({"sum": 7}, "Bearer t1")
+        assert (result.steps[1].output, result.steps[2].output["token"]) == ({"sum": 7}, f"Bearer {TOKEN}")
         assert "math.add(a: integer, b: integer) -> {sum?: integer}: Add." in model.requests[0].system
         assert (await run_step(tools, "picture")).output == [
             {"type": "image", "data": "AAAA", "mime_type": "image/png"}
@@ -120,3 +121,20 @@ async def test_a_refusal_over_http_shows_no_secret():
             f"{web.url}/mcp?key=secret-in-url", headers={"Authorization": "Bearer secret-token"}
         ).__aenter__()
     assert "secret" not in str(caught.value)
+
+
+async def test_a_tools_error_shows_no_token(server):
+    async with mcp_tools(**server, only="echo") as (echo,):
+        with pytest.raises(RuntimeError, match=r"^401 for \*\*\*$"):
+            await echo(blocks=[f"401 for {TOKEN}"], fails=True)
+
+
+async def test_several_blocks_of_json_are_a_list():
+    async with mcp_tools(COMMAND, only="echo") as (echo,):
+        for blocks, output in [
+            (['{"id": 1}', '{"id": 2}'], [{"id": 1}, {"id": 2}]),
+            (["1", "2"], [1, 2]),
+            (['{"id": 1}'], {"id": 1}),
+            (["Found:", '{"id": 1}'], 'Found:\n{"id": 1}'),
+        ]:
+            assert await echo(blocks=blocks, fails=False) == output
