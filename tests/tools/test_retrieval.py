@@ -254,3 +254,40 @@ async def test_a_planner_can_search_too(folder):
 def test_wrong_settings_are_named(options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         RAGSettings(**{"source_path": "docs", **options})
+
+
+@pytest.mark.parametrize(
+    ("html", "heading", "text"),
+    [
+        ("$19<sup>99</sup>, 10<sup>-4</sup>5, 101<sub>2</sub>, H<sub>2</sub>O", "", "$19^99, 10^-4 5, 101_2, H2O"),
+        ("<table><tr><th>A<th>B<th>C<tr><td><td>40<td>4<tr><td><td></table>", "", "A | B | C\n| 40 | 4"),
+        ("<table><tr><td><p>a</p></td><td></td><td><p>c</p></td></tr></table>d", "", "a | | c\nd"),
+        ('<h2>Refunds <a><svg><path d="M0"/></svg></a></h2><p>Five days', "Refunds", "Refunds\nFive days"),
+        ("<h2>Late<br>refunds<img></h2>Never", "Late refunds", "Late refunds\nNever"),
+        ("<h2>Cover</h2><p><svg><title>icon</title><text>2</text></svg>years", "Cover", "Cover\n2 years"),
+    ],
+)
+def test_a_page_keeps_its_meaning(html, heading, text, tmp_path):
+    (tmp_path / "a.html").write_text(html)
+    assert read_passages(tmp_path / "a.html") == [("line 1", heading, text)]
+
+
+@pytest.mark.parametrize(
+    ("meta", "encoding", "text"),
+    [
+        ('charset="iso-8859-15"', "iso-8859-15", "4 €"),
+        ('http-equiv="Content-Type" content="text/html; charset=Shift_JIS"', "cp932", "返品①"),
+        ("charset=iso-8859-1", "cp1252", "4 €"),
+        ("charset=iso-8859-1", "utf-8", "4 €"),
+        ("charset=unheard-of", "ascii", "4"),
+    ],
+)
+def test_a_page_is_read_in_its_charset(meta, encoding, text, tmp_path):
+    (tmp_path / "a.html").write_text(f"<meta {meta}>\r<p>{text}", encoding)
+    assert read_passages(tmp_path / "a.html") == [("line 2", "", text)]
+
+
+def test_a_page_that_is_not_in_its_charset_is_refused(tmp_path):
+    (tmp_path / "a.html").write_bytes(b"<meta charset=euc-jp>\xff")
+    with pytest.raises(ConfigError, match="'euc-jp', which it declares"):
+        read_passages(tmp_path / "a.html")

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import codecs
 import itertools
 import re
 import textwrap
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
 
 from planner_core.errors import ConfigError, require
-from planner_core.files import read_text
+from planner_core.files import MAX_FILE_BYTES, read_bytes, read_text
 
 PASSAGE_CHARS = 800  # about what a small embedding model reads
 
 _HEADING = re.compile(r" {0,3}#{1,6}[ \t]+(.*)")
 _UNDERLINE = re.compile(r"(?:={3,}|-{3,})\s*")
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
+_CHARSET = re.compile(rb"""<meta\s[^<>]*?charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+# Pages that declare these are written in their supersets, and browsers read them so.
+_SUPERSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 
 
 class Passage(NamedTuple):
@@ -68,10 +73,28 @@ def _markdown(path: Path) -> Iterator[Passage]:
 
 def _html(path: Path) -> Iterator[Passage]:
     page = _Page()
-    page.feed(read_text(path))
+    page.feed(_html_text(path))
     page.close()
     page.end_block()
     return _pack(page.lines)
+
+
+def _html_text(path: Path) -> str:
+    """A page in its declared charset, unless it is valid UTF-8: editors convert a page and leave the declaration."""
+    data = read_bytes(path, MAX_FILE_BYTES + 1)
+    declared = _CHARSET.search(data[:4096])
+    is_utf8 = not data.isascii() and data.decode(errors="ignore").encode() == data
+    if not declared or declared[1].lower().startswith(b"utf") or is_utf8 or len(data) > MAX_FILE_BYTES:
+        return read_text(path)
+    charset = declared[1].decode()
+    try:
+        name = codecs.lookup(charset).name
+        text = data.decode(_SUPERSETS.get(name, name))
+    except (LookupError, UnicodeError):
+        if data.isascii():
+            return read_text(path)
+        raise ConfigError(f"It cannot be read as '{charset}', which it declares. Save it as UTF-8.") from None
+    return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", storable(text)))
 
 
 def _pdf(path: Path) -> Iterator[Passage]:
@@ -117,33 +140,65 @@ class _Page(HTMLParser):
 
     _UNSEEN = ("script", "style", "template")
     _HEADINGS = ("title", "h1", "h2", "h3", "h4", "h5", "h6")
-    _INLINE = ("a", "abbr", "b", "code", "em", "i", "kbd", "mark", "small", "span", "strong", "sub", "sup", "u", "wbr")
+    _INLINE = ("a", "abbr", "b", "code", "em", "i", "kbd", "mark", "small", "span", "strong", "u", "wbr")
 
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[_Line] = []
         self._block: list[tuple[int, str]] = []
         self._heading = ""
-        self._unseen = 0
+        self._between_digits = ""
+        self._in_heading = self._in_row = False
+        self._unseen = self._drawings = 0
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._unseen += tag in self._UNSEEN
+        self._drawings += tag == "svg"
+        self._unseen += self._hides(tag)
         if tag in ("td", "th"):
-            self.handle_data(" | " if any(text.strip() for _, text in self._block) else "")
-        elif tag not in self._INLINE:
-            self.end_block()
+            self.handle_data(" | " if self._in_row else "")
+            self._in_row = True
+        elif tag == "sup":
+            self.handle_data("^")
+        elif tag == "sub":
+            self._between_digits = "_"  # H2O stays one word
+        else:
+            self._separate(tag, opens=True)
 
     def handle_endtag(self, tag: str) -> None:
-        self._unseen -= tag in self._UNSEEN and self._unseen > 0
-        if tag not in (*self._INLINE, "td", "th"):
-            self.end_block(is_heading=tag in self._HEADINGS)
+        if tag in ("sup", "sub"):
+            self._between_digits = " "
+        elif tag not in ("td", "th"):
+            self._separate(tag, opens=False)
+        self._unseen -= self._hides(tag) and self._unseen > 0
+        self._drawings -= tag == "svg" and self._drawings > 0
 
     def handle_data(self, data: str) -> None:
-        if not self._unseen:
+        if data and not self._unseen:
+            if self._block and self._block[-1][1][-1].isdigit() and data[0].isdigit():
+                data = self._between_digits + data
+            self._between_digits = ""
             self._block.append((self.getpos()[0], data))
 
+    def _hides(self, tag: str) -> bool:
+        return tag in self._UNSEEN or (self._drawings > 0 and tag in ("title", "desc"))
+
+    def _separate(self, tag: str, *, opens: bool) -> None:
+        """End the line at a block's edge, but keep a heading, a row or a drawing on one line."""
+        if tag in self._HEADINGS and not self._drawings:
+            self.end_block(is_heading=not opens)
+            self._in_heading, self._in_row = opens, False
+        elif tag in ("tr", "table"):
+            self.end_block()
+            self._in_heading = self._in_row = False
+        elif tag not in self._INLINE:
+            if self._in_heading or self._in_row or self._drawings:
+                self.handle_data(" ")
+            else:
+                self.end_block()
+
     def end_block(self, *, is_heading: bool = False) -> None:
-        if text := " ".join("".join(data for _, data in self._block).split()):
+        text = " ".join("".join(data for _, data in self._block).split())
+        if text.strip("| "):
             self._heading = text if is_heading else self._heading
             number, data = next(piece for piece in self._block if piece[1].strip())
             blank_lines = data.removesuffix(data.lstrip()).count("\n")
