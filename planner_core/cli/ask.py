@@ -15,7 +15,6 @@ from planner_core.cli.session import (
     add_model_options,
     agent_from,
     exit_status,
-    login_name,
 )
 from planner_core.cli.terminal import note
 
@@ -41,7 +40,7 @@ def register(subparsers: Subparsers) -> None:
 
 def ask(args: argparse.Namespace) -> int:
     agent = agent_from(args, approval=args.approval)
-    with Session(agent, args, args.thread or uuid.uuid4().hex[:12], args.user or login_name()) as session:
+    with Session(agent, args, args.thread or uuid.uuid4().hex[:12]) as session:
         if args.store:
             note(f"Thread: {session.thread.thread_id}")
         interactive = sys.stdin.isatty() and not args.json

@@ -13,7 +13,7 @@ from planner_core.audit.listing import listing
 from planner_core.audit.report import report_page
 from planner_core.audit.story import Story, stories_of
 from planner_core.audit.verification import MALFORMED, Verification, check
-from planner_core.cli.options import Subparsers, add_store_option, existing_store
+from planner_core.cli.options import Subparsers, add_store_option, audit_key, existing_store
 from planner_core.cli.terminal import note, one_line, show
 from planner_core.errors import ConfigError, StoreError, describe
 
@@ -62,7 +62,7 @@ async def export(args: argparse.Namespace) -> int:
 
 
 async def verify(args: argparse.Namespace) -> int:
-    return _conclude(check(await _read(args), args.head, _audit_key())[0])
+    return _conclude(check(await _read(args), args.head, audit_key())[0])
 
 
 async def report(args: argparse.Namespace) -> int:
@@ -84,20 +84,13 @@ async def _read(args: argparse.Namespace) -> Export:
 
 
 def _examined(source: Export, head: str | None) -> tuple[Verification, list[Story]]:
-    verification, records = check(source, head, _audit_key())
+    verification, records = check(source, head, audit_key())
     with contextlib.suppress(*MALFORMED):
         return verification, stories_of(records)
     try:  # the record that broke a rule may not even be readable
         return verification, stories_of(records[: verification.seq])
     except MALFORMED as error:
         raise StoreError(f"The records are not ones that the engine writes ({describe(error)}).") from error
-
-
-def _audit_key() -> str | None:
-    key = os.environ.get("PLANNER_AUDIT_KEY")
-    if key == "":  # as when a secret is missing in CI: passing without the MACs would mislead
-        raise ConfigError("PLANNER_AUDIT_KEY is empty. Set it to the agent's audit_key, or unset it.")
-    return key
 
 
 def _conclude(verification: Verification) -> int:

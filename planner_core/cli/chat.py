@@ -29,7 +29,7 @@ def chat(args: argparse.Namespace) -> int:
             importlib.import_module("readline")
     agent = agent_from(args, approval=args.approval)
     agent._check(agent.limits, None)  # a missing key is better told before the first message is typed
-    with Session(agent, args, args.thread or uuid.uuid4().hex[:12], args.user or login_name()) as session:
+    with Session(agent, args, args.thread or uuid.uuid4().hex[:12]) as session:
         kept = f"Thread: {session.thread.thread_id}." if args.store else "Nothing is kept without --store."
         note(f"{kept} Ctrl-C stops a turn, and Ctrl-D leaves.")
         if session.catch_up(interactive=True):

@@ -36,6 +36,13 @@ def existing_store(args: argparse.Namespace) -> Store:
     return store_from(args.store)
 
 
+def audit_key() -> str | None:
+    key = os.environ.get("PLANNER_AUDIT_KEY")
+    if key == "":  # as when a secret is missing in CI: going on without the MACs would mislead
+        raise ConfigError("PLANNER_AUDIT_KEY is empty. Set it to the agent's audit_key, or unset it.")
+    return key
+
+
 def load(spec: str) -> Any:
     """The object that `module:name` names. The working folder is searched first, as by `python -m`."""
     module_name, _, name = spec.rpartition(":")

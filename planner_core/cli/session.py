@@ -12,10 +12,11 @@ from collections.abc import Coroutine
 from contextlib import redirect_stdout
 from typing import Any, Self
 
+from planner_core.agents.arguments import OWNERLESS
 from planner_core.agents.base import BaseAgent
 from planner_core.agents.planner import PlanAndExecuteAgent
 from planner_core.agents.thread import Thread
-from planner_core.cli.options import add_store_option, load
+from planner_core.cli.options import add_store_option, audit_key, load
 from planner_core.cli.progress import Progress
 from planner_core.cli.questions import ask_about, question
 from planner_core.cli.terminal import note, one_line
@@ -49,7 +50,7 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
         "--tools", action="append", default=[], metavar="MODULE:NAME", help="a tool, or a list of tools; may repeat"
     )
     add_store_option(parser)
-    parser.add_argument("--user", help="who owns the thread (default: your login name)")
+    parser.add_argument("--user", help="who owns the thread (default: your login name; nobody for an anon- id)")
 
 
 def agent_from(args: argparse.Namespace, **options: Any) -> PlanAndExecuteAgent:
@@ -62,7 +63,7 @@ def agent_from(args: argparse.Namespace, **options: Any) -> PlanAndExecuteAgent:
         tools=[data, calculator, *map(load, args.tools)],
         kb_path=args.kb,
         store=args.store,
-        audit_key=os.environ.get("PLANNER_AUDIT_KEY") or None,
+        audit_key=audit_key(),
         **options,
     )
 
@@ -77,7 +78,8 @@ def login_name() -> str:
 class Session:
     """One thread. The event loop stands still between moves, so that Ctrl-C at a question takes effect at once."""
 
-    def __init__(self, agent: BaseAgent, args: argparse.Namespace, thread_id: str, user_id: str | None) -> None:
+    def __init__(self, agent: BaseAgent, args: argparse.Namespace, thread_id: str) -> None:
+        user_id = args.user or (None if thread_id.startswith(OWNERLESS) else login_name())
         self._agent = agent
         self._args = args
         self._loop = asyncio.Runner()

@@ -68,7 +68,7 @@ def resume(args: argparse.Namespace) -> int:
         raise ConfigError("--settle goes with one of --output, --error and --retry.")
     if args.feedback is not None and args.reject is None:
         raise ConfigError("--feedback goes with --reject.")
-    with Session(_agent(args), args, args.thread, args.user or login_name()) as session:
+    with Session(_agent(args), args, args.thread) as session:
         last = session.last_turn()
         if last is None:
             raise ConfigError(f"There is no thread '{args.thread}'. `planner threads` lists those in the store.")

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from planner_core.errors import PlannerError, StoreError, ThreadAccessError, describe
+from planner_core.errors import ConfigError, PlannerError, StoreError, ThreadAccessError, describe
 from planner_core.journal.records import AuditKey, Line, Record, chain_start, read_records, write_record
 from planner_core.store import Store
 from planner_core.values import Object
@@ -125,6 +125,11 @@ class Journal:
             if self.broken is not None:
                 raise self.broken
             last = self.last
+            if last and last.key_id and last.key_id != (self._audit_key and self._audit_key.id):
+                raise ConfigError(
+                    f"Thread '{self.thread_id}' is signed, and a record without its key would fail verification. "
+                    "Give the key that signed it as audit_key, or on the command line as PLANNER_AUDIT_KEY."
+                )
             seq, previous = (last.seq + 1, last.hash) if last else (0, chain_start(self.thread_id))
             turn = last.turn + (kind == "turn") if last else 0
             record, text = write_record(seq, turn, kind, key, body, previous, self._audit_key)

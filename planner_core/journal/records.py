@@ -30,6 +30,7 @@ class Record(NamedTuple):
     time: float
     hash: str
     body: Object
+    key_id: str | None = None
 
 
 class AuditKey:
@@ -62,7 +63,7 @@ def write_record(
     link = sha256(previous + header)
     signature = f',"key_id":"{audit_key.id}","mac":"{audit_key.mac(link)}"' if audit_key else ""
     text = f'{{"header":{header},"hash":"{link}"{signature},"body":{salted}}}'
-    return Record(seq, turn, kind, key, now, link, body), text
+    return Record(seq, turn, kind, key, now, link, body, audit_key.id if audit_key else None), text
 
 
 class Line:
@@ -78,7 +79,7 @@ class Line:
             self.withheld = match["body"] is None
             body = {} if self.withheld else json.loads(match["body"])["data"]
             fields = (header[name] for name in ("seq", "turn", "kind", "key", "time"))
-            self.record = Record(*fields, match["hash"], body)  # type: ignore[call-arg]
+            self.record = Record(*fields, match["hash"], body, match["key_id"])  # type: ignore[call-arg]
         except (ValueError, KeyError, RecursionError):
             version = _VERSION.match(text)
             if version and int(version[1]) > FORMAT:

@@ -84,3 +84,20 @@ def test_threads_are_listed_from_mongodb_uri_and_filtered(planner, mongo_url):
     assert rows == [["THREAD", "USER", "STATUS"], ["second", "u2", "needs_approval"], ["first", "u1", "done"]]
     for words, expected in ((("--user", "u1"), "first"), (("--status", "needs_approval"), "second")):
         assert [info["thread_id"] for info in json.loads(planner("threads", *words, "--json").stdout)] == [expected]
+
+
+def test_a_signed_thread_is_not_resumed_without_its_key(planner):
+    planner.env["PLANNER_AUDIT_KEY"] = "a long secret"
+    _, command, choice = pause(planner, "Refunded.")
+    planner.env["PLANNER_AUDIT_KEY"] = ""
+    assert "PLANNER_AUDIT_KEY is empty" in planner(*command, *choice, status=1).stderr
+    del planner.env["PLANNER_AUDIT_KEY"]
+    assert "is signed" in planner(*command, *choice, status=1).stderr and planner.refunds() == []
+
+
+def test_a_thread_with_no_owner_is_decided_without_a_user(planner):
+    model = ScriptedModel([plan(call("s1", "refund", amount=500))])
+    refund = tool(name="refund", needs_approval=True)(lambda amount: amount)
+    paused = PlanAndExecuteAgent(model=model, tools=[refund], store=STORE[1]).run_sync("Refund me")
+    planner.serve(["Refunded."])
+    assert planner("resume", paused.thread_id, *SHOP, "--approve", paused.pending[0].digest).stdout == "Refunded.\n"
