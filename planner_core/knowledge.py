@@ -12,7 +12,7 @@ MAX_KNOWLEDGE = 10_000_000  # bytes of a file, or characters: more than any mode
 
 
 def knowledge_text(kb_path: FilePath | None, knowledge: object) -> str:
-    parts = [] if kb_path is None else [_from_file(kb_path)]
+    parts = [] if kb_path is None or kb_path == "" else [_from_file(kb_path)]
     if knowledge is not None:
         parts.append(_from_value(knowledge))
     return "\n\n".join(parts).strip()

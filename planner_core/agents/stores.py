@@ -14,6 +14,11 @@ def store_from(store: str | Store | None, mongo_url: str | None = None, db_name:
     if store is not None and mongo_url:
         raise ConfigError("Pass store or mongo_db_connection_string, not both.")
     if store is None and (mongo_url is not None or db_name is not None):
+        if "" in (mongo_url, db_name):  # as when a variable is missing: threads must not go elsewhere unnoticed
+            raise ConfigError(
+                "MongoDB needs a URL and a database, and mongo_db_connection_string or db_name is empty. "
+                "Fill it in, or to keep threads only in memory, pass None for both."
+            )
         if not (url := mongo_url or os.environ.get("MONGODB_URI")):
             raise ConfigError("MongoDB needs a URL. Pass mongo_db_connection_string, or set MONGODB_URI.")
         return storage.MongoStore(url, db_name)

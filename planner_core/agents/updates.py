@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from planner_core.events import Event, PhaseFinished, StepFinished
 from planner_core.plan.graph import Step
-from planner_core.result import Result
+from planner_core.result import Result, StepResult
 from planner_core.values import Data, Object, as_text
 
 
@@ -50,7 +50,7 @@ class Updates:
     def _translate(self, event: Event) -> Iterator[tuple[str, Object | None]]:
         match event:
             case StepFinished(path="", step=step) if step.status in ("done", "failed"):
-                self._past.append((step.task or step.tool or step.id, step.error or as_text(step.output)))
+                self._past.append((_title(step), step.error or as_text(step.output)))
                 if not self._by_wave:
                     yield from self._new_steps()
             case PhaseFinished(path="", phase="summarize"):
@@ -79,8 +79,13 @@ def _ahead(event: PhaseFinished) -> Object:
     return {"plan": steps, "user_facing_status_message": textwrap.shorten(status[:1000], 100, placeholder="...")}
 
 
+def _title(step: Step | StepResult) -> str:
+    """What an end user may be shown of a step, so never its arguments."""
+    return step.task or step.tool or step.agent or step.id
+
+
 def _plan_steps(steps: Iterable[Step]) -> list[PlanStep]:
-    named = [(step.task or str(step), step.tool or step.agent or "llm") for step in steps]
+    named = [(_title(step), step.tool or step.agent or "llm") for step in steps]
     names = dict.fromkeys(["llm", *(name for _, name in named)])
     # An enum's member names are restricted, and a tool's name is not.
     members = {

@@ -171,3 +171,14 @@ def test_the_diagram_needs_no_key(arguments, tmp_path):
     PlanAndExecuteAgent(**arguments).save_graph_diagram(save_path=str(tmp_path / "diagrams" / "flow.png"))
     with Image.open(tmp_path / "diagrams" / "flow.png") as image:
         assert image.format == "PNG"
+
+
+def test_an_empty_kb_path_is_none(arguments):
+    assert PlanAndExecuteAgent(**arguments | {"kb_path": ""})._knowledge == ""
+
+
+@pytest.mark.parametrize(("url", "db_name"), [("", ""), ("", "app"), ("mongodb://127.0.0.1", "")])
+def test_an_empty_mongodb_argument_is_refused(url, db_name, monkeypatch):
+    monkeypatch.setenv("MONGODB_URI", "mongodb://127.0.0.1")
+    with pytest.raises(ConfigError, match="is empty.*pass None"):
+        PlanAndExecuteAgent(mongo_db_connection_string=url, db_name=db_name)

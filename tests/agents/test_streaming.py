@@ -317,3 +317,9 @@ async def test_an_unknown_mode_or_option_is_refused():
         await streamed(agent_of(), "messages")
     with pytest.raises(ConfigError, match="Did you mean 'thread_id'"):
         await streamed(agent_of(), threadid="t")
+
+
+async def test_a_step_with_no_task_goes_by_its_tools_name():
+    _, planner, step, _ = await streamed(agent_of(plan(call("s1", "double", number=4711)), "Done."))
+    assert planner["planner"]["user_facing_status_message"] == "Working on: double"
+    assert planner["planner"]["plan"][0].plan_step == step["agent"]["past_steps"][0][0] == "double"
