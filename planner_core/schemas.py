@@ -9,6 +9,14 @@ from planner_core.values import Json, Object, dumps, to_value
 _LITERAL_KEYWORDS = ("default", "const", "enum", "examples")
 _NAME_MAPS = ("properties", "$defs", "definitions", "patternProperties")
 _MAX_NESTING = 8
+_BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<", "multipleOf": "step "}
+_CONSTRAINTS = {
+    "integer": _BOUNDS,
+    "number": _BOUNDS,
+    "string": {"minLength": "length>=", "maxLength": "length<=", "pattern": "pattern "},
+    "array": {"minItems": "length>=", "maxItems": "length<="},
+    "object": {"minProperties": "length>=", "maxProperties": "length<="},
+}
 
 
 def options(schema: Json, root: Object, depth: int = 0) -> list[Object]:
@@ -70,8 +78,10 @@ def _is_plain(value: Json) -> bool:
 
 
 def notation(schema: Json, root: Object, depth: int = 0) -> str:
-    """A schema in a short notation for prompts, such as `{name: string, tags?: [string]}`."""
-    return " | ".join(dict.fromkeys(_notation(option, root, depth) for option in options(schema, root)))
+    """A schema in a short notation for prompts, such as `{stars: integer(>=1, <=5), tags?: [string]}`."""
+    shared = schema if isinstance(schema, dict) else {}  # a constraint can stand beside `anyOf` or `$ref`
+    each = (_notation(option, root, depth) + _constraints(shared | option) for option in options(schema, root))
+    return " | ".join(dict.fromkeys(each))
 
 
 def fields_notation(schema: Object, root: Object, depth: int = 0) -> str:
@@ -95,3 +105,12 @@ def _notation(schema: Object, root: Object, depth: int) -> str:
         if schema.get("properties"):
             return f"{{{fields_notation(schema, root, depth)}}}"
     return str(schema.get("format") or schema.get("type", "any"))
+
+
+def _constraints(schema: Object) -> str:
+    parts = [
+        f"{sign}{schema[keyword]}"
+        for keyword, sign in _CONSTRAINTS.get(str(schema.get("type")), {}).items()
+        if type(schema.get(keyword)) in (int, float, str)
+    ]
+    return f"({', '.join(parts)})" if parts else ""
