@@ -57,12 +57,16 @@ async def run_job(agent, office, today):
         Step(id="late", tool="overdue", args={"today": today.isoformat()}),
         Step(id="mail", tool="remind", for_each="{{late}}", args=each),
     ]
-    # The same turn_id returns that night's result, or finishes its work from where it broke off.
+    thread = agent.thread(f"reminders-{today}", user_id="billing", deps=office)
+    if await thread.history():
+        earlier = await thread.resume()  # tonight's result, after finishing any work that broke off
+        if earlier.ok or earlier.pending:
+            return earlier
+    # A failed step stays failed, so trying again takes a new turn. `overdue` leaves out whoever has had a reminder.
     return await agent.run(
         "Send the reminders, and report in one sentence.",
-        "billing",
-        thread_id=f"reminders-{today}",
-        turn_id="nightly",
+        thread.user_id,
+        thread_id=thread.thread_id,
         plan=Plan(steps=steps),
         deps=office,
     )

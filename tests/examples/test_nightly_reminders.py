@@ -62,3 +62,22 @@ async def test_a_mail_that_may_have_gone_is_not_sent_again(office):
     async with build(ScriptedModel(["Two sent."])) as agent:
         thread = agent.thread(result.thread_id, user_id="billing", deps=office)
         assert (await thread.settle(result.pending[0].id, output="sent")).ok and mailed(office) == ["i1", "i3"]
+
+
+async def test_a_rerun_after_a_missing_file_tries_again(office):
+    office.invoices.unlink()
+    assert not (await night(office, "No file.")).ok
+    office.invoices.write_text(INVOICES)
+    second = await night(office, "Two sent.")
+    assert (second.ok, await night(office), mailed(office)) == (True, second, ["i1", "i3"])
+
+
+async def test_a_rerun_after_a_refused_mail_sends_only_the_rest(office):
+    class FullOffice(Office):
+        def send(self, mail):
+            if mail["invoice"] == "i3":
+                raise OSError("The mailbox is full.")
+            super().send(mail)
+
+    assert not (await night(FullOffice(office.invoices), "One sent.")).ok
+    assert (await night(office, "One more sent.")).ok and mailed(office) == ["i1", "i3"]
