@@ -106,8 +106,8 @@ def _altered(line: Line | str, previous: str, key: AuditKey | None, redacted: bo
         return None
     if line.mac is None:
         return "has no MAC: it was stripped, or the record was written without the audit key."
-    if line.key_id != key.id:
-        return f"is signed with the key {line.key_id}, not with the given key, {key.id}."
+    if line.record.key_id != key.id:
+        return f"is signed with the key {line.record.key_id}, not with the given key, {key.id}."
     return None if line.mac == key.mac(line.record.hash) else "is not as it was written: its MAC is wrong."
 
 

@@ -88,7 +88,6 @@ class Line:
                 ) from None
             raise StoreError("A record is damaged, or is not a planner-core record.") from None
         self._match = match
-        self.key_id: str | None = match["key_id"]
         self.mac: str | None = match["mac"]
 
     def damage(self, previous: str | None) -> str | None:
