@@ -68,7 +68,8 @@ class Checker:
             if name == step.id:
                 yield "it cannot use its own result"
             elif name not in self._steps and name not in self.finished:
-                yield f"there is no step '{name}' with a result (for literal braces, write {{{{!{name}}}}})"
+                cure = "needs takes step ids" if name in step.needs else f"for literal braces, write {{{{!{name}}}}}"
+                yield f"there is no step '{name}' with a result ({cure})"
         for reference in find_references([step.for_each, step.args, step.task]):
             try:
                 self._schema(reference, step)

@@ -10,6 +10,7 @@ import pydantic
 
 from planner_core.plan.check import MAX_STEPS
 from planner_core.plan.graph import Plan, Step
+from planner_core.plan.references import whole_reference
 from planner_core.result import StopReason
 from planner_core.schemas import decode_nested
 from planner_core.signatures import ArgumentError
@@ -86,6 +87,8 @@ def _read_step(value: Object, number: int) -> Step:
         del fields["args"]
     if isinstance(fields.get("id"), int):
         fields["id"] = str(fields["id"])
+    if isinstance(needs := fields.get("needs"), list):  # a small model writes "{{s1.price}}" here for "s1"
+        fields["needs"] = [reference.step if (reference := whole_reference(need)) else need for need in needs]
     try:
         return Step(**fields)
     except pydantic.ValidationError as error:

@@ -227,3 +227,13 @@ async def test_a_null_beside_restated_steps_is_not_the_answer():
     first = plan(call("a", "look", name="a"))
     replies = [first, {**first.to_value(), "answer": None}, {"answer": 42}]
     assert (await Shop().run(replies, output_type=int | None)).output == 42
+
+
+async def test_a_reference_in_needs_stands_for_its_step():
+    steps = [
+        {"id": "b", "tool": "look", "args": {"name": "b"}, "needs": ["{{a.price}}"]},
+        call("a", "look", name="a").model_dump(),
+    ]
+    shop = Shop()
+    result = await shop.run([{"steps": steps}, "done"])
+    assert (result.ok, shop.log) == (True, ["a", "b"])

@@ -49,7 +49,7 @@ def each(source, field):
         ([Step(id="s1", task="x", agent="writer", tool="remind")], "not both"),
         ([Step(id="s1")], "needs a task"),
         ([Step(id="s1", task="x", args={"a": 1})], "args need a tool"),
-        ([Step(id="s1", task="x", needs=["s9"])], "no step 's9'"),
+        ([Step(id="s1", task="x", needs=["s9"])], "no step 's9' with a result (needs takes step ids)"),
         ([call("s1", "remind", id="{{s1}}")], "its own result"),
         ([call("s1", "remind", id="{{item}}")], "needs for_each"),
         ([call("s1", "remind", id="{{old.m}}")], "the fields are: n"),
