@@ -56,8 +56,6 @@ class Earlier:
         """What the planner's own steps and failed workers have done. A worker that succeeded may act so again."""
         if self._finished is None and (self.succeeded or self.failed):
             calls = {key: not call.by_worker for alike in self.binding.values() for key, call in alike.items()}
-            scope = f"{home.key}/" if home.key else ""
-            reuses = (r for r in home.turn.journal.records if r.kind == "reuse" and r.seq > self._since)
-            taken = [record.body["of"] for record in reuses if record.key.startswith(scope)]
+            taken = [r.body["of"] for r in home.turn.journal.within("reuse", home.key) if r.seq > self._since]
             self._finished = Finished(home.turn.made, calls | dict.fromkeys(self.failed, True), taken)
         return self._finished

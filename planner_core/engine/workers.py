@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from planner_core.errors import ReplayError, StepError
 from planner_core.journal.halts import Stop
 from planner_core.journal.mismatch import expect
-from planner_core.journal.tool_calls import approved, call_tool, checked_keywords, fail, needs_approval
+from planner_core.journal.tool_calls import approval, call_tool, checked_keywords, fail
 from planner_core.journal.turn import Place
 from planner_core.messages import Message
 from planner_core.output import OutputType
@@ -92,8 +92,8 @@ async def use_tool(place: Place, name: str, tool: Tool | None, args: Json) -> Js
     call = {"tool": name, "args": args}
     keywords = await checked_keywords(place, tool, call)
     is_new = not (place.turn.offline or place.recorded("worker"))
-    if place.recorded("ask") or await needs_approval(place, tool, call, keywords if is_new else None):
-        keywords = tool.validate((await approved(place, tool, call))["args"])
+    if approved := await approval(place, tool, call, keywords if is_new else None):
+        keywords = tool.validate(approved["args"])
     return await delegate(place, tool.worker.name, tool.worker, keywords["task"], tool=name)
 
 

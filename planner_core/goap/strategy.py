@@ -90,14 +90,14 @@ class Nodes:
         attempt: Attempt = run.state["attempt"]
         action = run.state["action"]
         for step in run.last_steps:
-            if step.status != "done" and step.tool == last_tool(action) and "report" in (step.args or ()):
+            if step.status == "done":
+                self._take_in(run, action, step)
+            elif step.tool == last_tool(action) and "report" in (step.args or ()):
                 raise Stop(StopReason.NO_PROGRESS, f"'{action.name}' has run, but its report is unusable: {step.error}")
-            if step.status != "done":
+            else:
                 attempt.failed(action, str(step.error))
                 if _rejected_within(run.place.at(step.id)):
                     attempt.rule_out(action, "was rejected")
-            else:
-                self._take_in(run, action, step)
 
     async def replan(self, run: Run) -> str:
         attempt: Attempt = run.state["attempt"]
@@ -156,7 +156,4 @@ class Nodes:
 
 def _rejected_within(place: Place) -> bool:
     """Whether a person has rejected anything at or under this place: a call, or a worker's plan or call."""
-    return any(
-        record.kind == "decision" and not record.body["approved"] and f"{record.key}/".startswith(f"{place.key}/")
-        for record in place.turn.journal.records
-    )
+    return any(not record.body["approved"] for record in place.turn.journal.within("decision", place.key))

@@ -110,6 +110,7 @@ class ReplanLimitError(GOAPError):
 
 
 def as_state(state: Any) -> GOAPState:
+    """A state from any mapping. `GOAPState` takes one too, but its field is typed as the dict that it keeps."""
     return GOAPState(state)
 
 

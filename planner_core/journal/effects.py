@@ -20,10 +20,8 @@ class Effect(NamedTuple):
 
 def effects(journal: Journal, within: str = "") -> Iterator[Effect]:
     """Each call with side effects that was begun at or under a key, and what became of it."""
-    for record in journal.records:
-        if record.kind != "intent" or record.body["idempotent"] or journal.get("intent", record.key) is not record:
-            continue
-        if not within or f"{record.key}/".startswith(f"{within}/"):
+    for record in journal.within("intent", within):
+        if not record.body["idempotent"] and journal.get("intent", record.key) is record:
             outcome = journal.get("outcome", record.key)
             tool, args = record.body["tool"], record.body["args"]
             yield Effect(tool, args, "in doubt" if outcome is None else "failed" if "error" in outcome.body else "done")

@@ -47,6 +47,8 @@ class Finished:
 
     def like(self, tool: Tool, args: Json) -> str | None:
         """The key of an effect that this call would repeat. Two agents' tools can share a name and yet differ."""
+        if not self._alike:  # no need to validate the call again
+            return None
         alike = (effect for likeness in _likenesses(tool, args) for effect in self._alike.get(likeness, ()))
         return next((e.key for e in alike if e.key not in self._taken and e.tool.function == tool.function), None)
 

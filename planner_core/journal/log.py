@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from typing import TypeVar
 
 from planner_core.errors import ConfigError, PlannerError, StoreError, ThreadAccessError, describe
@@ -112,6 +112,10 @@ class Journal:
 
     def get(self, kind: str, key: str) -> Record | None:
         return self._latest.get((kind, key))
+
+    def within(self, kind: str, key: str) -> Iterator[Record]:
+        """The records of a kind at or under this key. All are under the empty one."""
+        return (r for r in self.records if r.kind == kind and (not key or f"{r.key}/".startswith(f"{key}/")))
 
     def touched(self, key: str) -> bool:
         """Whether anything is recorded at or under this key."""

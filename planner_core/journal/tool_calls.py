@@ -33,8 +33,8 @@ async def call_tool(place: Place, name: str, tool: Tool | None, args: Json) -> J
     if reuse := place.recorded("reuse"):
         expect(place.key, "the tool call", {"tool": reuse.get("tool"), "args": reuse.get("args")}, call)
         return _output(place, reuse["of"], tool, call)
-    if place.recorded("ask") or await needs_approval(place, tool, call, keywords):
-        call, keywords = await approved(place, tool, call), None
+    if approved := await approval(place, tool, call, keywords):
+        call, keywords = approved, None
     intent = place.recorded("intent")
     to_run = not (place.turn.offline or place.recorded("outcome"))
     if intent:
@@ -97,10 +97,18 @@ async def _reuse_if_finished(place: Place, tool: Tool, call: Object) -> None:
             return
 
 
-async def needs_approval(place: Place, tool: Tool | None, call: Object, keywords: Object | None) -> bool:
-    """Whether a person must release a call. Only a new one comes with `keywords`: for any other, that is settled."""
-    if tool is None or keywords is None:
-        return False
+async def approval(place: Place, tool: Tool | None, call: Object, keywords: Object | None) -> Object | None:
+    """The call as a person has approved it, or None if it needs nobody.
+
+    Only a new call comes with `keywords`: for any other, the journal says whether to ask.
+    """
+    asked = place.recorded("ask")
+    if asked or (tool is not None and keywords is not None and await _needs_approval(place, tool, call, keywords)):
+        return await _approved(place, tool, call)
+    return None
+
+
+async def _needs_approval(place: Place, tool: Tool, call: Object, keywords: Object) -> bool:
     if not callable(tool.needs_approval):
         return bool(tool.needs_approval)
     try:
@@ -110,9 +118,7 @@ async def needs_approval(place: Place, tool: Tool | None, call: Object, keywords
         raise await fail(place, f"Not run, because needs_approval failed: {describe(error)}", call) from error
 
 
-async def approved(place: Place, tool: Tool | None, call: Object) -> Object:
-    """The call as a person has approved it."""
-
+async def _approved(place: Place, tool: Tool | None, call: Object) -> Object:
     def check_edit(args: Any) -> Object:
         value = to_value(args)
         if tool is not None:
