@@ -40,7 +40,11 @@ _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[\[\]{}]|\d{4000,}')
 
 def read_text(path: FilePath, max_bytes: int = MAX_FILE_BYTES) -> str:
     """A file in UTF-8, UTF-16, UTF-32 or Windows-1252, with plain line ends and composed accents."""
-    data = read_bytes(path, max_bytes + 1)
+    return text_of(read_bytes(path, max_bytes + 1), path, max_bytes)
+
+
+def text_of(data: bytes, path: FilePath, max_bytes: int = MAX_FILE_BYTES) -> str:
+    """What `read_text` gives, for a file whose bytes have been read already."""
     if len(data) > max_bytes:
         raise ConfigError(f"'{path}' is larger than the limit of {max_bytes / 1e6:g} MB. Give a part of it.")
     for start, kind in _NOT_TEXT.items():

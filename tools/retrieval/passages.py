@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from planner_core.errors import ConfigError, require
-from planner_core.files import MAX_FILE_BYTES, read_bytes, read_text
+from planner_core.files import MAX_FILE_BYTES, read_bytes, read_text, text_of
 
 PASSAGE_CHARS = 800  # about what a small embedding model reads
 
@@ -85,14 +85,14 @@ def _html_text(path: Path) -> str:
     declared = _CHARSET.search(data[:4096])
     is_utf8 = not data.isascii() and data.decode(errors="ignore").encode() == data
     if not declared or declared[1].lower().startswith(b"utf") or is_utf8 or len(data) > MAX_FILE_BYTES:
-        return read_text(path)
+        return text_of(data, path)
     charset = declared[1].decode()
     try:
         name = codecs.lookup(charset).name
         text = data.decode(_SUPERSETS.get(name, name))
     except (LookupError, UnicodeError):
         if data.isascii():
-            return read_text(path)
+            return text_of(data, path)
         raise ConfigError(f"It cannot be read as '{charset}', which it declares. Save it as UTF-8.") from None
     return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", storable(text)))
 
