@@ -13,6 +13,7 @@ from typing import Any, overload
 
 from pydantic import BaseModel
 
+from planner_core.awaiting import awaited
 from planner_core.errors import ConfigError
 from planner_core.messages import ToolSpec
 from planner_core.schemas import decode_nested
@@ -130,7 +131,7 @@ class Tool:
             result, error = await _in_thread(lambda: _drained(self.function(**keywords)), daemon=self.idempotent)
             if error is not None:
                 raise error
-        result = await result if inspect.isawaitable(result) else result
+        result = await awaited(result)
         return [item async for item in result] if inspect.isasyncgen(result) else _drained(result)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from planner_core.agents.arguments import refuse_unknown
 from planner_core.agents.runner import as_fault
+from planner_core.awaiting import awaited
 from planner_core.errors import ConfigError
 from planner_core.result import Result
 
@@ -39,8 +39,8 @@ async def run_batch(
     async def work() -> None:
         for index, item in queue:
             results[index] = await one(item)
-            if on_progress is not None and inspect.isawaitable(report := on_progress(len(results), len(items))):
-                await report
+            if on_progress is not None:
+                await awaited(on_progress(len(results), len(items)))
 
     async with asyncio.TaskGroup() as group:
         for _ in range(min(parallel, len(items))):

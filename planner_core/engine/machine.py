@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
+from planner_core.awaiting import awaited
 from planner_core.engine import phases
 from planner_core.engine.run import Run
 from planner_core.engine.workers import Worker
@@ -92,9 +92,7 @@ async def drive(strategy: Strategy, run: Run) -> None:
             raise ConfigError(f"The strategy has entered '{name}' {MAX_VISITS:,} times. Give its loop a way out.")
         run.place = run.home.at(f"{name}.{visits[name]}")
         with run.names.under("@"):
-            choice = strategy.nodes[name](run)
-            if inspect.isawaitable(choice):
-                choice = await choice
+            choice = await awaited(strategy.nodes[name](run))
         edges = strategy.edges[name]
         if choice is None and len(edges) == 1:
             (choice,) = edges

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property, partial
 from typing import Any
 
+from planner_core.awaiting import awaited
 from planner_core.engine.crew import Crew
 from planner_core.engine.jobs import Job, run_all
 from planner_core.engine.loop import ToolLoop
@@ -116,8 +116,7 @@ class Run:
 
         async def record() -> Object:
             with self.names.under(None):  # a rerun skips this, and would not meet a call made here
-                value = compute()
-                return {"value": to_value(await value if inspect.isawaitable(value) else value)}
+                return {"value": to_value(await awaited(compute()))}
 
         return to_value((await self.next_place().once("value", record))["value"])
 

@@ -6,13 +6,13 @@ The built-in nodes approve it and run it, one step at a time; between steps, `ch
 from __future__ import annotations
 
 import asyncio
-import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from planner_core.awaiting import awaited
 from planner_core.engine import phases
 from planner_core.engine.machine import DONE, Strategy
 from planner_core.engine.run import Run
@@ -125,8 +125,7 @@ class Nodes:
         return next((self._named[step.tool] for step in run.remaining if step.tool and step.tool in self._named), None)
 
     async def _first_state(self, run: Run) -> GOAPState:
-        state = self.first(run) if callable(self.first) else self.first
-        return as_state(await state if inspect.isawaitable(state) else state)
+        return as_state(await awaited(self.first(run)) if callable(self.first) else self.first)
 
     def _take_in(self, run: Run, action: GOAPAction, step: StepResult) -> None:
         """Learn from a finished step. What a person has settled or edited may add facts, and never drops any."""

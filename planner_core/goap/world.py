@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
+from planner_core.awaiting import awaited
 from planner_core.errors import ConfigError, InDoubtError, PlannerError
 from planner_core.values import Object, dumps
 
@@ -142,8 +143,7 @@ async def perform(action: GOAPAction, state: GOAPState, args: Any) -> GOAPState:
         report = action.run(given, args)
     elif action.run is not None:
         report = await asyncio.to_thread(action.run, given, args)
-    if inspect.isawaitable(report):
-        report = await report
+    report = await awaited(report)
     if report is None:  # it may have written to the state that it was given
         report = {name: value for name, value in given.data.items() if value is not state.data.get(name, ...)}
     if not isinstance(report, Mapping):

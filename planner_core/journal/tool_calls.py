@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from functools import partial
 from typing import Any
 
+from planner_core.awaiting import awaited
 from planner_core.errors import InDoubtError, StepError, describe
 from planner_core.journal.approvals import decision_on
 from planner_core.journal.finished import Finished, Made
@@ -112,8 +112,7 @@ async def _needs_approval(place: Place, tool: Tool, call: Object, keywords: Obje
     if not callable(tool.needs_approval):
         return bool(tool.needs_approval)
     try:
-        verdict = tool.needs_approval(dict(keywords), _context(place, _new_key(place)))
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        return bool(await awaited(tool.needs_approval(dict(keywords), _context(place, _new_key(place)))))
     except Exception as error:
         raise await fail(place, f"Not run, because needs_approval failed: {describe(error)}", call) from error
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from planner_core.awaiting import awaited
 from planner_core.errors import ProviderError
 from planner_core.messages import Reply, Request, ToolCall
 from planner_core.plan.graph import Plan
@@ -33,8 +33,7 @@ class ScriptedModel:
     async def complete(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         self.requests.append(request)
         if callable(self._script):
-            given = self._script(request)
-            given = await given if inspect.isawaitable(given) else given
+            given = await awaited(self._script(request))
         elif self._script:
             given = self._script.popleft()
         else:
