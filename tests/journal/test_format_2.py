@@ -1,9 +1,5 @@
-"""Each beginning of a format-2 sample is a thread that was killed or paused there. Every one can be finished.
+"""Each beginning of a format-2 sample is a thread that was killed or paused there. Every one can be finished."""
 
-`python -m tests.journal.test_format_2` records the samples that are missing. Those that exist are never recorded again.
-"""
-
-import asyncio
 import json
 from pathlib import Path
 
@@ -75,16 +71,3 @@ async def test_a_thread_that_was_left_at_any_record_finishes_with_only_the_effec
         assert len(office.log) == effects_done(records) - effects_done(records[:count]), count
         if count == len(lines):
             await assert_replays(office.agent, result, "u")
-
-
-async def record():
-    SAMPLES.mkdir(exist_ok=True)
-    for name, (_, _, given) in SCENES.items():
-        if not (file := SAMPLES / f"{name}.jsonl").exists():
-            office = office_for(name)
-            await finish(office, await office.run(**given))
-            file.write_text("".join(f"{line}\n" for line in await office.store.read("t")))
-
-
-if __name__ == "__main__":
-    asyncio.run(record())
