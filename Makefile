@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo check test lint bench eval
 
@@ -8,10 +9,10 @@ demo: .venv/.demo
 	@$(BIN)/planner demo $(ARGS)
 
 check: lint
-	PLANNER_NO_SERVICES=1 $(BIN)/python -m pytest -q -rfE -n auto --maxprocesses 8 -m "not slow" $(ARGS)
+	$(PYTEST) --quick $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -19,10 +20,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 bench: .venv/.dev
-	$(BIN)/python -m tests.bench $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 eval: .venv/.demo
-	$(BIN)/python -m tests.bench.eval $(ARGS)
+	$(BIN)/python -m benchmarks.eval $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12 ...")'

@@ -14,19 +14,21 @@ from pathlib import Path
 import pytest
 
 STORES = ["memory", "sqlite", "mongo", "postgres"]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+INSTALLED_BY_CI = os.pathsep.join([str(CACHE / "planner-core-ci/services/bin"), "/usr/sbin"])
 # PostgreSQL and PgBouncer refuse to run as root.
 AS_NOBODY = {"user": "nobody", "group": 65534, "extra_groups": []} if os.name == "posix" and os.geteuid() == 0 else {}
 
 
 def program(name):
     """The path of a program that a test needs. Without it the test is skipped, unless skipping is forbidden."""
-    if os.environ.get("PLANNER_NO_SERVICES"):  # for a test that asks only once it is running, and so has no mark
+    if os.environ.get("PLANNER_NO_SERVICES"):
         pytest.skip(f"the quick tests do not start {name}")
-    if path := shutil.which(name):
+    if path := shutil.which(name) or shutil.which(name, path=INSTALLED_BY_CI):
         return path
     if os.environ.get("PLANNER_REQUIRE_SERVICES"):
         pytest.fail(f"{name} is not on PATH")
-    return pytest.skip(f"{name} is not on PATH; see docs/development.md")
+    return pytest.skip(f"{name} is not on PATH. `.ci/run` installs it, or see docs/development.md.")
 
 
 def free_port():

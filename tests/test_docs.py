@@ -40,7 +40,11 @@ def run_shell_line(line):
         print(done.stdout, end="")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def marked(page):
+    return pytest.param(page, marks=[pytest.mark.download] * (page.name in ("local-model.md", "retrieval.md")))
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES], ids=lambda page: page.name)
 async def test_code_blocks_run(page, tmp_path, monkeypatch, request, capsys):
     blocks = BLOCK.findall(page.read_text())
     assert {language for _, language, _ in blocks} <= {"python", "bash", "text", "json", "mermaid"}

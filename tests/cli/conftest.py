@@ -1,4 +1,6 @@
 import contextlib
+import importlib
+import io
 import os
 import pty
 import shutil
@@ -7,9 +9,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from planner_core.cli import main
 from tests.model_server import ModelServer
 
 COMMAND = [sys.executable, "-m", "planner_core.cli"]
@@ -19,7 +23,7 @@ class Shell:
     """Runs `planner` in a folder that holds shop.py, against a loopback model."""
 
     def __init__(self, stack):
-        self._stack = stack
+        self._stack, self._apart = stack, False
         self.env = {**os.environ, "PLANNER_MODEL": "openai:gpt-6-sol", "LOGNAME": "operator", "TERM": "dumb"}
 
     def serve(self, replies):
@@ -32,9 +36,32 @@ class Shell:
         return self
 
     def __call__(self, *words, typed="", status=0):
-        done = subprocess.run([*COMMAND, *words], env=self.env, input=typed, capture_output=True, encoding="utf-8")
+        """In this process, which is far quicker, until a command is to be killed: a later one might be too."""
+        self._apart |= status < 0
+        if self._apart:
+            done = subprocess.run([*COMMAND, *words], env=self.env, input=typed, capture_output=True, encoding="utf-8")
+        else:
+            done = self._in_process(words, typed)
         assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
         return done
+
+    def _in_process(self, words, typed):
+        encoding = self.env.get("PYTHONIOENCODING", "utf-8")
+        pipes = {"stdin": io.BytesIO(typed.encode()), "stdout": io.BytesIO(), "stderr": io.BytesIO()}
+        streams = {name: io.TextIOWrapper(pipe, encoding, write_through=True) for name, pipe in pipes.items()}
+        importlib.invalidate_caches()
+        with mock.patch.dict(os.environ, self.env, clear=True), mock.patch.multiple(sys, path=[*sys.path], **streams):
+            try:
+                status = main([str(word) for word in words])
+            except SystemExit as exit:
+                status = exit.code
+        # The next command must load the user's modules afresh, as a new process would.
+        for file in Path.cwd().glob("*.py"):
+            if getattr(sys.modules.get(file.stem), "__file__", None) == str(file):
+                del sys.modules[file.stem]
+        return subprocess.CompletedProcess(
+            words, status, *(pipes[name].getvalue().decode() for name in ("stdout", "stderr"))
+        )
 
     def start(self, *words, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -168,6 +168,7 @@ def test_a_closed_pipe_is_quiet(planner):
     assert (process.stderr.read(), process.wait()) == ("", 141)
 
 
+@pytest.mark.download
 def test_the_embedded_model_brings_a_turn_to_a_clean_end(planner):
     """This model is too small to plan, so what it says is not judged."""
     process = planner.start("ask", "Say hello.", "--model", "local:HuggingFaceTB/SmolLM2-135M-Instruct", "--json")

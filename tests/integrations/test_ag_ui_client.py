@@ -18,7 +18,7 @@ from planner_core.testing import InstantClock
 from tests.integrations.web import Shop
 from tests.services import program
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.download
 VERSION = "1.0.5"
 
 

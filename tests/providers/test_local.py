@@ -22,6 +22,7 @@ from planner_core.providers.local.model import with_untagged_call
 from planner_core.providers.local.server import shared_server
 from planner_core.providers.local.thought import with_thought
 
+pytestmark = pytest.mark.download
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENDLESS = {"max_tokens": 10**6, "ignore_eos": True, "context": 8000}
 

@@ -82,6 +82,7 @@ def test_the_default_is_a_ready_file_whose_size_is_said_and_which_needs_no_netwo
     assert (model_file(""), hub.requests, capsys.readouterr().err) == (path, [], "")
 
 
+@pytest.mark.download
 async def test_without_a_ready_file_the_weights_are_converted_even_after_an_interruption(hub, weights, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -195,6 +195,7 @@ def test_an_index_path_that_holds_something_else_is_left_alone(folder):
     assert (folder / "handbook.md").read_text() == HANDBOOK
 
 
+@pytest.mark.download
 def test_chroma_finds_by_meaning_with_minilm(folder, tmp_path):
     by_meaning = DocumentIndex(RAGSettings(folder, tmp_path / "chroma", top_k=1))
     for query, file in [("Where can I leave my car?", "site/office.html"), ("reimbursement", "handbook.md, lines 3")]:

@@ -1,1 +1,0 @@
-"""Benchmarks: `python -m tests.bench`. pytest does not collect them."""

@@ -1,1 +1,0 @@
-"""Answer quality: the planner and the plain tool loop on checkable tasks. Run `python -m tests.bench.eval`."""
