@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from planner_core.core.errors import require
-from planner_core.core.store import ConditionalDelete, Leases, Pages, Ranges
+from planner_core.core.store import Batches, ConditionalDelete, Entry, Leases, Pages, Ranges
 from planner_core.storage.memory import MemoryStore
 
 if TYPE_CHECKING:
@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from planner_core.storage.sqlite import SQLiteStore
 
 __all__ = [
+    "Batches",
     "ConditionalDelete",
     "EncryptedStore",
+    "Entry",
     "Leases",
     "MemoryStore",
     "MongoStore",

@@ -2,6 +2,7 @@
 
 A record's header and hash stay as they are, and its body is sealed with the thread's own data key. The chain covers
 only the body's digest, so it still verifies once that key is destroyed. docs/privacy.md lists what stays visible.
+A claim must outlive every thread, so its key is derived from the master key.
 """
 
 from __future__ import annotations
@@ -9,12 +10,14 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
+from planner_core.core import store as protocol
 from planner_core.core.errors import StoreError, ThreadBusyError
-from planner_core.core.store import ConditionalDelete, Leases, Pages, Ranges, Store, ThreadInfo, offers
+from planner_core.core.store import Entry, Store, ThreadInfo, is_claim, offers
+from planner_core.storage.base import KEY_LABEL
 from planner_core.storage.keyring import DataKey, Keyring
 from planner_core.storage.urls import as_store
 
@@ -34,7 +37,7 @@ class EncryptedStore:
     def __init__(self, store: Store | str, key: bytes, *, keys: Store | str) -> None:
         self._store = as_store(store)
         self._keyring = Keyring(key, as_store(keys, "keys"), self._store)
-        if isinstance(self._store, Leases):
+        if isinstance(self._store, protocol.Leases):
             self.hold, self.release = self._store.hold, self._store.release
         if offers(self._store, "page", in_place_of="threads"):
             self.page = self._page
@@ -46,34 +49,29 @@ class EncryptedStore:
     async def append(
         self, thread_id: str, seq: int, text: str, *, labels: Mapping[str, str] | None = None, tag: str | None = None
     ) -> None:
-        # A thread id that is begun again gets a new key, so that deleting the earlier thread cannot destroy it.
-        key = await self._keyring.create() if seq == 0 else await self._key_of(thread_id, await self._last(thread_id))
-        if key is None and await self._last(thread_id):
-            raise StoreError(f"Thread '{thread_id}' was erased, so nothing can be added to it. Begin another thread.")
-        if key is None:
-            raise ThreadBusyError(f"Another runner has deleted thread '{thread_id}'.")
-        visible = match[0] if (match := _VISIBLE.match(text)) else ""
-        sealed = key.seal(text[len(visible) :].encode(), thread_id, visible)
-        stored = f'{visible + "," if visible else "{"}"data_key":"{key.id}","sealed":"{sealed}"}}'
-        if seq == 0 or labels is not None:
-            plain = json.dumps(dict(labels or {})).encode()
-            plain += b" " * (-len(plain) % _LABEL_BLOCK)
-            labels = {**self._blind(labels or {}), "data_key": key.id, "sealed": key.seal(plain, thread_id, "labels")}
+        await self.append_many(thread_id, seq, [Entry(text, labels, tag)])
+
+    async def append_many(self, thread_id: str, seq: int, entries: Sequence[Entry]) -> None:
+        key = await self._key_to_write(thread_id, seq)
+        if seq == 0:
+            entries = [entries[0]._replace(labels=entries[0].labels or {}), *entries[1:]]
+        sealed = [self._sealed(key, thread_id, entry) for entry in entries]
         try:
-            await self._store.append(thread_id, seq, stored, labels=labels, tag=self._tag(thread_id, tag))
+            await protocol.append_all(self._store, self._name(thread_id), seq, sealed)
         except ThreadBusyError:
-            if seq == 0:
+            # The key stays if the batch's first records were stored with it.
+            if seq == 0 and not is_claim(thread_id) and await self._key_to_forget(thread_id) != key.id:
                 await self._keyring.forget(key.id)
             raise
 
     async def read(self, thread_id: str, start: int = 0) -> list[str]:
         """After `erase`, the records come without their bodies."""
         await self._keyring.check()
-        return await self._unsealed(thread_id, await self._store.read(thread_id, start))
+        return await self._unsealed(thread_id, await self._store.read(self._name(thread_id), start))
 
     async def find(self, thread_id: str, tag: str) -> int | None:
         await self._keyring.check()
-        return await self._store.find(thread_id, cast(str, self._tag(thread_id, tag)))
+        return await self._store.find(self._name(thread_id), self._keyring.digest("tag", thread_id, tag))
 
     async def threads(self, labels: Mapping[str, str]) -> list[ThreadInfo]:
         """An erased thread's labels are its status and `erased`."""
@@ -82,13 +80,13 @@ class EncryptedStore:
     async def erase(self, thread_id: str) -> None:
         """Destroy the thread's data key, if it has one. This cannot be undone, and is safe to repeat."""
         await self._keyring.check()
-        if key_id := await self._last(thread_id):
+        if not is_claim(thread_id) and (key_id := await self._last(thread_id)):
             await self._key_of(thread_id, key_id)  # with the wrong `keys`, this must fail and not seem to succeed
             await self._keyring.erase(key_id)
 
     async def delete(self, thread_id: str) -> None:
         key_id = await self._key_to_forget(thread_id)
-        await self._store.delete(thread_id)
+        await self._store.delete(self._name(thread_id))
         if key_id:
             await self._keyring.forget(key_id)
 
@@ -99,18 +97,53 @@ class EncryptedStore:
             await self._keyring.aclose()
 
     async def _page(self, labels: Mapping[str, str], limit: int, after: str | None = None) -> list[ThreadInfo]:
-        return await self._opened(await cast(Pages, self._store).page(self._blind(labels), limit, after))
+        found: list[ThreadInfo] = []
+        while len(found) < limit:
+            wanted = limit - len(found)
+            page = await cast(protocol.Pages, self._store).page(self._blind(labels), wanted, after)
+            found += await self._opened(page)
+            if len(page) < wanted:
+                break
+            after = page[-1].cursor
+        return found
 
     async def _read_range(self, thread_id: str, start: int, stop: int) -> list[str]:
         await self._keyring.check()
-        return await self._unsealed(thread_id, await cast(Ranges, self._store).read_range(thread_id, start, stop))
+        texts = await cast(protocol.Ranges, self._store).read_range(self._name(thread_id), start, stop)
+        return await self._unsealed(thread_id, texts)
 
     async def _delete_if(self, thread_id: str, count: int) -> bool:
         key_id = await self._key_to_forget(thread_id)
-        gone = await cast(ConditionalDelete, self._store).delete_if(thread_id, count)
+        gone = await cast(protocol.ConditionalDelete, self._store).delete_if(self._name(thread_id), count)
         if gone and key_id:
             await self._keyring.forget(key_id)
         return gone
+
+    def _name(self, thread_id: str) -> str:
+        """A claim's id is a plain hash, against which anyone could try a guess, such as an invoice's number."""
+        return protocol.CLAIM_PREFIX + self._keyring.digest("claim", thread_id) if is_claim(thread_id) else thread_id
+
+    async def _key_to_write(self, thread_id: str, seq: int) -> DataKey:
+        if is_claim(thread_id):
+            return await self._keyring.for_claims()
+        if seq == 0:  # always a new one, so that deleting an earlier thread of this id cannot destroy it
+            return await self._keyring.create()
+        if key := await self._key_of(thread_id, await self._last(thread_id)):
+            return key
+        if await self._last(thread_id):
+            raise StoreError(f"Thread '{thread_id}' was erased, so nothing can be added to it. Begin another thread.")
+        raise ThreadBusyError(f"Another runner has deleted thread '{thread_id}'.")
+
+    def _sealed(self, key: DataKey, thread_id: str, entry: Entry) -> Entry:
+        text, labels, tag = entry
+        visible = match[0] if (match := _VISIBLE.match(text)) and not is_claim(thread_id) else ""
+        sealed = key.seal(text[len(visible) :].encode(), thread_id, visible)
+        if labels is not None:
+            plain = json.dumps(dict(labels)).encode()
+            plain += b" " * (-len(plain) % _LABEL_BLOCK)
+            labels = {**self._blind(labels), KEY_LABEL: key.id, "sealed": key.seal(plain, thread_id, "labels")}
+        stored = f'{visible + "," if visible else "{"}"data_key":"{key.id}","sealed":"{sealed}"}}'
+        return Entry(stored, labels, None if tag is None else self._keyring.digest("tag", thread_id, tag))
 
     async def _unsealed(self, thread_id: str, texts: list[str]) -> list[str]:
         records = [_split(thread_id, text) for text in texts]
@@ -122,7 +155,8 @@ class EncryptedStore:
 
     async def _last(self, thread_id: str) -> str | None:
         """The id of the data key in the thread's last record."""
-        return next((_split(thread_id, text)["key_id"] for text in await self._store.read(thread_id, -1)), None)
+        texts = await self._store.read(self._name(thread_id), -1)
+        return _split(thread_id, texts[0])["key_id"] if texts else None
 
     async def _key_to_forget(self, thread_id: str) -> str | None:
         await self._keyring.check()
@@ -143,15 +177,16 @@ class EncryptedStore:
 
     async def _opened(self, listing: list[ThreadInfo]) -> list[ThreadInfo]:
         async def opened(info: ThreadInfo) -> ThreadInfo:
-            if "data_key" not in info.labels:
+            if KEY_LABEL not in info.labels:
                 return info  # written without encryption, which reading it will say
-            if key := await self._keyring.get(info.labels["data_key"]):
+            if key := await self._keyring.get(info.labels[KEY_LABEL]):
                 return replace(info, labels=json.loads(key.open(info.labels["sealed"], info.thread_id, "labels")))
             labels = {"status": info.status} if info.status else {}
-            erased = await self._keyring.was_erased(info.labels["data_key"])
+            erased = await self._keyring.was_erased(info.labels[KEY_LABEL])
             return replace(info, labels={**labels, "erased": "true"} if erased else labels)
 
         await self._keyring.check()
+        listing = [info for info in listing if not is_claim(info.thread_id)]  # a user's store may list them
         batches = (listing[n : n + _KEYS_AT_ONCE] for n in range(0, len(listing), _KEYS_AT_ONCE))
         return [info for batch in batches for info in await asyncio.gather(*map(opened, batch))]
 
@@ -159,9 +194,6 @@ class EncryptedStore:
         """Labels that can be matched and not read. The status stays: the kinds of the records give it away anyway."""
         hidden = {f"{name}#": self._keyring.digest("label", name, v) for name, v in labels.items() if name != "status"}
         return hidden | {name: value for name, value in labels.items() if name == "status"}
-
-    def _tag(self, thread_id: str, tag: str | None) -> str | None:
-        return None if tag is None else self._keyring.digest("tag", thread_id, tag)
 
 
 def _split(thread_id: str, text: str) -> re.Match[str]:

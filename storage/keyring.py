@@ -17,9 +17,11 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from planner_core.core.errors import ConfigError, StoreError, ThreadBusyError
 from planner_core.core.store import Pages, Store
+from planner_core.storage.base import KEY_LABEL
 
 _NONCE_BYTES = 12
 _CHECK = "keyring:check"
+_OF_CLAIMS = "0" * 32  # the id of the one data key that is derived, and so is never stored or erased
 
 
 class DataKey:
@@ -79,8 +81,14 @@ class Keyring:
         await self._put(f"key:{key_id}", self._wrapper(key_id).seal(secret, f"key:{key_id}", ""))
         return DataKey(key_id, secret)
 
+    async def for_claims(self) -> DataKey:
+        await self.check(writing=True)
+        return self._wrapper(_OF_CLAIMS)
+
     async def get(self, key_id: str) -> DataKey | None:
         await self.check()
+        if key_id == _OF_CLAIMS:
+            return self._wrapper(key_id)
         found = await self._keys.read(f"key:{key_id}")
         return DataKey(key_id, self._wrapper(key_id).open(found[0], f"key:{key_id}", "")) if found else None
 
@@ -102,7 +110,7 @@ class Keyring:
     async def _has_sealed_threads(self) -> bool:
         journals = self._journals
         some = await (journals.page({}, 1) if isinstance(journals, Pages) else journals.threads({}))
-        return any("data_key" in info.labels for info in some)
+        return any(KEY_LABEL in info.labels for info in some)
 
     async def _refuse_one_store_for_both(self) -> None:
         probe = f"keyring:{os.urandom(16).hex()}"

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from planner_core.core.errors import ThreadBusyError
-from planner_core.core.store import ThreadInfo, page_of
+from planner_core.core.store import Entry, ThreadInfo, is_claim, page_of
+from planner_core.storage.base import BaseStore, Place, last_labels
 
 
 @dataclass(slots=True)
 class _Thread:
-    info: ThreadInfo
+    labels: dict[str, str]
+    updated: datetime
     records: list[str] = field(default_factory=list)
     tags: dict[str, int] = field(default_factory=dict)
 
 
-class MemoryStore:
+class MemoryStore(BaseStore):
     """The default store."""
 
     def __init__(self) -> None:
@@ -27,51 +28,9 @@ class MemoryStore:
         self._leases: dict[str, tuple[str, float]] = {}  # the holder, and the expiry
         self._lock = threading.Lock()  # `run_sync` may be called from several threads
 
-    async def append(
-        self, thread_id: str, seq: int, text: str, *, labels: Mapping[str, str] | None = None, tag: str | None = None
-    ) -> None:
-        with self._lock:
-            thread = self._threads.get(thread_id)
-            if seq != (len(thread.records) if thread else 0):
-                raise ThreadBusyError(f"Another runner has written to thread '{thread_id}'.")
-            if thread is None or labels is not None:
-                info = ThreadInfo(thread_id, dict(labels or {}), datetime.now(UTC))
-                thread = self._threads.setdefault(thread_id, _Thread(info))
-                thread.info = info
-            thread.records.append(text)
-            if tag is not None:
-                thread.tags.setdefault(tag, seq)
-
-    async def read(self, thread_id: str, start: int = 0) -> list[str]:
-        thread = self._threads.get(thread_id)
-        return thread.records[start:] if thread else []
-
-    async def read_range(self, thread_id: str, start: int, stop: int) -> list[str]:
-        thread = self._threads.get(thread_id)
-        return thread.records[start:stop] if thread else []
-
     async def find(self, thread_id: str, tag: str) -> int | None:
         thread = self._threads.get(thread_id)
         return thread.tags.get(tag) if thread else None
-
-    async def threads(self, labels: Mapping[str, str]) -> list[ThreadInfo]:
-        with self._lock:
-            found = [thread.info for thread in self._threads.values() if labels.items() <= thread.info.labels.items()]
-            return page_of((replace(info, alive=self._alive(info.thread_id)) for info in found), None)
-
-    async def page(self, labels: Mapping[str, str], limit: int, after: str | None = None) -> list[ThreadInfo]:
-        return page_of(await self.threads(labels), limit, after)
-
-    async def delete(self, thread_id: str) -> None:
-        with self._lock:
-            self._remove(thread_id)
-
-    async def delete_if(self, thread_id: str, count: int) -> bool:
-        with self._lock:
-            if thread_id in self._threads and len(self._threads[thread_id].records) != count:
-                return False
-            self._remove(thread_id)
-            return True
 
     async def hold(self, thread_id: str, holder: str, seconds: float, *, force: bool = False) -> bool:
         with self._lock:
@@ -88,10 +47,42 @@ class MemoryStore:
     async def aclose(self) -> None:
         pass
 
+    async def _append(self, thread_id: str, seq: int, entries: Sequence[Entry]) -> bool:
+        with self._lock:
+            thread = self._threads.get(thread_id)
+            if seq != (len(thread.records) if thread else 0):
+                return False
+            if thread is None:
+                thread = self._threads[thread_id] = _Thread({}, datetime.now(UTC))
+            if (labels := last_labels(entries)) is not None:
+                thread.labels, thread.updated = dict(labels), datetime.now(UTC)
+            for number, entry in enumerate(entries, seq):
+                thread.records.append(entry.text)
+                if entry.tag is not None:
+                    thread.tags.setdefault(entry.tag, number)
+            return True
+
+    async def _read(self, thread_id: str, start: int, stop: int | None) -> list[str]:
+        thread = self._threads.get(thread_id)
+        return thread.records[start:stop] if thread else []
+
+    async def _listing(self, labels: Mapping[str, str], limit: int | None, after: Place | None) -> list[ThreadInfo]:
+        with self._lock:
+            found = [
+                ThreadInfo(thread_id, thread.labels, thread.updated, self._alive(thread_id))
+                for thread_id, thread in self._threads.items()
+                if labels.items() <= thread.labels.items() and not is_claim(thread_id)
+            ]
+        return page_of((info for info in found if after is None or (info.updated, info.thread_id) < after), limit)
+
+    async def _delete(self, thread_id: str, count: int | None) -> bool:
+        with self._lock:
+            if thread_id in self._threads and count not in (None, len(self._threads[thread_id].records)):
+                return False
+            self._threads.pop(thread_id, None)
+            if self._alive(thread_id) is False:
+                del self._leases[thread_id]
+            return True
+
     def _alive(self, thread_id: str) -> bool | None:
         return self._leases[thread_id][1] > time.monotonic() if thread_id in self._leases else None
-
-    def _remove(self, thread_id: str) -> None:
-        self._threads.pop(thread_id, None)
-        if self._alive(thread_id) is False:
-            del self._leases[thread_id]

@@ -3,7 +3,7 @@
 There are no transactions, so one write to one document decides each change:
 
 - A record is added by inserting it under an `_id` made of its number. Its labels are in that same document, and the
-  chunks of a long text are written before it, under ids that no other writer uses.
+  chunks of a long text are written before it, under ids that no other writer uses. A batch is one ordered insert.
 - A thread is deleted by marking its entry in `planner_threads`, through which every read goes. The entry names a
   journal, new each time that the thread id is begun, so leftovers can never become part of a later thread.
 - A conditional deletion first puts a `closing` token in the entry, then counts the records, and deletes only if its
@@ -17,23 +17,25 @@ from __future__ import annotations
 
 import contextlib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from bson import ObjectId
 from pymongo import IndexModel, ReturnDocument
 from pymongo.asynchronous.client_session import AsyncClientSession
-from pymongo.errors import AutoReconnect, DuplicateKeyError, PyMongoError
+from pymongo.errors import AutoReconnect, BulkWriteError, PyMongoError, WriteConcernError, WriteError
 from pymongo.read_concern import ReadConcern
 
 from planner_core.core.errors import StoreError
-from planner_core.core.store import ThreadInfo, page_of
+from planner_core.core.store import Entry, ThreadInfo, is_claim, page_of
 from planner_core.core.values import Object
+from planner_core.storage.base import Place
 from planner_core.storage.mongo_connection import Database
 
 LAYOUT = 1
 LISTING_BATCH = 5_000
 
+_DUPLICATE_KEY = 11000
 _EXISTS = {"$exists": True}
 _LIVE = {"deleted": {"$exists": False}}
 _UNEXPIRED = {"$gt": ["$expires", "$$NOW"]}  # by the server's clock
@@ -60,31 +62,36 @@ class Session:
             ]
         )
 
-    async def append(self, record: Object, text: str, chunk_chars: int) -> bool:
-        """Whether the record is now in its place, by this attempt or by an earlier one whose reply was lost."""
-        thread_id, seq, writer = record["thread_id"], record["seq"], record["writer"]
+    async def append(self, thread_id: str, seq: int, entries: Sequence[Entry], writer: str, chunk_chars: int) -> bool:
+        """Whether the records are now in their places, by this attempt or by an earlier one whose reply was lost."""
         journal = await (self._journal(thread_id) if seq else self._begin(thread_id))
         if journal is None or (seq and not await self._records.find_one({"_id": _id(journal, seq - 1)}, ["_id"])):
             return False
-        content = await self._spill(journal, writer, text, chunk_chars)
-        record = {"_id": _id(journal, seq), "journal": journal, **record, **content}
-        inserted = False
-        with contextlib.suppress(DuplicateKeyError):
-            await self._records.insert_one(record, session=self._session)
-            inserted = True
+        records: list[Object] = []
+        for number, (text, labels, tag) in enumerate(entries, seq):
+            record = {"_id": _id(journal, number), "journal": journal, "thread_id": thread_id, "seq": number}
+            record |= {"writer": writer, **await self._spill(f"{journal}:{writer}:{number}", text, chunk_chars)}
+            if labels is not None and not is_claim(thread_id):  # a listing finds threads by their labels
+                record |= {"labels": _pairs(labels), "updated": datetime.now(UTC)}
+            records.append(record if tag is None else {**record, "tag": tag})
+        lost = records
+        while lost := await self._insert(lost):
+            if await self._journal(thread_id) != journal or await self._writer_of(lost[0]["_id"]) != writer:
+                break
+            lost = lost[1:]
         if await self._keep_open(thread_id) != journal:  # deleted meanwhile
             await self._purge(thread_id, journal)
             return False
-        if not inserted and await self._writer_of(record["_id"]) != writer:
-            await self._chunks.delete_many(_under(f"{journal}:{writer}"))
+        if lost:
+            await self._chunks.delete_many({"_id": {"$in": [part for r in lost for part in r.get("chunks", ())]}})
             return False
-        if seq and "labels" in record:
+        if latest := max((record["seq"] for record in records if "labels" in record), default=0):
             with contextlib.suppress(PyMongoError):  # only tidying: a listing goes by the latest labels anyway
-                earlier = {"journal": journal, "updated": _EXISTS, "seq": {"$lt": seq}}
+                earlier = {"journal": journal, "updated": _EXISTS, "seq": {"$lt": latest}}
                 await self._records.update_many(earlier, {"$unset": {"labels": "", "updated": ""}})
         return True
 
-    async def read(self, thread_id: str, start: int, stop: int | None = None) -> list[str]:
+    async def read(self, thread_id: str, start: int, stop: int | None) -> list[str]:
         if (journal := await self._journal(thread_id)) is None:
             return []
         cursor = self._committed.find(_under(journal, max(start, 0), stop), session=self._session)
@@ -99,13 +106,12 @@ class Session:
         record = await self._committed.find_one(query, ["seq"], sort=[("seq", 1)], session=self._session)
         return record["seq"] if record else None
 
-    async def threads(self, labels: Mapping[str, str]) -> list[ThreadInfo]:
-        matches = self._records.find(_labelled(labels), ["thread_id"], session=self._session)
-        ids = list({record["thread_id"] async for record in matches})
-        found = [info for n in range(0, len(ids), LISTING_BATCH) for info in await self._infos(ids[n:][:LISTING_BATCH])]
-        return page_of((info for info in found if labels.items() <= info.labels.items()), None)
-
-    async def page(self, labels: Mapping[str, str], limit: int, after: tuple[datetime, str] | None) -> list[ThreadInfo]:
+    async def listing(self, labels: Mapping[str, str], limit: int | None, after: Place | None) -> list[ThreadInfo]:
+        if limit is None:  # not page by page, which would miss a thread that is updated meanwhile
+            matches = self._records.find(_labelled(labels), ["thread_id"], session=self._session)
+            ids = list({record["thread_id"] async for record in matches})
+            batches = [await self._infos(ids[n : n + LISTING_BATCH]) for n in range(0, len(ids), LISTING_BATCH)]
+            return page_of((info for infos in batches for info in infos if labels.items() <= info.labels.items()), None)
         found: list[ThreadInfo] = []
         while len(found) < limit:
             query = _labelled(labels)
@@ -122,13 +128,12 @@ class Session:
             found += (i for i in infos if (i.updated, i.thread_id) in wanted and labels.items() <= i.labels.items())
         return page_of(found, limit)
 
-    async def delete(self, thread_id: str) -> None:
-        await self._threads.update_one({"_id": {"$eq": thread_id}}, {"$set": {"deleted": True}})
-        await self._sweep(thread_id)
-
-    async def delete_if(self, thread_id: str, count: int) -> bool:
+    async def delete(self, thread_id: str, count: int | None) -> bool:
         closing = {"closing": uuid.uuid4().hex}
-        if entry := await self._threads.find_one_and_update({"_id": {"$eq": thread_id}, **_LIVE}, {"$set": closing}):
+        live = {"_id": {"$eq": thread_id}, **_LIVE}
+        if count is None:
+            await self._threads.update_one(live, {"$set": {"deleted": True}})
+        elif entry := await self._threads.find_one_and_update(live, {"$set": closing}):
             last = await self._records.find_one(_under(_journal_of(entry)), ["seq"], sort=[("_id", -1)])
             if (last["seq"] + 1 if last else 0) != count:
                 return last is None
@@ -183,17 +188,31 @@ class Session:
         await self._chunks.delete_many(_under(journal))
         await self._threads.delete_one({"_id": thread_id, "journal": journal})
 
+    async def _insert(self, records: list[Object]) -> list[Object]:
+        """Insert in order, up to the first whose place is taken. Gives those that are left."""
+        try:
+            if records:
+                await self._records.insert_many(records, session=self._session)
+            return []
+        except BulkWriteError as error:
+            if concern := error.details["writeConcernErrors"]:  # those before it may not be durable
+                raise WriteConcernError(concern[0]["errmsg"], concern[0]["code"], concern[0]) from None
+            (first,) = error.details["writeErrors"]
+            if first["code"] != _DUPLICATE_KEY:
+                raise WriteError(first["errmsg"], first["code"]) from None
+            return records[first["index"] :]
+
     async def _writer_of(self, record_id: str) -> str:
         record = await self._committed.find_one({"_id": record_id}, ["writer"], session=self._session)
         if record is None:
             raise AutoReconnect("the record that was in the way has been rolled back")
         return str(record["writer"])
 
-    async def _spill(self, journal: str, writer: str, text: str, size: int) -> Object:
+    async def _spill(self, prefix: str, text: str, size: int) -> Object:
         """The fields that hold a text, or that name the chunks to which it has been written."""
         if len(text) <= size:
             return {"text": text}
-        chunks = {f"{journal}:{writer}:{n}": text[n : n + size] for n in range(0, len(text), size)}
+        chunks = {f"{prefix}:{n}": text[n : n + size] for n in range(0, len(text), size)}
         for chunk_id, part in chunks.items():
             await self._chunks.replace_one({"_id": chunk_id}, {"text": part}, upsert=True)
         return {"chunks": list(chunks)}
@@ -241,8 +260,8 @@ def _under(prefix: str, start: int = 0, stop: int | None = None) -> Object:
 
 def _labelled(labels: Mapping[str, str]) -> Object:
     """A filter for the records that carry these labels. They may have been replaced since."""
-    return {"updated": _EXISTS, **({"labels": {"$all": pairs(labels)}} if labels else {})}
+    return {"updated": _EXISTS, **({"labels": {"$all": _pairs(labels)}} if labels else {})}
 
 
-def pairs(labels: Mapping[str, str]) -> list[Object]:
+def _pairs(labels: Mapping[str, str]) -> list[Object]:
     return [{"name": name, "value": value} for name, value in labels.items()]

@@ -2,7 +2,7 @@
 
 Each change is one statement, which is its own transaction. So it takes one round trip, a stalled client holds no lock,
 and a pooler may give each statement another connection. The thread's row counts its records, and whoever raises that
-count writes the record.
+count writes the records.
 """
 
 from __future__ import annotations
@@ -10,14 +10,15 @@ from __future__ import annotations
 import contextlib
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, timedelta
 from typing import Any
 
 from psycopg import errors
 
-from planner_core.core.errors import StoreError, ThreadBusyError
-from planner_core.core.store import ThreadInfo, read_cursor
+from planner_core.core.errors import StoreError
+from planner_core.core.store import CLAIM_PATTERN, Entry, ThreadInfo
+from planner_core.storage.base import BaseStore, Place, last_labels
 from planner_core.storage.postgres_connection import Connection, Row
 
 LAYOUT = 1
@@ -44,20 +45,21 @@ CREATE INDEX planner_records_by_tag ON planner_records (thread, tag, seq) WHERE 
 
 # For this transaction alone: an intent that a crash could forget would let a payment be made twice.
 _DURABLY = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
-_AND_THE_RECORD = f"""
-INSERT INTO planner_records SELECT id, %(seq)s, %(writer)s, %(tag)s, %(text)s FROM won RETURNING {_DURABLY}"""
+_AND_THE_RECORDS = f"""
+INSERT INTO planner_records SELECT id, %(seq)s + n - 1, %(writer)s, tag, text
+FROM won, unnest(%(tags)b::text[], %(texts)b::bytea[]) WITH ORDINALITY AS added (tag, text, n) RETURNING {_DURABLY}"""
 _BEGIN = f"""
 WITH won AS (
     INSERT INTO planner_threads (thread_id, records, labels, updated)
-    VALUES (%(thread_id)s, 1, coalesce(%(labels)s::jsonb, '{{}}'), clock_timestamp())
+    VALUES (%(thread_id)s, %(count)s, %(labels)s::jsonb, clock_timestamp())
     ON CONFLICT (thread_id) DO NOTHING RETURNING id
-) {_AND_THE_RECORD}"""
+) {_AND_THE_RECORDS}"""
 _CONTINUE = f"""
 WITH won AS (
-    UPDATE planner_threads SET records = records + 1, labels = coalesce(%(labels)s::jsonb, labels),
+    UPDATE planner_threads SET records = records + %(count)s, labels = coalesce(%(labels)s::jsonb, labels),
         updated = CASE WHEN %(labels)s::jsonb IS NULL THEN updated ELSE clock_timestamp() END
     WHERE thread_id = %(thread_id)s AND records = %(seq)s RETURNING id
-) {_AND_THE_RECORD}"""
+) {_AND_THE_RECORDS}"""
 _OF_THREAD = "planner_records WHERE thread = (SELECT id FROM planner_threads WHERE thread_id = %(thread_id)s)"
 _DELETE = f"""
 WITH gone AS (
@@ -71,12 +73,12 @@ _HOLD = """
 INSERT INTO planner_leases AS lease VALUES (%(thread_id)s, %(holder)s, clock_timestamp() + %(term)s)
 ON CONFLICT (thread_id) DO UPDATE SET holder = excluded.holder, expires = clock_timestamp() + %(term)s
 WHERE lease.holder = excluded.holder OR lease.expires <= clock_timestamp() OR %(force)s RETURNING 1"""
-_LIST = """
+_LIST = f"""
 SELECT thread_id, labels, updated AT TIME ZONE 'UTC', expires > clock_timestamp()
-FROM planner_threads LEFT JOIN planner_leases USING (thread_id) WHERE true"""
+FROM planner_threads LEFT JOIN planner_leases USING (thread_id) WHERE thread_id !~ '^{CLAIM_PATTERN}$'"""
 
 
-class PostgresStore:
+class PostgresStore(BaseStore):
     """The first write creates the tables, in the first schema of the user's `search_path`.
 
     Each event loop opens up to `connections`. An operation that a restart interrupts is tried for `retry_seconds`.
@@ -86,44 +88,9 @@ class PostgresStore:
         self._connection = Connection(url, connections, retry_seconds)
         self._has_tables = False
 
-    async def append(
-        self, thread_id: str, seq: int, text: str, *, labels: Mapping[str, str] | None = None, tag: str | None = None
-    ) -> None:
-        place: dict[str, Any] = {"thread_id": thread_id, "seq": seq, "writer": uuid.uuid4()}
-        content = {"text": text.encode(), "tag": tag, "labels": None if labels is None else json.dumps(dict(labels))}
-        await self._create_tables()
-        if await self._rows(_CONTINUE if seq else _BEGIN, **place, **content):
-            return
-        # The record in the way is our own if the statement was sent again because its reply was lost.
-        if not await self._rows(f"SELECT 1 FROM {_OF_THREAD} AND seq = %(seq)s AND writer = %(writer)s", **place):
-            raise ThreadBusyError(f"Another runner has written to thread '{thread_id}'.")
-
-    async def read(self, thread_id: str, start: int = 0) -> list[str]:
-        which = "ORDER BY seq DESC LIMIT %(n)s" if start < 0 else "AND seq >= %(n)s ORDER BY seq"
-        rows = await self._rows(f"SELECT text FROM {_OF_THREAD} {which}", thread_id=thread_id, n=abs(start))
-        return [text.decode() for (text,) in (reversed(rows) if start < 0 else rows)]
-
-    async def read_range(self, thread_id: str, start: int, stop: int) -> list[str]:
-        query = f"SELECT text FROM {_OF_THREAD} AND seq >= %(start)s AND seq < %(stop)s ORDER BY seq"
-        return [text.decode() for (text,) in await self._rows(query, thread_id=thread_id, start=start, stop=stop)]
-
     async def find(self, thread_id: str, tag: str) -> int | None:
         query = f"SELECT seq FROM {_OF_THREAD} AND tag = %(tag)s ORDER BY seq LIMIT 1"
         return next((seq for (seq,) in await self._rows(query, thread_id=thread_id, tag=tag)), None)
-
-    async def threads(self, labels: Mapping[str, str]) -> list[ThreadInfo]:
-        return await self._listing(labels, None, None)
-
-    async def page(self, labels: Mapping[str, str], limit: int, after: str | None = None) -> list[ThreadInfo]:
-        return await self._listing(labels, limit, after)
-
-    async def delete(self, thread_id: str) -> None:
-        await self._rows(_DELETE, thread_id=thread_id, count=None)
-
-    async def delete_if(self, thread_id: str, count: int) -> bool:
-        if await self._rows(_DELETE, thread_id=thread_id, count=count):
-            return True
-        return not await self._rows(f"SELECT 1 FROM {_OF_THREAD} AND seq = 0", thread_id=thread_id)
 
     async def hold(self, thread_id: str, holder: str, seconds: float, *, force: bool = False) -> bool:
         await self._create_tables()
@@ -137,12 +104,38 @@ class PostgresStore:
     async def aclose(self) -> None:
         await self._connection.aclose()
 
-    async def _listing(self, labels: Mapping[str, str], limit: int | None, after: str | None) -> list[ThreadInfo]:
+    async def _append(self, thread_id: str, seq: int, entries: Sequence[Entry]) -> bool:
+        place: dict[str, Any] = {"thread_id": thread_id, "seq": seq, "writer": uuid.uuid4()}
+        labels = last_labels(entries)
+        content = {
+            "count": len(entries),
+            "texts": [entry.text.encode() for entry in entries],
+            "tags": [entry.tag for entry in entries],
+            "labels": None if labels is None else json.dumps(dict(labels)),
+        }
+        await self._create_tables()
+        if await self._rows(_CONTINUE if seq else _BEGIN, **place, **content):
+            return True
+        # The record in the way is our own if the statement was sent again because its reply was lost.
+        return bool(await self._rows(f"SELECT 1 FROM {_OF_THREAD} AND seq = %(seq)s AND writer = %(writer)s", **place))
+
+    async def _read(self, thread_id: str, start: int, stop: int | None) -> list[str]:
+        before = "" if stop is None else "AND seq < %(stop)s"
+        which = "ORDER BY seq DESC LIMIT %(n)s" if start < 0 else f"AND seq >= %(n)s {before} ORDER BY seq"
+        rows = await self._rows(f"SELECT text FROM {_OF_THREAD} {which}", thread_id=thread_id, n=abs(start), stop=stop)
+        return [text.decode() for (text,) in (reversed(rows) if start < 0 else rows)]
+
+    async def _delete(self, thread_id: str, count: int | None) -> bool:
+        if await self._rows(_DELETE, thread_id=thread_id, count=count) or count is None:
+            return True
+        return not await self._rows(f"SELECT 1 FROM {_OF_THREAD} AND seq = 0", thread_id=thread_id)
+
+    async def _listing(self, labels: Mapping[str, str], limit: int | None, after: Place | None) -> list[ThreadInfo]:
         query = _LIST + " AND labels @> %(labels)s::jsonb" * bool(labels)
         values: dict[str, Any] = {"labels": json.dumps(dict(labels)), "limit": limit}
         if after is not None:
             query += " AND (updated, thread_id) < (%(updated)s, %(thread_id)s)"
-            values["updated"], values["thread_id"] = read_cursor(after)
+            values["updated"], values["thread_id"] = after
         rows = await self._rows(f"{query} ORDER BY updated DESC, thread_id DESC LIMIT %(limit)s", **values)
         return [ThreadInfo(name, found, updated.replace(tzinfo=UTC), alive) for name, found, updated, alive in rows]
 

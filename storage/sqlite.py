@@ -8,24 +8,35 @@ import os
 import sqlite3
 import time
 import weakref
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from planner_core.core.errors import ConfigError, StoreError, ThreadBusyError
-from planner_core.core.store import ThreadInfo, read_cursor
+from planner_core.core.errors import ConfigError, StoreError
+from planner_core.core.store import CLAIM_PREFIX, Entry, ThreadInfo
 from planner_core.storage import sqlite_file
+from planner_core.storage.base import BaseStore, Place, last_labels
 
 T = TypeVar("T")
+_Work = Callable[[sqlite3.Connection], T]
 
 _THREAD = "(SELECT id FROM threads WHERE thread_id = :thread_id)"
 _COUNT = f"(SELECT coalesce(max(seq) + 1, 0) FROM records WHERE thread = {_THREAD})"
 _ALIVE = "(SELECT expires > :now FROM leases WHERE leases.thread_id = threads.thread_id)"
+_CLAIM = CLAIM_PREFIX + "[0-9a-fA-F]" * 64
 
 
-class SQLiteStore:
+class _Append(NamedTuple):
+    thread_id: str
+    seq: int
+    entries: Sequence[Entry]
+    won: Future[bool]
+
+
+class SQLiteStore(BaseStore):
     """The file is created by the first write. Keep it on a local disk: SQLite's locks do not cross a network.
 
     A write waits up to `lock_seconds` for another process.
@@ -34,7 +45,7 @@ class SQLiteStore:
     def __init__(self, path: str | os.PathLike[str], *, lock_seconds: float = 60.0) -> None:
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
             raise ConfigError(f"SQLite needs a file, got {path!r}. Use store='sqlite:///runs.db', or store='memory'.")
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(path).expanduser().resolve()  # SQLite keeps its -wal file beside the real one
         self._lock_seconds = lock_seconds
         self._start_afresh()
 
@@ -43,45 +54,11 @@ class SQLiteStore:
         self._worker = ThreadPoolExecutor(1, "planner-sqlite")  # the only thread that waits on the disk and on locks
         self._db: sqlite3.Connection | None = None
         self._has_written = False
-
-    async def append(
-        self, thread_id: str, seq: int, text: str, *, labels: Mapping[str, str] | None = None, tag: str | None = None
-    ) -> None:
-        def write(db: sqlite3.Connection) -> None:
-            thread, count = db.execute(f"SELECT {_THREAD}, {_COUNT}", {"thread_id": thread_id}).fetchone()
-            if seq != count:
-                raise ThreadBusyError(f"Another runner has written to thread '{thread_id}'.")
-            if thread is None or labels is not None:
-                thread = _label(db, thread, thread_id, labels or {})
-            db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", (thread, seq, tag, text))
-
-        await self._write(write, create=True)
-
-    async def read(self, thread_id: str, start: int = 0) -> list[str]:
-        first = f"{_COUNT} + :start" if start < 0 else ":start"
-        query = f"SELECT text FROM records WHERE thread = {_THREAD} AND seq >= {first} ORDER BY seq"
-        return [row[0] for row in await self._rows(query, thread_id=thread_id, start=start)]
-
-    async def read_range(self, thread_id: str, start: int, stop: int) -> list[str]:
-        query = f"SELECT text FROM records WHERE thread = {_THREAD} AND seq >= :start AND seq < :stop ORDER BY seq"
-        return [row[0] for row in await self._rows(query, thread_id=thread_id, start=start, stop=stop)]
+        self._waiting: deque[_Append] = deque()
 
     async def find(self, thread_id: str, tag: str) -> int | None:
         query = f"SELECT seq FROM records WHERE thread = {_THREAD} AND tag = :tag ORDER BY seq LIMIT 1"
         return next((row[0] for row in await self._rows(query, thread_id=thread_id, tag=tag)), None)
-
-    async def threads(self, labels: Mapping[str, str]) -> list[ThreadInfo]:
-        return await self._run(lambda db: _listing(db, labels, -1, None)) or []
-
-    async def page(self, labels: Mapping[str, str], limit: int, after: str | None = None) -> list[ThreadInfo]:
-        place = None if after is None else read_cursor(after)
-        return await self._run(lambda db: _listing(db, labels, limit, place)) or []
-
-    async def delete(self, thread_id: str) -> None:
-        await self._delete(thread_id, None)
-
-    async def delete_if(self, thread_id: str, count: int) -> bool:
-        return await self._delete(thread_id, count)
 
     async def hold(self, thread_id: str, holder: str, seconds: float, *, force: bool = False) -> bool:
         def take(db: sqlite3.Connection) -> bool:
@@ -91,31 +68,63 @@ class SQLiteStore:
             values = {"thread_id": thread_id, "holder": holder, "now": time.time(), "seconds": seconds, "force": force}
             return db.execute(query, values).rowcount == 1
 
-        return bool(await self._write(take, create=True))
+        return bool(await self._in_worker(self._transaction, take, create=True))
 
     async def release(self, thread_id: str, holder: str) -> None:
         query = "DELETE FROM leases WHERE thread_id = ? AND holder = ?"
-        await self._write(lambda db: db.execute(query, (thread_id, holder)).rowcount)
+        await self._in_worker(self._transaction, lambda db: db.execute(query, (thread_id, holder)).rowcount)
 
     async def aclose(self) -> None:
-        await self._in_worker(self._disconnect)
+        await asyncio.wrap_future(self._own_worker().submit(self._disconnect))
+
+    async def _append(self, thread_id: str, seq: int, entries: Sequence[Entry]) -> bool:
+        worker, append = self._own_worker(), _Append(thread_id, seq, entries, Future())
+        self._waiting.append(append)
+        worker.submit(self._commit_waiting)
+        return await asyncio.wrap_future(append.won)
+
+    def _commit_waiting(self) -> None:
+        """The appends that came while the disk was busy share one commit, whatever their threads."""
+        waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        if appends := [append for append in waiting if append.won.set_running_or_notify_cancel()]:
+            self._commit(appends)
+
+    def _commit(self, appends: list[_Append]) -> None:
+        try:
+            results = self._transaction(lambda db: [_insert(db, append) for append in appends], True)
+        except BaseException as error:
+            if len(appends) == 1:
+                appends[0].won.set_exception(error)
+            else:  # one that is at fault must not fail the others
+                for append in appends:
+                    self._commit([append])
+        else:
+            for append, won in zip(appends, results or (), strict=True):
+                append.won.set_result(won)
+
+    async def _read(self, thread_id: str, start: int, stop: int | None) -> list[str]:
+        first = f"{_COUNT} + :start" if start < 0 else ":start"
+        before = "" if stop is None else "AND seq < :stop"
+        query = f"SELECT text FROM records WHERE thread = {_THREAD} AND seq >= {first} {before} ORDER BY seq"
+        return [row[0] for row in await self._rows(query, thread_id=thread_id, start=start, stop=stop)]
+
+    async def _listing(self, labels: Mapping[str, str], limit: int | None, after: Place | None) -> list[ThreadInfo]:
+        return await self._in_worker(self._connected, lambda db: _listing(db, labels, limit, after)) or []
 
     async def _delete(self, thread_id: str, count: int | None) -> bool:
         def is_kept(db: sqlite3.Connection) -> bool:
-            if count is not None and db.execute(f"SELECT {_COUNT}", {"thread_id": thread_id}).fetchone()[0] not in (
-                0,
-                count,
-            ):
+            (found,) = db.execute(f"SELECT {_COUNT}", {"thread_id": thread_id}).fetchone()
+            if found and count not in (None, found):
                 return True
             db.execute("DELETE FROM threads WHERE thread_id = ?", (thread_id,))
             db.execute("DELETE FROM leases WHERE thread_id = ? AND expires <= ?", (thread_id, time.time()))
             return False
 
-        if await self._write(is_kept):
+        if await self._in_worker(self._transaction, is_kept):
             return False
         # The text is now overwritten, but the -wal file still has its earlier pages.
         deadline = time.monotonic() + self._lock_seconds
-        while await self._run(lambda db: sqlite_file.empty_the_log(db, self._lock_seconds)) is False:
+        while await self._in_worker(self._connected, lambda db: sqlite_file.empty_the_log(db, self.path)) is False:
             if time.monotonic() > deadline:
                 raise StoreError(
                     f"Thread '{thread_id}' is deleted, but its text stays in '{self.path}-wal' while another program "
@@ -124,38 +133,40 @@ class SQLiteStore:
             await asyncio.sleep(0.1)
         return True
 
-    async def _rows(self, query: str, **values: str | int) -> list[sqlite3.Row]:
-        return await self._run(lambda db: db.execute(query, values).fetchall()) or []
+    async def _rows(self, query: str, **values: str | int | None) -> list[sqlite3.Row]:
+        return await self._in_worker(self._connected, lambda db: db.execute(query, values).fetchall()) or []
 
-    async def _write(self, work: Callable[[sqlite3.Connection], T], *, create: bool = False) -> T | None:
-        def transaction(db: sqlite3.Connection) -> T:
+    async def _in_worker(
+        self, how: Callable[[_Work[T], bool], T | None], work: _Work[T], *, create: bool = False
+    ) -> T | None:
+        return await asyncio.wrap_future(self._own_worker().submit(how, work, create))
+
+    def _own_worker(self) -> ThreadPoolExecutor:
+        if self._process != os.getpid():  # a fork inherits neither the worker nor the connection's locks
+            self._disconnect()
+            self._start_afresh()
+        return self._worker
+
+    def _transaction(self, work: _Work[T], create: bool) -> T | None:
+        def write(db: sqlite3.Connection) -> T:
             if not self._has_written:
                 sqlite_file.prepare_to_write(db, self._lock_seconds)
                 self._has_written = True
+            sqlite_file.checkpoint_if_due(db, self.path)
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 return work(db)
 
-        return await self._run(transaction, create=create)
+        return self._connected(write, create)
 
-    async def _run(self, work: Callable[[sqlite3.Connection], T], *, create: bool = False) -> T | None:
+    def _connected(self, work: _Work[T], create: bool) -> T | None:
         """Do some work on the database. There is none to do if it does not exist and is not to be created."""
-
-        def connected() -> T | None:
-            try:
-                if self._db is None and (db := sqlite_file.connect(self.path, self._lock_seconds, create=create)):
-                    self._db, self._close = db, weakref.finalize(self, db.close)
-                return work(self._db) if self._db else None
-            except (sqlite3.Error, OSError) as error:
-                raise sqlite_file.explained(error, self.path) from error
-
-        return await self._in_worker(connected)
-
-    async def _in_worker(self, work: Callable[[], T]) -> T:
-        if self._process != os.getpid():  # a fork inherits neither the worker nor the connection's locks
-            self._disconnect()
-            self._start_afresh()
-        return await asyncio.get_running_loop().run_in_executor(self._worker, work)
+        try:
+            if self._db is None and (db := sqlite_file.connect(self.path, self._lock_seconds, create=create)):
+                self._db, self._close = db, weakref.finalize(self, db.close)
+            return work(self._db) if self._db else None
+        except (sqlite3.Error, OSError) as error:
+            raise sqlite_file.explained(error, self.path) from error
 
     def _disconnect(self) -> None:
         if self._db is not None:
@@ -163,12 +174,23 @@ class SQLiteStore:
             self._close()
 
 
+def _insert(db: sqlite3.Connection, append: _Append) -> bool:
+    thread, count = db.execute(f"SELECT {_THREAD}, {_COUNT}", {"thread_id": append.thread_id}).fetchone()
+    if append.seq != count:
+        return False
+    if (labels := last_labels(append.entries)) is not None:
+        thread = _label(db, thread, append.thread_id, labels)
+    rows = [(thread, seq, entry.tag, entry.text) for seq, entry in enumerate(append.entries, append.seq)]
+    db.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
+    return True
+
+
 def _listing(
-    db: sqlite3.Connection, labels: Mapping[str, str], limit: int, after: tuple[datetime, str] | None
+    db: sqlite3.Connection, labels: Mapping[str, str], limit: int | None, after: Place | None
 ) -> list[ThreadInfo]:
     query = "SELECT thread_id, (SELECT json_group_object(name, value) FROM labels WHERE thread = id), updated,"
-    query += f" {_ALIVE if sqlite_file.has_leases(db) else 'NULL'} FROM threads WHERE 1"
-    values: dict[str, str | float] = {"now": time.time(), "limit": limit}
+    query += f" {_ALIVE if sqlite_file.has_leases(db) else 'NULL'} FROM threads WHERE thread_id NOT GLOB :claim"
+    values: dict[str, str | float] = {"now": time.time(), "limit": limit or -1, "claim": _CLAIM}
     for n, (name, value) in enumerate(labels.items()):
         query += f" AND id IN (SELECT thread FROM labels WHERE name = :name{n} AND value = :value{n})"
         values |= {f"name{n}": name, f"value{n}": value}

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
+import threading
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 from planner_core.core.errors import StoreError
@@ -11,6 +14,13 @@ from planner_core.core.errors import StoreError
 APPLICATION_ID = 0x504C4E52  # "PLNR"
 LAYOUT = 1
 PAGE_BYTES = 16_384  # a page holds whole records, so smaller ones waste a larger share at their end
+LOG_BYTES = 4_000_000  # the size of the -wal file at which it is copied into the database
+
+_SETTINGS = """
+PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
+PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 0;
+"""
+_opening = threading.Lock()  # closing a file drops all of the process's locks on it, so none may be taken meanwhile
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -52,10 +62,12 @@ def connect(path: Path, lock_seconds: float, *, create: bool) -> sqlite3.Connect
         raise StoreError(f"The folder '{path.parent}' does not exist. Create it, or check the SQLite path.")
     if not create and not path.exists():
         return None
-    db = sqlite3.connect(path, timeout=lock_seconds, isolation_level=None, check_same_thread=False)
+    with _opening:
+        with suppress(FileExistsError):  # the -wal and -shm files take this mode too
+            path.touch(0o600, exist_ok=False)
+        db = sqlite3.connect(path, timeout=lock_seconds, isolation_level=None, check_same_thread=False)
     try:
-        for setting in ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON", "secure_delete = ON"):
-            db.execute(f"PRAGMA {setting}")
+        db.executescript(_SETTINGS)
         if _is_blank(db, path):
             if not create:
                 db.close()
@@ -102,10 +114,31 @@ def has_leases(db: sqlite3.Connection) -> bool:
     return db.execute("SELECT 1 FROM sqlite_master WHERE name = 'leases'").fetchone() is not None
 
 
-def empty_the_log(db: sqlite3.Connection, lock_seconds: float) -> bool:
-    """Cut the -wal file to nothing, unless a reader needs it. Writers wait meanwhile, so this gives up soon."""
-    db.execute("PRAGMA busy_timeout = 100")
+def checkpoint_if_due(db: sqlite3.Connection, path: Path) -> None:
+    if _log_bytes(path) > LOG_BYTES:
+        _checkpoint(db, path)
+
+
+def empty_the_log(db: sqlite3.Connection, path: Path) -> bool:
+    """Leave no earlier page in the -wal file, unless a reader needs it."""
+    _checkpoint(db, path)
+    db.execute(f"PRAGMA user_version = {LAYOUT}")  # the first write after a checkpoint begins the file afresh
+    return bool(_log_bytes(path) < 2 * db.execute("PRAGMA page_size").fetchone()[0])
+
+
+def _checkpoint(db: sqlite3.Connection, path: Path) -> None:
+    """Copy the -wal file into the database, while no one can write.
+
+    Up to 3.51.2, SQLite can lose a commit that races a checkpoint (sqlite.org/wal.html, "The WAL-Reset Bug"). Its own
+    checkpoints take no write lock, and even TRUNCATE goes on without one when it has to wait. So this is the only kind.
+    """
+    with db, closing(sqlite3.connect(path)) as other:
+        db.execute("BEGIN IMMEDIATE")
+        other.executescript(f"{_SETTINGS} PRAGMA wal_checkpoint(PASSIVE);")
+
+
+def _log_bytes(path: Path) -> int:
     try:
-        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {int(lock_seconds * 1000)}")
+        return os.stat(f"{path}-wal").st_size
+    except FileNotFoundError:
+        return 0

@@ -1,19 +1,38 @@
 """The protocol of a store: numbered lines of text for each thread, whose meaning it does not know.
 
-`Store` is all that a store needs. `Leases`, `Pages`, `Ranges` and `ConditionalDelete` are optional: `isinstance` tells
-whether a store has one. Any method may be called from several OS threads at once, each with an event loop of its own.
+`Store` is all that a store needs. `Batches`, `Leases`, `Pages`, `Ranges` and `ConditionalDelete` are optional. Any
+method may be called from several OS threads at once, each with an event loop of its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 from planner_core.core.errors import ConfigError
 
+CLAIM_PREFIX = "once:"
+CLAIM_PATTERN = CLAIM_PREFIX + "[0-9a-fA-F]{64}"
 _CURSOR_TIME = "%Y%m%dT%H%M%S.%fZ"
+
+
+def is_claim(thread_id: str) -> bool:
+    """Whether this id is reserved for a claim: a small log that says which call holds a tool's `identity`.
+
+    A store keeps it like any thread, and need not list it. Nothing deletes it, so it outlives the call's own thread.
+    """
+    return re.fullmatch(CLAIM_PATTERN, thread_id) is not None
+
+
+class Entry(NamedTuple):
+    """What one `append` adds."""
+
+    text: str
+    labels: Mapping[str, str] | None = None
+    tag: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +106,15 @@ class Store(Protocol):
 
 
 @runtime_checkable
+class Batches(Protocol):
+    async def append_many(self, thread_id: str, seq: int, entries: Sequence[Entry]) -> None:
+        """`append` one or more entries in turn, from number `seq`, in one commit.
+
+        Where a database has no transactions, a failure may leave the first few stored.
+        """
+
+
+@runtime_checkable
 class Leases(Protocol):
     """Tells a live runner's thread from a dead one's, by the store's own clock. Listings show it as `ThreadInfo.alive`.
 
@@ -127,6 +155,15 @@ class ConditionalDelete(Protocol):
 
         Of this and an `append` of record number `count`, only one can succeed.
         """
+
+
+async def append_all(store: Store, thread_id: str, seq: int, entries: Sequence[Entry]) -> None:
+    """`Batches.append_many` for any store."""
+    if offers(store, "append_many", in_place_of="append"):
+        return await cast(Batches, store).append_many(thread_id, seq, entries)
+    for number, entry in enumerate(entries, seq):
+        await store.append(thread_id, number, entry.text, labels=entry.labels, tag=entry.tag)
+    return None
 
 
 def offers(store: object, optional: str, *, in_place_of: str) -> bool:

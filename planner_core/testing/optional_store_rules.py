@@ -4,10 +4,28 @@ from __future__ import annotations
 
 import asyncio
 
-from planner_core.core.store import ThreadInfo
+from planner_core.core.store import Entry, ThreadInfo
 from planner_core.testing.store_rules import ODD, TICK_SECONDS, Rules, expect, wins
 
 _LONG, _BRIEF = 3600, 0.01  # seconds: a lease that outlasts the check, and one that is over after `_lapse`
+
+
+class BatchRules(Rules):
+    async def a_batch_is_its_appends_in_turn(self) -> None:
+        thread_id, first, last = self._id(), {"check": self.mark}, {"check": self.mark, "status": "done"}
+        await self.store.append_many(thread_id, 0, [Entry("a", first), Entry("b", tag="x")])
+        await self.store.append_many(thread_id, 2, [Entry("c", first, "x"), Entry("d", last, "y"), *map(Entry, ODD)])
+        await self.store.append(thread_id, 4 + len(ODD), "e")
+        expect("read", await self.store.read(thread_id), [*"abcd", *ODD, "e"])
+        expect("find", [await self.store.find(thread_id, tag) for tag in "xy"], [1, 3])
+        expect("labels", await self._labels(thread_id), [last])
+
+    async def a_race_of_batches_has_one_winner(self) -> None:
+        thread_id = await self._thread(["a"])
+        batches = [[Entry(f"record {n} of {size}") for n in range(size)] for size in range(1, 7)]
+        won = await asyncio.gather(*(wins(self.store.append_many(thread_id, 1, batch)) for batch in batches))
+        expect("counting the winners", sum(won), 1)
+        expect("read", await self.store.read(thread_id, 1), [entry.text for entry in batches[won.index(True)]])
 
 
 class LeaseRules(Rules):

@@ -5,11 +5,17 @@ from __future__ import annotations
 import inspect
 
 from planner_core.core.errors import describe
-from planner_core.core.store import ConditionalDelete, Leases, Pages, Ranges, Store
-from planner_core.testing.optional_store_rules import ConditionalDeleteRules, LeaseRules, PageRules, RangeRules
+from planner_core.core.store import Batches, ConditionalDelete, Leases, Pages, Ranges, Store
+from planner_core.testing import optional_store_rules as optional
 from planner_core.testing.store_rules import Rules, StoreRules
 
-_OPTIONAL = {Leases: LeaseRules, Pages: PageRules, Ranges: RangeRules, ConditionalDelete: ConditionalDeleteRules}
+_OPTIONAL = {
+    Batches: optional.BatchRules,
+    Leases: optional.LeaseRules,
+    Pages: optional.PageRules,
+    Ranges: optional.RangeRules,
+    ConditionalDelete: optional.ConditionalDeleteRules,
+}
 
 
 async def check_store(store: Store) -> None:
@@ -35,7 +41,7 @@ async def _check(rules: Rules, name: str) -> None:
         await getattr(rules, name)()
     finally:
         for thread_id in rules.used:
-            if isinstance(rules, LeaseRules):
+            if isinstance(rules, optional.LeaseRules):
                 await rules.store.hold(thread_id, "check", 1, force=True)
                 await rules.store.release(thread_id, "check")
             await rules.store.delete(thread_id)

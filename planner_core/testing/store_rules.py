@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from planner_core.core.errors import ThreadBusyError
+from planner_core.core.store import CLAIM_PREFIX
 
 ODD = ["a'b\"c\\", "%", "_", "$ne", "a.b", "a/../b", "*", "1", "01", "1.0", "x", "X", "x ", "é", "e\u0301", "雪🙂"]
 TICK_SECONDS = 0.02  # longer than one step of a coarse clock
@@ -37,6 +38,10 @@ class Rules:
 
     def _id(self, suffix: str = "") -> str:
         self.used.append(self.mark + suffix)
+        return self.used[-1]
+
+    def _claim(self) -> str:
+        self.used.append(CLAIM_PREFIX + self.mark * 2)
         return self.used[-1]
 
     async def _thread(self, texts: list[str], suffix: str = "", **labels: str) -> str:
@@ -99,6 +104,23 @@ class StoreRules(Rules):
             expect("read", await self.store.read(thread_id, seq), [winner])
             expect("labels", await self._labels(thread_id), [{"by": winner}])
             expect("find", [await self.store.find(thread_id, n) for n in names], [seq if w else None for w in won])
+
+    async def a_race_for_a_claim_has_one_winner(self) -> None:
+        claim, winners = self._claim(), []
+        for seq in range(3):  # taken, freed, and taken again
+            names = [f"writer {n} of record {seq}" for n in range(6)]
+            appends = [wins(self.store.append(claim, seq, name, labels={})) for name in names]
+            won = await asyncio.gather(*appends[:4], *(asyncio.to_thread(asyncio.run, one) for one in appends[4:]))
+            expect("counting the winners", sum(won), 1)
+            winners.append(names[won.index(True)])
+        expect("read", await self.store.read(claim), winners)
+
+    async def a_claim_outlives_the_deletion_of_other_threads(self) -> None:
+        claim, thread_id = self._claim(), await self._thread(["a"])
+        await self.store.append(claim, 0, thread_id, labels={})
+        await self.store.delete(thread_id)
+        expect("read", await self.store.read(claim), [thread_id])
+        expect("taking it again", await wins(self.store.append(claim, 0, "late", labels={})), False)
 
     async def threads_do_not_mix(self) -> None:
         ids = await asyncio.gather(*(self._thread([odd, odd], odd, user_id=odd) for odd in ODD))

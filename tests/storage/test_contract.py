@@ -2,14 +2,25 @@ import asyncio
 import subprocess
 import sys
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
-from planner_core import StoreError, ThreadBusyError
+from planner_core import Agent, ConfigError, StoreError, ThreadBusyError
 from planner_core.agents.stores import store_from
-from planner_core.core.store import ConditionalDelete, Leases, Pages, Ranges
+from planner_core.core.store import (
+    CLAIM_PREFIX,
+    Batches,
+    ConditionalDelete,
+    Entry,
+    Leases,
+    Pages,
+    Ranges,
+    append_all,
+    is_claim,
+)
 from planner_core.storage import EncryptedStore, MemoryStore
-from planner_core.testing import check_store
+from planner_core.testing import ScriptedModel, check_store
 from tests.services import STORES, store_url
 
 
@@ -18,11 +29,56 @@ from tests.services import STORES, store_url
 async def test_each_store_keeps_the_contract_and_other_threads_are_left_alone(kind, encrypted, tmp_path, request):
     url = store_url(kind, request, tmp_path)
     store = EncryptedStore(url, bytes(32), keys="memory") if encrypted else store_from(url)
-    assert all(isinstance(store, protocol) for protocol in (Leases, Pages, Ranges, ConditionalDelete))
+    assert all(isinstance(store, protocol) for protocol in (Batches, Leases, Pages, Ranges, ConditionalDelete))
     await store.append("real", 0, "kept", labels={"user_id": "u1"})
     await check_store(store)
     assert [info.thread_id for info in await store.threads({})] == ["real"]
     assert await store.read("real") == ["kept"]
+
+
+@pytest.mark.parametrize("encrypted", [False, True], ids=["plain", "encrypted"])
+@pytest.mark.parametrize("kind", STORES)
+async def test_a_claim_is_never_listed_and_outlives_every_thread(kind, encrypted, tmp_path, request):
+    url = store_url(kind, request, tmp_path)
+    store = EncryptedStore(url, bytes(32), keys="memory") if encrypted else store_from(url)
+    claim, lookalikes = CLAIM_PREFIX + "a0" * 32, ["once:" + "a" * 63, "once:" + "a" * 65, "once:" + "g" * 64]
+    assert [is_claim(name) for name in (claim, *lookalikes, claim + "\n")] == [True, False, False, False, False]
+    async with Agent(model=ScriptedModel(["Hello."] * 3), store=store) as agent:
+        for thread_id in lookalikes:
+            await agent.run("Hi.", "u1", thread_id=thread_id)
+        await store.append(claim, 0, "taken", labels={})
+        assert sorted(info.thread_id for info in await store.threads({})) == lookalikes
+        assert await store.page({}, 2) == (await store.threads({}))[:2]
+        if encrypted:
+            await agent.thread(lookalikes[0], user_id="u1").erase()
+            await store.erase(claim)
+        await agent.thread(lookalikes[1], user_id="u1").delete()
+        assert await agent.prune(timedelta(0)) == 2
+        await store.append(claim, 1, "freed", labels={})
+        assert (await store.threads({}), await store.read(claim)) == ([], ["taken", "freed"])
+
+
+@pytest.mark.parametrize("kind", STORES)
+async def test_an_encrypted_store_is_refused_without_its_key(kind, tmp_path, request):
+    plain = store_from(store_url(kind, request, tmp_path))
+    assert await plain.threads({"user_id": "u1"}) == []
+    await EncryptedStore(plain, bytes(32), keys="memory").append("t", 0, "a", labels={"user_id": "u1"})
+    async with Agent(model=ScriptedModel(["Hello."]), store=plain) as agent:
+        for use in (agent.run("Private.", "u1"), agent.threads(user_id="u1"), agent.threads(user_id="u1", limit=1)):
+            with pytest.raises(ConfigError, match="is encrypted. Open it as EncryptedStore"):
+                await use
+        assert [info.thread_id for info in await plain.threads({})] == ["t"]
+
+
+async def test_a_batch_does_not_bypass_a_subclasss_own_append():
+    class Shouts(MemoryStore):
+        async def append(self, thread_id, seq, text, **options):
+            await super().append(thread_id, seq, text.upper(), **options)
+
+    store = Shouts()
+    await append_all(store, "t", 0, [Entry("a", {"status": "done"}), Entry("b", tag="x")])
+    assert (await store.read("t"), await store.find("t", "x")) == (["A", "B"], 1)
+    assert [info.status for info in await store.threads({})] == ["done"]
 
 
 class LastWriterWins(MemoryStore):
@@ -137,6 +193,17 @@ class IncludesTheStop(MemoryStore):
         return await super().read_range(thread_id, start, stop + 1)
 
 
+class DeletesTheUnlabelled(MemoryStore):
+    async def delete(self, thread_id):
+        for name in [thread_id, *(name for name, thread in self._threads.items() if not thread.labels)]:
+            await super().delete(name)
+
+
+class TagsOnlyTheFirst(MemoryStore):
+    async def append_many(self, thread_id, seq, entries):
+        await super().append_many(thread_id, seq, [entries[0], *(entry._replace(tag=None) for entry in entries[1:])])
+
+
 class CountsThenDeletes(MemoryStore):
     async def delete_if(self, thread_id, count):
         if len(await self.read(thread_id)) not in (0, count):
@@ -151,6 +218,9 @@ class CountsThenDeletes(MemoryStore):
     [
         (LastWriterWins, "only the next number is accepted"),
         (ChecksThenWrites, "a race has one winner"),
+        (ChecksThenWrites, "a race for a claim has one winner"),
+        (DeletesTheUnlabelled, "a claim outlives the deletion of other threads"),
+        (TagsOnlyTheFirst, "a batch is its appends in turn"),
         (WrongError, "only the next number is accepted"),
         (Trims, "text is kept exactly"),
         (Truncates, "a record can pass 16 megabytes"),

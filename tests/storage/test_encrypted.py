@@ -7,7 +7,7 @@ import pytest
 
 from planner_core import Agent, ConfigError, StoreError, ThreadBusyError
 from planner_core.audit import export_thread, load_thread
-from planner_core.core.store import ConditionalDelete, Leases, Pages, Ranges
+from planner_core.core.store import CLAIM_PREFIX, ConditionalDelete, Leases, Pages, Ranges
 from planner_core.journal.records import Line, chain_start
 from planner_core.storage import EncryptedStore, MemoryStore
 from planner_core.testing import ScriptedModel, check_store
@@ -160,6 +160,24 @@ async def test_around_stores_of_six_methods_it_has_no_optional_protocol():
     store = EncryptedStore(plain(), KEY, keys=plain())
     assert not any(isinstance(store, protocol) for protocol in (Leases, Pages, Ranges, ConditionalDelete))
     await check_store(store)
+
+
+async def test_a_claim_shows_neither_its_id_nor_its_text_and_needs_no_data_key(store, tmp_path):
+    claim, keys = CLAIM_PREFIX + "ab" * 32, sql(tmp_path / "keys.db", "SELECT * FROM records")
+    await store.append(claim, 0, '{"header":"private"}', labels={})
+    assert await store.read(claim) == ['{"header":"private"}']
+    assert not any(b"private" in file.read_bytes() or b"ab" * 32 in file.read_bytes() for file in tmp_path.iterdir())
+    assert sql(tmp_path / "keys.db", "SELECT * FROM records") == keys
+
+
+async def test_claims_that_the_wrapped_store_lists_are_left_out(monkeypatch):
+    monkeypatch.setattr("planner_core.storage.memory.is_claim", lambda thread_id: False)
+    store = EncryptedStore("memory", KEY, keys="memory")
+    for n in range(5):
+        await store.append(f"t{n}", 0, "a")
+        await store.append(CLAIM_PREFIX + str(n) * 64, 0, "taken", labels={})
+    assert [info.thread_id for info in await store.threads({})] == ["t4", "t3", "t2", "t1", "t0"]
+    assert await store.page({}, 3) == (await store.threads({}))[:3]
 
 
 async def test_mistakes_are_named(urls):

@@ -9,13 +9,13 @@ from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import AutoReconnect
 
 from planner_core import ConfigError, PlanAndExecuteAgent, StoreError, ThreadBusyError, tool
-from planner_core.storage import MongoStore
+from planner_core.storage import Entry, MongoStore
 from planner_core.storage.mongo_session import Session
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
 from tests.services import free_port
 
-WRITES = ["insert_one", "replace_one", "find_one_and_update", "update_one", "update_many", "delete_one", "delete_many"]
+WRITES = ["insert_many", "replace_one", "find_one_and_update", "update_one", "update_many", "delete_one", "delete_many"]
 
 
 class Crash(BaseException):
@@ -107,9 +107,8 @@ async def test_writes_are_majority_and_journaled_whatever_the_url_says(mongo_url
     await store.aclose()
     insert = db.system.profile.find_one({"command.insert": "planner_records"})["command"]
     assert insert["writeConcern"] == {"w": "majority", "j": True, "wtimeout": 9000}
-    assert db.system.profile.find_one({"command.find": "planner_records"})["command"]["readConcern"] == {
-        "level": "majority"
-    }
+    read = db.system.profile.find_one({"command.find": "planner_records", "command.filter._id": {"$exists": True}})
+    assert read["command"]["readConcern"] == {"level": "majority"}
 
 
 async def test_no_operation_scans_a_long_thread_or_other_threads(store, db):
@@ -148,6 +147,23 @@ async def test_a_lost_reply_to_any_write_is_not_a_lost_race(store, after_write, 
     assert n == 4
 
 
+async def test_a_batch_is_one_insert_and_one_that_was_cut_short_is_finished(store, db, monkeypatch):
+    await store.append("t", 0, "a")
+    insert, sizes = AsyncCollection.insert_many, []
+
+    async def cut_short_once(collection, records, **options):
+        sizes.append(len(records))
+        if len(sizes) > 1:
+            return await insert(collection, records, **options)
+        await insert(collection, records[:2], **options)
+        raise AutoReconnect("the primary went away")
+
+    monkeypatch.setattr(AsyncCollection, "insert_many", cut_short_once)
+    await store.append_many("t", 1, [Entry("chunked"), Entry("b"), Entry("chunked too")])
+    await store.append_many("t", 4, [Entry("c")] * 16)
+    assert (await store.read("t"), sizes) == (["a", "chunked", "b", "chunked too", *"c" * 16], [3, 3, 2, 1, 16])
+
+
 async def test_a_crash_after_any_write_leaves_the_labels_true(store, after_write):
     seen = []
     for n in range(4):
@@ -181,13 +197,13 @@ async def test_a_deletion_cut_short_is_complete_to_readers_and_is_finished_later
 
 async def test_an_append_overtaken_by_a_deletion_loses_and_leaves_nothing(store, db, monkeypatch):
     await store.append("t", 0, "a")
-    insert = AsyncCollection.insert_one
+    insert = AsyncCollection.insert_many
 
     async def delete_first(*args, **options):
         await store.delete("t")
         return await insert(*args, **options)
 
-    monkeypatch.setattr(AsyncCollection, "insert_one", delete_first)
+    monkeypatch.setattr(AsyncCollection, "insert_many", delete_first)
     with pytest.raises(ThreadBusyError):
         await store.append("t", 1, "b")
     assert documents(db) == 0

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from planner_core import ConfigError, PlanAndExecuteAgent, StoreError, ThreadBusyError, tool
-from planner_core.storage import PostgresStore
+from planner_core.storage import Entry, PostgresStore
 from planner_core.testing import ScriptedModel, check_store
 from tests.helpers import assert_replays, call, plan
 from tests.services import AS_NOBODY, free_port, program, wait_for_port
@@ -64,6 +64,7 @@ async def relay(postgres, postgres_url):
         url = postgres_url.replace(f":{postgres.port}/", f":{server.sockets[0].getsockname()[1]}/")
         relay.store = PostgresStore(f"{url}?sslmode=disable&gssencmode=disable")
         await relay.store.append("other", 0, "creates the tables")
+        await relay.store.append("another", 0, "shows that the store is not encrypted")
         yield relay
         await relay.store.aclose()
 
@@ -99,11 +100,11 @@ async def test_stores_that_start_together_create_the_tables_once(postgres_url):
     assert len(await stores[0].threads({})) == 6
 
 
-async def test_an_append_is_one_round_trip(relay):
+async def test_an_append_is_one_round_trip_and_so_is_a_batch(relay):
     before = relay.replies
     await relay.store.append("t", 0, "a", labels={"status": "running"}, tag="x")
     await relay.store.append("t", 1, "b")
-    await relay.store.append("t", 2, "c", labels={"status": "done"})
+    await relay.store.append_many("t", 2, [Entry("c", {"status": "done"})] * 16)
     assert relay.replies - before == 3
 
 

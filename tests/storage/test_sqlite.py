@@ -3,13 +3,14 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 from planner_core import Agent, ConfigError, Limits, PlanAndExecuteAgent, StoreError, ToolCall, tool
-from planner_core.storage import SQLiteStore
+from planner_core.storage import EncryptedStore, Entry, SQLiteStore, sqlite_file
 from planner_core.testing import ScriptedModel
 from tests.helpers import call, plan
 
@@ -155,6 +156,72 @@ async def test_the_event_loop_runs_while_a_write_waits_for_a_lock(path):
         assert not (await asyncio.wait([waiting], timeout=0.1))[0]
     await waiting
     assert await store.read("t") == ["a", "b"]
+
+
+async def test_a_batch_is_one_commit_and_so_are_appends_that_wait_together(path):
+    store, statements, busy = SQLiteStore(path), [], threading.Event()
+    await store.append("t", 0, "a")
+    await store.append("u", 0, "a")
+    store._db.set_trace_callback(statements.append)
+    await store.append_many("t", 1, [Entry("b")] * 16)
+    store._worker.submit(busy.wait)
+    appends = [asyncio.create_task(store.append(f"t{n}", 0, "a")) for n in range(16)]
+    await asyncio.sleep(0)
+    appends[0].cancel()
+    await asyncio.wait(appends[:1])
+    busy.set()
+    await asyncio.gather(*appends[1:])
+    assert (statements.count("COMMIT"), await store.read("t0"), await store.read("t15")) == (2, [], ["a"])
+
+
+async def test_an_append_that_fails_does_not_fail_those_that_waited_with_it(path):
+    store, busy = SQLiteStore(path), threading.Event()
+    await store.append("t", 0, "a")
+    await store.append("u", 0, "a")
+    await store._rows("PRAGMA max_page_count = 20")
+    store._worker.submit(busy.wait)
+    both = asyncio.gather(store.append("t", 1, "b"), store.append("u", 1, "b" * 1_000_000), return_exceptions=True)
+    await asyncio.sleep(0)
+    busy.set()
+    assert [type(result) for result in await both] == [type(None), StoreError]
+    assert (await store.read("t"), await store.read("u")) == (["a", "b"], ["a"])
+
+
+async def test_the_log_stays_short_and_no_one_can_write_during_a_checkpoint(path, monkeypatch):
+    connect, locked = sqlite3.connect, []
+
+    def try_to_write(statement):
+        if "wal_checkpoint" in statement:
+            with closing(connect(path, timeout=0)) as other:
+                locked.append(True)
+                with suppress(sqlite3.OperationalError):
+                    other.execute("BEGIN IMMEDIATE")
+                    locked[-1] = False
+
+    def watched(*args, **options):
+        db = connect(*args, **options)
+        db.set_trace_callback(try_to_write)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", watched)
+    monkeypatch.setattr(sqlite_file, "LOG_BYTES", 500_000)
+    store = SQLiteStore(path)
+    for seq in range(20):
+        await store.append("t", seq, "a" * 100_000)
+        assert Path(f"{path}-wal").stat().st_size < 800_000
+    await store.delete("t")
+    assert (len(locked) > 3, all(locked), await store._rows("PRAGMA wal_autocheckpoint")) == (True, True, [(0,)])
+
+
+async def test_new_files_are_private_and_an_existing_one_keeps_its_mode(tmp_path):
+    (tmp_path / "link.db").symlink_to(tmp_path / "keys.db")
+    store = EncryptedStore(f"sqlite:///{tmp_path}/runs.db", bytes(32), keys=f"sqlite:///{tmp_path}/link.db")
+    await store.append("t", 0, "a")
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600] * 7
+    await store.aclose()
+    (tmp_path / "runs.db").chmod(0o660)
+    await store.append("t", 1, "b")
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.glob("runs.db*")] == [0o660] * 3
 
 
 async def test_a_lock_that_is_never_released_is_an_error(path):
