@@ -68,11 +68,11 @@ class SQLiteStore(BaseStore):
             values = {"thread_id": thread_id, "holder": holder, "now": time.time(), "seconds": seconds, "force": force}
             return db.execute(query, values).rowcount == 1
 
-        return bool(await self._in_worker(self._transaction, take, create=True))
+        return bool(await self._write(take, create=True))
 
     async def release(self, thread_id: str, holder: str) -> None:
         query = "DELETE FROM leases WHERE thread_id = ? AND holder = ?"
-        await self._in_worker(self._transaction, lambda db: db.execute(query, (thread_id, holder)).rowcount)
+        await self._write(lambda db: db.execute(query, (thread_id, holder)).rowcount)
 
     async def aclose(self) -> None:
         await asyncio.wrap_future(self._own_worker().submit(self._disconnect))
@@ -109,7 +109,7 @@ class SQLiteStore(BaseStore):
         return [row[0] for row in await self._rows(query, thread_id=thread_id, start=start, stop=stop)]
 
     async def _listing(self, labels: Mapping[str, str], limit: int | None, after: Place | None) -> list[ThreadInfo]:
-        return await self._in_worker(self._connected, lambda db: _listing(db, labels, limit, after)) or []
+        return await self._run(lambda db: _listing(db, labels, limit, after)) or []
 
     async def _delete(self, thread_id: str, count: int | None) -> bool:
         def is_kept(db: sqlite3.Connection) -> bool:
@@ -120,11 +120,11 @@ class SQLiteStore(BaseStore):
             db.execute("DELETE FROM leases WHERE thread_id = ? AND expires <= ?", (thread_id, time.time()))
             return False
 
-        if await self._in_worker(self._transaction, is_kept):
+        if await self._write(is_kept):
             return False
         # The text is now overwritten, but the -wal file still has its earlier pages.
         deadline = time.monotonic() + self._lock_seconds
-        while await self._in_worker(self._connected, lambda db: sqlite_file.empty_the_log(db, self.path)) is False:
+        while await self._run(lambda db: sqlite_file.empty_the_log(db, self.path)) is False:
             if time.monotonic() > deadline:
                 raise StoreError(
                     f"Thread '{thread_id}' is deleted, but its text stays in '{self.path}-wal' while another program "
@@ -134,12 +134,13 @@ class SQLiteStore(BaseStore):
         return True
 
     async def _rows(self, query: str, **values: str | int | None) -> list[sqlite3.Row]:
-        return await self._in_worker(self._connected, lambda db: db.execute(query, values).fetchall()) or []
+        return await self._run(lambda db: db.execute(query, values).fetchall()) or []
 
-    async def _in_worker(
-        self, how: Callable[[_Work[T], bool], T | None], work: _Work[T], *, create: bool = False
-    ) -> T | None:
-        return await asyncio.wrap_future(self._own_worker().submit(how, work, create))
+    async def _run(self, work: _Work[T]) -> T | None:
+        return await asyncio.wrap_future(self._own_worker().submit(self._connected, work, False))
+
+    async def _write(self, work: _Work[T], *, create: bool = False) -> T | None:
+        return await asyncio.wrap_future(self._own_worker().submit(self._transaction, work, create))
 
     def _own_worker(self) -> ThreadPoolExecutor:
         if self._process != os.getpid():  # a fork inherits neither the worker nor the connection's locks
