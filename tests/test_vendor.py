@@ -153,7 +153,7 @@ def test_a_copy_holds_only_what_was_chosen(copy):
     assert [name for name in names if re.search(unwanted, name)] == []
     assert (copy / "LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
     required = re.findall(r"^[\w-]+", (copy / "requirements.txt").read_text(), re.MULTILINE)
-    assert sorted(required) == ["anthropic", "charset-normalizer", "pydantic", "structlog", "tenacity"]
+    assert sorted(required) == ["anthropic", "charset-normalizer", "pydantic", "structlog"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from functools import partial
 from planner_core.core.errors import PlannerError, ProviderError, describe
 from planner_core.core.memo import Memo
 from planner_core.core.messages import Message, Reply, Request
-from planner_core.core.model import Model
+from planner_core.core.model import FailoverError, Model, charges_of
+from planner_core.core.usage import Charge
 
 _AUTHOR = "failover_author"
 
@@ -40,6 +41,7 @@ class Failover:
 
     async def complete(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         failures: list[tuple[str, ProviderError]] = []
+        charges: list[Charge] = []
         has_streamed = False
 
         def stream(text: str) -> None:
@@ -54,13 +56,19 @@ class Failover:
                 # Streamed text cannot be taken back here, so the next reply comes whole, and the engine replaces it.
                 reply = await member.complete(request, stream if on_text and not has_streamed else None)
             except ProviderError as error:
-                if error.too_long or error.refused:  # the fault is the request's
+                is_final = error.too_long or error.refused  # the fault is the request's
+                if is_final and not failures:
                     raise
                 failures.append((member.model.name, error))
+                charges += (paid._replace(model=paid.model or member.model.name) for paid in charges_of(error))
+                if is_final:
+                    break
             else:
                 notes = [_note(name, error, reply.model) for name, error in failures]
-                return replace(reply, warnings=(*notes, *reply.warnings))
-        raise _all_failed([error for _, error in failures])
+                return replace(reply, warnings=(*notes, *reply.warnings), charges=(*charges, *reply.charges))
+        failure = _as_one([error for _, error in failures])
+        failure.charges = charges
+        raise failure
 
 
 class _Member:
@@ -90,15 +98,14 @@ def _with_raw_of(author: str, message: Message) -> Message:
 
 def _note(failed: str, error: ProviderError, replied: str | None) -> str:
     status = f" (HTTP {error.status})" if error.status else ""
-    spent = " The tokens of the failed call are not in the usage." if error.tokens else ""
-    return f"'{failed}' failed{status}, so '{replied}' replied.{spent}"
+    return f"'{failed}' failed{status}, so '{replied}' replied."
 
 
-def _all_failed(errors: Sequence[ProviderError]) -> ProviderError:
-    """Worth trying again if any of them is, and as soon as any is."""
+def _as_one(errors: Sequence[ProviderError]) -> FailoverError:
+    """A fault of the request stands. Otherwise it is worth trying again if any of them is, and as soon as any is."""
+    if (last := errors[-1]).too_long or last.refused:
+        return FailoverError(str(last), status=last.status, too_long=last.too_long, refused=last.refused)
     waits = [error.retry_after or 0 for error in errors if error.retryable]
     message = "Every model failed. " + " ".join(f"({number}) {error}" for number, error in enumerate(errors, 1))
     wait = min(waits, default=0) or None
-    return ProviderError(
-        message, retryable=bool(waits), retry_after=wait, status=errors[0].status, tokens=errors[0].tokens
-    )
+    return FailoverError(message, retryable=bool(waits), retry_after=wait, status=errors[0].status)

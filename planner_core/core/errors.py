@@ -131,3 +131,7 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs the '{extra}' extra ({error}). Install it: pip install 'planner-core[{extra}]', "
             f"or pip install '.[{extra}]' in a checkout."
         ) from error
+
+
+class RefusedError(Exception):
+    """For a tool to raise when it is certain that nothing happened, so that the call may be asked for again."""

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Literal
 
 from planner_core.core.attachments import Attachment
-from planner_core.core.usage import Tokens
+from planner_core.core.usage import Charge, Tokens
 from planner_core.core.values import Json, Object
 
 
@@ -97,3 +97,5 @@ class Reply:
     raw: Object | None = None
     warnings: Sequence[str] = ()  # for `Result.warnings`
     model: str | None = None  # the name of the model that replied, if it is not the one that was asked
+    served_by: str | None = None  # the server's own name for that model, such as a dated snapshot
+    charges: Sequence[Charge] = ()  # of the models that failed before this one replied

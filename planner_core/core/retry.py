@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 from planner_core.core.clock import SYSTEM_CLOCK, Clock
@@ -11,34 +14,37 @@ T = TypeVar("T")
 
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 8.0
+LONGEST_RETRY_AFTER = 120  # a server that asks for more is not waited for
 
 
 async def retrying(
     call: Callable[[], Awaitable[T]], retries: int, passing: Callable[[Exception], bool], clock: Clock = SYSTEM_CLOCK
 ) -> T:
     """Call, and after a passing fault call again: when it says to (`retry_after`), or after a jittered back-off."""
-    try:
-        return await call()
-    except Exception as error:
-        if not retries or not passing(error):
-            raise
-        first: Exception | None = error
-
-    import tenacity  # only now: most calls succeed, and entering it costs more than the rest of the engine
-
-    backoff = tenacity.wait_random_exponential(multiplier=FIRST_WAIT, max=LONGEST_WAIT)
-
-    def wait(state: tenacity.RetryCallState) -> float:
-        asked = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
-        return float(asked) if isinstance(asked, int | float) else backoff(state)
-
-    async def attempt() -> T:
-        nonlocal first
-        if first is None:
+    backoff = FIRST_WAIT
+    for _ in range(retries):
+        try:
             return await call()
-        failure, first = first, None
-        raise failure
+        except Exception as error:
+            if not passing(error):
+                raise
+            asked = getattr(error, "retry_after", None)
+        await clock.sleep(asked if isinstance(asked, int | float) else random.uniform(0, backoff))
+        backoff = min(2 * backoff, LONGEST_WAIT)
+    return await call()
 
-    retry = tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and passing(error))
-    stop = tenacity.stop_after_attempt(retries + 1)
-    return await tenacity.AsyncRetrying(retry=retry, stop=stop, wait=wait, sleep=clock.sleep, reraise=True)(attempt)
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that an HTTP response asks its client to wait."""
+    from email.utils import mktime_tz, parsedate_tz  # slow to import, and seldom needed
+
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        text = headers.get(name, "")
+        try:
+            seconds = float(text) * unit
+        except ValueError:
+            date = parsedate_tz(text)
+            seconds = mktime_tz(date) - time.time() if date else math.nan
+        if math.isfinite(seconds):
+            return max(seconds, 0)
+    return None

@@ -25,6 +25,14 @@ class Tokens(NamedTuple):
 FIGURES = (*Tokens._fields, "cost")
 
 
+class Charge(NamedTuple):
+    """A call that was paid for, and gave no reply. `model` names it, if it is not the one that was asked."""
+
+    tokens: Tokens
+    model: str | None = None
+    refused: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Price:
     """The price of a million tokens. Cache reads and writes cost as much as other input unless they are given."""

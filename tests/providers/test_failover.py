@@ -7,6 +7,8 @@ import pytest
 
 from planner_core import Agent, ConfigError, Message, Price, ProviderError, Reply, Request, Tokens, tool
 from planner_core.agents.models import Pricing, model_from
+from planner_core.core.model import charges_of
+from planner_core.core.usage import Charge
 from planner_core.testing import InstantClock, ScriptedModel
 from tests.helpers import assert_replays
 from tests.providers.test_signatures import signed
@@ -60,6 +62,21 @@ async def test_when_all_fail_each_cause_is_named_and_the_shortest_wait_counts():
     with pytest.raises(ProviderError, match=r"Every model failed. \(1\) No key. \(2\) Busy") as raised:
         await model_from([Stub("m", error) for error in errors]).complete(HELLO)
     assert (raised.value.retryable, raised.value.retry_after) == (True, 2)
+
+
+async def test_the_tokens_of_a_model_that_failed_are_charged_under_its_name():
+    paid = Stub("a", ProviderError(tokens=Tokens(100, 3)))
+    reply = await model_from([paid, Stub("free", ProviderError()), Stub("b")]).complete(HELLO)
+    assert list(charges_of(reply)) == [Charge(Tokens(100, 3), "a")]
+
+
+@pytest.mark.parametrize("fault", [{}, {"refused": True}, {"too_long": True}])
+async def test_every_model_is_charged_when_none_replies(fault):
+    first, second = ProviderError(tokens=Tokens(100, 3)), ProviderError(tokens=Tokens(7, 1), **fault)
+    with pytest.raises(ProviderError) as raised:
+        await model_from([Stub("a", first), Stub("b", second)]).complete(HELLO)
+    assert list(charges_of(raised.value)) == [Charge(first.tokens, "a"), Charge(second.tokens, "b", second.refused)]
+    assert (raised.value.refused, raised.value.too_long) == (second.refused, second.too_long)
 
 
 async def test_a_model_that_was_told_to_wait_is_passed_over(provider_of):
