@@ -45,6 +45,7 @@ def marked(page):
 
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES], ids=lambda page: page.name)
+@pytest.mark.slow
 async def test_code_blocks_run(page, tmp_path, monkeypatch, request, capsys):
     blocks = BLOCK.findall(page.read_text())
     assert {language for _, language, _ in blocks} <= {"python", "bash", "text", "json", "mermaid"}

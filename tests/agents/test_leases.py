@@ -79,6 +79,7 @@ async def store(request, tmp_path):
     await store.aclose()
 
 
+@pytest.mark.slow
 async def test_a_live_turn_is_left_alone_past_the_term_of_its_lease(store):
     bank = Bank()
     agent, other = bank.agent(store), bank.agent(store)
@@ -124,6 +125,7 @@ async def test_a_late_receipt_settles_the_doubt_and_leaves_the_turn_to_recover(s
 
 
 @pytest.mark.parametrize("word", [{"output": "by hand"}, {"retry": True}])
+@pytest.mark.slow
 async def test_a_late_receipt_never_overrules_a_person(word, caplog):
     bank, store = Bank(), MemoryStore()
     pod, agent = Pod(store), bank.agent(store)
@@ -146,6 +148,7 @@ async def test_a_late_receipt_never_overrules_a_person(word, caplog):
     assert await store.read(bank.thread_id) == before
 
 
+@pytest.mark.slow
 async def test_three_takeovers_with_no_progress_fail_the_turn():
     bank, store = Bank(), MemoryStore()
     pod = Pod(store)

@@ -52,6 +52,7 @@ async def test_an_outage_that_the_recoverer_did_not_see_costs_no_live_runner_its
     assert (await running).ok
 
 
+@pytest.mark.slow
 async def test_a_request_sent_again_after_an_outage_waits_for_its_live_runner():
     bank, store = Bank(), Flaky()
     agent = bank.agent(store, lease=3)

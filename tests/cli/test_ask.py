@@ -151,6 +151,7 @@ def test_ctrl_c_is_quiet_and_recorded(planner):
     assert "cancelled" in planner("threads", "--store", "sqlite:///runs.db").stdout
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_quietly_ends_the_wait_for_a_tool_with_effects(planner):
     Path("stuck.py").write_text(STUCK)
     planner.serve([plan(call("s1", "pay"))])

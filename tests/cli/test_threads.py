@@ -58,6 +58,7 @@ def test_in_a_terminal_resume_asks_and_can_use_your_own_agent(planner):
 @pytest.mark.parametrize(
     ("said", "told"), [(("--output", '{"id": 7}'), '{"id":7}'), (("--error", "Bounced"), "Bounced")]
 )
+@pytest.mark.slow
 def test_after_a_kill_the_call_is_in_doubt_and_is_not_made_again(planner, said, told):
     server = planner.serve([plan(call("s1", "refund", amount=5, then="die")), "Noted."])
     planner("ask", "Refund me", *SHOP, "--thread", "t1", status=-signal.SIGKILL)

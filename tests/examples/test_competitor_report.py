@@ -4,6 +4,8 @@ import subprocess
 import sys
 import threading
 
+import pytest
+
 from examples import competitor_report
 from planner_core import Step, ToolCall
 from planner_core.testing import ScriptedModel
@@ -17,6 +19,7 @@ PLAN = plan(
 )
 
 
+@pytest.mark.slow
 async def test_it_is_killed_inside_a_worker_and_resumed(tmp_path, monkeypatch):
     searched, killed = threading.Event(), threading.Event()
 

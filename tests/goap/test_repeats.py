@@ -53,6 +53,7 @@ async def test_a_goap_worker_that_is_tried_again_does_not_repeat_its_finished_ac
     assert (result.ok, charges) == (True, [1])
 
 
+@pytest.mark.slow
 async def test_a_tool_whose_report_cannot_be_taken_in_is_not_run_again():
     calls = []
     export = tool(lambda: calls.append(1) or "x" * (MAX_RESULT_CHARS - 100), name="export")

@@ -115,6 +115,7 @@ def random_world(seed, jitter):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 async def test_random_graphs_with_failures_survive_a_crash_at_every_append(seed):
     store = MemoryStore()
     calm = random_world(seed, 0)

@@ -217,6 +217,7 @@ async def test_cancellation_stops_the_children_and_the_next_turn_is_told(idempot
     assert (await till.thread.replay(0)).status == "cancelled"
 
 
+@pytest.mark.slow
 async def test_after_a_kill_in_mid_tool_no_request_holds_a_call_without_a_result():
     store, model = MemoryStore(), ScriptedModel([ToolCall("pay"), "sorry"])
     options = {"model": model, "tools": [tool(lambda: "ok", name="pay")]}

@@ -238,6 +238,7 @@ answer(f"{receipts} {len(seen)} {len(orders)}")"""
 
 
 @pytest.mark.parametrize("options", [{}, {"approval": "effects"}, {"quarantine": True}, {"on_error": "undo"}])
+@pytest.mark.slow
 async def test_a_kill_at_every_append_changes_nothing(options):
     code = BUSY.replace("answer(", "1 / 0\nanswer(") if "on_error" in options else BUSY
 

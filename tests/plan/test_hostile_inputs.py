@@ -102,6 +102,7 @@ CASES = {
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce these limits")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_it_ends_within_the_limits(name):
     done = subprocess.run(
         [sys.executable, "-c", PRELUDE + textwrap.dedent(CASES[name])], capture_output=True, text=True

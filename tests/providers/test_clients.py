@@ -52,6 +52,7 @@ def test_loops_in_several_threads(server):
     assert ([result.response[-1] for result in results], len(server.bodies)) == (list("abc"), 3)
 
 
+@pytest.mark.slow
 def test_nothing_is_leaked_or_warned_of(server):
     done = run_python("""
         import asyncio, gc, sys
@@ -146,6 +147,7 @@ READY = {
 
 
 @pytest.mark.parametrize("path", READY)
+@pytest.mark.slow
 async def test_a_ready_client_keeps_its_url_and_identity_but_not_its_retries(provider_of, path):
     provider = provider_of("chat" if "chat" in path else "responses" if "responses" in path else "anthropic")
     replies = [httpx.Response(503)] * 5 + [httpx.Response(200, json=provider.response("Hi."))]

@@ -19,6 +19,7 @@ HELLO = Request("agent", "", [Message("user", "Hello")])
 SLOW_DOWN = httpx.Response(429, headers={"retry-after": "0.1"})
 
 
+@pytest.mark.slow
 async def test_a_crowd_of_runs_shares_a_rate_limit_and_all_finish(provider_of):
     provider, window_ends, taken = provider_of("chat"), 0, 0
 
@@ -39,6 +40,7 @@ async def test_a_crowd_of_runs_shares_a_rate_limit_and_all_finish(provider_of):
     assert route.call_count < 800  # if all came back after each wait, there would be 2,100
 
 
+@pytest.mark.slow
 async def test_a_server_that_takes_nothing_still_fails_every_run(provider_of):
     provider = provider_of("chat")
     route = provider.router.post(URL + provider.path).mock(return_value=SLOW_DOWN)
@@ -84,6 +86,7 @@ async def test_keep_alives_do_not_hold_off_the_timeout(provider):
     assert raised.value.retryable
 
 
+@pytest.mark.slow
 async def test_a_stream_that_moves_may_outlast_the_timeout(provider_of):
     provider, text = provider_of("chat"), "word " * 50
     provider.script(dripping((sse([event]) for event in provider.stream_of(text)), pause=0.05))

@@ -242,6 +242,7 @@ class CountsThenDeletes(MemoryStore):
         (CountsThenDeletes, "an append and a conditional deletion never both succeed"),
     ],
 )
+@pytest.mark.slow
 async def test_a_broken_store_is_told_which_rule_it_breaks(broken, rule):
     with pytest.raises(AssertionError, match=f"- {rule}: "):
         await check_store(broken())
