@@ -15,7 +15,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import catalogue, environments, goap, peers, postgres, programs, scale
+from benchmarks import batches, catalogue, environments, goap, peers, postgres, programs, scale
 from benchmarks.measuring import table
 from planner_core import __version__
 
@@ -23,6 +23,9 @@ PAGE = environments.ROOT / "docs" / "benchmarks.md"
 SECTIONS = {
     "invoices": programs.invoices,
     "loops": programs.loops,
+    "batch": batches.batch,
+    "calls": batches.calls,
+    "preview": batches.preview,
     "tasks": peers.tasks,
     "rows": programs.rows,
     "approval": programs.approval,
@@ -93,6 +96,7 @@ def main(argv=None):
 
     began, load, targets, failed = time.monotonic(), os.getloadavg()[0], [], []
     for name in options.sections or SECTIONS:
+        started = time.monotonic()
         try:
             text, own = run_section(name, options.rounds)
         except (Exception, SystemExit):
@@ -101,7 +105,7 @@ def main(argv=None):
             continue
         report(name, text, write=options.write)
         targets += own
-        print(f"[{name} is done, after {time.monotonic() - began:.0f} s in all]", file=sys.stderr)
+        print(f"[{name} took {time.monotonic() - started:.0f} s]", file=sys.stderr)
 
     summary = f"\nplanner-core {__version__} on {machine()}, with a load of {load:.1f} at the start.\n"
     summary += f"The run took {time.monotonic() - began:.0f} s, and met "

@@ -1,10 +1,12 @@
 """A virtual environment for each library, holding only what that library needs."""
 
+import contextlib
 import functools
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import tomllib
 import venv
 from pathlib import Path
@@ -12,17 +14,22 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 CACHE = Path.home() / ".cache" / "planner-core-bench"  # shared by all checkouts
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+_EXTRAS = _PROJECT["optional-dependencies"]
+RELEASE = "c738f63"  # the commit of the last release
 
 # Ours hold only the dependencies: processes start in the checkout, and import the code as it is now.
 REQUIREMENTS = {
     "base": _PROJECT["dependencies"],
-    "planner-core": _PROJECT["dependencies"] + _PROJECT["optional-dependencies"]["openai"],
-    "planner-core-postgres": _PROJECT["dependencies"] + _PROJECT["optional-dependencies"]["postgres"],
+    "planner-core": _PROJECT["dependencies"] + _EXTRAS["openai"],
+    "planner-core-both": _PROJECT["dependencies"] + _EXTRAS["openai"] + _EXTRAS["postgres"],
+    "release": ["pydantic>=2.11", "tenacity>=9", "structlog>=24", "charset-normalizer>=3.4", "openai>=3.76"],
+    "planner-core-postgres": _PROJECT["dependencies"] + _EXTRAS["postgres"],
     "planneragent": ["PlannerAgent"],
     "langgraph": ["langgraph", "langchain", "langchain-openai"],
     "langgraph-postgres": ["langgraph", "langchain", "langgraph-checkpoint-postgres", "psycopg[binary]"],
     "dbos": ["dbos"],
     "pydantic-ai": ["pydantic-ai-slim[openai]"],
+    "code-mode": ["pydantic-ai-slim[openai]", "pydantic-ai-harness[code-mode]>=0.81"],
     "openai-agents": ["openai-agents"],
     "pyperplan": ["pyperplan"],
     "agentdojo": _PROJECT["dependencies"] + ["agentdojo==0.1.35"],
@@ -56,6 +63,19 @@ def python(name):
         marker.write_text(wanted)
     used.append(name)
     return interpreter
+
+
+@contextlib.contextmanager
+def release():
+    """A folder with the last release's source. A process that starts in it imports that, and not the checkout's."""
+    command = ["git", "archive", RELEASE, "planner_core", "providers", "storage", "tools"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        sys.exit(f"This needs the commit {RELEASE}, so a clone with its history: {archive.stderr.decode()}")
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+        Path(folder, "benchmarks").symlink_to(ROOT / "benchmarks")
+        yield folder
 
 
 def output_of(name, code):

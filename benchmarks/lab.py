@@ -5,13 +5,18 @@ import http.client
 import json
 import subprocess
 import sys
+import tempfile
 
-from benchmarks.environments import ROOT, VARIABLES, python
+from benchmarks.environments import ROOT, VARIABLES, python, release
 from benchmarks.measuring import check, medians
-from benchmarks.tasks import Invoices, Task, to_order
+from benchmarks.tasks import Invoices, Payments, to_order
 
 OUR_LOOP, OUR_PLANNER = "planner-core, tool loop", "planner-core, JSON steps"
 OUR_PROGRAM, OUR_PROCEDURE = "planner-core, program", "planner-core, procedure"
+ON_SQLITE, ON_POSTGRESQL = "planner-core, program, on SQLite", "planner-core, program, on PostgreSQL"
+RELEASED_LOOP, RELEASED_PROGRAM = "The last release, tool loop", "The last release, program"
+NOW, RELEASED = "Now", "The last release"
+CODE_MODE, BARE_BATCH = "pydantic-ai, code mode", "Bare `asyncio` loop"
 BARE, PLANNER_AGENT, DBOS = "Bare `post()` loop", "PlannerAgent", "DBOS"
 LANGGRAPH, PYDANTIC_AI, OPENAI_AGENTS = FRAMEWORKS = "LangGraph `create_agent`", "pydantic-ai", "OpenAI Agents SDK"
 
@@ -21,6 +26,14 @@ SUBJECTS = {
     OUR_PROCEDURE: ("planner-core", "our_procedure"),
     OUR_PLANNER: ("planner-core", "our_planner"),
     OUR_LOOP: ("planner-core", "our_loop"),
+    ON_SQLITE: ("planner-core", "our_program"),
+    ON_POSTGRESQL: ("planner-core-both", "our_program"),
+    NOW: ("planner-core", "our_payments"),
+    RELEASED: ("release", "our_payments"),
+    RELEASED_LOOP: ("release", "our_loop"),
+    RELEASED_PROGRAM: ("release", "our_program"),
+    CODE_MODE: ("code-mode", "code_mode"),
+    BARE_BATCH: ("base", "bare_batch"),
     BARE: ("planner-core", "bare_loop"),
     LANGGRAPH: ("langgraph", "langgraph"),
     PYDANTIC_AI: ("pydantic-ai", "pydantic_ai"),
@@ -61,24 +74,33 @@ class Lab(contextlib.ExitStack):
     def warmed_up(self, subject, task):
         """The subject's process, which has done a small task of this kind."""
         if subject not in self._subjects:
-            environment, module = (ON_POSTGRES if self._postgres else SUBJECTS)[subject]
+            environment, module = (ON_POSTGRES if self._way == "on_postgres" else SUBJECTS)[subject]
             arguments = ["benchmarks.subjects", module, self._way]
-            self._subjects[subject] = self._start(python(environment), arguments, self._addresses(subject))
-            self.measure(subject, Invoices(20) if isinstance(task, Invoices) else Task(True, 20))
+            folder = self.enter_context(release()) if environment == "release" else ROOT
+            variables = self._database(subject) | self._model(subject)
+            self._subjects[subject] = self._start(python(environment), arguments, variables, folder)
+            self.measure(subject, task.warm_up)
         return self._subjects[subject]
 
-    def _addresses(self, subject):
+    def _database(self, subject):
+        if subject == ON_SQLITE:
+            return {"DATABASE": f"sqlite:///{self.enter_context(tempfile.TemporaryDirectory())}/runs.db"}
+        if subject == ON_POSTGRESQL or self._way == "on_postgres":
+            return {"DATABASE": self._postgres.new_database()}
+        return {}
+
+    def _model(self, subject):
         if self._way != "over_http":
-            return {"DATABASE": self._postgres.new_database()} if self._postgres else {}
+            return {}
         self._port = self._port or int(self._start(sys.executable, ["benchmarks.server"], {}).stdout.readline())
         url = f"http://127.0.0.1:{self._port}"
         if subject == PLANNER_AGENT:  # its "openai" provider is Azure
             return {"AZURE_OPENAI_ENDPOINT": url, "AZURE_OPENAI_API_KEY": "bench"}
         return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "bench"}
 
-    def _start(self, interpreter, arguments, variables):
+    def _start(self, interpreter, arguments, variables, folder=ROOT):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        process = subprocess.Popen([interpreter, "-m", *arguments], cwd=ROOT, env=VARIABLES | variables, **pipes)
+        process = subprocess.Popen([interpreter, "-m", *arguments], cwd=folder, env=VARIABLES | variables, **pipes)
         self.enter_context(process)
         self.callback(process.kill)
         return process
@@ -90,8 +112,10 @@ class Lab(contextlib.ExitStack):
 
 
 def model_calls(subject, task):
-    if subject in (OUR_PROCEDURE, OUR_PROGRAM):
-        return int(subject == OUR_PROGRAM)
+    if subject in (OUR_PROCEDURE, BARE_BATCH) or isinstance(task, Payments):
+        return 0
+    if subject in (OUR_PROGRAM, ON_SQLITE, ON_POSTGRESQL, RELEASED_PROGRAM, CODE_MODE):
+        return 1
     if isinstance(task, Invoices):
         return 4
     if subject == PLANNER_AGENT:  # a plan; then for each step a call, its result and a replan

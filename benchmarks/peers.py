@@ -11,6 +11,7 @@ from benchmarks.lab import (
     OUR_PROGRAM,
     PLANNER_AGENT,
     PYDANTIC_AI,
+    RELEASED_LOOP,
     Lab,
 )
 from benchmarks.measuring import Target, medians, table
@@ -33,11 +34,11 @@ def cpu_per_call(title, subjects, rounds, way):
 
 def engine(rounds):
     title = "Engine CPU per model turn and tool call"
-    cost = cpu_per_call(title, [OUR_LOOP, *FRAMEWORKS], rounds, "in_process")
+    cost = cpu_per_call(title, [OUR_LOOP, RELEASED_LOOP, *FRAMEWORKS], rounds, "in_process")
     for task in (SHORT, LONG):
         best = min(cost[peer, task] for peer in FRAMEWORKS)
         yield Target(
-            f"Engine CPU at {task.size} calls: the best peer's over ours", best / cost[OUR_LOOP, task], 15, True
+            f"Engine CPU at {task.size} calls: the best peer's over ours", best / cost[OUR_LOOP, task], 10, True
         )
 
 

@@ -8,7 +8,6 @@ import shutil
 import time
 import uuid
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import psycopg
 
@@ -18,9 +17,8 @@ from benchmarks.tasks import Task
 from planner_core import Plan
 from planner_core.core.clock import Clock
 from tests.machine.invoices import JOB, Office
-from tests.services import Postgres
+from tests.services import INSTALLED_BY_CI, Postgres
 
-FROM_CI = Path.home() / ".cache/planner-core-ci/services/bin"
 AT_ONCE = 10  # turns in each process
 SECONDS = 6
 
@@ -28,7 +26,7 @@ SECONDS = 6
 @contextlib.contextmanager
 def server():
     """The server, and a function that gives the one value of a query."""
-    os.environ["PATH"] += f"{os.pathsep}{FROM_CI}"
+    os.environ["PATH"] += os.pathsep + INSTALLED_BY_CI
     if not shutil.which("postgres"):
         raise SystemExit("postgres is not on PATH; docs/development.md says how to install it.")
     with (

@@ -6,7 +6,7 @@ import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.lab import FRAMEWORKS, OUR_PROCEDURE, OUR_PROGRAM, Lab
+from benchmarks.lab import CODE_MODE, FRAMEWORKS, OUR_PROCEDURE, OUR_PROGRAM, Lab
 from benchmarks.measuring import Target, check, medians, table
 from benchmarks.rows import measure as time_rows
 from benchmarks.tasks import Invoices
@@ -51,9 +51,11 @@ def side_by_side(cases):
 
 def loops(rounds):
     tasks = {name: Invoices(200, CALL_SECONDS, TOKEN_SECONDS, seconds) for name, seconds in TOOL_SECONDS.items()}
-    runs = side_by_side([(subject, task) for subject in (*FRAMEWORKS, OUR_PROGRAM) for task in tasks.values()])
+    runs = side_by_side(
+        [(subject, task) for subject in (*FRAMEWORKS, CODE_MODE, OUR_PROGRAM) for task in tasks.values()]
+    )
     rows, tokens = [], {}
-    for subject in (OUR_PROGRAM, *FRAMEWORKS):
+    for subject in (OUR_PROGRAM, CODE_MODE, *FRAMEWORKS):
         run, _ = both = [runs[subject, task] for task in tasks.values()]
         tokens[subject] = run["input"] + run["output"]
         rows.append([subject, run["calls"], run["input"], run["output"], *(each["wall"] for each in both)])
@@ -62,7 +64,7 @@ def loops(rounds):
     yield Target("The best loop's tokens over ours", min(map(tokens.get, FRAMEWORKS)) / tokens[OUR_PROGRAM], 10, True)
     for name, task in tasks.items():
         best = min(runs[peer, task]["wall"] for peer in FRAMEWORKS)
-        yield Target(f"The best loop's time over ours, with {name}", best / runs[OUR_PROGRAM, task]["wall"], 3, True)
+        yield Target(f"The best loop's time over ours, with {name}", best / runs[OUR_PROGRAM, task]["wall"], 5, True)
 
 
 def rows(rounds):

@@ -11,11 +11,22 @@ import re
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from benchmarks.tasks import FIRST_KEY, VALUE, Invoices, from_order
-from tests.machine.invoices import JOB
+from benchmarks.tasks import FIRST_KEY, JOB, VALUE, Invoices, from_order
 
 COMBINED = "The values are combined."
 TOKEN_CHARS = 4
+CODE_MODE_JOB = """\
+import asyncio
+async def settle(i):
+    order = await purchase_order(id=i["po"])
+    if i["amount"] == order["amount"] and i["amount"] < 1000:
+        await pay(invoice=i["id"], amount=i["amount"], iban=order["iban"])
+        return [i["amount"]]
+    await open_ticket(invoice=i["id"])
+    return []
+due = [i for i in await open_invoices() if i["due"] <= "2026-03-13"]
+paid = [amount for amounts in await asyncio.gather(*[settle(i) for i in due]) for amount in amounts]
+final_result(response=f"Paid {len(paid)} of {len(due)} invoices, {sum(paid):,.2f} in all.")"""
 
 
 def to_look_up(task, values):
@@ -96,6 +107,8 @@ def planner_agents_planner(task, values, text, is_replanner):
 
 def reply_to(task, text):
     body = json.loads(text)
+    if any(each["function"]["name"] == "run_code" for each in body.get("tools") or ()):
+        return calling([("run_code", {"code": CODE_MODE_JOB})], 1)
     if "answer(" in str(body["messages"][0]["content"]):  # only the prompt for programs names that function
         return our_program(task)
     if isinstance(task, Invoices):

@@ -5,8 +5,22 @@ import zlib
 from typing import NamedTuple
 
 MOST_CALLS = 5_000
+AT_ONCE = 16  # calls in flight in the invoice job, for every subject
 FIRST_KEY = "key-0"
 VALUE = r"value-[0-9a-f]{8}"
+JOB = """\
+# Find what is due this week
+due = [i for i in open_invoices() if i["due"] <= str(today + timedelta(days=7))]
+orders = [purchase_order(id=i["po"]) for i in due]
+paid = []
+# Pay what matches its order, and report the rest
+for invoice, order in zip(due, orders):
+    if invoice["amount"] == order["amount"] and invoice["amount"] < 1000:
+        pay(invoice=invoice["id"], amount=invoice["amount"], iban=order["iban"])
+        paid.append(invoice)
+    else:
+        open_ticket(invoice=invoice["id"])
+answer(f"Paid {len(paid)} of {len(due)} invoices, {sum(i['amount'] for i in paid):,.2f} in all.")"""
 
 
 def value_of(key):
@@ -21,6 +35,10 @@ class Task(NamedTuple):
     delay: float = 0
 
     token_delay = 0  # the replies are all short
+
+    @property
+    def warm_up(self):
+        return Task(True, 20)
 
     @property
     def request(self):
@@ -59,7 +77,7 @@ class Task(NamedTuple):
 
 
 class Invoices(NamedTuple):
-    """The job of tests/machine/invoices.py. A model call takes `delay` seconds, and more for each output token."""
+    """What `JOB` does. A model call takes `delay` seconds, and more for each output token."""
 
     size: int
     delay: float = 0
@@ -70,6 +88,10 @@ class Invoices(NamedTuple):
         "For every invoice due within a week, pay it if it matches its order and is under 1,000, and otherwise open a "
         "ticket. Tell me the total."
     )
+
+    @property
+    def warm_up(self):
+        return Invoices(20)
 
     @staticmethod
     def invoice(number):
@@ -96,10 +118,13 @@ class Invoices(NamedTuple):
 
     @staticmethod
     def tools(script):
+        slots = asyncio.Semaphore(AT_ONCE)
+
         async def work(*call):
             script.log.append(call)
             if script.task.tool_delay:
-                await asyncio.sleep(script.task.tool_delay)
+                async with slots:
+                    await asyncio.sleep(script.task.tool_delay)
 
         async def open_invoices() -> list[dict]:
             """The unpaid invoices, each with id, po, amount and due (an ISO date)."""
@@ -124,6 +149,38 @@ class Invoices(NamedTuple):
         return [open_invoices, purchase_order, pay, open_ticket]
 
 
+class Payments(NamedTuple):
+    """A given program that makes `size` instant payments. If it is `previewed`, they wait for one approval."""
+
+    size: int
+    sync: bool = False
+    previewed: bool = False
+
+    answer = "Paid."
+
+    @property
+    def warm_up(self):
+        return self._replace(size=20)
+
+    @property
+    def request(self):
+        return f"for number in range({self.size}):\n    pay(invoice=number, amount=10)\nanswer('Paid.')"
+
+    @property
+    def tool_calls(self):
+        return [["pay", number] for number in range(self.size)]
+
+    def tools(self, script):
+        def pay_now(invoice: int, amount: float) -> str:
+            script.log.append(["pay", invoice])
+            return "ok"
+
+        async def pay(invoice: int, amount: float) -> str:
+            return pay_now(invoice, amount)
+
+        return [pay_now if self.sync else pay]
+
+
 LOOKUPS = {"lookup", "open_invoices", "purchase_order"}
 
 
@@ -132,7 +189,7 @@ def to_order(task):
 
 
 def from_order(order):
-    return {"Task": Task, "Invoices": Invoices}[order[0]](*order[1:])
+    return {"Task": Task, "Invoices": Invoices, "Payments": Payments}[order[0]](*order[1:])
 
 
 class Script:

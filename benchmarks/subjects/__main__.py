@@ -21,8 +21,8 @@ async def serve(subject, way, replies):
 
     for line in sys.stdin:
         task = from_order(json.loads(line))
-        agent = agent or await build(task.tools(script))  # all of a process's tasks are of one kind
         script.begin(task)
+        agent = agent or await build(task.tools(script))  # all of a process's tasks are of one kind
         gc.collect()
         cpu, wall = time.process_time(), time.perf_counter()
         answer = await agent(task.request)

@@ -1,7 +1,9 @@
+import inspect
+import os
 import uuid
 
-from benchmarks.tasks import LOOKUPS, MOST_CALLS
-from planner_core import Agent, Limits, Reply, Tokens, ToolCall, tool
+from benchmarks.tasks import AT_ONCE, LOOKUPS, MOST_CALLS
+from planner_core import Agent, Limits, Reply, Tokens, Tool, ToolCall, tool
 
 
 class InProcessModel:
@@ -17,8 +19,12 @@ class InProcessModel:
 
 
 def runner(agent_class, model, tools, plan=None, **options):
-    tools = [tool(each, read_only=each.__name__ in LOOKUPS) for each in tools]
-    agent = agent_class(model=model, tools=tools, limits=Limits(model_calls=MOST_CALLS), **options)
+    can_overlap = "parallel" in inspect.signature(Tool).parameters  # the last release's effects cannot
+    is_batch = any(each.__name__ == "pay" for each in tools)
+    overlapping = {"parallel": AT_ONCE} if can_overlap and is_batch else {}
+    tools = [tool(each, read_only=each.__name__ in LOOKUPS, **overlapping) for each in tools]
+    limits = Limits(model_calls=MOST_CALLS, parallel=AT_ONCE)
+    agent = agent_class(model=model, tools=tools, limits=limits, store=os.environ.get("DATABASE"), **options)
     given = {"plan": plan} if plan else {}
 
     async def run(request):

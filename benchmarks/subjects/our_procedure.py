@@ -1,6 +1,6 @@
 from benchmarks.subjects.our_loop import runner
+from benchmarks.tasks import JOB
 from planner_core import Plan, PlanAndExecuteAgent
-from tests.machine.invoices import JOB
 
 
 def over_http(tools):
