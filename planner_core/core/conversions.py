@@ -9,15 +9,26 @@ import datetime
 import math
 import types
 from collections import UserString
-from collections.abc import Collection, Iterable, Iterator, Mapping, MappingView, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Set
+from decimal import Decimal
 from typing import Any
 
 import pydantic
 import pydantic_core
 
 from planner_core.core.attachments import Attachment
+from planner_core.core.marks import from_recorded, marked
 from planner_core.core.media import BYTES, bytes_of
-from planner_core.core.values import BASE64, Object
+from planner_core.core.values import BASE64, Converter, Json, Object, as_text
+
+__all__ = ["from_recorded", "simpler", "table_rows", "to_recorded"]
+
+
+def to_recorded(result: object, *, attach: Callable[[Attachment], object] | None = None) -> tuple[Json, Json | None]:
+    """What `to_value` gives, and the marks with which `from_recorded` restores Decimals, timedeltas and keys."""
+    converter = Converter(attach, exact=True)
+    value = converter.value(result, 0)
+    return marked(value) if converter.left_some else (value, None)
 
 
 def simpler(thing: Any) -> object:
@@ -52,7 +63,7 @@ def simpler(thing: Any) -> object:
     if isinstance(thing, Set) and not isinstance(thing, MappingView):
         return sorted(thing, key=repr)  # or the order would differ from one process to the next
     if isinstance(thing, Collection | Iterator) and not isinstance(thing, UserString):
-        return list(thing)
+        return iter(thing)
     return pydantic_core.to_jsonable_python(thing, fallback=_as_text)
 
 
@@ -84,17 +95,23 @@ def _model(model: Any) -> object:
 def _merged(written: Any, raw: Any) -> Any:
     """Where pydantic writes null for infinity or an object, a set in any order, or Z for +00:00, we write our own."""
     if isinstance(written, dict) and isinstance(raw, dict) and len(written) == len(raw):
-        return {name: _merged(item, was) for (name, item), was in zip(written.items(), raw.values(), strict=True)}
+        keys = [key if _is_written_as(key, name) else name for name, key in zip(written, raw, strict=True)]
+        return dict(zip(keys, map(_merged, written.values(), raw.values()), strict=True))
     if isinstance(written, list) and isinstance(raw, list | tuple) and len(written) == len(raw):
         return list(map(_merged, written, raw))
     if written is None:  # a string or a date that a serializer hides stays hidden
         return raw if _is_lost(raw) else None
     if isinstance(raw, set | frozenset) and isinstance(written, list):
-        return sorted(written, key=repr)
+        amounts = {str(each): each for each in raw if isinstance(each, Decimal)}
+        return [amounts.get(each, each) if isinstance(each, str) else each for each in sorted(written, key=repr)]
     if isinstance(raw, bytes) and written == raw.decode(errors="replace"):  # it may be a PDF
         return raw
-    is_time = isinstance(raw, datetime.datetime | datetime.time)
-    return raw if is_time and written == pydantic_core.to_jsonable_python(raw) else written
+    is_kept = isinstance(raw, datetime.datetime | datetime.time | datetime.timedelta | Decimal)
+    return raw if is_kept and written == pydantic_core.to_jsonable_python(raw) else written
+
+
+def _is_written_as(key: Any, name: str) -> bool:
+    return isinstance(key, int | float | Decimal) and as_text(pydantic_core.to_jsonable_python(key)) == name
 
 
 def _is_lost(raw: Any) -> bool:

@@ -47,10 +47,14 @@ def _shared(sources: Sources) -> Sources:
 
 @dataclass(frozen=True)
 class Unknown:
-    """The result of an effect that was only listed, or a field of it. With no origin, something computed from one."""
+    """The result of an effect that was only listed, or a field of it. With no origin, something computed from one.
+
+    Text that only joins known text and such results has `parts`: each is a text, or an `Unknown` with an origin.
+    """
 
     origin: str | None
     fields: tuple[str | int, ...] = ()
+    parts: tuple[str | Unknown, ...] = ()
 
 
 def joined(each: Iterable[Sources]) -> Sources:

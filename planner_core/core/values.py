@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
 import enum
 import hashlib
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pydantic_core
@@ -22,9 +24,11 @@ _Attach: TypeAlias = Callable[["Attachment"], object]
 
 MAX_DEPTH = 100
 MAX_RESULT_CHARS = 64_000_000
+MAX_GENERATED_ITEMS = 2_000_000
 MAX_INTEGER_BITS = 14_000  # Python refuses to read back an integer of more than 4,300 digits
 PROMPT_RESULT_CHARS = 8_000
 BASE64 = "base64:"  # begins the text of bytes that are not text
+SAME_KEYS = "two keys of a dict are the same text in JSON, as 1 and '1' are; make them differ"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
@@ -81,47 +85,78 @@ def to_value(thing: object, depth: int = 0, *, attach: _Attach | None = None) ->
 
     An `Attachment` becomes its reference. With `attach`, so does any other image or PDF, and `attach` is given each.
     """
-    return _value(thing, depth, attach)
+    return Converter(attach).value(thing, depth)
 
 
-def _value(thing: Any, depth: int, attach: _Attach | None) -> Json:
-    if depth > MAX_DEPTH:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
-    kind = type(thing)
-    if (kind is str and thing.isascii()) or thing is None or kind is bool:
-        return thing
-    if (kind is int and thing.bit_length() <= MAX_INTEGER_BITS) or (kind is float and math.isfinite(thing)):
-        return thing
-    if kind is dict and not (attach and ("type" in thing or "media_type" in thing)):  # or it may be an image
-        return _object(thing, depth + 1, attach)
-    if kind is list:
-        return [_value(item, depth + 1, attach) for item in thing]
-    if isinstance(thing, enum.Enum):
-        return _value(thing.value, depth, attach)
-    if isinstance(thing, str):
-        return json.loads(dumps(thing)) if _SURROGATE.search(thing) else str(thing)  # JSON joins the halves of a pair
-    if isinstance(thing, int):
-        if thing.bit_length() > MAX_INTEGER_BITS:
-            raise ValueError(f"it holds an integer of more than {MAX_INTEGER_BITS:,} bits")
-        return int(thing)
-    if isinstance(thing, float):
-        return float(thing) if math.isfinite(thing) else json.dumps(thing)
+class Converter:
+    """One conversion. If it is `exact`, it leaves each Decimal, timedelta and key as it is, and says if it left any."""
 
-    from planner_core.core import conversions, media  # they build on this module
+    __slots__ = ("attach", "exact", "left_some")
 
-    if attach and (found := media.attachment_in(thing)):
-        attach(found)
-        return found.reference()
-    if isinstance(thing, dict):
-        return _object(thing, depth + 1, attach)
-    return _value(conversions.simpler(thing), depth + (not isinstance(thing, list | tuple)), attach)
+    def __init__(self, attach: _Attach | None, *, exact: bool = False) -> None:
+        self.attach, self.exact, self.left_some = attach, exact, False
 
+    def value(self, thing: Any, depth: int) -> Json:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
+        kind = type(thing)
+        if (kind is str and thing.isascii()) or thing is None or kind is bool:
+            return thing
+        if (kind is int and thing.bit_length() <= MAX_INTEGER_BITS) or (kind is float and math.isfinite(thing)):
+            return thing
+        if kind is dict and not (self.attach and ("type" in thing or "media_type" in thing)):  # or it may be an image
+            return self._object(thing, depth + 1)
+        if kind is list:
+            return [self.value(item, depth + 1) for item in thing]
+        if isinstance(thing, enum.Enum):
+            return self.value(thing.value, depth)
+        if isinstance(thing, str):  # JSON joins the halves of a pair
+            return json.loads(dumps(thing)) if _SURROGATE.search(thing) else str(thing)
+        if isinstance(thing, int):
+            if thing.bit_length() > MAX_INTEGER_BITS:
+                raise ValueError(f"it holds an integer of more than {MAX_INTEGER_BITS:,} bits")
+            return int(thing)
+        if isinstance(thing, float):
+            return float(thing) if math.isfinite(thing) else json.dumps(thing)
+        if self.exact and isinstance(thing, Decimal | datetime.timedelta):
+            self.left_some = True
+            return thing
 
-def _object(thing: dict[Any, Any], depth: int, attach: _Attach | None) -> Object:
-    value = {}
-    for key, item in thing.items():
-        name = key if type(key) is str and key.isascii() else as_text(to_value(key, depth))
-        value[name] = _value(item, depth, attach)
-    if len(value) < len(thing):
-        raise ValueError("two keys of a dict are the same text in JSON, as 1 and '1' are; make them differ")
-    return value
+        from planner_core.core import conversions, media  # they build on this module
+
+        if self.attach and (found := media.attachment_in(thing)):
+            self.attach(found)
+            return found.reference()
+        if isinstance(thing, dict):
+            return self._object(thing, depth + 1)
+        if isinstance(simple := conversions.simpler(thing), Iterator):
+            return self._generated(simple, depth + 1)
+        return self.value(simple, depth + (not isinstance(thing, list | tuple)))
+
+    def _object(self, thing: dict[Any, Any], depth: int) -> Object:
+        value = {}
+        for key, item in thing.items():
+            value[key if type(key) is str and key.isascii() else self._key(key, depth)] = self.value(item, depth)
+        if len(value) < len(thing):
+            raise ValueError(SAME_KEYS)
+        return value
+
+    def _key(self, key: Any, depth: int) -> Any:
+        text = as_text(to_value(key, depth))
+        if not self.exact or isinstance(key, str):
+            return text
+        kept = tuple(self._key(part, depth) for part in key) if isinstance(key, tuple) else self.value(key, depth)
+        self.left_some |= not isinstance(kept, str | list | dict)
+        return text if isinstance(kept, list | dict) else kept
+
+    def _generated(self, items: Iterator[Any], depth: int) -> list[Json]:
+        """It may have no end, so it is measured as it comes."""
+        taken: list[Json] = []
+        chars = 0
+        for item in items:
+            taken.append(self.value(item, depth))
+            chars += len(str(taken[-1]))
+            if len(taken) > MAX_GENERATED_ITEMS or chars > 2 * MAX_RESULT_CHARS:  # Python's text is longer than JSON's
+                limit = f"{MAX_GENERATED_ITEMS:,} items or {MAX_RESULT_CHARS:,} characters"
+                raise ValueError(f"it goes past the limit of {limit}; end the generator, or return one page at a time")
+        return taken

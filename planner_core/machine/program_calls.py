@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from planner_core.machine.state import Item, StepState
 from planner_core.machine.workers import Worker, WorkerTool, delegate, had_trouble, use_tool
 from planner_core.plan.extraction import lacking, lenient_type
 from planner_core.program import CallFailed, Sourced, site_of
+from planner_core.program import Item as Pass
 from planner_core.runtime.effects import Work
 from planner_core.runtime.halts import Undecided
 from planner_core.runtime.scope import Scope
@@ -35,6 +36,10 @@ class StatementCalls:
 
     async def together(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:
         await run_all([Branch(self._scope, partial(_without_scope, job)) for job in jobs])
+
+    async def batch(self, path: str, line: int, items: AsyncIterator[Pass], in_order: object, size: object) -> None:
+        async for item in items:
+            await item.run(False)
 
     async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int) -> Sourced:
         scope = self._scope.at(f"@{path}").counted().on_line(line).chosen_after(self._run.plan_sources)

@@ -55,7 +55,7 @@ class Telling:
                 self._call(call) for call in effects if call.intent and "read_only" not in call.intent
             ),
             "reused": ", ".join(f"{count} of {name}" for name, count in reused.items()),
-            "printed": "\n".join(" ".join(self._printed(*value) for value in values) for values in printed),
+            "printed": "\n".join(" ".join(self._printed(*value[:2]) for value in values) for values in printed),
             "variables": self.variables(program.interpreter.names()),
         }
         titles = {"failure": "FAILED", "effects": "Calls made", "printed": "Printed", "variables": "Variables"}

@@ -19,25 +19,21 @@ as a dict, and a built-in that needs all of a generator takes it before it start
 """
 
 from planner_core.core.sources import Source, Unknown, join
-from planner_core.program.boundary import CallFailed, Host, Outside, ProgramError, Sourced, Undecidable, site_of
-from planner_core.program.check import check
+from planner_core.program.boundary import (
+    CallFailed,
+    Host,
+    Item,
+    Outside,
+    ProgramError,
+    Sourced,
+    Struck,
+    Undecidable,
+    site_of,
+)
+from planner_core.program.calls import resolve
+from planner_core.program.check import check, named_in
 from planner_core.program.interpreter import Compiled, Interpreter, Ran, Statement, split
 
-__all__ = [
-    "CallFailed",
-    "Compiled",
-    "Host",
-    "Interpreter",
-    "Outside",
-    "ProgramError",
-    "Ran",
-    "Source",
-    "Sourced",
-    "Statement",
-    "Undecidable",
-    "Unknown",
-    "check",
-    "join",
-    "site_of",
-    "split",
-]
+__all__ = ["CallFailed", "Host", "Item", "Outside", "ProgramError", "Sourced", "Struck", "Undecidable", "site_of"]
+__all__ += ["Compiled", "Interpreter", "Ran", "Statement", "check", "named_in", "resolve", "split"]
+__all__ += ["Source", "Unknown", "join"]

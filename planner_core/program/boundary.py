@@ -1,24 +1,26 @@
 """What passes between a program and the engine that runs it."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
+from planner_core.core.schemas import options
 from planner_core.core.sources import NONE, Sources
 from planner_core.core.values import Json, Object
+from planner_core.plan.programs import identifiers
 
 
 class Sourced(NamedTuple):
-    """Plain JSON, or in a rehearsal an `Unknown`, with its sources."""
+    """Plain JSON, or in a rehearsal an `Unknown`, with its sources. `types` are its marks, as in `core.marks`."""
 
     value: Json
     sources: Sources = NONE
+    types: Json | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Outside:
     """Something that a program may call. Positional arguments take the order of the schema's properties."""
 
@@ -27,9 +29,20 @@ class Outside:
     returns: Object | None = None
     kind: Literal["lookup", "effect", "model", "worker", "person"] = "effect"
     validate: Callable[[Object], Sequence[tuple[str | None, str]]] | None = None
+    parallel: bool = False  # its calls from different items of a batch may be in flight together
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        """Each parameter under the name that a program writes, as `from` under `from_`."""
+        names = list(self.parameters.get("properties", {}))
+        return dict(zip(identifiers(names), names, strict=True))
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
+
+
+def declares_text(returns: Object | None) -> bool:
+    return any(each.get("type") == "string" for each in options(returns, returns or {}))
 
 
 def with_built_ins(outside: Mapping[str, Outside]) -> dict[str, Outside]:
@@ -41,19 +54,55 @@ def with_built_ins(outside: Mapping[str, Outside]) -> dict[str, Outside]:
         "extract": Outside("extract", takes("source", "fields", optional="hint") | {"built_in": True}, None, "model"),
         "write": Outside("write", task | {"built_in": True}, {"type": "string"}, "model"),
         "ask_user": Outside("ask_user", takes("question", optional="choices") | {"built_in": True}, None, "person"),
-        **{
-            name: Outside(name, task, it.returns, it.kind) if it.kind == "worker" else it
-            for name, it in outside.items()
-        },
-    }
+    } | {name: Outside(name, task, it.returns, it.kind) if it.kind == "worker" else it for name, it in outside.items()}
+
+
+class ProgramError(Exception):
+    """A program's failure. `kind` is never made from data; `sources` cover all that `message` could quote."""
+
+    caught: object = None  # what `except` makes of it, where `kind` and `message` do not say it all
+
+    def __init__(self, kind: str, message: str, line: int = 0, sources: Sources = NONE) -> None:
+        super().__init__(kind, message)
+        self.kind, self.message, self.line, self.sources = kind, message, line, sources
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.kind}: {self.message}"
+
+
+class Refused(ProgramError):
+    """A failure that the program cannot catch: it went past a limit, or asked for what Python has and we lack."""
+
+    def __init__(self, message: str, line: int = 0, kind: str = "LimitError") -> None:
+        super().__init__(kind, message, line)
+
+
+class Item(NamedTuple):
+    """One pass of a batch. The paths of its calls begin with `path` and a colon. `label` is the loop's value, as text.
+
+    `run(skip_failure)` raises the item's failure. With `skip_failure` it returns it instead, having undone the item's
+    changes to variables, and the loop goes on. A `Refused` is never skipped.
+    """
+
+    path: str
+    label: Sourced
+    run: Callable[[bool], Awaitable[ProgramError | None]]
 
 
 class Host(Protocol):
     async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int) -> Sourced:
-        """Make a call. A program can catch `CallFailed`, and nothing else that this raises."""
+        """Make a call. Of all that this raises, a program can catch only `CallFailed`. See also `Struck`."""
 
     async def together(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:
         """Run jobs side by side, and let all of them finish."""
+
+    async def batch(
+        self, path: str, line: int, items: AsyncIterator[Item], in_order: str | None, size: int | None
+    ) -> None:
+        """Run the items of an outermost loop that can make an effect. Let begun ones finish before raising.
+
+        If `in_order` gives a reason, finish each before taking the next. Otherwise start them in order, side by side.
+        """
 
     def show(self, values: list[Sourced]) -> None:
         """Take what the program printed."""
@@ -65,29 +114,15 @@ def site_of(path: str) -> str:
 
 
 class CallFailed(Exception):
-    """The host's word that a call failed. The program sees a `ToolError`."""
+    """The host's word that a call failed. A program catches it as a `ToolError`, or as one of the tool's `classes`."""
 
-    def __init__(self, message: str, sources: Sources = NONE) -> None:
+    def __init__(self, message: str, sources: Sources = NONE, classes: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.message, self.sources = message, sources
+        self.message, self.sources, self.classes = message, sources, tuple(classes)
 
 
-class ProgramError(Exception):
-    """A program's failure. `kind` is never made from data; `sources` cover all that `message` could quote."""
-
-    def __init__(self, kind: str, message: str, line: int = 0, sources: Sources = NONE) -> None:
-        super().__init__(kind, message)
-        self.kind, self.message, self.line, self.sources = kind, message, line, sources
-
-    def __str__(self) -> str:
-        return f"line {self.line}: {self.kind}: {self.message}"
-
-
-class Refused(ProgramError):
-    """A failure that the program cannot catch, since it went past a limit."""
-
-    def __init__(self, message: str, line: int = 0) -> None:
-        super().__init__("LimitError", message, line)
+class Struck(Exception):
+    """A person has struck a call. It acts as `continue` in the innermost running loop, or leaves `Interpreter.run`."""
 
 
 class Undecidable(Exception):

@@ -1,36 +1,45 @@
 """Calling a function of the program, a built-in, or the outside."""
 
-from __future__ import annotations
-
+import asyncio
+import contextlib
 import decimal
-from collections.abc import Mapping, Sequence
+import inspect
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from planner_core.core.marks import from_recorded
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.program.boundary import CallFailed, Outside, ProgramError, Refused, Sourced
-from planner_core.program.run import ITEM, MAX_ITEMS, Run
+from planner_core.core.values import Json, Object, to_value
+from planner_core.program.boundary import CallFailed, Outside, ProgramError, Refused, Sourced, declares_text
+from planner_core.program.containers import Dict, Iter, List, Members, Tuple
+from planner_core.program.describing import to_json
+from planner_core.program.pulling import drain
+from planner_core.program.run import Run
 from planner_core.program.shapes import schema_of, typed
 from planner_core.program.values import (
     NOTHING,
     UNKNOWN,
     Builtin,
-    Dict,
+    Caught,
     Function,
-    Iter,
-    List,
     NotKnown,
     Op,
-    Path,
     Scope,
-    Tuple,
     Value,
+    gaining,
+    spelled,
 )
 
 T = TypeVar("T")
-MAX_ACTIVE = 24
+MAX_CALLS = 500  # one inside the other
+EARNED = 500  # steps, by each call outside: the engine limits those calls, and the work around them is no runaway
+_CALLS_IN_A_TASK = 12  # a new task has a new stack, so Python's own limit is never met
 _PIECE = 2_000
 _NO_NAMES: dict[str, Value] = {}
+# Python's own take all of an iterator before they look at any of it. The others that drain one would stop at a fault.
+_TAKE_ALL = {"list", "tuple", "sorted", "join", "product", "combinations", "permutations"}
 
 
 @dataclass(eq=False)
@@ -50,41 +59,50 @@ class Definition:
     literal: Sources
 
 
-async def call(run: Run, callee: Value, values: list[Value], named: dict[str, Value] = _NO_NAMES) -> Value:
+async def call(
+    run: Run, callee: Value, values: list[Value], named: dict[str, Value] = _NO_NAMES, literals: Collection[Any] = ()
+) -> Value:
+    """`literals` are the places and names of the arguments that are written out, and so depend on no condition."""
     target, chosen_by = callee
+    control = run.control
     if type(target) is Function and type(code := target.code) is Definition:
-        active, line = run.active, run.line
-        if code in active or len(active) > MAX_ACTIVE:
-            raise Refused("a function may not call itself, nor calls nest this deeply: use a loop")
+        depth, line = run.depth, run.line
+        if depth >= MAX_CALLS:
+            raise Refused(f"calls may be nested {MAX_CALLS} deep at most: use a loop")
         if run.spend(code.steps):
             await run.rest()
         scope = _arguments(run, target, values, named)
-        run.active = (*active, code)
+        run.depth, run.control = depth + 1, join(control, chosen_by)
         try:
-            result: Value = (await code.body(run, scope) if code.waits else code.body(run, scope)) or NOTHING
+            result = code.body(run, scope)
+            if code.waits:
+                result = await (result if run.depth % _CALLS_IN_A_TASK or run.hurried else asyncio.create_task(result))
+            return gaining(result or NOTHING, chosen_by if run.control is control else run.control)
         except ProgramError as error:
-            error.sources = join(error.sources, code.literal)
+            error.sources = join(error.sources, join(code.literal, run.control))
             error.line = error.line if code.program is run.ledger.program else 0  # an earlier program's line
             raise
         finally:
-            run.active, run.line = active, line
-    elif type(target) is Function:
-        result = await call_builtin(run, target.code, [target.bound[""], *values], named)
-    elif type(target) is Builtin and target.op:
-        result = await call_builtin(run, target, values, named)
-    elif type(target) is Outside:
-        result = await _call_outside(run, target, values, named)
-    elif type(target) is Unknown:
-        result = UNKNOWN, NONE
-    else:
-        raise run.fail("TypeError", "{} is not a function", callee)
-    return (result[0], join(result[1], chosen_by)) if chosen_by else result
+            run.depth, run.line, run.control = depth, line, control
+    if type(target) is Outside or (type(target) is Builtin and target.name in ("print", "answer")):
+        control = join(control, chosen_by)
+        values = [value if at in literals else gaining(value, control) for at, value in enumerate(values)]
+        named = {name: value if name in literals else gaining(value, control) for name, value in named.items()}
+    if type(target) is Outside:
+        return gaining(await _call_outside(run, target, values, named), chosen_by)
+    if type(target) is Function:
+        target, values = target.code, [target.bound[""], *values]
+    if type(target) is Builtin and target.op:
+        return gaining(await call_builtin(run, target, values, named), chosen_by)
+    if type(target) is Unknown:
+        return UNKNOWN, chosen_by
+    raise run.fail("TypeError", "{} is not a function", callee)
 
 
-def call_at_once(run: Run, callee: Value) -> Value:
-    """Call a defaultdict's factory, from code that cannot wait."""
+def call_at_once(run: Run, callee: Value, *values: Value) -> Value:
+    """Call a function from code that cannot wait, such as a defaultdict's."""
     hurried, run.hurried = run.hurried, True
-    under_way = call(run, callee, [])
+    under_way = call(run, callee, list(values))
     try:
         while True:
             under_way.send(None)
@@ -96,25 +114,38 @@ def call_at_once(run: Run, callee: Value) -> Value:
 
 
 async def call_builtin(run: Run, builtin: Builtin, values: list[Value], named: dict[str, Value]) -> Value:
+    """Its result gains the sources of all its arguments."""
     assert builtin.op
-    try:
-        for at, value in enumerate(values):
-            if type(value[0]) is Iter and builtin.drains:
-                from planner_core.program.iterators import drain  # iterators call functions too
+    sources = NONE
+    try:  # while it waits, the host may raise anything, and that is not ours to translate
+        for at, (data, more) in enumerate([*values, *named.values()] if named else values):
+            sources = sources if more is sources else join(sources, more)
+            if type(data) is Iter and builtin.drains and at < len(values):
+                if data.acts and builtin.name not in _TAKE_ALL:
+                    raise run.refuse(f"{builtin.name}() cannot take a generator that has effects: make a list first")
+                values[at] = await drain(run, values[at])
+        run.seen = NONE
+        try:
+            result: Any = builtin.op(run, *values, **named)
+        except Exception as error:
+            _refuse_unknown_arguments(run, builtin, error, values, named)
+            return run.recover(error, [*values, *named.values()], f"{builtin.name}()", 0, builtin.mutates)
+        return gaining(await result if builtin.waits else result, sources)
+    except NotKnown as error:
+        return run.recover(error, [*values, *named.values()], "", 0, builtin.mutates)
 
-                values[at] = await drain(run, value)
-    except NotKnown as error:
-        return run.recover(error, values, "", 0, builtin.mutates)
-    run.seen = NONE
-    try:
-        result: Any = builtin.op(run, *values, **named)
-    except Exception as error:
-        return run.recover(error, [*values, *named.values()], f"{builtin.name}()", 0, builtin.mutates)
-    try:  # here the host may raise anything, and it is not ours to translate
-        given: Value = await result if builtin.waits else result
-    except NotKnown as error:
-        return run.recover(error, values, "", 0, builtin.mutates)
-    return given
+
+def _refuse_unknown_arguments(run: Run, builtin: Any, error: Exception, values: list[Value], named: Scope) -> None:
+    """Python's function may take more than ours does."""
+    if type(error) is TypeError:
+        run.spend(200)
+        try:
+            inspect.signature(builtin.op).bind(run, *values, **named)
+        except TypeError as misfit:
+            run.note(named.values())
+            raise run.refuse(
+                f"{builtin.name}() cannot be called in that way here: {misfit}", kind="TypeError"
+            ) from None
 
 
 def _arguments(run: Run, function: Function, values: list[Value], named: dict[str, Value]) -> Scope:
@@ -144,25 +175,24 @@ def takes_sources(tool: Outside) -> bool:
 
 def match_arguments(tool: Outside, values: Sequence[T], named: Mapping[str, T]) -> tuple[dict[str, T], list[str]]:
     """A call's arguments by name, and what is wrong with them. Those for `*sources` are left out."""
-    schema, names = tool.parameters, list(tool.parameters.get("properties", {}))
-    arguments = dict(zip(names, values[:1] if takes_sources(tool) else values, strict=False))
-    faults = [f"is given `{name}` twice" for name in named if name in arguments]
-    if len(values) > len(names) and not takes_sources(tool):
-        faults.append(f"is given {len(values)} arguments")
-    if not (
-        schema.get("additionalProperties", "properties" not in schema) is not False or "patternProperties" in schema
-    ):
-        faults += [f"has no parameter `{name[:60]}`" for name in named if name not in names]
-    arguments |= named
+    schema, names, gathers = tool.parameters, tool.spellings, takes_sources(tool)
+    arguments = dict(zip(names.values(), values[:1] if gathers else values, strict=False))
+    faults = [f"is given {len(values)} arguments"] if len(values) > len(names) and not gathers else []
+    is_open = schema.get("additionalProperties", "properties" not in schema) is not False
+    for written, value in named.items():
+        if (name := names.get(written, written)) in arguments:
+            faults.append(f"is given `{written}` twice")
+        elif not (is_open or "patternProperties" in schema or name in schema.get("properties", ())):
+            faults.append(f"has no parameter `{name[:60]}`")
+        arguments[name] = value
     faults += [f"needs `{name}`" for name in schema.get("required", ()) if name not in arguments]
-    takes = "task, *sources" if takes_sources(tool) else ", ".join(names)
+    takes = "task, *sources" if gathers else ", ".join(names)
     return arguments, [f"{tool.name}() {fault}: it is {tool.name}({takes})" for fault in faults[:5]]
 
 
 async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dict[str, Value]) -> Value:
-    if run.hurried or (run.apart and tool.kind not in ("lookup", "model")):
-        raise Refused(f"{tool.name}() cannot be called from here: call it by its name, in a for loop")
-    run.spend(50 * ITEM)
+    if run.hurried or not (run.later is None or tool.kind in ("lookup", "model") or tool.parallel):
+        raise run.refuse(f"{tool.name}() cannot be called from here: call it by its name, in a for loop")
     given, faults = match_arguments(tool, values, named)
     if faults:
         run.seen = NONE
@@ -182,35 +212,54 @@ async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dic
             arguments["fields"] = Sourced(UNKNOWN, run.seen)
     if "built_in" in tool.parameters and not takes_sources(tool):
         arguments.setdefault(*(("hint", Sourced("")) if fields else ("choices", Sourced(None))))
-    path = _spell(run.path)
-    run.ledger.paths[path] += 1
-    if (count := run.ledger.paths[path]) > 1:  # a generator from another statement numbers its sites afresh
-        path = f"{path}~{count}"
+    path, paths = spelled(run.path), run.ledger.paths
+    paths[path] = count = paths.get(path, 0) + 1  # a generator from another statement numbers its sites afresh
+    run.spend(0)  # a budget that has run out stays so
+    run.ledger.left += EARNED
+    run.ledger.rest_at += EARNED
+    ours = decimal.getcontext()
+    decimal.setcontext(run.ledger.host_decimals)
     try:
-        with decimal.localcontext(run.ledger.host_decimals):
-            result = await run.host.call(path, tool.name, arguments, run.line)
+        result = await run.host.call(f"{path}~{count}" if count > 1 else path, tool.name, arguments, run.line)
     except CallFailed as failure:
+        run.spend(2 * EARNED)  # the engine may not have counted it
         run.seen = failure.sources
-        raise ProgramError("ToolError", failure.message, 0, run.note(arguments.values())) from failure
-    return await _taken_in(run, typed(result.value, shape)), result.sources
-
-
-async def _taken_in(run: Run, result: Any) -> Any:
-    """A result as the program's data. A long list comes in pieces, between which the event loop gets a turn."""
-    if type(result) is not list or len(result) <= _PIECE:
-        return run.wrap(result)
-    if len(result) > MAX_ITEMS:
-        run.room_for_items(len(result))
-    items = List()
-    for start in range(0, len(result), _PIECE):
-        items += run.wrap(result[start : start + _PIECE])
+        error = ProgramError("ToolError", failure.message, 0, run.note(each[:2] for each in arguments.values()))
+        error.caught = Caught((*failure.classes, "ToolError", "Exception"), failure.message, (failure.message,))
+        raise error from failure
+    finally:
+        decimal.setcontext(ours)
+    plain = received(result, tool.returns) if tool.kind in ("lookup", "effect") else result.value
+    if shape or type(plain) is not list or len(plain) <= _PIECE:
+        return run.wrap(typed(plain, shape) if shape else plain), result.sources
+    items = List()  # a long list comes in pieces, between which the event loop gets a turn
+    for start in range(0, len(plain), _PIECE):
+        items += run.wrap(plain[start : start + _PIECE])
         await run.rest()
-    return items
+    return items, result.sources
 
 
-def _spell(path: Path) -> str:
-    parts = []
-    while path:
-        path, site, count = path
-        parts.append(str(site) if count is None else f"{site}#{count}")
-    return ":".join(reversed(parts))
+def received(result: Sourced, returns: Object | None) -> Any:
+    """A tool's result as a program gets it: with its true types, and parsed if it is JSON in text."""
+    if type(text := result.value) is str and text.lstrip()[:1] in ("{", "[") and not declares_text(returns):
+        with contextlib.suppress(ValueError, RecursionError):
+            return to_value(json.loads(text))
+    return from_recorded(result.value, result.types, Members)
+
+
+def resolve(unknown: Unknown, result_of: Callable[[str], tuple[Sourced, Object | None]]) -> Json:
+    """The argument that an `Unknown` turns into, or `LookupError`. `result_of` gives a result, and its schema."""
+
+    def value_of(part: Unknown) -> Any:
+        if part.origin is None:
+            raise LookupError
+        value = received(*result_of(part.origin))
+        for field in part.fields:
+            value = value[field]
+        return value
+
+    try:
+        texts = [part if isinstance(part, str) else str(value_of(part)) for part in unknown.parts]
+        return "".join(texts) if texts else to_json(value_of(unknown))
+    except (TypeError, ValueError):
+        raise LookupError from None

@@ -1,10 +1,7 @@
 """The faults that can be found in a program before any of it runs."""
 
-from __future__ import annotations
-
 import ast
 import difflib
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,7 +9,7 @@ from planner_core.core.schemas import options
 from planner_core.core.values import Json, Object, to_value
 from planner_core.program.boundary import Outside, ProgramError, with_built_ins
 from planner_core.program.calls import match_arguments
-from planner_core.program.facts import body_of, facts_of, inside, names_in, parameters_of
+from planner_core.program.facts import body_of, facts_of, names_in, parameters_of, parts_of
 from planner_core.program.library import BUILT_INS, CLOCK, members
 from planner_core.program.methods import METHODS
 from planner_core.program.statements import imported
@@ -24,21 +21,34 @@ Shape: TypeAlias = tuple[Json, Object] | None  # a schema and the root of its re
 Names: TypeAlias = dict[str, Shape]
 
 
-def check(text: str, outside: Mapping[str, Outside], variables: Collection[str] = ()) -> list[str]:
+def check(
+    text: str, outside: Mapping[str, Outside], variables: Collection[str] = (), seen: Collection[str] = ()
+) -> list[str]:
+    """`seen` has the fields that results have had, which outrank any schema: see `Interpreter.observed`."""
     try:
         body = parse(text)
     except ProgramError as error:
         return [f"line {error.line}: {error.message}"]
     faults = [(fault.line, fault.message) for node in body for fault in outside_the_subset(node)]
-    faults = faults or _Checker(body, outside, variables).faults
+    faults = faults or _Checker(body, outside, variables, seen).faults
     return [f"line {line}: {message}" for line, message in sorted(dict.fromkeys(faults))[:MAX_FAULTS]]
+
+
+def named_in(text: str, outside: Mapping[str, Outside]) -> frozenset[str]:
+    """The tools and workers that a program calls, passes on, or announces with `will_use`."""
+    body = parse(text)
+    facts, calls = facts_of(*body), [it for node in body for it in ast.walk(node) if isinstance(it, ast.Call)]
+    announced = [names_in(*it.args) for it in calls if isinstance(it.func, ast.Name) and it.func.id == "will_use"]
+    return frozenset(facts.calls.union(facts.reads - facts.assigns, *announced) & outside.keys())
 
 
 class _Checker:
     """Walks a program in the order in which it runs, with the names that could have a value and their shapes."""
 
-    def __init__(self, body: list[ast.stmt], outside: Mapping[str, Outside], variables: Collection[str]) -> None:
-        self.tools, self.own_tools = with_built_ins(outside), list(outside)
+    def __init__(
+        self, body: list[ast.stmt], outside: Mapping[str, Outside], variables: Collection[str], seen: Collection[str]
+    ) -> None:
+        self.tools, self.listed = with_built_ins(outside), ", ".join(list(outside)[:40]) or "none"
         self.faults: list[tuple[int, str]] = []
         nodes = [each for node in body for each in ast.walk(node)]
         self.globals = {*variables, *facts_of(*body).assigns}
@@ -50,10 +60,9 @@ class _Checker:
         }
         self.imported = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
         self.stored = {node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
-        self.added = _added_fields(nodes)
+        self.added, self.seen = _added_fields(nodes), seen
         names: Names = dict.fromkeys(variables)
         self.block(body, names)
-        self.recursion()
 
     def fault(self, node: Any, message: str) -> None:
         self.faults.append((node.lineno, message))
@@ -96,7 +105,7 @@ class _Checker:
                 for clause in node.generators:
                     self.assign(clause.target, _item(self.visit(clause.iter, inner)), inner)
                     self.block(clause.ifs, inner)
-                shapes = [self.visit(part, inner) for part in inside(node)[1][: 1 + isinstance(node, ast.DictComp)]]
+                shapes = [self.visit(part, inner) for part in parts_of(node)[1][: 1 + isinstance(node, ast.DictComp)]]
                 names.update(dict.fromkeys(facts_of(node).assigns))
                 if isinstance(node, ast.ListComp) and shapes[0]:
                     return {"type": "array", "items": shapes[0][0]}, shapes[0][1]
@@ -177,6 +186,10 @@ class _Checker:
 
     def call(self, node: ast.Call, names: Names) -> Shape:
         func = node.func
+        if isinstance(func, ast.Name) and func.id == "will_use":
+            if node.keywords or not all(isinstance(it, ast.Name) and it.id in self.tools for it in node.args):
+                self.fault(node, f"will_use() takes only the names of tools, with no quotes: {self.listed}")
+            return None
         shapes = [self.visit(each, names) for each in [*node.args, *(word.value for word in node.keywords)]]
         if not isinstance(func, ast.Name):
             self.visit(func, names)
@@ -191,10 +204,8 @@ class _Checker:
         elif func.id in ("sorted", "list") and func.id not in names and node.args and (item := _item(shapes[0])):
             return {"type": "array", "items": item[0]}, item[1]
         elif func.id not in names and func.id not in BUILT_INS:
-            tools = ", ".join(self.own_tools[:40]) or "none"
-            self.fault(
-                node, f"there is no tool or function `{func.id}`{self.nearest(func.id, ())} The tools are: {tools}"
-            )
+            near = self.nearest(func.id, ())
+            self.fault(node, f"there is no tool or function `{func.id}`{near} The tools are: {self.listed}")
         elif func.id == "answer" and func.id not in names and len(shapes) != 1:
             self.fault(node, "answer() takes one value: join the parts in an f-string")
         return None
@@ -216,16 +227,6 @@ class _Checker:
             if isinstance(fields, ast.Dict) and all(isinstance(key, ast.Constant) for key in fields.keys):
                 return {"properties": {str(key.value): {} for key in fields.keys}}, {}  # type: ignore[union-attr]
         return (tool.returns, tool.returns) if tool.returns else None
-
-    def recursion(self) -> None:
-        facts = {name: facts_of(*body_of(node)) for name, node in self.functions.items()}
-        uses = {name: own.calls & facts.keys() - own.assigns for name, own in facts.items()}
-        while ends := {name for name, used in uses.items() if not used}:
-            uses = {name: used - ends for name, used in uses.items() if used}
-        callers = Counter(name for used in uses.values() for name in used)
-        for name in sorted(uses.keys() & callers.keys()):
-            advice = "give it another name than the tool's" if name in self.tools else "use a loop"
-            self.fault(self.functions[name], f"`{name}` leads to a function that calls itself: {advice}")
 
 
 _METHOD_NAMES = {name for table in METHODS.values() for name in table}

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from planner_core.core.sources import Sources
+from planner_core.core.sources import Sources, join
 from planner_core.program.boundary import Undecidable
-from planner_core.program.facts import Facts, Reach, facts_of, jumps, names_in
-from planner_core.program.iterators import drain
+from planner_core.program.facts import Facts, Reach, exits, facts_of, names_in
+from planner_core.program.pulling import drain
 from planner_core.program.run import Run
 from planner_core.program.values import NOTHING, UNKNOWN, NotKnown, Op, Scope, Value
 
@@ -55,11 +55,17 @@ class Compiler:
             self.skippable[key] = self._only_sets(branches)
         if (own := self.skippable[key]) is None:
             raise Undecidable(at.lineno)
-        sources = run.seen
-        for name in own.changes:
-            run.forget(self.holder(name)(run, scope).get(name, NOTHING))
-        for name in sorted(own.assigns):
-            self.holder(name)(run, scope)[name] = UNKNOWN, sources
+        sources = join(run.seen, run.control)
+
+        def forget(run: Run, scope: Scope) -> None:
+            if run.later is not None:
+                run.later.append((forget, sources))
+            for name in own.changes if run.later is None else ():
+                run.forget(self.holder(name)(run, scope).get(name, NOTHING))
+            for name in sorted(own.assigns):
+                self.holder(name)(run, scope)[name] = UNKNOWN, sources
+
+        forget(run, scope)
         return UNKNOWN, sources
 
     def _only_sets(self, branches: Sequence[ast.AST]) -> Facts | None:
@@ -69,7 +75,7 @@ class Compiler:
             return None
         grown = [each.target for branch in branches for each in ast.walk(branch) if isinstance(each, ast.AugAssign)]
         own.changes |= names_in(*grown)
-        return None if any(map(jumps, branches)) else own
+        return None if exits(*branches) else own
 
 
 def steps(*nodes: ast.AST) -> int:

@@ -1,35 +1,36 @@
 """From expressions to closures. Each takes a `Run` and a scope, and gives a value."""
 
-from __future__ import annotations
-
 import ast
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from planner_core.core.sources import NONE, Sources, join
-from planner_core.program import library, operators, text
-from planner_core.program.boundary import ProgramError, Undecidable
+from planner_core.program import library, methods, operators, text
+from planner_core.program.boundary import ProgramError, Refused, Undecidable
 from planner_core.program.calls import call, call_builtin
 from planner_core.program.compiler import Code, Compiler, constant, drained, operation, strict
-from planner_core.program.iterators import iterate, pull
-from planner_core.program.methods import METHODS
+from planner_core.program.containers import Dict, Iter, List, Tuple
+from planner_core.program.operators import NATIVE, SIGNS, binary
+from planner_core.program.pulling import iterate, pull
 from planner_core.program.run import MAX_BITS, Run
 from planner_core.program.values import (
     CALLABLE,
+    NOTHING,
     NUMBERS,
     UNKNOWN,
     Builtin,
-    Dict,
-    Iter,
-    List,
     NotKnown,
     Op,
     Scope,
-    Tuple,
     Value,
+    gaining,
 )
+
+_UNARY: dict[type, tuple[str, Op]] = {ast.USub: ("-", operator.neg), ast.UAdd: ("+", operator.pos)}
+_UNARY[ast.Invert] = "~", operator.invert
 
 
 def _constant(c: Compiler, node: ast.Constant) -> Code:
@@ -62,7 +63,7 @@ def _name(c: Compiler, node: ast.Name) -> Code:
         except KeyError:
             given = _given(run, name, c.literal) if is_global else None
         if given is None or (name in c.reach.variables and name in run.world.outside):
-            raise ProgramError("NameError", f"`{name}` has no value yet: assign it on every path", node.lineno)
+            raise Refused(f"`{name}` has no value yet: assign it on every path", node.lineno, "NameError")
         return given
 
     return Code(go, False)
@@ -101,15 +102,6 @@ def _dict(c: Compiler, node: ast.Dict) -> Code:
     )
 
 
-def _joined(c: Compiler, node: ast.JoinedStr) -> Code:
-    def op(run: Run, *parts: Value) -> Value:
-        texts = [run.open(part) for part in parts]
-        run.room_for_text(sum(map(len, texts)))
-        return "".join(texts), run.seen
-
-    return operation(op, "an f-string", node.lineno, *map(c, node.values))
-
-
 def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
     convert = {ord("r"): repr, ord("a"): ascii, ord("s"): str}.get(node.conversion)
 
@@ -119,27 +111,10 @@ def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
     return operation(op, "an f-string", node.lineno, *(c(part) for part in (node.value, node.format_spec) if part))
 
 
-def binary(kind: ast.operator, line: int, general: Op = operators.arithmetic) -> Op:
-    sign, native = operators.ARITHMETIC[type(kind)]
-    op, name, simple = partial(general, sign), f"`{sign}`", sign in ("+", "-", "*")
-
-    def finish(run: Run, left: Value, right: Value) -> Value:
-        (a, first), (b, second) = left, right
-        if simple and type(a) in NUMBERS and type(b) in NUMBERS and -1e99 < a < 1e99 and -1e99 < b < 1e99:
-            return native(a, b), join(first, second)
-        if sign == "|" and (
-            Builtin in (type(a), type(b)) or (b is None and type(a) in (List, Tuple, Dict))
-        ):  # `str | None`, for extract and isinstance
-            return Tuple((left, right)), NONE
-        return run.apply(op, (left, right), name, line, general is operators.in_place)
-
-    return finish
-
-
 def _unary(c: Compiler, node: ast.UnaryOp) -> Code:
     if isinstance(node.op, ast.Not):
         return strict([c(node.operand)], lambda run, it: (UNKNOWN if (b := run.truth(it)) is None else not b, run.seen))
-    sign, native = operators.UNARY[type(node.op)]
+    sign, native = _UNARY[type(node.op)]
 
     def op(run: Run, value: Value) -> Value:
         return run.made(native(run.open(value)))
@@ -153,11 +128,11 @@ def _unary(c: Compiler, node: ast.UnaryOp) -> Code:
 
 
 def _comparison(kind: ast.cmpop, line: int) -> Op:
-    if type(kind) not in operators.COMPARISONS:
+    if type(kind) not in SIGNS:
         test = operators.same if isinstance(kind, ast.Is | ast.IsNot) else operators.contains
         wanted = isinstance(kind, ast.Is | ast.In)
         return lambda run, *pair: run.apply(lambda run, a, b: (test(run, a, b) is wanted, run.seen), pair, "`in`", line)
-    sign, native = operators.COMPARISONS[type(kind)]
+    native = NATIVE[sign := SIGNS[type(kind)]]
 
     def op(run: Run, left: Value, right: Value) -> Value:
         if sign in ("==", "!=") and (left[0] is None or right[0] is None):  # no need to look inside the other
@@ -215,9 +190,12 @@ def _boolean(c: Compiler, node: ast.BoolOp) -> Code:
     parts, stop_at, last = [c(each) for each in node.values], isinstance(node.op, ast.Or), len(node.values) - 1
 
     async def go(run: Run, scope: Scope) -> Value:
-        sources = NONE
+        sources, control = NONE, run.control
         for at, (part, waits) in enumerate(parts):
+            if waits:  # only then can it make a call
+                run.control = join(control, sources)
             value = await part(run, scope) if waits else part(run, scope)
+            run.control = control
             if at == last:
                 break
             verdict = run.truth(value)
@@ -226,7 +204,7 @@ def _boolean(c: Compiler, node: ast.BoolOp) -> Code:
             sources = join(sources, run.seen)
             if verdict is stop_at:
                 break
-        return value[0], join(value[1], sources)
+        return gaining(value, sources)
 
     return Code(go)
 
@@ -238,9 +216,10 @@ def _conditional(c: Compiler, node: ast.IfExp) -> Code:
         verdict = run.truth(await test.go(run, scope) if test.waits else test.go(run, scope))
         if verdict is None:
             return c.skip(run, scope, node, node.body, node.orelse)
-        sources, (branch, waits) = run.seen, body if verdict else otherwise
-        data, more = await branch(run, scope) if waits else branch(run, scope)
-        return data, join(more, sources)
+        sources, control, (branch, waits) = run.seen, run.control, body if verdict else otherwise
+        run.control = join(control, sources)
+        value, run.control = await branch(run, scope) if waits else branch(run, scope), control
+        return gaining(value, sources)
 
     return Code(go)
 
@@ -248,14 +227,8 @@ def _conditional(c: Compiler, node: ast.IfExp) -> Code:
 def indexer(line: int) -> Op:
     def finish(run: Run, holder: Value, key: Value) -> Value:
         (data, around), (name, chosen_by) = holder, key
-        if (
-            type(name) is str
-            and isinstance(data, Dict)
-            and (item := data.get(name))
-            and not data.order
-            and len(name) < 1_000
-        ):
-            around = join(around, chosen_by)
+        if type(name) is str and type(data) is Dict and len(name) < 1_000 and (item := data.get(name)):
+            around = join(join(around, data.order) if data.order else around, chosen_by)
             return item[0], join(item[1], around) if item[1] else around
         if data is library.BUILT_INS["list"]:  # `list[str]`, for extract
             return List([key]), NONE
@@ -290,22 +263,22 @@ def _callee(c: Compiler, node: ast.Name) -> Code:
 
 def _call(c: Compiler, node: ast.Call) -> Code:
     func, line, site = node.func, node.lineno, next(c.sites)
+    if isinstance(func, ast.Name) and func.id == "will_use":
+        return constant(NOTHING)
     method = func.attr if isinstance(func, ast.Attribute) else None
     head = (
-        c(func.value)
-        if isinstance(func, ast.Attribute)
-        else _callee(c, func)
-        if isinstance(func, ast.Name)
-        else c(func)
+        _callee(c, func) if isinstance(func, ast.Name) else c(func.value if isinstance(func, ast.Attribute) else func)
     )
-    methods = {kind: table[method] for kind, table in METHODS.items() if method in table}
+    by_type = {kind: table[method] for kind, table in methods.METHODS.items() if method in table}
     starred = any(isinstance(each, ast.Starred) for each in node.args)
     parts = [_spread(c, node.args, lambda run, items: (items, NONE), line)] if starred else [c(it) for it in node.args]
     words = [(word.arg, c(word.value)) for word in node.keywords]
+    given = [*enumerate([] if starred else node.args), *((word.arg, word.value) for word in node.keywords)]
+    literals = {at for at, it in given if not any(isinstance(part, ast.Name) for part in ast.walk(it))}
 
     async def go(run: Run, scope: Scope) -> Value:
         callee = await head.go(run, scope) if head.waits else head.go(run, scope)
-        builtin = methods.get(type(callee[0]))
+        builtin = by_type.get(type(callee[0]))
         if method and not builtin:
             callee = run.apply(partial(_method, method), (callee,), "", line)
         named: dict[str, Value] = {}
@@ -325,7 +298,7 @@ def _call(c: Compiler, node: ast.Call) -> Code:
         try:
             if builtin:
                 return await call_builtin(run, builtin, [callee, *values], named)
-            return await call(run, callee, values, named)
+            return await call(run, callee, values, named, literals)
         except ProgramError as error:
             error.line = error.line or line
             raise
@@ -339,10 +312,7 @@ def _method(name: str, run: Run, holder: Value) -> Value:
     """What is called by `holder.name(...)`, where the tables have no such method."""
     if type(run.open(holder)) is Builtin:
         return library.attribute(run, holder, (name, NONE))
-    known = ", ".join(METHODS.get(type(holder[0]), ()))
-    if name in ("get", "items", "keys") and type(holder[0]) in (str, int, List):
-        raise operators.wrong_index(run, holder, (name, NONE), "AttributeError")
-    raise run.fail("AttributeError", f"{{}} has no method `{name}`" + f". It has {known}" * bool(known), holder)
+    raise methods.missing(run, holder, (name, NONE))
 
 
 def _name_argument(run: Run, named: dict[str, Value], name: str | None, value: Value, literal: Sources) -> None:
@@ -366,9 +336,9 @@ RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.Tuple: _sequence,
     ast.Set: lambda c, node: _spread(c, node.elts, operators.make_set, node.lineno),
     ast.Dict: _dict,
-    ast.JoinedStr: _joined,
+    ast.JoinedStr: lambda c, node: operation(text.spliced, "an f-string", node.lineno, *map(c, node.values)),
     ast.FormattedValue: _formatted,
-    ast.BinOp: lambda c, node: strict([c(node.left), c(node.right)], binary(node.op, node.lineno)),
+    ast.BinOp: lambda c, node: strict([c(node.left), c(node.right)], binary(SIGNS[type(node.op)], node.lineno)),
     ast.UnaryOp: _unary,
     ast.Compare: _compare,
     ast.BoolOp: _boolean,

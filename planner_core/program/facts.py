@@ -12,11 +12,11 @@ from planner_core.program.methods import MUTATING
 
 # Reading what these make can change it, or run code.
 _RESTLESS = {"iter", "zip", "enumerate", "reversed", "map", "filter", "chain", "from_iterable", "islice", "defaultdict"}
+_RESTLESS |= {"accumulate", "groupby"}
 # These have finished with their arguments when they return.
 _CONSUMERS = {"list", "tuple", "set", "dict", "sorted", "sum", "min", "max", "any", "all", "next", "join", "Counter"}
-
-
 _SHOWN = {"print", "answer"}
+_JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise, ast.Assert)
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Facts:
     local_calls: set[str] = field(default_factory=set)  # of parameters and the like, which could hold anything
     assigns: set[str] = field(default_factory=set)
     changes: set[str] = field(default_factory=set)
+    adds: set[str] | None = None  # if asked for: the lists and totals that it adds to, which then count nowhere else
     mutates: bool = False
     opaque: bool = False  # it calls something that has no name
     leaves_code: bool = False  # its values may hold a function, an iterator or a defaultdict
@@ -42,9 +43,9 @@ class Facts:
         self.leaves_code |= other.leaves_code
 
 
-def facts_of(*nodes: ast.AST) -> Facts:
-    facts = Facts()
-    _block(nodes, facts, set())
+def facts_of(*nodes: ast.AST, bound: Iterable[str] = (), adds: set[str] | None = None) -> Facts:
+    facts = Facts(adds=adds)
+    _block(nodes, facts, set(bound))
     return facts
 
 
@@ -63,7 +64,7 @@ def body_of(node: ast.FunctionDef | ast.Lambda) -> list[ast.AST]:
     return [node.body] if isinstance(node, ast.Lambda) else list(node.body)
 
 
-def inside(node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> tuple[set[str], list[ast.expr]]:
+def parts_of(node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> tuple[set[str], list[ast.expr]]:
     """A comprehension's own names, and the parts that run in its own scope: all but the first iterable."""
     targets = [clause.target for clause in node.generators]
     parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
@@ -71,20 +72,43 @@ def inside(node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -
     return names_in(*targets), parts + [each for each in targets if not isinstance(each, ast.Name)]
 
 
-def _block(nodes: Iterable[ast.AST], facts: Facts, bound: set[str]) -> None:
-    """`bound` has the names that this code has surely assigned by now: using one reads nothing from before."""
-    bound = set(bound)
+def _block(nodes: Iterable[ast.AST], facts: Facts, bound: set[str]) -> set[str] | None:
+    """`bound` has the names that this code has surely assigned by now: using one reads nothing from before.
+
+    It gives those that are bound at its end, or None if control does not get there.
+    """
+    bound, ends = set(bound), True
     for node in nodes:
-        _visit(node, facts, bound)
-        if isinstance(node, ast.Assign):
-            bound |= names_in(*node.targets)
+        if isinstance(node, ast.If):
+            _visit(node.test, facts, bound)
+            ways = [_block(node.body, facts, bound), _block(node.orelse, facts, bound)]
+        elif isinstance(node, ast.Try):
+            ways = [_block([*node.body, *node.orelse], facts, bound)]
+            for it in node.handlers:
+                facts.assigns |= (own := {it.name} if it.name else set())
+                ways.append(_block(filter(None, [it.type, *it.body]), facts, bound | own))
+            _block(node.finalbody, facts, bound)
+        else:
+            _visit(node, facts, bound)
+            ways = [bound | names_in(*node.targets) if isinstance(node, ast.Assign) else bound]
+        reached = [way for way in ways if way is not None and not isinstance(node, _JUMPS[:4])]
+        bound, ends = set.intersection(*reached or [bound]), ends and bool(reached)
+    return bound if ends else None
 
 
 def _visit(node: ast.AST, facts: Facts, bound: set[str], consumed: bool = False) -> None:
     children: Iterable[ast.AST | None] = ast.iter_child_nodes(node)
     match node:
-        case ast.Name(id=name, ctx=ast.Store()) | ast.ExceptHandler(name=str(name)):
+        case ast.AugAssign(ast.Name(name), ast.Add(), added) | ast.Expr(
+            ast.Call(ast.Attribute(ast.Name(name), "append"), [added], [])
+        ) if facts.adds is not None:
+            facts.adds.add(name)
+            children = [added]
+        case ast.Call(func=ast.Name(id="will_use")):
+            children = []
+        case ast.Name(id=name, ctx=ast.Store() | ast.Del()):
             facts.assigns.add(name)
+            facts.mutates |= isinstance(node.ctx, ast.Del)
         case ast.Name(id=name) if name not in bound:
             facts.reads.add(name)
         case ast.alias():
@@ -94,7 +118,7 @@ def _visit(node: ast.AST, facts: Facts, bound: set[str], consumed: bool = False)
         case ast.AugAssign(target=ast.Name(id=name)):
             facts.reads |= {name} - bound
             facts.mutates = True
-        case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+        case ast.Subscript() | ast.Attribute() if not isinstance(node.ctx, ast.Load):
             _change(node.value, facts)
         case ast.Attribute() if node.attr in MUTATING:
             _change(node.value, facts)
@@ -102,8 +126,9 @@ def _visit(node: ast.AST, facts: Facts, bound: set[str], consumed: bool = False)
         case ast.For():
             _visit(node.iter, facts, bound, consumed=True)
             _block([node.target, *node.body], facts, bound | names_in(node.target))
-            children = node.orelse
-        case ast.If() | ast.While():
+            _block(node.orelse, facts, bound)
+            children = []
+        case ast.While():
             _block([node.test, *node.body], facts, bound)
             _block(node.orelse, facts, bound)
             children = []
@@ -117,7 +142,7 @@ def _visit(node: ast.AST, facts: Facts, bound: set[str], consumed: bool = False)
             facts.assigns |= {node.name} if isinstance(node, ast.FunctionDef) else set()
             children = [*node.args.defaults, *node.args.kw_defaults]
         case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            own, parts = inside(node)
+            own, parts = parts_of(node)
             inner = facts_of(*parts)
             inner.reads -= bound
             facts.add(inner, own)
@@ -158,12 +183,15 @@ def _change(node: ast.expr, facts: Facts) -> None:
         facts.changes.add(node.id)
 
 
-def jumps(node: ast.AST, in_loop: bool = False) -> bool:
-    """Whether control can leave this code other than by its end."""
-    if isinstance(node, ast.Return | ast.Raise | ast.Assert) or (isinstance(node, ast.Break | ast.Continue) > in_loop):
-        return True
-    in_loop |= isinstance(node, ast.For | ast.While)
-    return not isinstance(node, ast.FunctionDef) and any(jumps(child, in_loop) for child in ast.iter_child_nodes(node))
+def exits(*nodes: ast.AST) -> set[type]:
+    """The kinds of statement by which control can leave this code other than at its end."""
+    found: set[type] = set()
+    for node in nodes:
+        if isinstance(node, ast.For | ast.While):
+            found |= (exits(*node.body) - {ast.Break, ast.Continue}) | exits(*node.orelse)
+        elif not isinstance(node, ast.FunctionDef | ast.expr):
+            found |= {type(node)} if isinstance(node, _JUMPS) else exits(*ast.iter_child_nodes(node))
+    return found
 
 
 class Reach:
@@ -214,8 +242,11 @@ class Reach:
     def outside_calls(self, whole: Facts) -> frozenset[str]:
         return frozenset((whole.calls & self.outside.keys()) | (whole.reads & self._tools()))
 
+    def kinds(self, whole: Facts) -> set[str]:
+        return {self.outside[name].kind for name in self.outside_calls(whole)}
+
     def only_looks(self, whole: Facts) -> bool:
         """Whether code waits for look-ups or models, and does nothing whose order could be seen."""
-        kinds = {self.outside[name].kind for name in self.outside_calls(whole)}
+        kinds = self.kinds(whole)
         ordered = whole.mutates or whole.opaque or _SHOWN & (whole.calls | whole.reads)
         return bool(kinds) and kinds <= {"lookup", "model"} and not ordered

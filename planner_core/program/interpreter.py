@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 import datetime
 import decimal
@@ -11,18 +12,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from planner_core.core.marks import from_recorded, marked
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.core.values import Json
-from planner_core.program import comprehensions, expressions, statements
+from planner_core.core.values import Json, dumps
+from planner_core.program import expressions, loops, statements
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable, with_built_ins
 from planner_core.program.compiler import Code, Compiler
+from planner_core.program.containers import Members, duplicate
+from planner_core.program.describing import brief, type_name
 from planner_core.program.facts import Reach, facts_of
-from planner_core.program.library import BUILT_INS, CLOCK, Answered
+from planner_core.program.library import BUILT_INS, CLOCK
 from planner_core.program.run import STEPS, Ledger, Run, World
 from planner_core.program.syntax import outside_the_subset, parse
-from planner_core.program.values import NotKnown, Scope, Value, brief, duplicate, type_name
+from planner_core.program.values import Answered, NotKnown, Scope, Value
 
-_RULES = expressions.RULES | statements.RULES | comprehensions.RULES
+_RULES = expressions.RULES | statements.RULES | loops.RULES
 _SMALL = 2_000  # steps to copy a value that is worth reporting
 
 
@@ -95,8 +99,26 @@ class Interpreter:
         self._reach = Reach(self._world.outside)
 
     def bind(self, name: str, value: Sourced) -> None:
-        self._world.variables[name] = self._aside(2**62).wrap(value.value), value.sources
+        plain = from_recorded(value.value, value.types, Members)
+        self._world.variables[name] = self._aside(2**62).wrap(plain), value.sources
         self._reach.variables.add(name)
+
+    def remembered(self, max_bytes: int) -> dict[str, Sourced]:
+        """The variables that hold only data, in the form that `bind` takes. The smallest are kept, while they fit."""
+        found, sizes = {}, {}
+        for name, value in self._world.variables.items():
+            with contextlib.suppress(ProgramError, NotKnown, ValueError):
+                data, types = marked((run := self._aside(100 + 8 * max_bytes)).plain(value))
+                sizes[name] = len(dumps([name, data, types]).encode())
+                found[name] = Sourced(data, run.seen, types)
+        order = sorted(found, key=sizes.__getitem__)
+        kept = order[: sum(total <= max_bytes for total in itertools.accumulate(sizes[name] for name in order))]
+        return {name: value for name, value in found.items() if name in kept}
+
+    @property
+    def observed(self) -> set[Any]:
+        """The fields that results have had, for `check`."""
+        return self._world.observed
 
     def names(self) -> list[str]:
         return list(self._world.variables)
@@ -160,9 +182,9 @@ class Interpreter:
             with decimal.localcontext(_decimals()):
                 await compiled.code.go(run, scope)
         except Answered as reached:
-            answer = reached.answer
+            answer = reached.args[0]
         except BaseException as error:
-            ledger.roll_back()
+            run.roll_back()
             world.running.remove(ledger)
             if isinstance(error, NotKnown):
                 raise Undecidable(compiled.line) from None
@@ -171,7 +193,7 @@ class Interpreter:
             if isinstance(error, ProgramError):
                 error.line, error.sources = error.line or compiled.line, join(error.sources, compiled.compiler.literal)
             raise
-        ledger.undo.clear()
+        run.undo.clear()
 
         def commit() -> None:
             if ledger in world.running:

@@ -1,105 +1,39 @@
-"""Iterators, and the built-in functions that call back into the program."""
-
-from __future__ import annotations
+"""The built-in functions that make or take iterators, or call back into the program."""
 
 import itertools
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from planner_core.core.sources import NONE, join
-from planner_core.program.boundary import Refused
-from planner_core.program.calls import MAX_ACTIVE, call
-from planner_core.program.operators import replace
+from planner_core.program import operators
+from planner_core.program.boundary import Outside
+from planner_core.program.calls import call
+from planner_core.program.containers import Container, Counter, Dict, Iter, List, Set, Tuple
+from planner_core.program.pulling import cursor, feed, iterate, lazy, pull
 from planner_core.program.run import ITEM, Run
-from planner_core.program.values import NOTHING, Container, Iter, List, NotKnown, Op, Set, Tuple, Value
+from planner_core.program.values import NOTHING, Function, NotKnown, Op, Value, gaining
 
 
-def lazy(run: Run, step: Op, *state: Any, calm: bool = True) -> Iter:
-    run.spend(8 * ITEM)
-    made = Iter(state)
-    made.step, made.path, made.owner = step, run.path, run
-    made.calm = calm and all(part.calm for part in state if type(part) is Iter)
-    return made
+def _calling(run: Run, step: Op, function: Value, *state: Any) -> Value:
+    """An iterator that calls a function. Its state begins with a count of those calls, and the function."""
+    acts = type(function[0]) is Outside or (type(function[0]) is Function and function[0].code.reaches)
+    return lazy(run, step, 0, function, *state, calm=False, acts=acts), NONE
 
 
-def iterate(run: Run, value: Value) -> Iter:
-    run.seen = NONE
-    data = run.open(value)
-    if type(data) is Iter:
-        return data if not value[1] else lazy(run, _through, data, value[1])
-    made = lazy(run, _sequence, value if type(data) in (List, Tuple, str, range) else (List(run.items(value)), NONE), 0)
-    made.extent = run.seen
-    return made
-
-
-async def pull(run: Run, source: Iter, taker: Iter | None = None) -> Value | None:
-    """The next item, if there is one. `taker` is the iterator whose length depends on this one's."""
-    active, path = run.active, run.path
-    if len(active) > MAX_ACTIVE:
-        raise Refused("generators are nested too deeply, or one uses itself: make a list")
-    if run.spend(2 * ITEM):
-        await run.rest()
-    run.touch(source)
-    run.active, source.whole = (*active, None), None
-    try:
-        if not source.known:
-            raise NotKnown
-        item: Value | None = await source.step(run, source)
-    except NotKnown:
-        source.known = False
-        raise
-    finally:
-        run.active, run.path = active, path
-    if taker is not None:
-        taker.extent = join(taker.extent, join(source.extent, source.order))
-    return item and (item[0], join(item[1], source.order))
-
-
-async def drain(run: Run, value: Value) -> Value:
-    """A list in the place of an iterator. Anything else stays as it is."""
-    source = value[0]
-    if type(source) is not Iter:
-        return value
-    if whole := source.whole:
-        run.touch(source)
-        source.whole = None
-        try:
-            items, sources = await whole(run, source)
-        except NotKnown:
-            source.known = False
-            raise
-        return items, join(sources, value[1])
-    items = List()
-    while item := await pull(run, source):
-        items.append(item)
-    items.extent = source.extent
-    return items, join(value[1], source.order)
-
-
-def _round(run: Run, state: Iter) -> None:
-    """Enter the next round of the site that made an iterator. Its count is the first part of its state."""
+async def _call_next(run: Run, state: Iter, *values: Value) -> Value:
+    """Call the iterator's function, in the next round of the site that made it. No function gives what it is given."""
     assert state.path
-    run.path = (state.path[0], state.path[1], state[0])
+    run.path, run.control = (state.path[0], state.path[1], state[0]), join(run.control, state.extent)
     state[0] += 1
+    return values[0] if state[1][0] is None and len(values) == 1 else await call(run, state[1], list(values))
 
 
-async def _sequence(run: Run, state: Iter) -> Value | None:
-    (data, sources), at = state
-    if isinstance(data, Container):
-        if not data.known:
-            raise NotKnown
-        sources, state.extent = join(sources, data.order), join(state.extent, data.extent)
-    if not data[at : at + 1]:
-        state[0] = ("", NONE)  # it stays spent, even if the list grows
-        return None
-    state[1] += 1
-    return (data[at][0], join(data[at][1], sources)) if type(data) in (List, Tuple) else (data[at], sources)
-
-
-async def _through(run: Run, state: Iter) -> Value | None:
-    state.order = state[1]
-    return await pull(run, state[0], state)
+def decided(run: Run, value: Value) -> bool:
+    if (verdict := run.truth(value)) is None:
+        raise NotKnown
+    return verdict
 
 
 async def _zip(run: Run, state: Iter) -> Value | None:
@@ -107,36 +41,47 @@ async def _zip(run: Run, state: Iter) -> Value | None:
     row: list[Value] = []
     for source in sources:
         if (item := await pull(run, source, state)) is None:
-            if strict and (row or any([await pull(run, other, state) for other in sources[1:]])):
-                raise run.fail("ValueError", "zip(strict=True) was given lists of different lengths")
+            for other in sources[1:] if strict else ():
+                if row or await pull(run, other, state):
+                    raise run.fail("ValueError", "zip(strict=True) was given lists of different lengths")
             return None
         row.append(item)
     return (Tuple(row), NONE) if row else None
 
 
 async def _enumerate(run: Run, state: Iter) -> Value | None:
-    (count, sources), source = state
-    if (item := await pull(run, source, state)) is None:
+    if (item := await pull(run, state[1], state)) is None:
         return None
-    state[0] = (count + 1, sources)
-    return Tuple(((count, join(sources, state.extent)), item)), NONE
+    state[0] += 1
+    return Tuple(((state[0] - 1, state.extent), item)), NONE
 
 
 async def _map(run: Run, state: Iter) -> Value | None:
-    if (row := await pull(run, state[2], state)) is None:
-        return None
-    _round(run, state)
-    return await call(run, state[1], list(row[0]))
+    row = await pull(run, state[2], state)
+    return row and await _call_next(run, state, *row[0])
 
 
 async def _filter(run: Run, state: Iter) -> Value | None:
     while item := await pull(run, state[2], state):
-        _round(run, state)
-        verdict = decided(run, item if state[1][0] is None else await call(run, state[1], [item]))
+        verdict = decided(run, await _call_next(run, state, item))
         state.order = join(state.order, run.seen)
         if verdict:
             return item
     return None
+
+
+async def _accumulate(run: Run, state: Iter) -> Value | None:
+    """Its state ends with the total so far, and whether that is still to be given."""
+    source, total, is_new = state[2:]
+    if not is_new:
+        if (item := await pull(run, source, state)) is None:
+            return None
+        if total and state[1][0] is None:
+            item = operators.ADD(run, total, item)
+        elif total:
+            item = await _call_next(run, state, total, item)
+    state[3:] = total if is_new else item, False
+    return state[3]  # type: ignore[no-any-return]
 
 
 async def _chain(run: Run, state: Iter) -> Value | None:
@@ -149,45 +94,67 @@ async def _chain(run: Run, state: Iter) -> Value | None:
 
 async def _islice(run: Run, state: Iter) -> Value | None:
     source, at, wanted = state
+    state[1:] = [wanted[0] + 1 if wanted else max(at, wanted.stop), wanted[1:] or range(wanted.stop, wanted.stop)]
     item = None
-    for _ in range(wanted[0] + 1 - at if wanted else 0):
+    for _ in range(state[1] - at):
         if (item := await pull(run, source, state)) is None:
             return None
-    state[1:] = [wanted[0] + 1 if wanted else at, wanted[1:]]
+    return item if wanted else None
+
+
+async def _peek(run: Run, state: Iter) -> bool:
+    """Whether `groupby` has an item in hand that is in the present group. It takes one if it has none."""
+    run.touch(state)
+    if state[3] is None and (item := await pull(run, state[2], state)):
+        state[3] = item, await _call_next(run, state, item)
+    run.seen = state.order
+    is_in = bool(state[3] and state[4]) and run.plain(state[3][1]) == run.plain(state[4])
+    state.order = run.seen
+    return is_in
+
+
+async def _groups(run: Run, state: Iter) -> Value | None:
+    """Its state ends with the item in hand and its key, the present group's key, and that group's number."""
+    state[5] += 1
+    while await _peek(run, state):
+        state[3] = None
+    if state[3] is None:
+        return None
+    state[4] = state[3][1]
+    return Tuple((state[4], (lazy(run, _group, state, state[5]), NONE))), NONE
+
+
+async def _group(run: Run, state: Iter) -> Value | None:
+    groups, item = state[0], None
+    if groups[5] == state[1] and await _peek(run, groups):
+        item, groups[3] = groups[3][0], None
+    state.order = join(state.order, join(groups.order, groups.extent))
     return item
 
 
-def decided(run: Run, value: Value) -> bool:
-    if (verdict := run.truth(value)) is None:
-        raise NotKnown
-    return verdict
-
-
-def zip_(run: Run, *values: Value, strict: Value = NOTHING) -> Value:
+def _zip_of(run: Run, *values: Value, strict: Value = NOTHING) -> Value:
     return lazy(run, _zip, decided(run, strict), *(iterate(run, value) for value in values)), NONE
 
 
-def enumerate_(run: Run, iterable: Value, start: Value = (0, NONE)) -> Value:
-    return lazy(run, _enumerate, (operator.index(run.open(start)), start[1]), iterate(run, iterable)), NONE
+def _enumerate_of(run: Run, iterable: Value, start: Value = (0, NONE)) -> Value:
+    return lazy(run, _enumerate, operator.index(run.open(start)), iterate(run, iterable)), NONE
 
 
-def map_(run: Run, function: Value, first: Value, /, *others: Value) -> Value:
-    return lazy(run, _map, 0, function, zip_(run, first, *others)[0], calm=False), NONE
+def _accumulate_of(run: Run, iterable: Value, func: Value = NOTHING, *, initial: Value = NOTHING) -> Value:
+    given = initial[0] is not None
+    return _calling(run, _accumulate, func, iterate(run, iterable), initial if given else None, given)
 
 
-def filter_(run: Run, function: Value, iterable: Value, /) -> Value:
-    return lazy(run, _filter, 0, function, iterate(run, iterable), calm=False), NONE
+def _flatten(run: Run, parts: Value, /) -> Value:
+    acts = type(parts[0]) is Tuple and any(type(part) is Iter and part.acts for part, _ in parts[0])
+    return lazy(run, _chain, iterate(run, parts), None, calm=False, acts=acts), NONE
 
 
-def flatten(run: Run, parts: Value, /) -> Value:
-    return lazy(run, _chain, iterate(run, parts), None, calm=False), NONE
-
-
-def islice(run: Run, iterable: Value, /, *bounds: Value) -> Value:
+def _islice_of(run: Run, iterable: Value, /, *bounds: Value) -> Value:
     limits = [run.plain(bound) for bound in bounds]
     itertools.islice((), *limits)  # refuses what Python refuses
-    chosen_by = run.seen
-    return lazy(run, _islice, iterate(run, iterable), 0, range(2**62)[slice(*limits)]), chosen_by
+    wanted = range(2**62)[slice(*limits)]
+    return lazy(run, _islice, iterate(run, iterable), 0, wanted or range(wanted.start, wanted.start)), NONE
 
 
 def over(run: Run, items: list[Value]) -> Value:
@@ -195,92 +162,141 @@ def over(run: Run, items: list[Value]) -> Value:
     return iterate(run, run.collected(List(items))), NONE
 
 
-def reversed_(run: Run, value: Value, /) -> Value:
+def _reversed(run: Run, value: Value, /) -> Value:
     if type(run.open(value)) in (Set, Iter):
         raise TypeError
-    return (
-        (iterate(run, (value[0][::-1], value[1])), NONE)
-        if type(value[0]) is range
-        else over(run, run.items(value)[::-1])
-    )
+    return iterate(run, value, backwards=True), NONE
 
 
-async def next_(run: Run, iterator: Value, default: Value | None = None, /) -> Value:
+async def _next(run: Run, iterator: Value, default: Value | None = None, /) -> Value:
     if type(source := run.open(iterator)) is not Iter:
         raise run.fail("TypeError", "next() takes a generator, not {}: use [0], or iter(...)", iterator)
-    if item := await pull(run, source):
-        return item[0], join(item[1], iterator[1])
+    item = await pull(run, source) or default
+    run.seen = NONE
     run.open(iterator)
-    if default is None:
+    if item is None:
         raise run.fail("StopIteration", "next() found nothing: give it a default, as in next(..., None)")
-    return default[0], join(default[1], run.seen)
+    return gaining(item, run.seen)
 
 
-async def search(wanted: bool, run: Run, iterable: Value, /) -> Value:
+async def _search(wanted: bool, run: Run, iterable: Value, /) -> Value:
     """`any` looks for a true item, and `all` for a false one."""
-    source, sources, found = iterate(run, iterable), NONE, False
+    source, found = iterate(run, iterable), False
     while not found and (item := await pull(run, source)):
         found = decided(run, item) is wanted
-        sources = join(sources, run.seen)
-    return found is wanted, join(sources, join(source.extent, source.order))
+        source.extent = join(source.extent, run.seen)
+    return found is wanted, join(source.extent, source.order)
 
 
-async def _keys(run: Run, iterable: Value, key: Value) -> tuple[list[Value], list[Value], list[Any]]:
-    """Items, their keys, and those as plain values. Afterwards `run.seen` has the keys' and the length's sources."""
-    iterable = await drain(run, iterable)
-    run.seen = NONE
-    items, keys, plain, path = run.items(iterable), [], [], run.path
-    sources = run.seen
-    assert path
-    for count, item in enumerate(items):
-        if run.spend(ITEM):
+async def _total(combine: Op, run: Run, iterable: Value, /, start: Value = (0, NONE)) -> Value:
+    def take(item: Value) -> None:
+        nonlocal start
+        start = combine(run, start, item)
+
+    if type(start[0]) is str:
+        raise run.fail("TypeError", "sum() cannot add texts: use ''.join(...)")
+    await feed(run, iterable, take, chosen := Container())
+    return gaining(start, join(chosen.extent, chosen.order))
+
+
+async def _with_keys(run: Run, iterable: Value, key: Value, take: Callable[[Value, Value, Any], None]) -> Container:
+    """Give `take` each item, its key, and that as a plain value. The result has the keys' and the length's sources."""
+    chosen, path, control = Container(), run.path, run.control
+
+    def note(item: Value, own: Value) -> None:
+        run.seen = chosen.order
+        take(item, own, run.plain(own))
+        chosen.order = run.seen
+
+    if key[0] is None:
+        await feed(run, iterable, lambda item: note(item, item), chosen)
+        return chosen
+    items, count, chosen.extent = cursor(run, iterable), 0, run.seen
+    while path and (item := await pull(run, items, chosen) if isinstance(items, Iter) else next(items, None)):
+        if run.spend(2 * ITEM):
             await run.rest()
-        if key[0] is not None:
-            run.path = (path[0], path[1], count)
-            item = await call(run, key, [item])
-        run.seen = sources
-        keys.append(item)
-        plain.append(run.plain(item))
-        sources = run.seen
-    return items, keys, plain
+        run.path, run.control, count = (path[0], path[1], count), join(control, chosen.extent), count + 1
+        note(item, await call(run, key, [item]))
+    run.control = control
+    return chosen
 
 
-def _compared(run: Run, keys: list[Value], plain: list[Any], compare: Callable[..., Any], **options: bool) -> Any:
-    try:
-        return compare(range(len(keys)), key=plain.__getitem__, **options)
-    except (TypeError, ArithmeticError):
-        other = next((key for key in keys if type(key[0]) is not type(keys[0][0])), keys[-1])
-        pair = keys[0], other
-        raise run.fail("TypeError", "{} and {} have no order: give key= a number or a text for each", *pair) from None
+def _no_order(run: Run, first: Value, second: Value) -> Exception:
+    return run.fail("TypeError", "{} and {} have no order: give key= a number or a text for each", first, second)
 
 
 async def sorted_(run: Run, iterable: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
-    items, keys, plain = await _keys(run, iterable, key)
-    order = _compared(run, keys, plain, sorted, reverse=bool(run.plain(reverse)))
-    return List([items[at] for at in order]), run.seen
+    rows: list[tuple[Value, Value, Any]] = []
+    chosen = await _with_keys(run, (List(run.items(iterable)), run.seen), key, lambda *row: rows.append(row))
+    backwards, run.seen = decided(run, reverse), join(chosen.extent, chosen.order)
+    try:
+        rows.sort(key=operator.itemgetter(2), reverse=backwards)
+    except (TypeError, ArithmeticError):
+        other = next((row for row in rows if type(row[2]) is not type(rows[0][2])), rows[-1])
+        raise _no_order(run, rows[0][1], other[1]) from None
+    return List([row[0] for row in rows]), run.seen
 
 
 async def sort(run: Run, holder: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
-    return replace(run, holder, await sorted_(run, holder, key=key, reverse=reverse))
+    return operators.replace(run, holder, gaining(await sorted_(run, holder, key=key, reverse=reverse), reverse[1]))
 
 
-async def extreme(pick: Op, run: Run, /, *values: Value, key: Value = NOTHING, default: Value | None = None) -> Value:
-    if not values:
-        raise run.fail("TypeError", f"{pick.__name__}() needs something to compare")
-    items, keys, plain = await _keys(run, values[0] if len(values) == 1 else (List(values), NONE), key)
-    if not items and default is None:
-        raise run.fail("ValueError", f"{pick.__name__}() was given no items: test for that first, or give default=")
-    data, sources = items[_compared(run, keys, plain, pick)] if items else default or NOTHING
-    return data, join(sources, run.seen)
+async def _extreme(beats: Op, run: Run, /, *values: Value, key: Value = NOTHING, default: Value | None = None) -> Value:
+    best: list[Any] = []
+
+    def take(*row: Any) -> None:
+        try:
+            best[:] = row if not best or beats(row[2], best[2]) else best
+        except (TypeError, ArithmeticError):
+            raise _no_order(run, best[1], row[1]) from None
+
+    if not values or (default and len(values) > 1):
+        raise run.fail("TypeError", "min() and max() take one list, or several values and no default")
+    chosen = await _with_keys(run, values[0] if len(values) == 1 else (List(values), NONE), key, take)
+    run.seen = join(chosen.extent, chosen.order)
+    if not best and default is None:
+        raise run.fail("ValueError", "min() or max() was given no items: test for that first, or give default=")
+    return gaining(best[0] if best else default or NOTHING, run.seen)
 
 
-async def groupby(run: Run, iterable: Value, key: Value = NOTHING) -> Value:
-    items, keys, plain = await _keys(run, iterable, key)
-    sources, groups = run.seen, []
-    for _, places in itertools.groupby(range(len(keys)), plain.__getitem__):
-        first, *others = places
+async def update(run: Run, holder: Value, /, *others: Value, **named: Value) -> Value:
+    """`extend` and `update`. A generator sees what has been added so far."""
+    if (named and not isinstance(holder[0], Dict)) or (len(others) > 1 and type(holder[0]) is not Set):
+        raise run.fail("TypeError", "{} cannot be given those arguments", holder)
+    for more in (*others, *[(Dict(named), run.note(named.values()))] * bool(named)):
+        if type(more[0]) is Iter:
+            data = run.change(holder, part=None) if type(holder[0]) is List else run.change(holder)
+            await feed(run, more, lambda item: operators.put(run, holder[0], item), data)
+        else:
+            run.apply(operators.absorb, (holder, more), "update()", 0, mutates=True)
+    return NOTHING
 
-        run.seen = sources
-        groups.append((Tuple((keys[first], over(run, [items[at] for at in (first, *others)]))), sources))
-    run.seen = sources
-    return over(run, groups)
+
+async def filled(kind: type[Any], run: Run, /, *others: Value, **named: Value) -> Value:
+    (fresh := kind()).owner = run
+    await update(run, (fresh, NONE), *others, **named)
+    return fresh, NONE
+
+
+# These are given iterators as they are.
+FUNCTIONS: dict[str, Op] = {
+    "iter": lambda run, value, /: (iterate(run, value), NONE),
+    "zip": _zip_of,
+    "enumerate": _enumerate_of,
+    "map": lambda run, function, first, /, *others: _calling(run, _map, function, _zip_of(run, first, *others)[0]),
+    "filter": lambda run, function, iterable, /: _calling(run, _filter, function, iterate(run, iterable)),
+    "reversed": _reversed,
+    "next": _next,
+    "any": partial(_search, True),
+    "all": partial(_search, False),
+    "min": partial(_extreme, operator.lt),
+    "max": partial(_extreme, operator.gt),
+    "sum": partial(_total, operators.binary("+", 0, name="sum()")),
+    "math.prod": partial(_total, operators.binary("*", 0), start=(1, NONE)),
+    "chain": lambda run, *parts: _flatten(run, (Tuple(parts), NONE)),
+    "chain.from_iterable": _flatten,
+    "islice": _islice_of,
+    "accumulate": _accumulate_of,
+    "groupby": lambda run, iterable, key=NOTHING: _calling(run, _groups, key, iterate(run, iterable), None, None, 0),
+    **{name: partial(filled, kind) for name, kind in {"set": Set, "dict": Dict, "Counter": Counter}.items()},
+}

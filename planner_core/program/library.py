@@ -1,65 +1,67 @@
 """Every name that a program has without defining it, and the modules that it may import."""
 
-from __future__ import annotations
-
 import datetime
 import decimal
 import inspect
 import itertools
+import json
 import math
 import operator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from planner_core.core.sources import NONE, join
 from planner_core.program import iterators, methods, operators, text
-from planner_core.program.boundary import Sourced
+from planner_core.program.boundary import ProgramError
+from planner_core.program.containers import DefaultDict, Dict, List, Tuple
+from planner_core.program.describing import type_name
 from planner_core.program.methods import pure
 from planner_core.program.run import ITEM, Run
-from planner_core.program.values import (
-    CALLABLE,
-    NOTHING,
-    NUMBERS,
-    Builtin,
-    Caught,
-    Counter,
-    DefaultDict,
-    Dict,
-    Function,
-    List,
-    Op,
-    Tuple,
-    Value,
-    type_name,
-)
+from planner_core.program.values import CALLABLE, NOTHING, Answered, Builtin, Caught, Function, Op, Value
 
 _EMPTY: Value = (Tuple(), NONE)
-# Each kind of error, and the wider kind that also catches it.
-ERRORS = {"BaseException": "", "Exception": "BaseException", "KeyError": "LookupError", "IndexError": "LookupError"}
-ERRORS |= dict.fromkeys(["ZeroDivisionError", "OverflowError", "InvalidOperation"], "ArithmeticError")
-ERRORS |= dict.fromkeys(["LookupError", "ArithmeticError", "ValueError", "TypeError", "AttributeError"], "Exception")
-ERRORS |= dict.fromkeys(["NameError", "RuntimeError", "AssertionError", "StopIteration", "ToolError"], "Exception")
-_WIDER = ERRORS | {"bool": "int", "datetime": "date", "Counter": "dict", "defaultdict": "dict"}
-
-
-class Answered(BaseException):
-    """`answer` was reached."""
-
-    def __init__(self, answer: Sourced) -> None:
-        self.answer = answer
+_ERRORS: list[type] = [BaseException, Exception, LookupError, KeyError, IndexError, ValueError, TypeError, NameError]
+_ERRORS += [ArithmeticError, ZeroDivisionError, OverflowError, AttributeError, AssertionError, StopIteration]
+_ERRORS += [RuntimeError, NotImplementedError, OSError, ConnectionError, TimeoutError, PermissionError]
+_ERRORS += [FileNotFoundError, FileExistsError, decimal.InvalidOperation, decimal.DivisionByZero, json.JSONDecodeError]
+ERRORS = {kind.__name__: kind for kind in (*_ERRORS, type("ToolError", (Exception,), {}))}
+_WIDER = {"bool": "int", "datetime": "date", "Counter": "dict", "defaultdict": "dict"}
 
 
 def _answer(run: Run, value: Value) -> Value:
     raise Answered(run.export(value))
 
 
-async def _print(run: Run, *values: Value, sep: Value = NOTHING, end: Value = NOTHING) -> Value:
-    run.spend(100)
-    run.host.show([run.export(value) for value in values])
+async def _print(run: Run, *values: Value, sep: Value = NOTHING, end: Value = NOTHING, flush: Value = NOTHING) -> Value:
+    def line(run: Run, *values: Value) -> Any:
+        between, texts = (" ", NONE) if sep[0] is None else sep, [text.formatted(run, value) for value in values]
+        return operators.ADD(run, text.METHODS["join"](run, between, (List(texts), NONE)), ending)
+
+    run.spend(100)  # each is shown as a line, and at once
+    ending = ("", NONE) if end[0] in (None, "\n") else end
+    run.show(
+        [
+            run.export(it)
+            for it in ([run.apply(line, values, "print()", 0)] if sep[0] is not None or ending[0] else values)
+        ]
+    )
     return NOTHING
 
 
-def is_a(run: Run, name: str, kinds: Value) -> bool:
+def error_of(kind: str, run: Run, /, *values: Value) -> Value:
+    for value in values:
+        text.as_text(run, value)  # pays for the message
+    made = Exception if kind == "JSONDecodeError" else ERRORS[kind]
+    given = tuple(map(run.plain, values))
+    return Caught(tuple(each.__name__ for each in ERRORS[kind].__mro__), str(made(*given)), given), run.seen
+
+
+def caught(error: ProgramError) -> Any:
+    classes = ERRORS.get(error.kind, Exception).__mro__
+    return error.caught or Caught(tuple(each.__name__ for each in classes), error.message, (error.message,))
+
+
+def is_a(run: Run, data: Any, kinds: Value) -> bool:
     def fits(kind: Any) -> bool:
         if type(kind) is tuple:
             return any(map(fits, kind))
@@ -67,55 +69,21 @@ def is_a(run: Run, name: str, kinds: Value) -> bool:
             raise run.fail("TypeError", "{} is not a type, such as str or ValueError", kinds)
         return (kind.name if kind else "NoneType") in names
 
-    names = [name]
-    while wider := _WIDER.get(names[-1]):
-        names.append(wider)
+    names = (*data.classes, "BaseException") if type(data) is Caught else (name := type_name(data), _WIDER.get(name))
     return fits(run.plain(kinds))
 
 
 def _type(run: Run, value: Value, /) -> Value:
     name = type_name(run.open(value))
-    return BUILT_INS.get(name) or _OTHER_TYPES.setdefault(name, Builtin(name)), run.seen
+    return BUILT_INS.get(name) or _other_type(name), run.seen
 
 
-def _dict(run: Run, entries: Value = _EMPTY, /, **named: Value) -> Value:
-    given = [*operators.pairs(run, entries), *(((name, it[1]), it) for name, it in named.items())]
-    return operators.fill(run, Dict(), given)
-
-
-def _defaultdict(run: Run, factory: Value = NOTHING, entries: Value = _EMPTY, /) -> Value:
+async def _defaultdict(run: Run, factory: Value = NOTHING, /, *entries: Value, **named: Value) -> Value:
     if run.open(factory) is not None and not isinstance(factory[0], CALLABLE):
-        raise TypeError
-    fresh = DefaultDict()
-    fresh.factory, fresh.owner = factory, run
-    return operators.fill(run, fresh, operators.pairs(run, entries))
-
-
-def _counter(run: Run, items: Value | None = None, /, **named: Value) -> Value:
-    fresh = Counter()
-    fresh.owner = run
-    methods.tally("+", run, (fresh, NONE), items, **named)
-    return fresh, NONE
-
-
-def _sum(run: Run, items: Value, /, start: Value = (0, NONE)) -> Value:
-    if type(start[0]) is str:
-        raise TypeError
-    add = partial(operators.arithmetic, "+")
-    for item in run.items(items):
-        if type(start[0]) in NUMBERS and type(item[0]) in NUMBERS and -1e99 < item[0] < 1e99:
-            start = start[0] + item[0], join(start[1], item[1])
-        else:
-            run.spend(2 * ITEM)
-            start = run.apply(add, (start, item), "sum()", 0)
-    run.open(items)
-    return start[0], join(start[1], run.seen)
-
-
-def _product_of(run: Run, items: Value, /, *, start: Value = (1, NONE)) -> Value:
-    for item in run.items(items):
-        start = operators.arithmetic("*", run, start, item)
-    return start[0], join(start[1], run.seen)
+        raise run.fail("TypeError", "defaultdict() takes a function, such as list, and not {}", factory)
+    made = await iterators.filled(DefaultDict, run, *entries, **named)
+    made[0].factory = factory
+    return made
 
 
 def _round(run: Run, number: Value, ndigits: Value = NOTHING) -> Value:
@@ -125,13 +93,9 @@ def _round(run: Run, number: Value, ndigits: Value = NOTHING) -> Value:
     return run.made(round(run.plain(number), digits))
 
 
-def _from_text(native: Any) -> Op:
-    def op(run: Run, /, *values: Value) -> Value:
-        if values and type(values[0][0]) is str:
-            run.spend(len(values[0][0]))
-        return run.made(native(*map(run.plain, values)))
-
-    return op
+def _from_text(native: Any, run: Run, /, *values: Value, **named: Value) -> Value:
+    run.spend(sum(len(data) for data, _ in values if type(data) is str))
+    return pure(native, 0)(run, *values, **named)  # type: ignore[no-any-return]
 
 
 def _combinatoric(native: Any, run: Run, /, *values: Value, repeat: Value = (1, NONE)) -> Value:
@@ -147,11 +111,6 @@ def _combinatoric(native: Any, run: Run, /, *values: Value, repeat: Value = (1, 
         run.room_for_items(len(row) + 3)
         made.append((Tuple(row), NONE))
     return iterators.over(run, made)
-
-
-def _accumulate(run: Run, items: Value, /) -> Value:
-    totals = itertools.accumulate(run.items(items), partial(operators.arithmetic, "+", run))
-    return iterators.over(run, list(totals))
 
 
 def _statistic(name: str, run: Run, numbers: Value, /) -> Value:
@@ -191,58 +150,36 @@ def _from_timestamp(run: Run, seconds: Value, tz: Value = NOTHING) -> Value:
     return run.made(moment if zone else moment.replace(tzinfo=None))
 
 
-def _error(kind: str, run: Run, /, *values: Value) -> Value:
-    message = ", ".join(text.as_text(run, value) for value in values[:8])
-    return Caught(kind, run.made(message)[0]), run.seen
-
-
 _GET_ITEMS = Builtin("itemgetter", _get_items)
-_OTHER_TYPES: dict[str, Builtin] = {}
+_other_type = cache(Builtin)
 # These are given iterators as they are. All others are given lists.
-_LAZY: dict[str, Op] = {
-    "iter": lambda run, value: (iterators.iterate(run, value), NONE),
-    "zip": iterators.zip_,
-    "enumerate": iterators.enumerate_,
-    "map": iterators.map_,
-    "filter": iterators.filter_,
-    "reversed": iterators.reversed_,
-    "next": iterators.next_,
-    "any": partial(iterators.search, True),
-    "all": partial(iterators.search, False),
-    "chain": lambda run, *parts: iterators.flatten(run, (Tuple(parts), NONE)),
-    "chain.from_iterable": iterators.flatten,
-    "islice": iterators.islice,
+_LAZY: dict[str, Op] = iterators.FUNCTIONS | {
+    "defaultdict": _defaultdict,
     "len": lambda run, value: (run.length(value), run.seen),
     "bool": lambda run, value=NOTHING: (iterators.decided(run, value), run.seen),
-    "str": lambda run, value=("", NONE): run.made(text.as_text(run, value)),
+    "str": lambda run, value=("", NONE): text.formatted(run, value),
     "repr": lambda run, value: run.made(text.as_text(run, value, repr)),
     "type": _type,
-    "isinstance": lambda run, value, kinds: (is_a(run, type_name(run.open(value)), kinds), run.seen),
+    "isinstance": lambda run, value, kinds: (is_a(run, run.open(value), kinds), run.seen),
     "print": _print,
     "answer": _answer,
+    "will_use": lambda run, *tools: NOTHING,
 }
 _EAGER: dict[str, Op] = {
     "list": lambda run, items=_EMPTY: run.collected(List(run.items(items))),
     "tuple": lambda run, items=_EMPTY: run.collected(Tuple(run.items(items))),
-    "set": lambda run, items=_EMPTY: operators.make_set(run, run.items(items)),
-    "dict": _dict,
     "dict.fromkeys": lambda run, keys, item=NOTHING: operators.fill(run, Dict(), ((k, item) for k in run.items(keys))),
-    "defaultdict": _defaultdict,
-    "Counter": _counter,
     "sorted": iterators.sorted_,
-    "min": partial(iterators.extreme, min),
-    "max": partial(iterators.extreme, max),
-    "sum": _sum,
     "round": _round,
     "format": text.formatted,
-    "int": _from_text(int),
-    "float": _from_text(float),
-    "Decimal": _from_text(decimal.Decimal),
+    "int": partial(_from_text, int),
+    "float": partial(_from_text, float),
+    "Decimal": partial(_from_text, decimal.Decimal),
     "pow": partial(operators.arithmetic, "**"),
     **{native.__name__: pure(native) for native in (abs, divmod, chr, ord, range)},
-    **{kind: partial(_error, kind) for kind in ERRORS},
+    **{kind: partial(error_of, kind) for kind in ERRORS},
     **{kind.__name__: pure(kind) for kind in (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)},
-    "timezone": pure(lambda offset: datetime.timezone(offset)),
+    "timezone": pure(datetime.timezone),
     "date.today": lambda run: (run.world.now.date(), NONE),
     "date.fromisoformat": pure(datetime.date.fromisoformat),
     "date.fromordinal": pure(datetime.date.fromordinal),
@@ -255,17 +192,14 @@ _EAGER: dict[str, Op] = {
     "datetime.fromtimestamp": _from_timestamp,
     "datetime.combine": pure(datetime.datetime.combine),
     "datetime.strptime": text.strptime,
-    "groupby": iterators.groupby,
-    "accumulate": _accumulate,
     "product": partial(_combinatoric, itertools.product),
     "combinations": partial(_combinatoric, itertools.combinations),
     "permutations": partial(_combinatoric, itertools.permutations),
     "itemgetter": _itemgetter,
     "json.dumps": text.dumps,
     "json.loads": text.loads,
-    "math.prod": _product_of,
     "math.fsum": lambda run, items: run.made(math.fsum([run.plain(item) for item in run.items(items)])),
-    "math.gcd": pure(lambda a, b: math.gcd(a, b), 100),
+    "math.gcd": pure(math.gcd, 100),
     **{
         f"math.{native.__name__}": pure(native)
         for native in (
@@ -284,10 +218,10 @@ _ROUNDINGS = [f"ROUND_{way}" for way in ("HALF_UP", "HALF_EVEN", "HALF_DOWN", "U
 _SHARED = {
     "datetime": ["date", "datetime", "time", "timedelta", "timezone"],
     "collections": ["defaultdict", "Counter"],
-    "decimal": ["Decimal", "InvalidOperation", *_ROUNDINGS],
+    "decimal": ["Decimal", "InvalidOperation", "DivisionByZero", *_ROUNDINGS],
     "itertools": ["chain", "islice", "groupby", "accumulate", "product", "combinations", "permutations"],
     "operator": ["itemgetter"],
-    "json": [],
+    "json": ["JSONDecodeError"],
     "math": [],
     "statistics": [],
     "time": [],
@@ -299,11 +233,7 @@ BUILT_INS |= {
 }
 BUILT_INS |= {"true": True, "false": False, "null": None, "__name__": "__main__"} | {way: way for way in _ROUNDINGS}
 BUILT_INS |= {"math.pi": math.pi, "math.e": math.e, "math.inf": math.inf, "math.nan": math.nan}
-BUILT_INS |= {
-    "timezone.utc": datetime.UTC,
-    "datetime.UTC": datetime.UTC,
-    "json.JSONDecodeError": BUILT_INS["ValueError"],
-}
+BUILT_INS |= {"timezone.utc": datetime.UTC, "datetime.UTC": datetime.UTC}
 BUILT_INS |= {
     f"{kind.__name__}.{end}": operator.attrgetter(end)(kind)
     for kind in (datetime.date, datetime.datetime, datetime.time)
@@ -327,7 +257,7 @@ def attribute(run: Run, holder: Value, name: Value) -> Value:
             return BUILT_INS[path], sources
         if data.name == "str" and name[0] in text.METHODS:
             return Builtin(name[0], methods.METHODS[str][name[0]].op, drains=True), sources
-        raise run.fail("AttributeError", f"`{path}` is not available. There are: {members(data.name) or 'none'}")
+        raise run.refuse(f"`{path}` is not available. There are: {members(data.name) or 'none'}")
     method = methods.METHODS.get(type(data), {}).get(name[0])
     if method and not (isinstance(data, Dict) and name[0] in data):
         return Function(method, {}, {"": holder}), NONE

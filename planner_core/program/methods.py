@@ -1,7 +1,6 @@
 """The methods and attributes of each type of data."""
 
-from __future__ import annotations
-
+import collections
 import datetime
 import inspect
 import operator
@@ -12,24 +11,14 @@ from typing import Any
 
 from planner_core.core.sources import NONE, Unknown, join
 from planner_core.program import iterators, operators, text
+from planner_core.program.boundary import Outside
+from planner_core.program.containers import Counter, DefaultDict, Dict, Iter, List, Set, Tuple, View
 from planner_core.program.run import ITEM, Run
-from planner_core.program.values import (
-    NOTHING,
-    Builtin,
-    Counter,
-    DefaultDict,
-    Dict,
-    List,
-    Op,
-    Set,
-    Tuple,
-    Value,
-    View,
-)
+from planner_core.program.values import NOTHING, Builtin, Caught, Function, Op, Value, gaining
 
 MUTATING = {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault"}
 MUTATING |= {"popitem", "add", "discard", "subtract", "difference_update", "intersection_update"}
-_KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort"}
+_KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort", "add", "extend", "update"}
 
 
 def pure(native: Callable[..., Any], steps: int = ITEM) -> Op:
@@ -47,7 +36,10 @@ def _own(kind: type, names: str) -> dict[str, Op]:
 
 
 def _append(run: Run, holder: Value, item: Value, /) -> Value:
-    run.change(holder).append(item)
+    if run.later is None:
+        run.change(holder, part=None).append(item)
+    else:
+        run.later.append((lambda run, scope: _append(run, holder, item), run.control))
     return NOTHING
 
 
@@ -59,15 +51,12 @@ def _insert(run: Run, holder: Value, at: Value, item: Value, /) -> Value:
 
 
 def _pop_at(run: Run, holder: Value, at: Value = (-1, NONE), /) -> Value:
-    item = operators.index(run, holder, at)
-    run.spend(0 if at[0] == -1 else len(holder[0]) >> 7)
-    run.change(holder, order=at[1]).pop(at[0])
-    return item
+    return operators.delete(run, holder, (operator.index(run.open(at)), at[1]))
 
 
-def _index(run: Run, holder: Value, item: Value, start: Value = (0, NONE), /) -> Value:
-    first = slice(run.plain(start), None).indices(len(holder[0]))[0]
-    if (at := operators.position(run, run.plain(item), holder, first)) is None:
+def _index(run: Run, holder: Value, item: Value, start: Value = (0, NONE), stop: Value = NOTHING, /) -> Value:
+    places = range(len(holder[0]))[run.plain(start) : run.plain(stop)]
+    if (at := operators.position(run, run.plain(item), holder, places.start)) is None or at not in places:
         raise run.fail("ValueError", "{} is not in {}: test with `in` first", item, holder)
     return at, run.seen
 
@@ -99,13 +88,13 @@ def _copy(run: Run, holder: Value, /) -> Value:
 def _get(run: Run, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
     if (found := holder[0].get(run.key(key))) is None:
         run.open(holder)
-        return default[0], join(default[1], run.seen)
-    return found[0], join(join(found[1], run.seen), join(holder[1], holder[0].order))
+    return gaining(found or default, join(run.seen, holder[0].order))
 
 
 def _setdefault(run: Run, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
-    if run.key(key) not in holder[0]:
-        operators.store(run, holder, key, default)
+    if found := holder[0].get(run.key(key)):
+        return gaining(found, join(run.seen, holder[0].order))
+    operators.store(run, holder, key, default)
     return _get(run, holder, key)
 
 
@@ -117,6 +106,11 @@ def _pop_key(run: Run, holder: Value, key: Value, default: Value | None = None, 
     return item
 
 
+def _add(run: Run, holder: Value, item: Value, /) -> Value:
+    operators.put(run, run.change(holder, part=run.key(item)), item)
+    return NOTHING
+
+
 def _discard(default: Value | None, run: Run, holder: Value, key: Value, /) -> Value:
     _pop_key(run, holder, key, default)
     return NOTHING
@@ -126,11 +120,7 @@ def _pop_any(run: Run, holder: Value, /) -> Value:
     if not run.open(holder):
         raise KeyError
     key, item = run.change(holder).popitem()
-    return (
-        (item[0], join(item[1], run.seen))
-        if type(holder[0]) is Set
-        else (Tuple(((run.wrap(key), NONE), item)), run.seen)
-    )
+    return gaining(item if type(holder[0]) is Set else (Tuple(((run.wrap(key), NONE), item)), NONE), run.seen)
 
 
 def view(part: str, run: Run, holder: Value, /) -> Value:
@@ -140,19 +130,10 @@ def view(part: str, run: Run, holder: Value, /) -> Value:
     return made, NONE
 
 
-def tally(sign: str, run: Run, holder: Value, more: Value | None = None, /, **named: Value) -> Value:
-    entries = [((name, count[1]), count) for name, count in named.items()]
-    if more and isinstance(run.open(more), Dict):
-        entries += [((key[0], run.seen), count) for key, count in operators.pairs(run, more)]
-    elif more:
-        entries += [(item, (1, NONE)) for item in run.items(more)]
-    data = run.change(holder, run.seen)
-    for key, count in entries:
-        run.spend(2 * ITEM)
-        run.seen = NONE
-        total = operators.arithmetic(sign, run, data.get(run.key(key), (0, NONE)), count)
-        operators.store(run, holder, key, total)
-    return NOTHING
+def _subtract(run: Run, holder: Value, more: Value, /) -> Value:
+    counts = run.plain(holder)
+    counts.subtract(run.plain(more))
+    return operators.replace(run, holder, run.made(counts))
 
 
 def _most_common(run: Run, holder: Value, n: Value = NOTHING) -> Value:
@@ -179,33 +160,36 @@ def in_zone(run: Run, moment: datetime.datetime) -> datetime.datetime:
 
 
 def _astimezone(run: Run, moment: Value, tz: Value = NOTHING) -> Value:
-    return run.made(in_zone(run, run.plain(moment)).astimezone(run.plain(tz) or in_zone(run, run.world.now).tzinfo))
+    there = in_zone(run, run.plain(moment)).astimezone(run.plain(tz) or in_zone(run, run.world.now).tzinfo)
+    if tz[0] is None:  # Python gives the offset of that moment, and not the zone's rules
+        there = there.replace(tzinfo=datetime.timezone(there.utcoffset() or datetime.timedelta(), there.tzname() or ""))
+    return run.made(there)
 
 
 _SEQUENCE: dict[str, Op] = {"index": _index, "count": pure(operator.countOf)}
 _ANY: dict[str, Op] = {"clear": _clear, "copy": _copy}
 _DICT: dict[str, Op] = _ANY | {part: partial(view, part) for part in ("keys", "values", "items")}
-_DICT |= {"get": _get, "setdefault": _setdefault, "pop": _pop_key, "popitem": _pop_any, "update": operators.update}
+_DICT |= {"get": _get, "setdefault": _setdefault, "pop": _pop_key, "popitem": _pop_any, "update": iterators.update}
 _MOMENT: dict[str, Op] = {
     "strftime": lambda run, moment, format: run.made(text.strftime(run, run.plain(moment), run.plain(format)))
 }
-_DAY = _MOMENT | {"isocalendar": pure(lambda day: tuple(day.isocalendar()))}
+_DAY = _MOMENT | {"isocalendar": pure(datetime.date.isocalendar)}
 _TABLES: dict[type, dict[str, Any]] = {
     str: text.METHODS,
     Tuple: _SEQUENCE,
     List: _SEQUENCE
     | _ANY
-    | {"append": _append, "extend": operators.extend, "insert": _insert, "pop": _pop_at, "remove": _remove}
+    | {"append": _append, "extend": iterators.update, "insert": _insert, "pop": _pop_at, "remove": _remove}
     | {"reverse": _reverse, "sort": iterators.sort},
     Dict: _DICT,
     DefaultDict: _DICT,
     Counter: _DICT
-    | {"update": partial(tally, "+"), "subtract": partial(tally, "-"), "most_common": _most_common}
+    | {"subtract": _subtract, "most_common": _most_common}
     | {"elements": _elements, "total": pure(lambda counts: counts.total())},
     Set: _ANY
     | {
-        "add": lambda run, holder, item: operators.add_all(run, holder, (Tuple([item]), NONE)),
-        "update": operators.add_all,
+        "add": _add,
+        "update": iterators.update,
         "remove": partial(_discard, None),
         "discard": partial(_discard, NOTHING),
         "pop": _pop_any,
@@ -236,28 +220,35 @@ METHODS = {
     }
     for kind, table in _TABLES.items()
 }
-ATTRIBUTES: dict[type, dict[str, Callable[[Any], Any]]] = {
-    kind: {name: operator.attrgetter(name) for name in names.split()}
-    for kind, names in {
-        datetime.date: "year month day",
-        datetime.datetime: "year month day hour minute second microsecond tzinfo",
-        datetime.time: "hour minute second microsecond tzinfo",
-        datetime.timedelta: "days seconds microseconds",
-    }.items()
+_NATIVE: dict[type, type] = {Set: set, Counter: collections.Counter, DefaultDict: collections.defaultdict}
+_ATTRIBUTES: dict[type, str] = {
+    datetime.date: "year month day",
+    datetime.datetime: "year month day hour minute second microsecond tzinfo fold",
+    datetime.time: "hour minute second microsecond tzinfo",
+    datetime.timedelta: "days seconds microseconds",
+    type(datetime.date.min.isocalendar()): "year week weekday",
+    Caught: "args",
 }
 
 
 def field(run: Run, holder: Value, name: Value) -> Value:
     """`row.name`, which for a dict is `row["name"]`."""
-    data, kind = holder[0], type(holder[0])
-    if kind is Unknown or (isinstance(data, Dict) and name[0] in data):
+    if type(holder[0]) is Unknown or (isinstance(holder[0], Dict) and name[0] in holder[0]):
         return operators.index(run, holder, name)
-    run.open(holder)
-    if name[0] in ATTRIBUTES.get(kind, ()):
-        return run.made(ATTRIBUTES[kind][name[0]](data))
-    if isinstance(data, Dict):
-        raise run.fail("AttributeError", "{} is not a key or a method of {}", name, holder)
-    if kind in (str, int, List):
-        raise operators.wrong_index(run, holder, name, "AttributeError")
-    known = ", ".join([*ATTRIBUTES.get(kind, ()), *METHODS.get(kind, ())])
-    raise run.fail("AttributeError", f"{{}} has no `{name[0]}`" + f". It has {known}" * bool(known), holder)
+    data = run.open(holder)
+    data = data.named or data if type(data) is Tuple else data
+    if name[0] in _ATTRIBUTES.get(type(data), "").split():
+        return run.made(getattr(data, name[0]))
+    raise missing(run, holder, name)
+
+
+def missing(run: Run, holder: Value, name: Value) -> Exception:
+    kind = type(holder[0])
+    known = ", ".join([*_ATTRIBUTES.get(kind, "").split(), *METHODS.get(kind, ())])
+    if name[0] in dir(_NATIVE.get(kind, kind)) or kind in (Caught, View, Iter, Function, Outside):
+        return run.refuse(f"`{name[0]}` of {{}} is not available" + f". It has {known}" * bool(known), holder)
+    if issubclass(kind, Dict):
+        return run.fail("AttributeError", "{} is not a key or a method of {}", name, holder)
+    if kind in (str, int, List) and not any(name[0] in METHODS[each] for each in (str, List)):
+        return operators.wrong_index(run, holder, name, "AttributeError")
+    return run.fail("AttributeError", f"{{}} has no `{name[0]}`" + f". It has {known}" * bool(known), holder)

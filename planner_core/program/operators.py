@@ -1,72 +1,66 @@
 """Arithmetic, comparison, indexing and assignment to items."""
 
-from __future__ import annotations
-
 import ast
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from planner_core.core.sources import NONE, Unknown, join
+from planner_core.program import text
 from planner_core.program.boundary import ProgramError
+from planner_core.program.calls import call_at_once
+from planner_core.program.containers import Container, Counter, DefaultDict, Dict, List, Set, Tuple, View
 from planner_core.program.run import ITEM, Run
-from planner_core.program.values import (
-    NOTHING,
-    NUMBERS,
-    Container,
-    Counter,
-    DefaultDict,
-    Dict,
-    Function,
-    List,
-    Set,
-    Tuple,
-    Value,
-    View,
-)
+from planner_core.program.values import NOTHING, NUMBERS, Builtin, Function, Op, Value, gaining
 
-ARITHMETIC: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Add: ("+", operator.add),
-    ast.Sub: ("-", operator.sub),
-    ast.Mult: ("*", operator.mul),
-    ast.Div: ("/", operator.truediv),
-    ast.FloorDiv: ("//", operator.floordiv),
-    ast.Mod: ("%", operator.mod),
-    ast.Pow: ("**", operator.pow),
-    ast.BitOr: ("|", operator.or_),
-    ast.BitAnd: ("&", operator.and_),
-    ast.BitXor: ("^", operator.xor),
-}
-COMPARISONS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Eq: ("==", operator.eq),
-    ast.NotEq: ("!=", operator.ne),
-    ast.Lt: ("<", operator.lt),
-    ast.LtE: ("<=", operator.le),
-    ast.Gt: (">", operator.gt),
-    ast.GtE: (">=", operator.ge),
-}
-UNARY: dict[type, tuple[str, Callable[[Any], Any]]] = {
-    ast.USub: ("-", operator.neg),
-    ast.UAdd: ("+", operator.pos),
-    ast.Invert: ("~", operator.invert),
-}
-_NATIVE = dict(ARITHMETIC.values())
+SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"}
+SIGNS |= {ast.Pow: "**", ast.BitOr: "|", ast.BitAnd: "&", ast.BitXor: "^"}
+SIGNS |= {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+NATIVE: dict[str, Op] = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+NATIVE |= {"//": operator.floordiv, "%": operator.mod, "**": operator.pow, "|": operator.or_, "&": operator.and_}
+NATIVE |= {"^": operator.xor, "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
+NATIVE |= {">": operator.gt, ">=": operator.ge}
 
 
 def arithmetic(sign: str, run: Run, left: Value, right: Value) -> Value:
+    if sign == "+" and Unknown in (type(left[0]), type(right[0])) and (_is_text(left[0]) or _is_text(right[0])):
+        return text.spliced(run, left, right)
     a, b = run.open(left), run.open(right)
+    if type(a) is str and sign == "%":
+        return text.percent(run, a, right)
     if isinstance(a, Container) or isinstance(b, Container):
         return _of_containers(sign, run, left, right)
-    if type(a) is str and sign == "%":
-        raise run.fail("TypeError", "`%` on text is not available: use an f-string")
     if sign == "*" and str in (type(a), type(b)):
         run.room_for_text(len(a) * operator.index(b) if type(a) is str else len(b) * operator.index(a))
     if sign == "**" and type(a) is int and type(b) is int and abs(a) > 1 and b > 0:
         run.room_for_number(min(b, 10**6) * math.log2(abs(a)))
     if sign == "**":
         run.spend(10 * ITEM if type(a) in NUMBERS and type(b) in NUMBERS else 1_000)
-    return run.made(_NATIVE[sign](a, b))
+    return run.made(NATIVE[sign](a, b))
+
+
+def _is_text(data: Any) -> bool:
+    return type(data) is str or (type(data) is Unknown and bool(data.parts))
+
+
+def binary(sign: str, line: int, general: Op = arithmetic, name: str = "") -> Op:
+    native, op, name, simple = NATIVE[sign], partial(general, sign), name or f"`{sign}`", sign in ("+", "-", "*")
+
+    def finish(run: Run, left: Value, right: Value) -> Value:
+        (a, first), (b, second) = left, right
+        if simple and type(a) in NUMBERS and type(b) in NUMBERS and -1e99 < a < 1e99 and -1e99 < b < 1e99:
+            return native(a, b), first if first is second else join(first, second)
+        if sign == "|" and (Builtin in (type(a), type(b)) or (b is None and type(a) in (List, Tuple, Dict))):
+            return Tuple((left, right)), NONE  # `str | None`, for extract and isinstance
+        run.spend(ITEM)
+        return run.apply(op, (left, right), name, line, general is not arithmetic)
+
+    return finish
+
+
+ADD = binary("+", 0)
 
 
 def _of_containers(sign: str, run: Run, left: Value, right: Value) -> Value:
@@ -80,7 +74,7 @@ def _of_containers(sign: str, run: Run, left: Value, right: Value) -> Value:
         return run.collected(type(many[0])(run.items(many) * times))
     if sign in "+-|&" and type(a) is type(b) is Counter:
         run.spend(4 * ITEM * (len(a) + len(b)))
-        counts, sources = run.made(dict(_NATIVE[sign](run.plain(left), run.plain(right))))
+        counts, sources = run.made(dict(NATIVE[sign](run.plain(left), run.plain(right))))
         return Counter(counts), sources
     if sign == "|" and isinstance(a, Dict) and isinstance(b, Dict):
         return fill(run, empty_like(run, a), [*pairs(run, left), *pairs(run, right)])
@@ -92,12 +86,11 @@ def _of_containers(sign: str, run: Run, left: Value, right: Value) -> Value:
 def in_place(sign: str, run: Run, left: Value, right: Value) -> Value:
     if not isinstance(left[0], List | Dict | Set):
         return arithmetic(sign, run, left, right)
-    if sign == "+" and type(left[0]) is List:
-        extend(run, left, right)
-    elif sign == "|" and type(left[0]) is not Counter and isinstance(left[0], Dict):
-        update(run, left, right)
-    elif sign == "|" and type(left[0]) is type(right[0]) is Set:
-        add_all(run, left, right)
+    kind = type(left[0])
+    if (sign, kind) in (("+", List), ("|", Dict), ("|", DefaultDict)) or (
+        sign == "|" and kind is type(right[0]) is Set
+    ):
+        absorb(run, left, right)
     elif type((result := arithmetic(sign, run, left, right))[0]) is type(left[0]):
         replace(run, left, result)
     else:
@@ -109,12 +102,6 @@ def replace(run: Run, holder: Value, new: Value) -> Value:
     data = run.change(holder, new[0].extent, new[1])
     data.clear()
     data.update(new[0]) if isinstance(data, dict) else data.extend(new[0])
-    return NOTHING
-
-
-def extend(run: Run, holder: Value, more: Value) -> Value:
-    items = run.items(more)
-    run.change(holder, run.seen).extend(items)
     return NOTHING
 
 
@@ -159,21 +146,19 @@ def empty_like(run: Run, data: Any) -> Any:
     return fresh
 
 
-def keyed(run: Run, key: Value, item: Value) -> tuple[Any, Value]:
-    """An entry for a dict or a set. The item takes its key's sources, so a look-up need not take all the keys'."""
+def set_entry(run: Run, data: Any, key: Value, item: Value) -> None:
+    """The item takes its key's sources, so that a look-up need not take those of all the keys."""
     before, run.seen = run.seen, NONE
-    try:
-        return run.key(key), (item[0], join(item[1], run.seen))
-    finally:
-        run.seen = join(before, run.seen)
+    run.spend(2 * ITEM)
+    plain = run.key(key)
+    if type(data) is not Set or plain not in data:
+        data[plain] = gaining(item, run.seen)
+    data.extent, run.seen = join(data.extent, run.seen), before
 
 
 def fill(run: Run, fresh: Any, entries: Iterable[tuple[Value, Value]]) -> Value:
     for key, item in entries:
-        run.spend(2 * ITEM)
-        plain, item = keyed(run, key, item)
-        if type(fresh) is not Set or plain not in fresh:
-            fresh[plain] = item
+        set_entry(run, fresh, key, item)
     return run.collected(fresh)
 
 
@@ -182,27 +167,34 @@ def make_set(run: Run, items: Iterable[Value]) -> Value:
 
 
 def pairs(run: Run, value: Value) -> list[tuple[Value, Value]]:
-    """The entries of a dict, or of a list of pairs."""
+    """The entries of a dict. Each item has the sources of its own key, and the caller has seen those of all."""
     data = run.open(value)
-    if isinstance(data, Dict):
-        run.room_for_items(2 * len(data))
-        around = join(value[1], data.order)
-        # Each item already has the sources of its own key, and the caller has seen those of all the keys.
-        return [((run.wrap(key), NONE), (item, join(sources, around))) for key, (item, sources) in data.items()]
-    return [(key, item) for key, item in map(run.items, run.items(value))]
+    run.room_for_items(2 * len(data))
+    return [((run.wrap(key), NONE), gaining(item, join(value[1], data.order))) for key, item in data.items()]
 
 
-def update(run: Run, holder: Value, more: Value | None = None, /, **named: Value) -> Value:
-    entries = [*(pairs(run, more) if more else ()), *(((name, it[1]), it) for name, it in named.items())]
-    fresh, _ = fill(run, Dict(), entries)
-    run.change(holder, run.seen).update(fresh)
-    return NOTHING
+def put(run: Run, data: Any, item: Value, count: Value = (1, NONE)) -> None:
+    """Add one item to a container that is ready to be changed, as `extend` or `update` would."""
+    if type(data) is List:
+        data.append(item)
+    elif type(data) is Counter:
+        set_entry(run, data, item, ADD(run, data.get(run.key(item), (0, NONE)), count))
+    elif type(data) is Set:
+        set_entry(run, data, item, item)
+    elif len(pair := run.items(item)) == 2:
+        set_entry(run, data, *pair)
+    else:
+        raise run.fail("ValueError", "{} is not a key and a value", item)
 
 
-def add_all(run: Run, holder: Value, *others: Value) -> Value:
-    fresh, _ = make_set(run, [item for other in others for item in run.items(other)])
-    data = run.change(holder, run.seen)
-    data.update({key: item for key, item in fresh.items() if key not in data})
+def absorb(run: Run, holder: Value, more: Value) -> Value:
+    """`extend` or `update`, with anything but an iterator."""
+    is_mapping = isinstance(holder[0], Dict) and isinstance(run.open(more), Dict)
+    items: list[Any] = pairs(run, more) if is_mapping else run.items(more)
+    data = run.change(holder, run.seen, part=None) if type(holder[0]) is List else run.change(holder, run.seen)
+    add = set_entry if is_mapping and type(data) is not Counter else put
+    for item in items:
+        add(run, data, *(item if is_mapping else [item]))
     return NOTHING
 
 
@@ -235,7 +227,7 @@ def index(run: Run, holder: Value, key: Value) -> Value:
         raise run.fail("IndexError", "there is no item at {} in {}: test its length first", key, holder)
     if type(data) in (str, range):
         return run.made(data[plain])
-    around = join(around, data.order)
+    around = join(around, join(data.order, data.extent))
     if type(plain) is not slice:
         return data[plain][0], join(data[plain][1], around)
     run.room_for_items(len(range(len(data))[plain]))
@@ -243,8 +235,6 @@ def index(run: Run, holder: Value, key: Value) -> Value:
 
 
 def _missing(run: Run, holder: Value, key: Value) -> Value:
-    from planner_core.program.calls import call_at_once  # a factory is a function, and functions index
-
     data = holder[0]
     if type(data) is Counter:
         return 0, run.seen
@@ -280,7 +270,7 @@ def store(run: Run, holder: Value, key: Value, item: Value) -> Value:
     if isinstance(data, Dict):
         plain = run.key(key)
         run.spend(ITEM)
-        run.change(holder, run.seen)[plain] = (item[0], join(item[1], run.seen))
+        run.change(holder, run.seen, part=plain)[plain] = (item[0], join(item[1], run.seen))
         return NOTHING
     at = run.plain(key)
     chosen_by = run.seen
@@ -294,3 +284,16 @@ def store(run: Run, holder: Value, key: Value, item: Value) -> Value:
         index(run, holder, key)
         run.change(holder)[at] = (item[0], join(item[1], chosen_by))
     return NOTHING
+
+
+def delete(run: Run, holder: Value, key: Value) -> Value:
+    """Take out what is under a key, at a place or in a slice, and give it."""
+    if not isinstance(data := run.open(holder), List | Dict):
+        raise run.fail("TypeError", "nothing can be deleted from {}", holder)
+    if isinstance(data, Dict) and run.key(key) not in data:
+        raise run.fail("KeyError", "{} is not in {}: test with `in` first", key, holder)
+    run.seen = NONE
+    item, at = index(run, holder, key), run.plain(key)
+    run.spend(0 if at == -1 or isinstance(data, Dict) else len(data) >> 7)
+    del run.change(holder, run.seen, key[1] if type(data) is List else NONE)[at]
+    return item

@@ -6,35 +6,16 @@ import asyncio
 import collections.abc
 import datetime
 import decimal
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import MAX_DEPTH
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable
-from planner_core.program.values import (
-    NUMBERS,
-    UNKNOWN,
-    Caught,
-    Container,
-    Counter,
-    Dict,
-    Function,
-    Iter,
-    List,
-    Members,
-    NotKnown,
-    Op,
-    Path,
-    Scope,
-    Set,
-    Tuple,
-    Value,
-    View,
-    brief,
-    to_json,
-)
+from planner_core.program.containers import Container, Counter, Dict, Iter, List, Members, Set, Tuple, View, inside
+from planner_core.program.describing import advice, brief, to_json
+from planner_core.program.values import NUMBERS, UNKNOWN, Caught, Function, NotKnown, Op, Path, Scope, Value
 
 # A step is about one node of the tree: a tenth of a microsecond or two, or some 30 bytes.
 STEPS = 25_000_000
@@ -44,7 +25,8 @@ MAX_TEXT = 20_000_000
 MAX_BITS = 2_048
 _BETWEEN_RESTS = 20_000
 _MAX_SAME_HASH = 32
-_KINDS = (ZeroDivisionError, OverflowError, ArithmeticError, KeyError, IndexError, ValueError, TypeError, RuntimeError)
+_WHOLE = object()
+_FLAT = NUMBERS | {str, type(None)}
 _TOO_MUCH = "the program does too much work, or makes too much data: look for a loop that does not end, or do less"
 
 
@@ -58,6 +40,7 @@ class World:
     variables: Scope = field(default_factory=dict)
     keys_by_hash: dict[int, list[Any]] = field(default_factory=dict)
     date_forms: set[str] = field(default_factory=set)
+    observed: set[Any] = field(default_factory=set)  # the fields of all that has come in
     running: list[Ledger] = field(default_factory=list)
 
 
@@ -68,31 +51,26 @@ class Ledger:
         self.allowed = self.left = world.left
         self.rest_at = max(0, self.left - _BETWEEN_RESTS)
         self.program = program
-        self.undo: dict[int, tuple[Any, Any, dict[str, Any]]] = {}
-        self.paths: collections.Counter[str] = collections.Counter()
+        self.paths: dict[str, int] = {}
         self.growing: dict[str, Value] = {}  # texts that `+=` made, and that nothing else has read
         self.host_decimals = decimal.getcontext()
-
-    def roll_back(self) -> None:
-        for thing, contents, attributes in self.undo.values():
-            thing.clear()
-            thing.update(contents) if isinstance(thing, dict) else thing.extend(contents)
-            if isinstance(thing, Container):
-                thing.__dict__ = attributes
 
 
 class Run:
     def __init__(self, world: World, host: Host, ledger: Ledger) -> None:
         self.world, self.host, self.ledger = world, host, ledger
         self.variables, self.growing = world.variables, ledger.growing
+        self.undo: dict[object, tuple[Any, Any, Any, dict[str, Any]]] = {}
         self.seen = NONE  # the sources of all that the present operation has looked at
+        self.control = NONE  # the sources of the conditions and loops under which the present code runs
         self.copied = 0  # the items of the value that is being made plain
         self.path: Path = None
         self.line = 0  # of the innermost call in the present program
-        self.active: tuple[object, ...] = ()  # the functions and iterators that are under way
+        self.depth = self.pulls = self.tries = 0  # the functions, iterators and `try` blocks that are under way
         self.handling: ProgramError | None = None  # what a bare `raise` raises
-        self.apart = False  # other items run beside this one
-        self.hurried = False  # the caller cannot wait
+        self.in_batch = self.hurried = False  # when hurried, the caller cannot wait
+        # While other items run beside this one: what it is to add to all that they share, and under what control.
+        self.later: list[tuple[Callable[[Run, Scope], object], Sources | None]] | None = None
 
     # The budget
 
@@ -136,6 +114,13 @@ class Run:
             parts[at], sources = parts[at] + words, join(sources, more)
         return ProgramError(kind, "".join(parts), 0, sources)
 
+    def refuse(self, template: str, *values: Value, kind: str = "NotAvailable") -> Refused:
+        """For what Python would do and we cannot. No `except` may take it for a fault of the data."""
+        error = self.fail(kind, template, *values)
+        refusal = Refused(error.message, 0, kind)
+        refusal.sources = error.sources
+        return refusal
+
     def apply(self, op: Op, values: Sequence[Value], name: str, line: int, mutates: bool = False) -> Value:
         self.seen = NONE
         try:
@@ -152,11 +137,11 @@ class Run:
             if mutates:
                 self.forget(values[0])
             return UNKNOWN, self.note(values)
-        if isinstance(error, _KINDS) and not isinstance(error, RecursionError):
-            kind = next(kind.__name__ for kind in _KINDS if isinstance(error, kind))
-            kind = "InvalidOperation" if kind == "ArithmeticError" else kind
-            given = " and ".join("{}" for _ in values[:4]) or "nothing"
-            error = self.fail(kind, f"{name} cannot take {given}{_advice(kind, name, values)}", *values[:4])
+        if isinstance(error, ArithmeticError | LookupError | ValueError | TypeError):
+            kind, given = type(error), " and ".join("{}" for _ in values[:4]) or "nothing"
+            words = f"{name} cannot take {given}{advice(error, name, values)}"
+            error = self.fail(kind.__name__, words, *values[:4])
+            error.caught = Caught(tuple(each.__name__ for each in kind.__mro__), error.message, (error.message,))
         if isinstance(error, ProgramError):
             error.line = error.line or line
         raise error from None
@@ -195,30 +180,33 @@ class Run:
             return None
         return type(data) is Iter or bool(data[0][0] if type(data) is View else data)
 
-    def walk(self, value: Value) -> Iterator[Value]:
-        """The items of anything but an `Iter`, each with its sources. The caller pays for them."""
-        data, sources = self.open(value), value[1]
-        part = "keys"
+    def walk(self, value: Value, keys: Iterable[Any] | None = None) -> Iterator[Value]:
+        """The items of anything but an `Iter`, or those under some `keys`. The caller pays for them."""
+        data, sources, part = self.open(value), value[1], "keys"
         if type(data) is View:
             part, (data, more) = data.part, data[0]
             sources = join(sources, more)
         if type(data) in (str, range):
             return ((item, sources) for item in data)
-        if not isinstance(data, Container) or type(data) is Iter:
+        if type(data) is Iter:
+            raise self.refuse("a generator cannot be used here: put list(...) around it")
+        if not isinstance(data, Container):
             raise self.fail("TypeError", "{} has no items to go through: a list, a dict or a text has", value)
-        return self._walk(data, sources, part)
+        return self._walk(data, sources, part, keys)
 
-    def _walk(self, data: Any, sources: Sources, part: str) -> Iterator[Value]:
-        size, keyed = len(data), isinstance(data, Dict) and part != "values"
-        for item in data.items() if keyed else data.values() if isinstance(data, dict) else data:
+    def _walk(self, data: Any, sources: Sources, part: str, keys: Iterable[Any] | None) -> Iterator[Value]:
+        size, is_table, keyed = len(data), isinstance(data, dict), isinstance(data, Dict) and part != "values"
+        for item in keys or data:
+            if is_table:
+                key, item = item, data[item]
+                if keyed:
+                    key = (self.wrap(key) if type(key) is tuple else key, data.extent)
+                    item = (Tuple((key, item)), NONE) if part == "items" else key
             around = join(sources, data.order) if data.order else sources
-            if keyed:
-                key = (self.wrap(item[0]) if type(item[0]) is tuple else item[0], data.extent)
-                item = (Tuple((key, item[1])), NONE) if part == "items" else key
             yield item if not around or item[1] is around else (item[0], join(item[1], around))
             if not data.known:
                 raise NotKnown
-            if len(data) != size and isinstance(data, dict):
+            if is_table and len(data) != size:
                 raise self.fail("RuntimeError", "a dict or a set changed size in a loop over it: loop over list(...)")
 
     def length(self, value: Value) -> int:
@@ -228,8 +216,9 @@ class Run:
         return len(data[0][0] if type(data) is View else data)  # type: ignore[arg-type]
 
     def items(self, value: Value) -> list[Value]:
+        items = self.walk(value)
         self.room_for_items(self.length(value) * (3 if type(value[0]) is View else 1))
-        return list(self.walk(value))
+        return list(items)
 
     def plain(self, value: Value, depth: int = 0) -> Any:
         """A value as Python's own, having seen all of it. What it shares is paid for each time that it appears."""
@@ -247,9 +236,9 @@ class Run:
             self.room_for_items(len(data) if kind is range else 1 + (len(data.message) >> 8 if kind is Caught else 0))
             return data
         if kind is Iter:
-            raise self.fail("TypeError", "a generator is not data: put list(...) around it")
+            raise self.refuse("a generator is not data: put list(...) around it")
         if depth >= MAX_DEPTH:
-            raise self.fail("ValueError", f"a value contains itself, or is nested more than {MAX_DEPTH} deep")
+            raise Refused(f"a value contains itself, or is nested more than {MAX_DEPTH} deep")
         if not depth:
             self.copied = 0
         self.copied += len(data) + 2
@@ -258,20 +247,17 @@ class Run:
         self.spend(ITEM * (len(data) + 2))
         if kind is List or kind is Tuple:
             items = [self.plain(item, depth + 1) for item in data]
-            return items if kind is List else tuple(items)
+            return items if kind is List else data.named or tuple(items)
         if kind is View:
             whole = self.plain(data[0], depth + 1)
             return {"keys": whole.keys, "values": whole.values, "items": whole.items}[data.part]()
         if kind is Set:
-            members = Members(listed := [self.plain(item, depth + 1) for item in data.values()])
-            members.listed = listed
-            return members
-        fields = {
-            key if type(key) is str and len(key) < 64 else self.plain((self.wrap(key), NONE), 1): self.plain(
-                it, depth + 1
-            )
-            for key, it in data.items()
-        }
+            return Members([self.plain(item, depth + 1) for item in data.values()])
+        fields = {}
+        for key, item in data.items():
+            if type(key) is not str or len(key) >= 64:
+                self.plain((self.wrap(key), NONE), 1)  # only to pay for it
+            fields[key] = self.plain(item, depth + 1)
         return collections.Counter(fields) if kind is Counter else fields
 
     def key(self, value: Value) -> Any:
@@ -292,25 +278,39 @@ class Run:
         try:
             return Sourced(to_json(self.plain(value)), self.seen)
         except NotKnown:
-            inner = (
-                value[0].values() if isinstance(value[0], dict) else value[0] if type(value[0]) in (List, Tuple) else ()
-            )
-            return Sourced(value[0] if type(value[0]) is Unknown else UNKNOWN, self.note(inner))
+            return Sourced(value[0] if type(value[0]) is Unknown else UNKNOWN, self.note(inside(value[0])))
         except ValueError as error:
-            raise self.fail("ValueError", f"{{}} cannot leave the program, since {error}", value) from None
+            raise self.refuse(f"{{}} cannot leave the program, since {error}", value, kind="ValueError") from None
+
+    def show(self, values: list[Sourced]) -> None:
+        if self.later is None:
+            self.host.show(values)
+        else:
+            self.later.append((lambda run, scope: run.show(values), None))
 
     # Making and changing
 
     def wrap(self, plain: Any, depth: int = 0) -> Any:
         """Data for one of Python's own values. The pair that will hold it has the sources for all of it."""
-        if not isinstance(plain, dict | list | tuple):
+        if type(plain) is decimal.Decimal:
+            self.spend(2 * ITEM)
+            self.room_for_number(3.3 * max(abs(plain.adjusted()), len(plain.as_tuple().digits)))
+            if plain.is_snan():
+                raise self.refuse("a signalling NaN is not available")
+        if not isinstance(plain, dict | list | tuple | Members):
             return plain
         if depth > MAX_DEPTH:
             raise Refused(f"a value may be nested {MAX_DEPTH} deep at most")
         self.room_for_items(len(plain) + 1)
         if isinstance(plain, dict):
+            self.world.observed.update(plain)
             return Dict({k: (it if type(it) in _FLAT else self.wrap(it, depth + 1), NONE) for k, it in plain.items()})
         items = [(it if type(it) in _FLAT else self.wrap(it, depth + 1), NONE) for it in plain]
+        if isinstance(plain, tuple) and type(plain) is not tuple:
+            (row := Tuple(items)).named = plain
+            return row
+        if isinstance(plain, Members):
+            return Set(zip(plain, items, strict=True))
         return List(items) if isinstance(plain, list) else Tuple(items)
 
     def made(self, plain: Any) -> Value:
@@ -319,40 +319,49 @@ class Run:
             self.room_for_text(len(plain))
         elif type(plain) is int:
             self.room_for_number(plain.bit_length())
-        elif type(plain) is decimal.Decimal:
-            self.spend(2 * ITEM)
-            self.room_for_number(3.3 * max(abs(plain.adjusted()), len(plain.as_tuple().digits)))
-        elif type(plain) is range:
-            len(plain)  # refuses one that is too long to count
-        if type(plain) is complex or (type(plain) is decimal.Decimal and plain.is_snan()):
-            raise ValueError
-        return self.wrap(plain), self.seen
+        elif type(plain) is complex or (type(plain) is range and plain[2**62 :]):
+            raise self.refuse("complex numbers, and ranges too long to count, are not available")
+        return plain if type(plain) in _FLAT else self.wrap(plain), self.seen
 
     def collected(self, container: Container) -> Value:
         """A new container, whose items have their own sources, and whose length depends on all that was seen."""
         self.spend(3 * ITEM)
         if self.seen:
-            container.extent = self.seen
+            container.extent = join(container.extent, self.seen)
         return container, NONE
 
-    def touch(self, thing: Any) -> None:
-        """Call this before changing a container or a scope."""
-        if self.apart and not (isinstance(thing, Container) and thing.owner is self):
-            raise Refused("items that are looked up side by side cannot change what they share: use a for loop")
-        if id(thing) not in self.ledger.undo:
-            self.spend(4 * ITEM + (len(thing) >> 1))
-            attributes = dict(vars(thing)) if isinstance(thing, Container) else {}
-            self.ledger.undo[id(thing)] = (thing, thing.copy(), attributes)
+    def touch(self, thing: Any, part: Any = _WHOLE) -> None:
+        """Call this before changing a container or a scope. `part` is the one key to be set, or for a list its end."""
+        if self.later is not None and not (isinstance(thing, Container) and thing.owner is self):
+            raise Refused("items that run side by side cannot change what they share: make a list of it first")
+        part = _WHOLE if len(thing) < 64 else part  # a long one is not copied for each item of a batch
+        if (name := id(thing) if part is _WHOLE else (id(thing), part)) not in self.undo:
+            self.spend(4 * ITEM + (len(thing) >> 1 if part is _WHOLE else 0))
+            old = thing.copy() if part is _WHOLE else thing.get(part) if isinstance(thing, dict) else len(thing)
+            self.undo[name] = thing, part, old, dict(vars(thing)) if isinstance(thing, Container) else {}
 
-    def change(self, value: Value, extent: Sources = NONE, order: Sources = NONE) -> Any:
+    def roll_back(self) -> None:
+        while self.undo:
+            thing, part, old, attributes = self.undo.popitem()[1]
+            if part is _WHOLE:
+                thing.clear()
+                thing.update(old) if isinstance(thing, dict) else thing.extend(old)
+            elif isinstance(thing, dict):
+                thing.update({part: old}) if old else thing.pop(part, None)
+            else:
+                del thing[old:]
+            if isinstance(thing, Container):
+                thing.__dict__ = attributes
+
+    def change(self, value: Value, extent: Sources = NONE, order: Sources = NONE, part: Any = _WHOLE) -> Any:
         """The container in a value, ready to be changed by what has these sources."""
         data = value[0]
-        if self.apart or id(data) not in self.ledger.undo:
-            self.touch(data)
+        if self.later is not None or id(data) not in self.undo:
+            self.touch(data, part)
         if value[1] is not data.extent or extent:
             data.extent = join(data.extent, join(value[1], extent))
-        if order:
-            data.order = join(data.order, order)
+        if order or self.control is not data.order:
+            data.order = join(data.order, join(order, self.control))
         return data
 
     def forget(self, value: Value) -> None:
@@ -362,36 +371,7 @@ class Run:
             value[0].known = False
 
 
-_FLAT = NUMBERS | {str, type(None)}
-
-
 def _hashable(key: Any) -> bool:
-    if type(key) is tuple:
+    if isinstance(key, tuple):
         return all(map(_hashable, key))
-    return key is None or (isinstance(key, collections.abc.Hashable) and not isinstance(key, _NEVER_KEYS))
-
-
-_NEVER_KEYS = (Members, slice, Outside, collections.abc.MappingView)
-
-
-def _advice(kind: str, name: str, values: Sequence[Value]) -> str:
-    types = {type(data) for data, _ in values}
-    if kind == "ZeroDivisionError":
-        return ": that divides by zero"
-    if kind == "OverflowError":
-        return ": the result is too large"
-    if name in ("int()", "float()", "Decimal()") and str in types:
-        return ": the text must be only a number. Use .replace() or .split() first, or extract()"
-    if name.endswith("fromisoformat()"):
-        return ": it takes a text like '2026-03-06' or '2026-03-06T09:30:00'"
-    if kind != "TypeError":
-        return ""
-    if type(None) in types:
-        return ": test for None first"
-    if str in types and types & {datetime.date, datetime.datetime, datetime.timedelta}:
-        return ": convert with date.fromisoformat(text) or str(day)"
-    if datetime.datetime in types:
-        return ": both need a zone or neither, as after .replace(tzinfo=None); .date() gives the day"
-    if str in types and types & NUMBERS:
-        return ": convert with float(text) or str(number)"
-    return ": pick a field, as in row['name']" if Dict in types else ""
+    return not isinstance(key, list | dict | Members | slice | Outside | collections.abc.MappingView)

@@ -1,38 +1,22 @@
-"""From statements to closures. Each gives None to go on, or else a `Jump` or the value that a function returns."""
-
-from __future__ import annotations
+"""From statements to closures. Each gives None to go on, or else `BREAK`, `CONTINUE` or a value to return."""
 
 import ast
-import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from planner_core.core.sources import NONE, Unknown, join
-from planner_core.program import library, operators
-from planner_core.program.boundary import ProgramError, Refused
+from planner_core.program import iterators, library, operators
+from planner_core.program.boundary import ProgramError, Refused, Struck
 from planner_core.program.calls import Definition
 from planner_core.program.compiler import Code, Compiler, constant, steps, strict
-from planner_core.program.expressions import binary, indexer
-from planner_core.program.facts import body_of, facts_of, parameters_of
-from planner_core.program.iterators import drain, iterate, pull
+from planner_core.program.containers import Iter, List
+from planner_core.program.expressions import indexer
+from planner_core.program.facts import body_of, exits, facts_of, parameters_of
+from planner_core.program.pulling import drain, iterate, pull
 from planner_core.program.run import MAX_TEXT, Run
-from planner_core.program.values import (
-    NOTHING,
-    UNKNOWN,
-    Builtin,
-    Caught,
-    Function,
-    Iter,
-    List,
-    NotKnown,
-    Scope,
-    Value,
-)
+from planner_core.program.values import UNKNOWN, Answered, Builtin, Caught, Function, NotKnown, Scope, Value, gaining
 
-
-class Jump(enum.Enum):
-    BREAK = enum.auto()
-    CONTINUE = enum.auto()
+BREAK, CONTINUE = "break", "continue"
 
 
 def block(c: Compiler, nodes: Sequence[ast.stmt]) -> Code:
@@ -57,7 +41,7 @@ def target(c: Compiler, node: ast.expr) -> Code:
         name = node.id
 
         def assign(run: Run, scope: Scope, value: Value) -> None:
-            scope[name] = value
+            scope[name] = value if value[1] is run.control else gaining(value, run.control)
 
         return Code(assign, False)
     if isinstance(node, ast.List | ast.Tuple):
@@ -66,6 +50,7 @@ def target(c: Compiler, node: ast.expr) -> Code:
 
     async def store(run: Run, scope: Scope, value: Value) -> None:
         holder, key = await place.go(run, scope) if place.waits else place.go(run, scope)
+        value = await drain(run, value) if type(key[0]) is slice else value
         run.apply(operators.store, (holder, key, value), "`=`", node.lineno, mutates=True)
 
     return Code(store)
@@ -84,7 +69,11 @@ def _unpack(c: Compiler, node: ast.List | ast.Tuple) -> Code:
 
     async def go(run: Run, scope: Scope, value: Value) -> None:
         try:
-            value = await drain(run, value) if type(value[0]) is Iter else value
+            if type(value[0]) is Iter:  # with no `*`, Python takes one item too many at most
+                source, taken = iterate(run, value), List()
+                while (star is not None or len(taken) <= len(parts)) and (item := await pull(run, source, taken)):
+                    taken.append(item)
+                value = taken, NONE
             run.seen = NONE
             items = run.items(value)
         except NotKnown:
@@ -121,48 +110,70 @@ def _walrus(c: Compiler, node: ast.NamedExpr) -> Code:
     async def go(run: Run, scope: Scope) -> Any:
         result = await value.go(run, scope) if value.waits else value.go(run, scope)
         run.touch(scope := holder(run, scope))
-        scope[name] = result
+        scope[name] = gaining(result, run.control)
         return result
 
     return Code(go)
 
 
 def _augment(c: Compiler, node: ast.AugAssign) -> Code:
-    name, line = node.target.id if isinstance(node.target, ast.Name) else None, node.lineno
-    read = c(node.target) if name else _place(c, node.target)
-    value, combine, index = c(node.value), binary(node.op, line, operators.in_place), indexer(line)
-    adds = isinstance(node.op, ast.Add)
+    name, line = node.target.id if isinstance(node.target, ast.Name) else "", node.lineno
+    read, value = c(node.target) if name else _place(c, node.target), c(node.value)
+    sign, index = operators.SIGNS[type(node.op)], indexer(line)
+    combine = operators.binary(sign, line, operators.in_place)
 
-    async def operand(run: Run, value: Value) -> Value:
+    async def operand(run: Run, scope: Scope, old: Value) -> Value:
+        more: Value = await value.go(run, scope) if value.waits else value.go(run, scope)
         try:
-            return await drain(run, value)
+            if type(more[0]) is Iter and type(old[0]) is List and sign == "+" and run.later is None:
+                await iterators.update(run, old, more)
+                return List(), NONE
+            return await drain(run, more) if type(more[0]) is Iter else more
         except NotKnown:
-            return UNKNOWN, value[1]
+            return UNKNOWN, more[1]
 
     async def on_item(run: Run, scope: Scope) -> None:
         holder, key = await read.go(run, scope) if read.waits else read.go(run, scope)
-        old = index(run, holder, key)
-        more = await value.go(run, scope) if value.waits else value.go(run, scope)
-        new = combine(run, old, await operand(run, more) if type(more[0]) is Iter else more)
+        new = combine(run, old := index(run, holder, key), await operand(run, scope, old))
         run.apply(operators.store, (holder, key, new), "`=`", line, mutates=True)
 
-    async def on_name(run: Run, scope: Scope) -> None:
-        assert name
-        unread = run.growing.pop(name, None)
-        old: Value = read.go(run, scope)
-        run.growing[name] = unread or NOTHING  # until the other operand reads it
-        more = await value.go(run, scope) if value.waits else value.go(run, scope)
-        texts = adds and type(old[0]) is type(more[0]) is str and len(old[0]) + len(more[0]) <= MAX_TEXT
-        if run.growing.pop(name, None) is old and texts:
+    def assign(run: Run, scope: Scope, old: Value, more: Value) -> None:
+        texts = sign == "+" and type(old[0]) is type(more[0]) is str and len(old[0]) + len(more[0]) <= MAX_TEXT
+        if run.later is not None:  # what would fail must fail now, before the rest of the item
+            if not texts:
+                run.apply(_try_adding, (old, more), "`+`", line)
+            run.later.append((lambda run, scope: assign(run, scope, scope[name], more), run.control))
+            return
+        if texts and run.growing.get(name) is old:
             run.spend((len(more[0]) >> 3) + (len(old[0]) >> 10))  # the new text takes the old one's room
             new = old[0] + more[0], join(old[1], more[1])
         else:
-            new = combine(run, old, await operand(run, more) if type(more[0]) is Iter else more)
-        scope[name] = new
-        if type(new[0]) is str:
-            run.growing[name] = new
+            new = combine(run, old, more)
+        scope[name] = gaining(new, run.control)
+        if texts:
+            run.growing[name] = scope[name]
+
+    async def on_name(run: Run, scope: Scope) -> None:
+        old = scope.get(name) or read.go(run, scope)
+        assign(run, scope, old, await operand(run, scope, old))
 
     return Code(on_name if name else on_item)
+
+
+def _try_adding(run: Run, old: Value, more: Value) -> Any:
+    return run.walk(more) if type(old[0]) is List else operators.arithmetic("+", run, old, more)
+
+
+def _delete(c: Compiler, node: ast.Delete) -> Code:
+    def one(node: ast.expr) -> Code:
+        if isinstance(node, ast.Name):
+            read = c(node).go
+            return Code(lambda run, scope: scope.pop(node.id, None) or read(run, scope), False)
+        if isinstance(node, ast.List | ast.Tuple):
+            return strict([one(each) for each in node.elts], lambda run, *_: None)
+        return strict([_place(c, node)], lambda run, at: run.apply(operators.delete, at, "`del`", node.lineno, True))
+
+    return one(ast.Tuple(node.targets))
 
 
 def _expression(c: Compiler, node: ast.Expr) -> Code:
@@ -176,58 +187,18 @@ def _expression(c: Compiler, node: ast.Expr) -> Code:
 
 def _if(c: Compiler, node: ast.If) -> Code:
     (test, waits), body, otherwise = c(node.test), block(c, node.body).go, block(c, node.orelse).go
+    jumps = bool(exits(node))  # then whether the code after it runs depends on the test too
 
     async def go(run: Run, scope: Scope) -> Any:
-        verdict = run.truth(await test(run, scope) if waits else test(run, scope))
+        verdict, control = run.truth(await test(run, scope) if waits else test(run, scope)), run.control
         if verdict is None:
             c.skip(run, scope, node, *node.body, *node.orelse)
-        elif verdict or node.orelse:
-            return await (body if verdict else otherwise)(run, scope)
-        return None
-
-    return Code(go)
-
-
-def cursor(run: Run, value: Value) -> Iter | Iterator[Value]:
-    """What a loop takes its items from: one of Python's own iterators, unless getting an item may mean waiting."""
-    run.seen = NONE
-    return iterate(run, value) if type(value[0]) is Iter else run.walk(value)
-
-
-def _loop(c: Compiler, node: ast.For | ast.While) -> Code:
-    site, is_for = next(c.sites), isinstance(node, ast.For)
-    head, waits = c(node.iter if isinstance(node, ast.For) else node.test)
-    assign = target(c, node.target) if isinstance(node, ast.For) else _NOTHING
-    body, otherwise = block(c, node.body).go, block(c, node.orelse).go
-    cost = steps(node.target if isinstance(node, ast.For) else node.test, *node.body)
-
-    async def go(run: Run, scope: Scope) -> Any:
-        path, count = run.path, 0
-        try:
-            items = cursor(run, await head(run, scope) if waits else head(run, scope)) if is_for else None
-            while True:
-                if run.spend(cost):
-                    await run.rest()
-                run.path = (path, site, count)
-                count += 1
-                if items is None:
-                    if (verdict := run.truth(await head(run, scope) if waits else head(run, scope))) is None:
-                        raise NotKnown
-                    if not verdict:
-                        break
-                elif item := await pull(run, items) if isinstance(items, Iter) else next(items, None):
-                    await assign.go(run, scope, item) if assign.waits else assign.go(run, scope, item)
-                else:
-                    break
-                if (jump := await body(run, scope)) and jump is not Jump.CONTINUE:
-                    return None if jump is Jump.BREAK else jump
-        except NotKnown:
-            rest = ast.For(node.target, ast.Constant(None), node.body, []) if isinstance(node, ast.For) else node
-            c.skip(run, scope, node, rest, *node.orelse)
             return None
-        finally:
-            run.path = path
-        return await otherwise(run, scope)
+        run.control = join(control, run.seen)
+        jump = await (body if verdict else otherwise)(run, scope) if verdict or node.orelse else None
+        if not jumps:
+            run.control = control
+        return jump
 
     return Code(go)
 
@@ -235,39 +206,45 @@ def _loop(c: Compiler, node: ast.For | ast.While) -> Code:
 def _try(c: Compiler, node: ast.Try) -> Code:
     body = block(c, node.body).go
     handlers = [(each.type and c(each.type), each.name, block(c, each.body).go) for each in node.handlers]
-    otherwise, finally_ = block(c, node.orelse).go, block(c, node.finalbody).go
+    otherwise, finally_, jumps = block(c, node.orelse).go, block(c, node.finalbody).go, bool(exits(node))
 
-    async def handled(run: Run, scope: Scope) -> Any:
-        try:
-            jump = await body(run, scope)
-        except Refused:
-            raise
-        except ProgramError as error:
-            run.spend(60 + (len(error.message) >> 3))
-            for kinds, name, handler in handlers:
-                wanted = kinds and (await kinds.go(run, scope) if kinds.waits else kinds.go(run, scope))
-                if not wanted or wanted[0] is UNKNOWN or library.is_a(run, error.kind, wanted):
-                    outer, run.handling = run.handling, error
-                    if name:
-                        scope[name] = Caught(error.kind, error.message), join(error.sources, c.literal)
-                    try:
-                        return await handler(run, scope)
-                    finally:
-                        run.handling = outer
-                        scope.pop(name, None) if name else None
-            raise
-        return jump or await otherwise(run, scope)
+    async def handle(run: Run, scope: Scope, error: ProgramError) -> Any:
+        run.spend(60 + (len(error.message) >> 3))
+        caught, outer, run.control = library.caught(error), run.handling, join(run.control, error.sources)
+        for kinds, name, handler in handlers:
+            wanted = kinds and (await kinds.go(run, scope) if kinds.waits else kinds.go(run, scope))
+            if not wanted or wanted[0] is UNKNOWN or library.is_a(run, caught, wanted):
+                scope.update({name: (caught, join(run.control, c.literal))} if name else {})
+                run.handling = error
+                try:
+                    return await handler(run, scope)
+                finally:
+                    run.handling = outer
+                    scope.pop(name, None) if name else None
+        raise error
 
     async def go(run: Run, scope: Scope) -> Any:
+        control, tries, ending = run.control, run.tries, None
         try:
-            jump = await handled(run, scope)
-        except Refused:
-            raise
-        except ProgramError:
-            if jump := await finally_(run, scope):
-                return jump
-            raise
-        return await finally_(run, scope) or jump
+            try:
+                run.tries += bool(handlers)
+                jump = await body(run, scope)
+            except ProgramError as error:
+                run.tries = tries
+                if isinstance(error, Refused):
+                    raise
+                jump = await handle(run, scope, error)
+            else:
+                run.tries = tries
+                jump = jump or await otherwise(run, scope)
+        except (ProgramError, Answered, Struck) as error:
+            if isinstance(error, Refused):
+                raise
+            run.tries, jump, ending = tries, None, error
+        if (last := await finally_(run, scope)) or ending is None:
+            run.control = run.control if jumps else control
+            return last or jump
+        raise ending
 
     return Code(go)
 
@@ -277,13 +254,14 @@ def _raise(c: Compiler, node: ast.Raise) -> Code:
         data, run.seen = value
         if node.exc is None:
             raise run.handling or run.fail("RuntimeError", "a bare `raise` belongs under `except`")
-        if type(data) is Builtin and data.name in library.ERRORS:
-            data = Caught(data.name, "")
-        if type(data) is Unknown:  # its message was
-            data = Caught("Exception", "")
+        if type(data) is Unknown or (type(data) is Builtin and data.name in library.ERRORS):
+            data = library.error_of(data.name if type(data) is Builtin else "Exception", run)[0]
         if type(data) is not Caught:
             raise run.fail("TypeError", "{} cannot be raised: use ValueError(text)", value)
-        raise ProgramError(data.kind, data.message, 0, value[1])
+        kind = "ToolError" if "ToolError" in data.classes else data.classes[0]
+        error = ProgramError(kind, data.message, 0, join(value[1], run.control))
+        error.caught = data
+        raise error
 
     return strict([c(node.exc)], finish)
 
@@ -314,7 +292,7 @@ def _function(c: Compiler, node: ast.FunctionDef | ast.Lambda) -> Code:
     async def go(run: Run, scope: Scope) -> Value | None:
         made = Function(code, scope, await bound.go(run, scope) if bound.waits else bound.go(run, scope)), NONE
         if is_def:
-            scope[name] = made
+            scope[name] = gaining(made, run.control)
         return None if is_def else made
 
     return Code(go)
@@ -329,7 +307,7 @@ def imported(node: ast.Import | ast.ImportFrom) -> dict[str, Any]:
         if module in ("typing", "__future__"):  # annotations are never evaluated
             continue
         if module not in library.MODULES:
-            instead = "text methods or extract()" if module == "re" else f"the tools, or {', '.join(library.MODULES)}"
+            instead = f"the tools, or {', '.join(library.MODULES)}"
             raise ProgramError("ImportError", f"`{module}` is not available: use {instead}", node.lineno)
         if path not in library.BUILT_INS:
             raise ProgramError("ImportError", f"`{path}` is not available: use {library.members(module)}", node.lineno)
@@ -350,8 +328,7 @@ RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.NamedExpr: _walrus,
     ast.Expr: _expression,
     ast.If: _if,
-    ast.For: _loop,
-    ast.While: _loop,
+    ast.Delete: _delete,
     ast.Try: _try,
     ast.Raise: _raise,
     ast.Assert: _assert,
@@ -361,6 +338,6 @@ RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.ImportFrom: _import,
     ast.Return: lambda c, node: c(node.value),
     ast.Pass: lambda c, node: _NOTHING,
-    ast.Break: lambda c, node: Code(lambda run, scope: Jump.BREAK, False),
-    ast.Continue: lambda c, node: Code(lambda run, scope: Jump.CONTINUE, False),
+    ast.Break: lambda c, node: Code(lambda run, scope: BREAK, False),
+    ast.Continue: lambda c, node: Code(lambda run, scope: CONTINUE, False),
 }

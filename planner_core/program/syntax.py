@@ -1,7 +1,5 @@
 """From text to a tree of bounded size, and which trees are in the subset."""
 
-from __future__ import annotations
-
 import ast
 import re
 import warnings
@@ -16,7 +14,7 @@ MAX_NESTING = 100
 
 _SUBSET = (
     *(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.If, ast.For, ast.While, ast.Break, ast.Continue),
-    *(ast.Pass, ast.FunctionDef, ast.Return, ast.Try, ast.Raise, ast.Assert, ast.Import, ast.ImportFrom),
+    *(ast.Pass, ast.Delete, ast.FunctionDef, ast.Return, ast.Try, ast.Raise, ast.Assert, ast.Import, ast.ImportFrom),
     *(ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.JoinedStr, ast.FormattedValue, ast.Starred),
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.NamedExpr, ast.Lambda, ast.Call, ast.Slice),
     *(ast.Subscript, ast.Attribute, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
@@ -24,7 +22,6 @@ _SUBSET = (
 _INSTEAD = {
     "ClassDef": "`class` is not available: use dicts",
     "With": "`with` is not available: files and connections are reached through tools",
-    "Delete": "`del` is not available: use .pop()",
     "Global": "`global` is not available: return the value",
     "Nonlocal": "`nonlocal` is not available: return the value",
     "Await": "`await` is not available: call tools as plain functions",
@@ -143,6 +140,8 @@ def _objection(node: ast.AST, loop: bool, function: bool) -> str | None:
             return "`break` and `continue` belong in a loop"
         case ast.Return() if not function:
             return "`return` belongs in a function: end with answer(value)"
+        case ast.Raise(cause=ast.expr() as cause) if not isinstance(cause, ast.Name | ast.Constant):
+            return "`raise ... from` takes a name"
         case ast.FunctionDef(decorator_list=[_, *_]):
             return "decorators are not available"
         case ast.Constant(value=bytes() | complex()):
@@ -151,12 +150,8 @@ def _objection(node: ast.AST, loop: bool, function: bool) -> str | None:
             return "`...` is not a value: write the program out in full"
         case ast.Attribute(attr=name) | ast.Name(id=name) if name.startswith("__") and name != "__name__":
             return f"`{name}` is not available: values are plain data"
-        case ast.BinOp(op=ast.LShift() | ast.RShift() | ast.MatMult()):
+        case ast.BinOp() | ast.AugAssign() if isinstance(node.op, ast.LShift | ast.RShift | ast.MatMult):
             return "`<<`, `>>` and `@` are not available"
-        case ast.AugAssign(op=ast.LShift() | ast.RShift() | ast.MatMult()):
-            return "`<<`, `>>` and `@` are not available"
-        case ast.BinOp(left=ast.Constant(value=str()), op=ast.Mod()) | ast.Call(func=ast.Attribute(attr="format")):
-            return "`%` on text and .format() are not available: use an f-string"
         case ast.Call(keywords=words) if len({word.arg or word for word in words}) < len(words):
             return "an argument is given twice"
         case ast.List(elts=parts, ctx=ast.Store()) | ast.Tuple(elts=parts, ctx=ast.Store()):

@@ -1,18 +1,20 @@
 """Making text: `str`, f-strings, dates and the methods of text. Sizes are checked first, and no locale is read."""
 
-from __future__ import annotations
-
 import datetime
 import json
 import re
 from collections.abc import Callable
 from typing import Any
 
+from planner_core.core.sources import Unknown
 from planner_core.program.boundary import Refused
+from planner_core.program.calls import call_at_once
+from planner_core.program.containers import Container, Dict, List
 from planner_core.program.run import ITEM, Run
-from planner_core.program.values import DATES, Container, Op, Value, to_json
+from planner_core.program.values import DATES, NOTHING, UNKNOWN, Op, Value
 
 MAX_WIDTH = 1_000
+_PERCENT, _SIZE = re.compile(r"%(?:%|(?:\([^%]*\))?([-+ #.*\d]*))"), re.compile(r"\*|[1-9]\d*")
 _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 _MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August", "September", "October"]
 _MONTHS += ["November", "December"]
@@ -36,8 +38,30 @@ def as_text(run: Run, value: Value, convert: Callable[[Any], str] = str) -> str:
     return convert(plain)
 
 
-def formatted(run: Run, value: Value, spec: Value | None = None) -> Value:
+def spliced(run: Run, *values: Value) -> Value:
+    """Texts joined. In a rehearsal some may be the results of listed calls, which then stay known as its parts."""
+    parts: list[Any] = [part for data, _ in values for part in (type(data) is Unknown and data.parts) or [data]]
+    run.room_for_text(sum(len(part) for part in parts if type(part) is str))
+    if all(type(part) is str for part in parts):
+        return "".join(parts), run.note(values)
+    is_plain = len(parts) < 100 and all(type(it) is str or (type(it) is Unknown and it.origin) for it in parts)
+    return Unknown(None, parts=tuple(parts)) if is_plain else UNKNOWN, run.note(values)
+
+
+def percent(run: Run, template: str, values: Value) -> Value:
+    plain = run.plain(values)
+    if any(size == "*" or int(size[:9]) > MAX_WIDTH for it in _PERCENT.findall(template) for size in _SIZE.findall(it)):
+        raise run.refuse(f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `*`")
+    uses = template.count("%")
+    run.spend(2 * ITEM * uses)
+    run.room_for_text(len(template) + uses * MAX_WIDTH // 8 + 2 * _length(plain) * (uses if type(plain) is dict else 1))
+    return run.made(template % plain)
+
+
+def formatted(run: Run, value: Value, spec: Value | None = None, /) -> Value:
     code = run.plain(spec) if spec else ""
+    if code == "" and type(value[0]) is Unknown:
+        return spliced(run, value)
     if type(code) is not str:
         raise TypeError
     if code == "":
@@ -46,7 +70,7 @@ def formatted(run: Run, value: Value, spec: Value | None = None) -> Value:
     if isinstance(plain, DATES):
         return run.made(strftime(run, plain, code))
     if len(code) > 40 or code.endswith("n") or any(int(size) > MAX_WIDTH for size in re.findall(r"\d+", code)):
-        raise run.fail("ValueError", f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `n`")
+        raise run.refuse(f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `n`")
     run.spend(2 * ITEM)
     return run.made(format(plain, code))
 
@@ -61,7 +85,7 @@ def strftime(run: Run, moment: Any, code: str) -> str:
         if letter in _SPELLED_OUT:
             return strftime(run, moment, _SPELLED_OUT[letter])
         if letter not in names and letter not in set("dmyYHIMSfjUWVGuwzZ"):
-            raise ValueError
+            raise run.refuse("strftime() has only the codes that are the same on every system")
         text = names.get(letter) or moment.strftime(f"%{letter}")
         return text.lstrip("0 ") or "0" if bare else text
 
@@ -71,38 +95,48 @@ def strftime(run: Run, moment: Any, code: str) -> str:
 
 def strptime(run: Run, text: Value, code: Value) -> Value:
     given, form = run.plain(text), run.plain(code)
-    if (
-        type(form) is not str or len(given) > 200 or len(form) > 100 or "%Z" in form
-    ):  # a zone's name means what the machine says
-        raise ValueError
-    run.spend(150)
+    if type(form) is not str or type(given) is not str:
+        raise TypeError
+    if len(form) > 100 or set(re.findall("%(.?)", form)) - set("aAbBcdfGHIjmMpSuUVwWxXyYz%"):
+        raise run.refuse("strptime() has only the codes that are the same on every system: %z, but not %Z")
+    run.spend(150 + len(given))
     if form not in run.world.date_forms and len(run.world.date_forms) >= 50:  # each is compiled to a pattern
         raise Refused("strptime() may be given 50 different formats at most")
     run.world.date_forms.add(form)
     try:
         return run.made(datetime.datetime.strptime(given, form))
     except re.error:
-        raise ValueError from None
+        raise run.refuse("strptime() was given a code twice") from None
 
 
-def dumps(run: Run, value: Value, **options: Value) -> Value:
-    options.pop("default", None)  # dates and decimals have a JSON form anyway
-    if options.keys() - {"indent", "sort_keys", "ensure_ascii", "separators"}:
-        raise TypeError
-    plain, given = run.plain(value), {name: run.plain(each) for name, each in options.items()}
+def dumps(run: Run, obj: Value, *, default: Value = NOTHING, **options: Value) -> Value:
+    def convert(plain: Any) -> Any:
+        if default[0] is None:
+            raise run.fail("TypeError", "json.dumps() cannot take {}: give it default=str", run.made(plain))
+        seen, simpler = run.seen, call_at_once(run, default, run.made(plain))
+        run.seen = seen
+        run.room_for_text(2 * _length(plain := run.plain(simpler), padding))
+        return plain
+
+    if others := options.keys() - {"indent", "sort_keys", "ensure_ascii", "separators", "allow_nan", "skipkeys"}:
+        raise run.refuse("json.dumps() cannot be given {} here", (min(others), options[min(others)][1]))
+    plain, given = run.plain(obj), {name: run.plain(each) for name, each in options.items()}
     indent = given.get("indent") or 0
     padding = 1 + (len(indent) if type(indent) is str else max(indent, 0)) + _length(given.get("separators"))
     run.room_for_text(2 * (_length(plain, padding) + padding))
-    return run.made(json.dumps(to_json(plain), **given))
+    return run.made(json.dumps(plain, default=convert, **given))
 
 
-def loads(run: Run, text: Value) -> Value:
+def loads(run: Run, s: Value, *, parse_float: Value = NOTHING) -> Value:
     def whole_number(digits: str) -> int:
         run.room_for_number(3.3 * len(digits))
         return int(digits)
 
-    run.spend(20 + len(given := run.plain(text)))
-    return run.made(json.loads(given, parse_int=whole_number))
+    if type(s[0]) in (Dict, List, Unknown):  # a tool's JSON has been parsed already
+        return s
+    run.spend(20 + len(given := run.plain(s)))
+    fraction = parse_float[0] and (lambda digits: run.plain(call_at_once(run, parse_float, (digits, s[1]))))
+    return run.made(json.loads(given, parse_int=whole_number, parse_float=fraction))
 
 
 def _join(run: Run, separator: Value, parts: Value) -> Value:
@@ -119,6 +153,8 @@ def _method(name: str) -> Op:
     def method(run: Run, receiver: Value, /, *values: Value, **named: Value) -> Value:
         text, given = run.plain(receiver), [run.plain(value) for value in values]
         options = {option: run.plain(value) for option, value in named.items()}
+        if name == "replace" and len(given) == 2 and "count" in options:  # as from Python 3.13
+            given.append(options.pop("count"))
         first: Any = given[0] if given else options.get("sep")
         if type(text) is not str:  # as in `map(str.strip, values)`
             raise TypeError

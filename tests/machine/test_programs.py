@@ -50,8 +50,8 @@ async def test_the_invoice_job_takes_one_model_call_of_the_same_size_for_any_num
     assert few.model.requests == many.model.requests and many.most_in_flight == 8
     payment = next(call for call in results[0].calls if call.tool == "pay")
     assert {name: {source.name for source in sources} for name, sources in payment.sources.items()} == {
-        "invoice": {"open_invoices"},
-        "amount": {"open_invoices"},
+        "invoice": {"open_invoices", "purchase_order"},
+        "amount": {"open_invoices", "purchase_order"},
         "iban": {"open_invoices", "purchase_order"},
     }
 

@@ -30,7 +30,6 @@ str.mro()
 "{0.real}".format(1)
 f = "{0.real}".format; f(1)
 "{a}".format_map({})
-s = "%s"; s % 1
 str.format("{}", 1)
 look.validate
 now.tzinfo.utcoffset(now)
@@ -134,6 +133,7 @@ def programs(*groups):
 
 def attempt(text, steps):
     host = Host(steps=steps, look=lambda x: x)
+    host.most_calls = 10_000
     check(text, host.outside, [])
     try:
         asyncio.run(host.run(text))

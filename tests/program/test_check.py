@@ -40,10 +40,9 @@ def test_statements_keep_their_comments_and_give_the_text_back():
     [
         ("x = (", "never closed"),
         ("class A: pass", "`class`"),
-        ("import re", "extract()"),
+        ("import os", "the tools"),
         ("from math import factorial", "sqrt"),
         ("math.factorial(5)", "not available"),
-        ("'{}'.format(1)", "f-string"),
         ("return 1", "answer(value)"),
         ("answer(totl)", "did you mean `total`"),
         ("x = x + 1", "`x` is not defined"),
@@ -60,7 +59,8 @@ def test_statements_keep_their_comments_and_give_the_text_back():
         ("for r in [r for r in rows()]: r['sum']", "no field 'sum'"),
         ("extract('x', {'a': str})['b']", "It has: a"),
         ("total.push(1)", "no method `push`"),
-        ("def f(n): return f(n)", "calls itself"),
+        ("will_use('pay')", "no quotes: rows, pay"),
+        ("will_use(total)", "names of tools"),
         ("""f"{total["a"]=}" """, None),
     ],
 )

@@ -81,10 +81,10 @@ async def test_a_path_names_the_iteration_and_a_call_its_line():
         ("d = defaultdict(int)\nfor n in range(3): d[n] += pay(n)\nks = sorted(d)\n[look(k) for k in ks]", None),
         ("x = [pay(n) for n in range(3)]", False),
         ("x = [n for n in range(3)]", False),
-        ("x = [[look(n) for n in group] for _, group in groupby('aaa')]", True),
+        ("x = [[look(n) for n in group] for _, group in groupby('aaa')]", "statement"),
         ("d = defaultdict(int)\ndef f(n): return look(d[n])\nx = [f(n) for n in range(3)]", False),
         ("x = any(look(n) for n in range(3))", "statement"),
-        ("x = [print(look(n)) for n in range(3)]", False),
+        ("x = [print(look(n)) for n in range(3)]", None),
         ("s = []\nx = [s.append(look(n)) for n in range(3)]", False),
         ("s = []\nadd = s.append\nx = [add(look(n)) for n in range(3)]", False),
         ("f = pay\nx = [f(look(n)) for n in range(3)]", False),
@@ -97,7 +97,7 @@ async def test_a_path_names_the_iteration_and_a_call_its_line():
 async def test_only_look_ups_that_change_nothing_overlap(text, overlaps):
     host = echoing()
     await host.run(text)
-    assert host.batches == ([3] if overlaps in (True, None) else [])
+    assert host.overlaps == ([3] if overlaps in (True, None) else [])
     assert echoing().interpreter.load(text)[-1].may_overlap == bool(overlaps)
 
 
@@ -108,7 +108,7 @@ async def test_the_first_failure_in_source_order_counts_and_all_items_finish():
 
 
 async def test_the_budgets_verdict_does_not_depend_on_arrival():
-    text = "def work(n):\n return sum(1 for _ in range(look(n))) / n\n[work(n) for n in (0, 600, 600)]"
+    text = "def work(n):\n return sum(1 for _ in range(look(n))) / n\n[work(n) for n in (0, 900, 900)]"
     hosts = [echoing(steps=12_000, delay=lambda path, n=n: 9 * (f"#{n}" in path)) for n in range(3)]
     assert {(error.kind, error.line) for error in [await failure(text, host) for host in hosts]} == {("LimitError", 3)}
 
@@ -168,10 +168,10 @@ async def test_what_the_host_raises_passes_every_try(error, use):
     assert (caught.value, host.shown) == (error, [])
 
 
-async def test_answer_ends_the_statement_at_once():
+async def test_answer_passes_every_except_and_runs_finally():
     host = echoing()
     text = "def f(n):\n try: answer(n)\n except: pay(0)\n finally: pay(1)\nfor n in [7, 8]: f(n)"
-    assert ((await host.run(text)).value, host.calls) == (7, [])
+    assert ((await host.run(text)).value, [given["x"].value for _, _, given, _ in host.calls]) == (7, [1])
 
 
 async def test_values_are_copied_both_ways_and_leave_as_json():
@@ -263,7 +263,13 @@ VAGUE = Unknown(None)
         ("x = r", Unknown("p")),
         ("x = [r][0]['a'][0].b", Unknown("p", ("a", 0, "b"))),
         ("x = r['n'] + 1", VAGUE),
-        ("x = f'{r}'", VAGUE),
+        ("x = f'Paid: {r.id}!'", Unknown(None, (), ("Paid: ", Unknown("p", ("id",)), "!"))),
+        ("x = 'No ' + r + str(r[0]) + str(5)", Unknown(None, (), ("No ", Unknown("p"), Unknown("p", (0,)), "5"))),
+        ("x = r + r", VAGUE),
+        ("x = f'{r:>5}'", VAGUE),
+        ("x = f'{r!r}'", VAGUE),
+        ("x = f'{r + 1}'", VAGUE),
+        ("x = f'a{r}'[0]", VAGUE),
         ("x = {'a': [r]}", VAGUE),
         ("x = len([r, r])", 2),
         ("x, y = r", VAGUE),

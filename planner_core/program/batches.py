@@ -1,0 +1,188 @@
+"""Loops that call the outside. The host runs the passes of a batch as items, and passes overlap if nothing can tell.
+
+An item that runs beside others has a copy of the scope, and changes nothing that they share. What it would add to a
+list, to a total or to what is printed is kept in `Run.later`, and is applied in the items' order when all have ended.
+"""
+
+import contextlib
+import copy
+import itertools
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+from planner_core.core.sources import NONE, join
+from planner_core.program.boundary import Item, Outside, ProgramError, Refused, Struck, Undecidable
+from planner_core.program.compiler import Compiler
+from planner_core.program.containers import Container, DefaultDict, Iter, List, inside
+from planner_core.program.describing import label
+from planner_core.program.facts import Facts
+from planner_core.program.pulling import Cursor, Take, cursor, drain, pull
+from planner_core.program.run import ITEM, Run
+from planner_core.program.values import NOTHING, Answered, Function, NotKnown, Op, Scope, Value, spelled
+
+_SHARED = "its items share something that changes"
+
+
+class Sharing:
+    """What the passes of a loop share, and whether that lets them overlap."""
+
+    def __init__(self, c: Compiler, facts: Facts, leaves: bool, line: int) -> None:
+        facts.local_calls |= facts.calls & set().union(*c.scopes)
+        self.c, self.line, self.own, self.adds = c, line, facts.assigns, facts.adds or set()
+        self.whole = whole = c.reach.through(facts)
+        tools = [c.reach.outside[name] for name in sorted(c.reach.outside_calls(whole))]
+        self.calls_out, self.acts = bool(tools), any(tool.kind in ("effect", "worker") for tool in tools)
+        self.uses = whole.reads | (whole.calls - c.reach.outside.keys())
+        alone = [
+            it.name for it in tools if it.kind != "model" and not (it.parallel if self.acts else it.kind == "lookup")
+        ]
+        carried = sorted((self.uses & (self.own | self.adds)) | (self.own & self.adds))
+        reasons = [
+            alone and f"{alone[0]} does not declare `parallel`",
+            (leaves or "answer" in self.uses) and "it can end early",
+            carried and f"an item may read what another has put in `{carried[0]}`",
+            (whole.mutates or whole.opaque or facts.leaves_code) and _SHARED,
+        ]
+        self.reason = next((it for it in reasons if type(it) is str), None)
+
+    def in_order(self, run: Run, scope: Scope, source: Value, into: Container | None) -> str | None:
+        """Why the passes must take turns this time, if they must. A name says nothing of what else holds its value."""
+        if self.reason or (self.acts and (run.tries or run.in_batch)):
+            return self.reason or "a failure would end it, and be caught"
+        grown = [self.c.holder(name)(run, scope).get(name, NOTHING)[0] for name in self.adds]
+        if any(data is None or (isinstance(data, Container) and type(data) is not List) for data in grown):
+            return _SHARED
+        lists = {id(data) for data in (*grown, into) if isinstance(data, list | dict)}
+        holders = [
+            (holder, name) for name in sorted(self.uses) for holder in (self.c.holder(name)(run, scope), run.variables)
+        ]
+        waiting = [holder[name][0] for holder, name in holders if name in holder]
+        followed = {id(run.variables[name][0]) for name in self.uses & run.variables.keys()}  # their code is in `whole`
+        sources = [source[0]]
+        for data in sources:  # an iterator that runs no code can be taken whole, if it reads nothing that grows
+            if type(data) is Iter and not data.calm:
+                return "it goes through a generator"
+            if type(data) is Iter:
+                sources += [
+                    part[0] if type(part) is tuple else part for part in data if type(part) in (Iter, tuple) and part
+                ]
+            else:
+                waiting.append(data)
+        seen, budget = set(), 1_000 + 100 * sum(len(data) for data in sources if isinstance(data, list | dict | str))
+        for data in itertools.islice(waiting, budget):
+            is_code = isinstance(data, Function | Outside) and (
+                id(data) not in followed or "" in getattr(data, "scope", ())
+            )
+            if is_code or id(data) in lists or isinstance(data, Iter | DefaultDict):
+                return _SHARED
+            if id(data) not in seen:
+                seen.add(id(data))
+                parts = inside(data.bound if type(data) is Function else data)
+                waiting += [part for part, _ in itertools.islice(parts, max(0, budget + 1 - len(waiting)))]
+        return "it reads too much to show that it does not read what it adds to" if lists and waiting[budget:] else None
+
+
+def _take_later(run: Any, take: Take, value: Value) -> None:
+    run.later.append((lambda *_: take(value), NONE))
+
+
+class Passes:
+    """One run of a loop that calls the outside."""
+
+    def __init__(self, sharing: Sharing, site: int, rounds: Op, take: Take | None) -> None:
+        self.sharing, self.site, self.rounds, self.take = sharing, site, rounds, take
+        self.jump: Any = None
+        self.endings: dict[int, BaseException] = {}  # what items have raised
+        self.apart: dict[int, tuple[list[Any], Scope]] = {}  # each one's additions, and its own variables
+
+    async def go(self, run: Run, scope: Scope, source: Value, chosen: Container, into: Container | None) -> Any:
+        self.run, self.scope, self.path, is_batch = run, scope, run.path, self.sharing.acts and not run.in_batch
+        self.in_order = self.sharing.in_order(run, scope, source, into)
+        if self.in_order and not is_batch:
+            return await self.rounds(run, scope, cursor(run, source), self.take)
+        source = source if self.in_order else await drain(run, source)
+        items, chosen.extent = cursor(run, source), join(chosen.extent, run.seen)
+        run.control, in_batch, run.in_batch = join(run.control, run.seen), run.in_batch, run.in_batch or is_batch
+        size = None if isinstance(items, Iter) else run.length(source)
+        if not self.in_order:
+            run.room_for_items(size or 0)
+            run.spend(8 * ITEM * (size or 0))
+        try:
+            if is_batch:
+                path = spelled((run.path, self.site, None))
+                await run.host.batch(path, self.sharing.line, self.items(items, chosen), self.in_order, size)
+            else:
+                await run.host.together([partial(self.job, *each) for each in enumerate(items)])
+        except (ProgramError, Undecidable) as error:
+            if error not in self.endings.values():
+                raise
+        finally:
+            run.in_batch = in_batch
+        return self.finish(run, scope)
+
+    async def items(self, items: Cursor, chosen: Container) -> AsyncIterator[Item]:
+        run = self.run
+        for count in itertools.count():
+            if self.in_order and (self.jump or self.endings):
+                return
+            try:
+                item = await pull(run, items, chosen) if isinstance(items, Iter) else next(items, None)
+            except (NotKnown, Answered, Struck) as ending:  # these are not for the host to see
+                item, self.endings[count] = None, ending
+            if item is None:
+                return
+            run.control = join(run.control, chosen.extent)
+            yield Item(spelled((self.path, self.site, count)), label(item), partial(self.one, count, item))
+
+    async def job(self, count: int, item: Value) -> None:
+        with contextlib.suppress(ProgramError, Undecidable):  # `finish` raises the first of them
+            await self.one(count, item, False)
+
+    async def one(self, count: int, item: Value, skip_failure: bool) -> ProgramError | None:
+        run, scope, take, undo = self.run, self.scope, self.take, self.run.undo
+        if not self.in_order:
+            run, scope = copy.copy(run), {name: it for name, it in scope.items() if name not in self.sharing.own}
+            run.later = later = []
+            run.variables = scope if self.scope is run.variables else run.variables
+            take = take and partial(_take_later, run, take)
+            self.apart[count] = later, scope
+        elif skip_failure:
+            run.undo = {}
+            run.touch(scope)
+            run.touch(run.variables)
+        run.path, run.seen, control = self.path, NONE, run.control
+        try:
+            self.jump = await self.rounds(run, scope, iter([item]), take, count)
+        except (NotKnown, Answered) as ending:
+            self.endings[count] = ending
+        except (ProgramError, Undecidable) as error:
+            if isinstance(error, ProgramError):
+                error.line, error.sources = error.line or self.sharing.line, join(error.sources, self.sharing.c.literal)
+            if not skip_failure or isinstance(error, Refused | Undecidable):
+                self.endings[count] = error
+                raise
+            run.roll_back() if self.in_order else self.apart.update(
+                {count: ([it for it in later if it[1] is None], {})}
+            )
+            run.control = control
+            return error
+        finally:
+            if run.undo is not undo:
+                undo.update({name: entry for name, entry in run.undo.items() if name not in undo})
+                run.undo = undo
+        return None
+
+    def finish(self, run: Run, scope: Scope) -> Any:
+        """Leave all as the passes would have, had they run in order, up to the first that failed."""
+        run.spend(0)  # if the budget ran out, which item noticed is chance, so none of them is blamed
+        control, last = run.control, min(self.endings, default=len(self.apart))
+        for later, own in (self.apart[count] for count in sorted(self.apart) if count <= last):
+            for action, under in later:
+                run.control = under or control
+                action(run, scope)
+            scope.update({name: it for name, it in own.items() if name in self.sharing.own})
+        run.control = control
+        if self.endings:
+            raise self.endings[last]
+        return self.jump

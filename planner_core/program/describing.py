@@ -1,0 +1,119 @@
+"""Values as others see them: in a few words, and as JSON."""
+
+import datetime
+import math
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from planner_core.core.sources import NONE, Sources, Unknown, join, joined
+from planner_core.core.values import Json
+from planner_core.program.boundary import Outside, Sourced
+from planner_core.program.containers import Container, DefaultDict, Dict, Iter, List, Set, Tuple, View, inside
+from planner_core.program.values import DATES, NUMBERS, Builtin, Caught, Function, Value
+
+_NAMES: dict[type, str] = {kind: kind.__name__.lower() for kind in (List, Tuple, Dict, Set, DefaultDict)} | {
+    Iter: "generator"
+}
+_NAMES |= {View: "dict view", Builtin: "function", Function: "function", Outside: "tool", Unknown: "unknown"}
+
+
+def type_name(data: Any) -> str:
+    return data.classes[0] if type(data) is Caught else _NAMES.get(type(data), type(data).__name__)
+
+
+def brief(value: Value, depth: int = 0) -> tuple[str, Sources]:
+    """A few words for what a value is, and the sources of all that they tell."""
+    data, sources = value
+    name = type_name(data)
+    if isinstance(data, Container):
+        sources = join(sources, join(data.order, data.extent))
+    if isinstance(data, Dict) and data:
+        keys = ", ".join(_short(key) for key in islice(data, 12)) + f", ... ({len(data):,})" * (len(data) > 12)
+        return f"a {name} with keys {keys}", sources
+    if isinstance(data, List | Tuple | Set | Dict):
+        if not data or depth > 1:
+            return f"a {name}" if data else f"an empty {name}", sources
+        first, more = brief(next(iter(inside(data))), depth + 1)
+        return f"a {name} of {len(data):,} (the first is {first})", join(sources, more)
+    if data is None or type(data) is bool:
+        return str(data), sources
+    if isinstance(data, (str, int, float, Decimal, datetime.timedelta, *DATES)):
+        return f"the {'text' if name == 'str' else name} {_short(data)}", sources
+    return f"a {name}", sources
+
+
+def label(value: Value, depth: int = 0) -> Sourced:
+    """A value in a line, for people: `id: 7, name: Ann`."""
+    data, sources = value
+    if not isinstance(data, List | Tuple | Set | Dict):
+        words = data if type(data) is str else "..." if isinstance(data, Container | Unknown) else str(data)
+    else:
+        parts = [label(item, depth + 1) for item in islice(inside(data), 8 if depth < 2 else 0)]
+        names = [f"{label((key, NONE)).value}: " for key in islice(data, 8)] if isinstance(data, Dict) else [""] * 8
+        words = ", ".join([*map(str.__add__, names, (it.value for it in parts)), *["..."] * (len(data) > len(parts))])
+        sources = joined([sources, data.order, data.extent, *(part.sources for part in parts)])
+    return Sourced(words if len(words) <= 80 else f"{words[:77]}...", sources)
+
+
+def _short(data: Any) -> str:
+    if type(data) is tuple:
+        return "(...)"
+    text = repr(data[:61]) if type(data) is str else str(data)
+    return text if len(text) <= 62 else text[:60] + "..."
+
+
+def to_json(plain: Any) -> Json:
+    """The JSON form of a plain value. What has none raises a `ValueError` that quotes no data."""
+    if plain is None or type(plain) in (str, int, bool):
+        return plain
+    if isinstance(plain, dict):
+        fields = {key if type(key) is str else _json_key(key): to_json(item) for key, item in plain.items()}
+        if len(fields) < len(plain):
+            raise ValueError("two of its keys are the same as text")
+        return fields
+    if isinstance(plain, float | Decimal):
+        if not (plain.is_finite() if isinstance(plain, Decimal) else math.isfinite(plain)):
+            raise ValueError("it holds a number that is not finite")
+        if isinstance(plain, float):
+            return plain
+        if int(plain.as_tuple().exponent) >= 0:
+            return int(plain)
+        return float(plain) if Decimal(repr(float(plain))) == plain else str(plain)  # text, rather than lose digits
+    if isinstance(plain, DATES):
+        return plain.isoformat()
+    if isinstance(plain, datetime.timedelta | datetime.tzinfo | Caught):
+        return str(plain)
+    if not isinstance(plain, Iterable):
+        raise ValueError("it holds a function or a match: pass what it gives")
+    return [to_json(item) for item in plain]
+
+
+def _json_key(key: Any) -> str:
+    if type(key) is tuple:
+        raise ValueError("it has a tuple as a key: make the key a text")
+    return {None: "null", True: "true", False: "false"}[key] if key is None or type(key) is bool else str(to_json(key))
+
+
+def advice(error: Exception, name: str, values: Sequence[Value]) -> str:
+    types = {type(data) for data, _ in values}
+    if isinstance(error, ZeroDivisionError):
+        return ": that divides by zero"
+    if isinstance(error, OverflowError):
+        return ": the result is too large"
+    if name in ("int()", "float()", "Decimal()") and str in types:
+        return ": the text must be only a number. Use .replace() or .split() first, or extract()"
+    if name.endswith("fromisoformat()"):
+        return ": it takes a text like '2026-03-06' or '2026-03-06T09:30:00'"
+    if not isinstance(error, TypeError):
+        return ""
+    if type(None) in types:
+        return ": test for None first"
+    if str in types and types & {datetime.date, datetime.datetime, datetime.timedelta}:
+        return ": convert with date.fromisoformat(text) or str(day)"
+    if datetime.datetime in types:
+        return ": both need a zone or neither, as after .replace(tzinfo=None); .date() gives the day"
+    if str in types and types & NUMBERS:
+        return ": convert with float(text) or str(number)"
+    return ": pick a field, as in row['name']" if Dict in types else ""

@@ -1,0 +1,135 @@
+"""Values keep their meaning: from a tool, through the journal, and from one turn to the next."""
+
+import dataclasses
+import datetime
+import enum
+import itertools
+import json
+from decimal import Decimal
+
+import pydantic
+import pytest
+
+from planner_core.core import values
+from planner_core.core.conversions import from_recorded, to_recorded
+from planner_core.core.values import to_value
+from planner_core.program import Outside, ProgramError, Sourced, Unknown, named_in, resolve
+from tests.program.harness import Host, names
+
+
+class Bill(pydantic.BaseModel):
+    amount: Decimal
+    late: datetime.timedelta
+    by_year: dict[int, Decimal | str]
+
+
+@dataclasses.dataclass
+class Line:
+    price: Decimal | None
+
+
+Level = enum.IntEnum("Level", "LOW")
+DAY, HOURS = datetime.date(2026, 3, 6), datetime.timedelta(days=-400, hours=2, microseconds=5)
+KEYS = {7: "a", 1.5: "b", None: "c", False: "d", (1, "x", Decimal(2)): "e", Decimal("0.10"): "f", "8": "g"}
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (Decimal("25.10"), ...),
+        (HOURS, ...),
+        (KEYS, ...),
+        ([Decimal(1), "1", Decimal(2), None, [Decimal(3)]], ...),
+        ({"each": Decimal(1), "but": "2", "keys": {3: 4}}, ...),
+        ({DAY: (DAY, Decimal(1)), Level.LOW: 2}, {"2026-03-06": ["2026-03-06", Decimal(1)], 1: 2}),
+        ((Line(Decimal(1)), Line(None)), [{"price": Decimal(1)}, {"price": None}]),
+        (
+            Bill(amount="1.50", late=HOURS, by_year={2025: Decimal(2), 2026: "2"}),
+            {"amount": Decimal("1.50"), "late": HOURS, "by_year": {2025: Decimal(2), 2026: "2"}},
+        ),
+    ],
+)
+def test_marks_restore_what_json_loses(result, expected):
+    value, types = json.loads(json.dumps(to_recorded(result)))
+    assert value == to_value(result)
+    assert repr(from_recorded(value, types)) == repr(result if expected is ... else expected)
+
+
+def test_marks_do_not_grow_with_the_rows_and_plain_data_has_none():
+    assert to_recorded({"id": n, "due": Decimal(n)} for n in range(999))[1] == {"each": {"but": {"due": "Decimal"}}}
+    assert to_recorded([{"é": DAY, "n": (1, 2.5)}])[1] is None
+    with pytest.raises(ValueError, match="same text"):
+        to_recorded({1: "a", "1": "b"})
+
+
+@pytest.mark.parametrize("endless", [itertools.count(), itertools.repeat("x" * 999), [range(10**15)]])
+def test_a_generator_with_no_end_is_refused_at_the_limit(endless, monkeypatch):
+    monkeypatch.setattr(values, "MAX_GENERATED_ITEMS", 5_000)
+    monkeypatch.setattr(values, "MAX_RESULT_CHARS", 50_000)
+    with pytest.raises(ValueError, match="limit of 5,000 items or 50,000 characters"):
+        to_recorded(endless)
+
+
+async def test_a_program_computes_with_the_true_values():
+    host = Host(price=lambda: Decimal("25"), blocked=lambda: {7: "fraud"}, wait=lambda: datetime.timedelta(hours=36))
+    text = "answer([price() * 3, max(price(), price() - 16), 7 not in blocked(), wait().days, today + wait()])"
+    assert (await host.run(text)).value == [75, 25, False, 1, "2026-03-07"]
+
+
+async def test_json_in_text_is_parsed_unless_the_tool_declares_text():
+    def declared() -> str:
+        return '{"a": 1}'
+
+    host = Host(untyped=lambda text: text, declared=declared)
+    text = """answer([untyped(' {"a": 1}').a, json.loads(untyped("[2]")), untyped("7"), untyped("[x"), declared()])"""
+    assert (await host.run(text)).value == [1, [2], "7", "[x", '{"a": 1}']
+
+
+@pytest.mark.parametrize(
+    ("kinds", "is_caught"),
+    [("KeyError", True), ("LookupError", True), ("ToolError", True), ("Exception", True), ("ValueError", False)],
+)
+async def test_except_goes_by_the_classes_of_the_tools_error(kinds, is_caught):
+    host, text = Host(look=lambda: {}["k"]), f"try: look()\nexcept {kinds} as e: answer(type(e).__name__)"
+    if is_caught:
+        assert (await host.run(text)).value == "KeyError"
+    else:
+        with pytest.raises(ProgramError, match="ToolError"):
+            await host.run(text)
+
+
+@pytest.mark.parametrize(
+    "result", [{"id": 7, "sum": Decimal("2.50"), "tags": ["a"]}, '{"id": 1, "sum": 2, "tags": []}']
+)
+@pytest.mark.parametrize("argument", ["r", "r.sum", "f'{r.id} paid {r.sum} {r.tags}'", "'No. ' + str(r)"])
+async def test_an_unknown_resolves_to_the_argument_that_the_real_run_gives(result, argument):
+    rehearsal, real = (Host(pay=lambda it=it: it, send=lambda x: None) for it in (Unknown("0"), result))
+    for host in (rehearsal, real):
+        await host.run(f"r = pay()\nsend({argument})")
+    (value, types), unknown = to_recorded(result), rehearsal.calls[1][2]["x"].value
+    assert resolve(unknown, lambda origin: (Sourced(value, types=types), None)) == real.calls[1][2]["x"].value
+    with pytest.raises(LookupError):
+        resolve(Unknown("0", ("id", "x")), lambda origin: (Sourced(value), None))
+
+
+async def test_data_is_remembered_with_its_types_and_sources_while_it_fits():
+    first, second = Host(rows=lambda: [{"due": Decimal("2.50")}]), Host()
+    await first.run(
+        "import math\nbig = 'x' * 999\nfound = rows()\nrest = {(1, 'a'): {2, 1}, 'at': (today, now, timedelta(1))}\n"
+        "def f(): pass\nlazy = iter(found)\nmixed = [f]\nendless = math.inf"
+    )
+    kept = first.interpreter.remembered(900)
+    assert list(kept) == ["found", "rest"]
+    for name, (value, sources, types) in kept.items():
+        second.interpreter.bind(name, Sourced(*json.loads(values.dumps([value])), sources, types))
+    before, after = [await host.run("answer(repr([found, rest]))") for host in (first, second)]
+    assert (after, names(after)) == (before, {"rows"})
+
+
+async def test_will_use_names_a_tool_and_reaches_nothing():
+    host = Host(effects=["pay", "wipe"], look=lambda: 1, pay=lambda: 1, wipe=lambda: 1)
+    text = "will_use(pay, writer)\nwipe = look()\nprint(wipe)"
+    assert named_in(text, host.outside | {"writer": Outside("writer", {}, None, "worker")}) == {"pay", "writer", "look"}
+    assert host.interpreter.load(text)[0].reaches == set()
+    await host.run(text)
+    assert [name for _, name, _, _ in host.calls] == ["look"]
