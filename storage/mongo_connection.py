@@ -25,6 +25,8 @@ Database: TypeAlias = AsyncDatabase[Object]
 DEFAULT_DATABASE = "planner_core"
 FAILOVER_SECONDS = 45.0  # an election takes about 12
 _TIMEOUTS = {"serverSelectionTimeoutMS": 5_000, "socketTimeoutMS": 60_000}
+# The codes of MongoDB's specification of retryable reads. The driver retries them once, and labels only a write's.
+_PASSING = {6, 7, 89, 91, 134, 189, 262, 9001, 10058, 10107, 11600, 11602, 13435, 13436}
 
 _URL = re.compile(r"mongodb(\+srv)?://([^/?@:]*(:(?P<password>[^/@]*))?@)?[^/?@]+(/[^?@]*)?(\?(?P<options>.*))?")
 _BAD_URL = (
@@ -72,8 +74,11 @@ class Connection:
     def _may_pass(self, error: errors.PyMongoError) -> bool:
         if not self._reached or (error.timeout and self._has_own_timeout):
             return False
-        passing = errors.ConnectionFailure | errors.CursorNotFound
-        return isinstance(error, passing) or error.has_error_label("RetryableWriteError")
+        return (
+            isinstance(error, errors.ConnectionFailure | errors.CursorNotFound)
+            or getattr(error, "code", None) in _PASSING
+            or any(map(error.has_error_label, ("RetryableWriteError", "RetryableError")))
+        )
 
     def _explained(self, error: errors.PyMongoError) -> StoreError:
         cause = re.split(r" \(configured timeouts|, Timeout: |, full error: ", str(error))[0].rstrip(".")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import UTC, timedelta
@@ -77,6 +78,15 @@ _LIST = f"""
 SELECT thread_id, labels, updated AT TIME ZONE 'UTC', expires > clock_timestamp()
 FROM planner_threads LEFT JOIN planner_leases USING (thread_id) WHERE thread_id !~ '^{CLAIM_PATTERN}$'"""
 
+# The server passes over a schema that is missing or closed to the user, and over one that lacks a table. Either would
+# give a staging store the live tables. So the schema is found once, and every statement names it.
+_PLACE = """
+SELECT current_schema(), current_user, current_setting('search_path'), ARRAY(
+    SELECT schemaname::text FROM pg_tables
+    WHERE schemaname = ANY (current_schemas(false)) AND tablename = 'planner_layout'
+)"""
+_TABLE = re.compile(r"\bplanner_(layout|threads|records|leases)\b")
+
 
 class PostgresStore(BaseStore):
     """The first write creates the tables, in the first schema of the user's `search_path`.
@@ -86,6 +96,7 @@ class PostgresStore(BaseStore):
 
     def __init__(self, url: str, *, connections: int = 10, retry_seconds: float = 45.0) -> None:
         self._connection = Connection(url, connections, retry_seconds)
+        self._schema: str | None = None
         self._has_tables = False
 
     async def find(self, thread_id: str, tag: str) -> int | None:
@@ -141,16 +152,19 @@ class PostgresStore(BaseStore):
 
     async def _rows(self, query: str, **values: Any) -> list[Row]:
         """There are none before the tables exist, so reading creates nothing."""
-        return await self._connection.run(query, values) if await self._tables_exist() else []
+        return await self._run(query, values) if await self._tables_exist() else []
+
+    async def _run(self, query: str, values: dict[str, Any] | None, *expected: type[errors.Error]) -> list[Row]:
+        schema = str(self._schema).replace('"', '""').replace("%", "%" if values is None else "%%")
+        return await self._connection.run(_TABLE.sub(lambda table: f'"{schema}".{table[0]}', query), values, *expected)
 
     async def _tables_exist(self) -> bool:
         if not self._has_tables:
-            try:
-                ((layout,),) = await self._connection.run(
-                    "SELECT max(version) FROM planner_layout", {}, errors.UndefinedTable
-                )
-            except errors.UndefinedTable:
+            ((schema, user, path, homes),) = await self._connection.run(_PLACE, {})
+            self._schema = _own_schema(schema, user, path, homes)
+            if schema not in homes:
                 return False
+            ((layout,),) = await self._run("SELECT max(version) FROM planner_layout", {})
             if layout != LAYOUT:
                 raise StoreError(f"The PostgreSQL tables have layout {layout}. Upgrade planner-core to use them.")
             self._has_tables = True
@@ -162,6 +176,20 @@ class PostgresStore(BaseStore):
         # Of several processes that start together, one creates them all, and the others wait for it and then fail.
         taken = (errors.UniqueViolation, errors.DuplicateTable, errors.DuplicateObject)
         with contextlib.suppress(*taken):
-            await self._connection.run(_SCHEMA, None, *taken)
+            await self._run(_SCHEMA, None, *taken)
         if not await self._tables_exist():
             raise StoreError("Another program has tables named planner_* here. Give the store a schema of its own.")
+
+
+def _own_schema(current: str | None, user: str, search_path: str, homes: list[str]) -> str:
+    """The first schema that the path names; a "$user" need not exist. `homes` are those that have our tables."""
+    found = re.findall(r'"((?:[^"]|"")*)"|([^,\s]+)', search_path)
+    names = [quoted.replace('""', '"') or plain.lower() for quoted, plain in found]
+    first = next((name for name in names if name != "$user" or current == user), None)
+    if current is None or first not in (current, "$user"):
+        problem = f"The schema {first!r} does not exist, or the user lacks USAGE on it. Create it, or"
+    elif first == "$user" and homes and current not in homes:
+        problem = f"The user's own schema {current!r} has no planner_* tables, but a later one has. To choose one,"
+    else:
+        return current
+    raise StoreError(f"{problem} name the schema in the URL: ?options=-csearch_path%3DSCHEMA.")

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction
 from psycopg.pq import TransactionStatus
 
 from planner_core.core.clients import Clients
@@ -39,18 +40,20 @@ class Connection:
 
     async def run(self, query: str, values: Mapping[str, Any] | None, *expected: type[psycopg.Error]) -> list[Row]:
         """Run a statement that is safe to repeat, again if it is interrupted. `expected` errors pass through."""
-        deadline = None
+        deadline, needs_primary = None, False
         while True:
             pool = await self._pools.get(lambda: _Pool(self._settings, self._size))
             try:
-                return await pool.run(query, values)
+                return await pool.run(query, values, needs_primary)
             except expected:
                 raise
             except psycopg.Error as error:
                 deadline = deadline or time.monotonic() + self._retry_seconds
                 passing = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(_PASSING)
+                needs_primary |= isinstance(error, ReadOnlySqlTransaction)  # as during a failover
                 # A server that has never answered is more likely a wrong URL than a restart.
-                if not (passing and (self._reached or pool.reached)) or time.monotonic() > deadline:
+                passing = isinstance(error, ReadOnlySqlTransaction) or (passing and (self._reached or pool.reached))
+                if not passing or time.monotonic() > deadline:
                     raise self._explained(error) from None
             finally:
                 self._reached |= pool.reached
@@ -64,7 +67,7 @@ class Connection:
         cause = scrub(cause.rstrip("."), self._settings.get("password"))
         if isinstance(error, psycopg.OperationalError) and error.sqlstate is None:
             return StoreError(f"Cannot reach PostgreSQL: {cause}. Check the URL, and that the server is running.")
-        if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        if isinstance(error, InsufficientPrivilege):
             return StoreError(
                 f"PostgreSQL refused: {cause}. The user needs SELECT, INSERT, UPDATE and DELETE on the planner_* "
                 "tables, and CREATE on the schema until they exist."
@@ -87,14 +90,17 @@ class _Pool:
         self._closed = False
         self._process = os.getpid()
 
-    async def run(self, query: str, values: Mapping[str, Any] | None) -> list[Row]:
+    async def run(self, query: str, values: Mapping[str, Any] | None, needs_primary: bool) -> list[Row]:
         async with self._slots:
-            connection = self._idle.pop() if self._idle else await self._connect()
+            connection = self._idle.pop() if self._idle else await self._connect(needs_primary)
             try:
                 cursor = await connection.execute(query, values, binary=values is not None)
                 return await cursor.fetchall() if cursor.description else []
+            except ReadOnlySqlTransaction:  # it would stay with that server, or keep that setting, for good
+                await connection.close()
+                raise
             finally:
-                if connection.broken:  # the others are then as stale as this one
+                if connection.closed:  # the others are then as stale as this one
                     await self._close_idle()
                 if self._closed or connection.info.transaction_status != TransactionStatus.IDLE:
                     await connection.close()
@@ -106,9 +112,10 @@ class _Pool:
         if self._process == os.getpid():  # a forked child must not say goodbye on its parent's sockets
             await self._close_idle()
 
-    async def _connect(self) -> psycopg.AsyncConnection[Row]:
+    async def _connect(self, needs_primary: bool) -> psycopg.AsyncConnection[Row]:
+        settings = self._settings | ({"target_session_attrs": "read-write"} if needs_primary else {})
         # Nothing is prepared: behind a pooler, the next statement may reach another session.
-        connection = await psycopg.AsyncConnection.connect(autocommit=True, prepare_threshold=None, **self._settings)
+        connection = await psycopg.AsyncConnection.connect(autocommit=True, prepare_threshold=None, **settings)
         self.reached = True
         return connection
 

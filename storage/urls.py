@@ -15,6 +15,11 @@ def as_store(given: str | Store, argument: str = "store") -> Store:
         if given == "memory":
             return storage.MemoryStore()
         if given.startswith("sqlite:///"):
+            if "?" in given or given.startswith("sqlite:///file:") or given != given.rstrip():
+                raise ConfigError(
+                    f"{argument}={given!r} has more than a path. A SQLite URL takes no options, as in "
+                    "'sqlite:///runs.db'. For a time-out, or an unusual name, pass SQLiteStore(path, lock_seconds=...)."
+                )
             return storage.SQLiteStore(given.removeprefix("sqlite:///"))
         if given.startswith(("postgresql://", "postgres://")):
             return storage.PostgresStore(given)

@@ -9,11 +9,11 @@ from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import AutoReconnect
 
 from planner_core import ConfigError, PlanAndExecuteAgent, StoreError, ThreadBusyError, tool
-from planner_core.storage import Entry, MongoStore
+from planner_core.storage import Entry, MongoStore, mongo_connection
 from planner_core.storage.mongo_session import Session
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
-from tests.services import free_port
+from tests.services import Mongod, free_port
 
 WRITES = ["insert_many", "replace_one", "find_one_and_update", "update_one", "update_many", "delete_one", "delete_many"]
 
@@ -162,6 +162,33 @@ async def test_a_batch_is_one_insert_and_one_that_was_cut_short_is_finished(stor
     await store.append_many("t", 1, [Entry("chunked"), Entry("b"), Entry("chunked too")])
     await store.append_many("t", 4, [Entry("c")] * 16)
     assert (await store.read("t"), sizes) == (["a", "chunked", "b", "chunked too", *"c" * 16], [3, 3, 2, 1, 16])
+
+
+@pytest.mark.slow
+async def test_each_error_that_the_driver_would_retry_once_is_waited_out(tmp_path):
+    server = Mongod(tmp_path, "--setParameter", "enableTestCommands=1").start()
+    store = MongoStore(f"{server.url}/db?heartbeatFrequencyMS=500")
+    try:
+        with pymongo.MongoClient(server.url) as client:
+
+            def fail(command, times, **how):
+                data = {"failCommands": [command], **how}
+                client.admin.command("configureFailPoint", "failCommand", mode={"times": times}, data=data)
+
+            await store.append("t", 0, "a")
+            faults = [("find", 3, {"errorCode": 134}), ("insert", 2, {"errorCode": 262})]
+            faults += [("insert", 2, {"writeConcernError": {"code": 9001, "errmsg": "a socket failed"}})]
+            for seq, (command, times, how) in enumerate(faults):
+                fail(command, times, **how)
+                await store.append_many("t", 1 + 2 * seq, [Entry("b"), Entry("c")])
+            assert await store.read("t") == ["a", *"bc" * 3]
+            fail("find", 1, errorCode=2)
+            with pytest.raises(StoreError, match="MongoDB failed"):
+                await store.read("t")
+            await store.aclose()
+    finally:
+        server.kill()
+    assert pymongo.helpers_shared._RETRYABLE_ERROR_CODES <= mongo_connection._PASSING
 
 
 async def test_a_crash_after_any_write_leaves_the_labels_true(store, after_write):

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import traceback
 from pathlib import Path
+from urllib.parse import quote
 
 import psycopg
 import pytest
@@ -13,7 +14,7 @@ from planner_core import ConfigError, PlanAndExecuteAgent, StoreError, ThreadBus
 from planner_core.storage import Entry, PostgresStore
 from planner_core.testing import ScriptedModel, check_store
 from tests.helpers import assert_replays, call, plan
-from tests.services import AS_NOBODY, free_port, program, wait_for_port
+from tests.services import AS_NOBODY, Postgres, free_port, program, wait_for_port
 
 READY_FOR_QUERY = b"Z\0\0\0\x05"
 
@@ -92,6 +93,69 @@ async def test_another_programs_table_is_refused(store, postgres_url):
     sql(postgres_url, "CREATE TABLE planner_records (id int)")
     with pytest.raises(StoreError, match="schema of its own"):
         await store.append("t", 0, "a")
+
+
+def searching(url, path):
+    return PostgresStore(f"{url}?options={quote(f'-csearch_path={path}')}")
+
+
+@pytest.mark.parametrize("schema", ["staging", "STAGING", '"50%,""Odd"'])
+async def test_a_store_keeps_to_the_first_schema_of_its_search_path(store, postgres_url, schema):
+    await store.append("t", 0, "live")
+    staging = searching(postgres_url, f"{schema},public")
+    with pytest.raises(StoreError, match="does not exist, or the user lacks USAGE"):
+        await staging.threads({})
+    sql(postgres_url, f"CREATE SCHEMA {schema}")
+    await staging.delete("t")
+    assert await staging.threads({}) == []
+    await staging.append("t", 0, "staged")
+    assert await staging.read("t") == ["staged"]
+    sql(postgres_url, f"DROP SCHEMA {schema} CASCADE")
+    with pytest.raises(StoreError):
+        await staging.delete("t")
+    assert await store.read("t") == ["live"]
+
+
+async def test_a_users_own_schema_neither_hides_nor_shares_the_tables_of_another(store, postgres_url):
+    await store.append("t", 0, "live")
+    sql(postgres_url, "CREATE SCHEMA planner")
+    with pytest.raises(StoreError, match="own schema 'planner' has no planner_.* name the schema in the URL"):
+        await PostgresStore(postgres_url).read("t")
+    assert await searching(postgres_url, "public").read("t") == ["live"]
+    await searching(postgres_url, "planner").append("t", 0, "own")
+    assert await PostgresStore(postgres_url).read("t") == ["own"]
+
+
+async def test_a_write_waits_for_a_read_only_server_to_become_writable(postgres, postgres_url):
+    def set_read_only(value):
+        database = postgres_url.rpartition("/")[2]
+        sql(f"{postgres.url}/postgres", f"ALTER DATABASE {database} SET default_transaction_read_only = {value}")
+
+    await PostgresStore(postgres_url).append("t", 0, "a")
+    set_read_only("on")
+    hasty, patient = PostgresStore(postgres_url, retry_seconds=0.2), PostgresStore(postgres_url)
+    await asyncio.gather(*(patient.read("t") for _ in range(3)))
+    waiting = asyncio.create_task(patient.append("t", 1, "b"))
+    with pytest.raises(StoreError, match="read-only"):
+        await hasty.hold("t", "me", 1)
+    assert (await hasty.read("t"), waiting.done()) == (["a"], False)
+    set_read_only("off")
+    await waiting
+    await hasty.append("t", 2, "c")
+
+
+async def test_of_several_hosts_a_write_finds_the_one_that_takes_writes(postgres, store, postgres_url):
+    await store.append("t", 0, "a")
+    standby = Postgres().start()
+    try:
+        database = postgres_url.rpartition("/")[2]
+        sql(f"{standby.url}/postgres", f"CREATE DATABASE {database}")
+        await PostgresStore(f"{standby.url}/{database}").append("t", 0, "a")
+        sql(f"{standby.url}/postgres", f"ALTER DATABASE {database} SET default_transaction_read_only = on")
+        await PostgresStore(f"{standby.url},127.0.0.1:{postgres.port}/{database}", retry_seconds=5).append("t", 1, "b")
+    finally:
+        standby.close()
+    assert await store.read("t") == ["a", "b"]
 
 
 async def test_stores_that_start_together_create_the_tables_once(postgres_url):
