@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from planner_core.core.errors import ConfigError, require
@@ -43,7 +46,8 @@ def mongo_query(
     if not (isinstance(max_rows, int) and max_rows > 0 and isinstance(seconds, int | float) and seconds > 0):
         raise ConfigError(f"max_rows and seconds must be positive numbers, got {max_rows!r} and {seconds!r}.")
     reader = _Reader(_database(url, db_name), owners, user_type, max_rows, seconds)
-    weakref.finalize(reader, reader.database.client.close)
+    # Closing waits for a server that is down, and the collector may run on the event loop's thread.
+    weakref.finalize(reader, threading.Thread(target=reader.database.client.close, daemon=True).start).atexit = False
     descriptions: dict[Callable[..., Any], str] = {
         reader.find: f"The user's documents in one of: {', '.join(owners)}. mongo_schema gives their fields.",
         reader.count: "How many of the user's documents match.",
@@ -72,15 +76,13 @@ def _database(url: str | None, db_name: str | None) -> Any:
         ) from None
 
 
+@dataclass(eq=False)
 class _Reader:
-    def __init__(
-        self, database: Any, owners: dict[str, str], user_type: Callable[[str], Any], max_rows: int, seconds: float
-    ) -> None:
-        self.database = database
-        self.owners = owners
-        self.user_type = user_type
-        self.max_rows = max_rows
-        self.seconds = seconds
+    database: Any
+    owners: dict[str, str]
+    user_type: Callable[[str], Any]
+    max_rows: int
+    seconds: float
 
     def find(
         self,
@@ -128,13 +130,15 @@ class _Reader:
         owner = self.user_type(context.user_id) if isinstance(context.user_id, str) and context.user_id else None
         if owner is None:  # it would match every document that lacks the field
             raise ConfigError("The MongoDB tools read one user's data. Pass user_id to run().")
-        pipeline = [{"$match": {self.owners[collection]: {"$eq": owner}}}, _BARRIER, *stages]
-        exact = {"locale": "simple"}  # a collection's own collation may take "U1" for "u1"
+        # A collation may take "U1" for "u1", and a view's cannot be overridden. It has no say in a regex.
+        exactly = {"$regex": rf"\A{re.escape(owner)}\z"} if isinstance(owner, str) else {}
+        collation = {"locale": "simple"} if isinstance(owner, Mapping | list | tuple) else None
+        pipeline = [{"$match": {self.owners[collection]: {"$eq": owner, **exactly}}}, _BARRIER, *stages]
         found, size = [], 0
         try:
             with (
                 pymongo.timeout(self.seconds),
-                self.database[collection].aggregate(pipeline, collation=exact) as cursor,
+                self.database[collection].aggregate(pipeline, collation=collation) as cursor,
             ):
                 for document in cursor:
                     if (size := size + len(bson.encode(document))) > MAX_ANSWER_BYTES:
@@ -154,6 +158,8 @@ class _Reader:
             return f"The query ran for more than {self.seconds:g} s. Make it simpler."
         if getattr(error, "code", None) in (13, 18):
             return "MongoDB refused the account. Check the URL's user, password and authSource."
+        if getattr(error, "code", None) == 241:
+            return "MongoDB could not compare or convert a value (ConversionFailure). See mongo_schema for the types."
         name = (getattr(error, "details", None) or {}).get("codeName", type(error).__name__)
         return f"MongoDB could not run the query ({name}). Check its operators and the types of its fields."
 

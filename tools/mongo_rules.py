@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import datetime
 import decimal
+import json
+import math
 import re
 import uuid
 from collections.abc import Callable
 from typing import Any
 
 import bson
+from bson import json_util
 
 from planner_core.core.values import Json, Object
 
@@ -37,6 +40,10 @@ EXPRESSIONS = _operators(
 )
 _NEGATIONS = _operators("ne nin not")
 _MAY_COMPARE_ORDER = _operators("gt gte lt lte not elemMatch")
+_COMPARISONS = _operators("eq ne gt gte lt lte cmp in")
+_COMPARE_LISTS = _operators("min max setUnion setIntersection setDifference") | {"boundaries"}
+_MARKERS = _operators("oid date timestamp binary minKey maxKey")  # of Extended JSON
+_EXTENDED_JSON = json_util.JSONOptions(datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO)
 _SERVER_VARIABLE = re.compile(r"\$\$(?!(ROOT|CURRENT|NOW|REMOVE)(\.|$))[A-Z]")
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{24}")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -135,26 +142,67 @@ def _as_decimal(value: Any) -> Any:
 
 
 def _decoded(value: Json, allowed: frozenset[str]) -> Any:
-    """A copy with `$oid` and `$date` as BSON values, once every other operator in it has been found in the list."""
+    """A copy with `$oid`, `$date` and the like as BSON values, once every operator in it has been found in the list."""
     if isinstance(value, list):
         return [_decoded(item, allowed) for item in value]
     if isinstance(value, str) and allowed is EXPRESSIONS and _SERVER_VARIABLE.match(value):
         raise ValueError(f"{value!r:.60} is not allowed here.")
     if not isinstance(value, dict):
         return value
-    for marker, kind in (("$oid", bson.ObjectId), ("$date", datetime.datetime)):
-        if value.keys() == {marker}:
-            if not isinstance(typed := _typed(value[marker]), kind):
-                raise ValueError(f"{value!r:.80} is not valid: $oid takes 24 hex digits, and $date an ISO date.")
-            return typed
-    for key in value:
+    if len(value) == 1 and value.keys() <= _MARKERS:
+        return _marked(value)
+    for key, item in value.items():
         if key.startswith("$"):
             _allow(key, allowed)
-    return {key: _decoded(item, allowed) for key, item in value.items()}
+        if key in _COMPARE_LISTS and isinstance(item, list) and _holds_typed_text(item):
+            raise ValueError(f'In {key}, give the type: {{"$date": ISO}}, {{"$oid": hex}} or {{"$literal": text}}.')
+    decoded = {key: _decoded(item, allowed) for key, item in value.items()}
+    match list(decoded.items()):
+        case [(operator, [left, right])] if allowed is EXPRESSIONS and operator in _COMPARISONS:
+            return _comparison(operator, left, right)
+    return decoded
+
+
+def _marked(value: Object) -> Any:
+    if "$date" in value and isinstance(date := _typed(value["$date"]), datetime.datetime):
+        return date
+    try:
+        return json_util.loads(json.dumps(value), json_options=_EXTENDED_JSON)
+    except Exception:  # its parsers raise many kinds
+        raise ValueError(f"{value!r:.80} is not valid: $oid takes 24 hex digits, and $date an ISO date.") from None
+
+
+def _holds_typed_text(value: Any) -> bool:
+    return any(map(_holds_typed_text, value)) if isinstance(value, list) else _typed(value) != value
+
+
+def _comparison(operator: str, left: Any, right: Any) -> Object:
+    """An expression ranks values of two types by their types alone: every date is later than the text "2999-01-01".
+
+    So a value is read in the other's type where results would show both alike. Any other two types have no order.
+    """
+    if operator == "$in":
+        each = {"$map": {"input": "$$b", "in": _comparison("$eq", "$$a", "$$this")}}
+        return {"$let": {"vars": {"a": left, "b": right}, "in": {"$anyElementTrue": [each]}}}
+    compared: Object = {operator: ["$$a", "$$b"]}
+    if operator not in ("$eq", "$ne"):
+        kinds = [{"$cond": [{"$isNumber": name}, "number", {"$type": name}]} for name in ("$$a", "$$b")]
+        differ = {"$gt": [{"$size": {"$setDifference": [kinds, ["null", "missing"]]}}, 1]}
+        compared = {"$cond": [differ, {"$toInt": {"$type": "$$a"}}, compared]}  # that conversion always fails
+    aligned = {"$let": {"vars": {"a": _like("$$a", "$$b"), "b": _like("$$b", "$$a")}, "in": compared}}
+    return {"$let": {"vars": {"a": left, "b": right}, "in": aligned}}
+
+
+def _like(value: str, other: str) -> Object:
+    types = {"$concat": [{"$type": value}, " ", {"$type": other}]}
+    convertible = {"$in": [types, ["string date", "string objectId", "string decimal", "double decimal"]]}
+    converted = {"$convert": {"input": value, "to": {"$type": other}, "onError": value}}
+    uuid_as_text = {"$cond": [{"$eq": [types, "binData string"]}, {"$toString": value}, value]}
+    return {"$cond": [convertible, converted, uuid_as_text]}
 
 
 def as_json(value: Any) -> Any:
-    """Ids and dates become plain text, which any other tool can take."""
+    """Ids and dates become plain text, which any other tool can take. What else JSON lacks becomes Extended JSON."""
     if isinstance(value, bson.DBRef):
         value = value.as_doc()
     if isinstance(value, dict):
@@ -165,7 +213,9 @@ def as_json(value: Any) -> Any:
         return value.astimezone(datetime.UTC).isoformat().replace("+00:00", "Z")
     if isinstance(value, bson.Decimal128):
         exact = value.to_decimal()
-        return float(exact) if exact.is_finite() and len(exact.normalize().as_tuple().digits) <= 15 else str(exact)
+        return float(exact) if exact.is_finite() and decimal.Decimal(f"{float(exact):.15g}") == exact else str(exact)
     if isinstance(value, bson.Binary) and value.subtype == bson.binary.UUID_SUBTYPE:
         return str(value.as_uuid())
-    return str(value) if isinstance(value, bson.ObjectId) else value
+    if isinstance(value, bson.ObjectId | str) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    return value if isinstance(value, int | float | None) else json.loads(json_util.dumps(value))

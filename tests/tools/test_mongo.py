@@ -1,6 +1,9 @@
 import asyncio
 import datetime
+import gc
 import json
+import queue
+import threading
 import uuid
 
 import bson
@@ -98,6 +101,47 @@ async def test_aggregation(ask):
     assert step.output == [{"sums": [{"_id": None, "all": 12, "late": 7}]}]
 
 
+def total_where(condition):
+    return [{"$group": {"_id": None, "total": {"$sum": {"$cond": [condition, "$total", 0]}}}}]
+
+
+async def test_an_expression_reads_a_value_in_the_type_of_the_one_that_it_is_compared_with(ask, db):
+    key = uuid.uuid4()
+    db.orders.update_one({"_id": MINE}, {"$set": {"key": bson.Binary.from_uuid(key), "n": bson.Decimal128("1.10")}})
+    for condition, total in [
+        ({"$gt": ["$at", "2026-02-01"]}, 7),
+        ({"$gte": ["2026-03-05T13:00:00+02:00", "$at"]}, 5),
+        ({"$eq": [{"$cmp": ["$at", {"$concat": ["2026-", "02-01"]}]}, -1]}, 5),
+        ({"$let": {"vars": {"b": "2026-02-01"}, "in": {"$lt": ["$$b", "$at"]}}}, 7),
+        ({"$gt": ["$day", {"$date": "2026-02-01"}]}, 7),
+        ({"$gt": ["$day", "2026-02-01"]}, 7),
+        ({"$gt": ["$day", None]}, 7),
+        ({"$eq": ["$_id", str(MINE)]}, 5),
+        ({"$in": ["$_id", [str(ALSO_MINE), "none"]]}, 7),
+        ({"$in": [str(THEIRS), {"$ifNull": ["$lines.sku", []]}]}, 5),
+        ({"$ne": ["$at", ""]}, 12),
+        ({"$eq": ["$key", str(key)]}, 5),
+        ({"$gte": ["$n", 1.1]}, 5),
+    ]:
+        step = await ask("aggregate", pipeline=total_where(condition))
+        assert (step.error, step.output) == (None, [{"_id": None, "total": total}]), condition
+
+
+async def test_an_expression_that_would_rank_two_types_is_refused(ask):
+    for condition in ({"$gt": ["$at", "last week"]}, {"$lt": ["$total", "6"]}, {"$gt": ["$at", 1767225600]}):
+        assert "could not compare" in (await ask("aggregate", pipeline=total_where(condition))).error
+    for stage in (
+        {"$bucket": {"groupBy": "$at", "boundaries": ["2026-01-01", "2026-02-01"], "default": "other"}},
+        {"$set": {"due": {"$min": ["$at", "2026-02-01"]}}},
+        {"$set": {"others": {"$setDifference": ["$lines.sku", [str(THEIRS)]]}}},
+    ):
+        assert "give the type" in (await ask("aggregate", pipeline=[stage])).error
+    bounds = [{"$literal": "2026-03-01"}, {"$literal": "2026-04-01"}]
+    step = await ask("aggregate", pipeline=[{"$bucket": {"groupBy": "$day", "boundaries": bounds, "default": 0}}])
+    assert step.output == [{"_id": 0, "count": 1}, {"_id": "2026-03-01", "count": 1}]
+    assert "24 hex digits" in (await ask("count", filter={"_id": {"$oid": "abc"}})).error
+
+
 @pytest.mark.parametrize(
     "stage",
     [
@@ -166,6 +210,14 @@ async def test_owner_fields_types_and_collations(ask, db):
     assert (await ask("count", str(MINE), {**options, "user_type": bson.ObjectId}, "notes")).output == 1
 
 
+async def test_a_view_with_a_collation_is_read_and_users_stay_apart(ask, db):
+    db.notes.insert_many({"user_id": owner} for owner in ("u.1", "U.1", "ü.1", "ux1", "u.1\n", ["u.1", "u2"]))
+    db.create_collection("view", viewOn="notes", pipeline=[], collation={"locale": "en", "strength": 1})
+    options = {"collections": ["view"]}
+    assert (await ask("count", "u.1", options, "view")).output == 2
+    assert "user_id" in (await ask("schema", "u.1", options)).output["view"]
+
+
 async def test_the_schema_comes_from_the_users_own_documents(ask):
     fields = (await ask("schema")).output["orders"]
     assert fields.items() >= {"_id": "ObjectId", "at": "datetime", "lines": "list", "lines.n": "int"}.items()
@@ -178,6 +230,17 @@ async def test_other_bson_values(ask, db):
     db.orders.insert_one({"_id": 1, "user_id": "u3", **values})
     (found,) = (await ask("find", "u3", projection={"_id": 0, "user_id": 0})).output
     assert found == {"price": 19.99, "key": str(key), "to": {"$ref": "orders", "$id": str(MINE)}}
+
+
+async def test_every_bson_type_is_read(ask, db):
+    values = [bson.Regex("^a", "i"), bson.Code("f()"), bson.Code("f()", {"x": 1}), float("nan"), bson.Int64(3)]
+    values += [bson.Decimal128("1E+400"), bson.MinKey(), bson.MaxKey()]
+    db.orders.insert_one({"user_id": "u3", "values": values})
+    (found,) = (await ask("find", "u3")).output
+    assert found["values"] == [
+        *[{"$regularExpression": {"pattern": "^a", "options": "i"}}, "f()", "f()", "nan", 3, "1E+400"],
+        *[{"$minKey": 1}, {"$maxKey": 1}],
+    ]
 
 
 @pytest.mark.parametrize("stored", [bson.Decimal128, float])
@@ -202,6 +265,10 @@ async def test_fractions_compare_alike_as_decimals_and_as_doubles(stored, ask, d
 async def test_a_value_matches_in_the_form_that_was_returned(ask, db):
     values = {
         "key": bson.Binary.from_uuid(uuid.uuid4()),
+        "stamp": bson.Timestamp(1767225600, 1),
+        "bytes": b"\xff",
+        "old_key": bson.Binary(bytes(16), 3),
+        "far": bson.DatetimeMS(2**60),
         "text_key": str(uuid.uuid4()),
         "long": bson.Decimal128("0.12345678901234567890"),
         "price": {"amount": bson.Decimal128("1.10"), "currency": "EUR"},
@@ -226,6 +293,18 @@ def test_one_set_of_tools_serves_successive_loops_and_users(db, mongo_url):
     tools = mongo_query("orders", url=mongo_url)
     steps = [asyncio.run(run_step(tools, "mongo_count", {"collection": "orders"}, user)) for user in ("u1", "u2")]
     assert [step.output for step in steps] == [2, 1]
+
+
+def test_tools_that_are_dropped_close_their_client_in_another_thread(mongo_url, monkeypatch):
+    closed_in = queue.Queue()
+    monkeypatch.setattr(pymongo.MongoClient, "close", lambda client: closed_in.put((client, threading.get_ident())))
+    tools = mongo_query("orders", url=mongo_url)
+    client = tools[0].function.__self__.database.client
+    del tools
+    gc.collect()
+    while (closed := closed_in.get(timeout=60))[0] is not client:
+        pass
+    assert closed[1] != threading.get_ident()
 
 
 async def test_bad_settings_are_named_without_the_password():
