@@ -113,7 +113,7 @@ class _Pool:
             await self._close_idle()
 
     async def _connect(self, needs_primary: bool) -> psycopg.AsyncConnection[Row]:
-        settings = self._settings | ({"target_session_attrs": "read-write"} if needs_primary else {})
+        settings: dict[str, Any] = self._settings | ({"target_session_attrs": "read-write"} if needs_primary else {})
         # Nothing is prepared: behind a pooler, the next statement may reach another session.
         connection = await psycopg.AsyncConnection.connect(autocommit=True, prepare_threshold=None, **settings)
         self.reached = True

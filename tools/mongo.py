@@ -18,6 +18,7 @@ from planner_core.core.values import Object
 MAX_ANSWER_BYTES = 10_000_000
 _SAMPLED_DOCUMENTS = 50
 _MAX_FIELDS = 100
+_NOT_ON_A_VIEW, _CONVERSION_FAILED = 167, 241  # the server's error codes
 # The server may merge neighbouring filters and try the model's on other users' documents, but not across a limit.
 _BARRIER = {"$limit": 2**53}
 
@@ -120,7 +121,9 @@ class _Reader:
                 listing[collection]["..."] = f"{len(types) - _MAX_FIELDS} more fields"
         return listing
 
-    def _read(self, context: ToolContext[Any], collection: str, stages: list[Object]) -> list[Object]:
+    def _read(
+        self, context: ToolContext[Any], collection: str, stages: list[Object], *, locale: str | None = "simple"
+    ) -> list[Object]:
         """The one way to the server. Every query is a pipeline that begins with the user's documents."""
         import bson
         import pymongo
@@ -130,21 +133,22 @@ class _Reader:
         owner = self.user_type(context.user_id) if isinstance(context.user_id, str) and context.user_id else None
         if owner is None:  # it would match every document that lacks the field
             raise ConfigError("The MongoDB tools read one user's data. Pass user_id to run().")
-        # A collation may take "U1" for "u1", and a view's cannot be overridden. It has no say in a regex.
+        # A view's collation cannot be overridden, and may take "U1" for "u1". It has no say in a regex.
         exactly = {"$regex": rf"\A{re.escape(owner)}\z"} if isinstance(owner, str) else {}
-        collation = {"locale": "simple"} if isinstance(owner, Mapping | list | tuple) else None
         pipeline = [{"$match": {self.owners[collection]: {"$eq": owner, **exactly}}}, _BARRIER, *stages]
         found, size = [], 0
         try:
             with (
                 pymongo.timeout(self.seconds),
-                self.database[collection].aggregate(pipeline, collation=collation) as cursor,
+                self.database[collection].aggregate(pipeline, collation=locale and {"locale": locale}) as cursor,
             ):
                 for document in cursor:
                     if (size := size + len(bson.encode(document))) > MAX_ANSWER_BYTES:
                         raise ValueError(f"The result is larger than {MAX_ANSWER_BYTES:,} bytes. Ask for less.")
                     found.append(document)
         except pymongo.errors.PyMongoError as error:
+            if locale and getattr(error, "code", 0) == _NOT_ON_A_VIEW and not isinstance(owner, Mapping | list | tuple):
+                return self._read(context, collection, stages, locale=None)
             failure = self._explain(error)
         else:
             return found
@@ -158,7 +162,7 @@ class _Reader:
             return f"The query ran for more than {self.seconds:g} s. Make it simpler."
         if getattr(error, "code", None) in (13, 18):
             return "MongoDB refused the account. Check the URL's user, password and authSource."
-        if getattr(error, "code", None) == 241:
+        if getattr(error, "code", None) == _CONVERSION_FAILED:
             return "MongoDB could not compare or convert a value (ConversionFailure). See mongo_schema for the types."
         name = (getattr(error, "details", None) or {}).get("codeName", type(error).__name__)
         return f"MongoDB could not run the query ({name}). Check its operators and the types of its fields."

@@ -27,7 +27,12 @@ async function main() {
   await agent.runAgent({ abortController: new AbortController() });
 
   await say("Draft", { onTextMessageContentEvent: () => void fetch(new URL("/seen", agent.url), { method: "POST" }) });
-  console.log(JSON.stringify({ reasons, messages: agent.messages, open: agent.pendingInterrupts }));
+
+  const reloaded = new HttpAgent({ url: agent.url, threadId: "t", headers: agent.headers });
+  reloaded.addMessage({ id: "file", role: "user", content: [{ type: "image", source: { type: "url", value: "a.png" } }] });
+  await reloaded.runAgent();
+  const restored = reloaded.messages.map((each) => each.content);
+  console.log(JSON.stringify({ reasons, restored, messages: agent.messages, open: agent.pendingInterrupts }));
 }
 
 main();

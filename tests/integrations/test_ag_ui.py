@@ -13,7 +13,7 @@ from planner_core import Agent, ConfigError, Limits, ProviderError, ToolCall, To
 from planner_core.core.messages import Reply
 from planner_core.integrations import ag_ui
 from planner_core.testing import InstantClock, ScriptedModel
-from tests.integrations.web import Shop, body, post, resolved, run, user_says
+from tests.integrations.web import Page, Shop, body, post, resolved, run, user_says
 
 PAY_TWICE = "pay(1)\npay(2)\nanswer('Paid.')"
 PNG = b"\x89PNG and so on"
@@ -41,9 +41,6 @@ def picture(**source):
         (body(user_says("Go"), threadId="a\nb"), {}, 400, "threadId must be"),
         (body(user_says("Go"), run_id=" "), {}, 400, "runId must be"),
         (body(user_says(" ")), {}, 400, "no text"),
-        (body(picture(type="url", value="cat.png")), {}, 400, "Nothing is fetched"),
-        (body(picture(type="data", value="é", mimeType="image/png")), {}, 400, "base64"),
-        (body(picture(type="data", value="AAAA", mimeType="image/png")), {}, 400, "not a JPEG"),
     ],
 )
 async def test_a_bad_request_is_refused_with_its_cause_and_runs_nothing(given, options, status, cause):
@@ -125,6 +122,79 @@ async def test_the_model_gets_the_stored_history_the_last_message_and_its_files_
     assert [each.content[:6] for each in request.messages if each.role != "user"] == ["Hello", "", "ann db"]
     assert [file.data for file in request.messages[2].attachments] == [PNG]
     assert "FORGED" not in repr(request)
+
+
+def data(content, kind="image"):
+    source = {"type": "data", "value": base64.encodebytes(content).decode(), "mimeType": "image/png"}
+    return {"type": kind, "source": source}
+
+
+@pytest.mark.parametrize(
+    ("part", "why"),
+    [
+        ({"type": "image", "source": {"type": "url", "value": "cat.png"}}, "Nothing is fetched"),
+        ({"type": "image", "source": {"type": "data", "value": "é", "mimeType": "image/png"}}, "not base64"),
+        (data(b"id,total", "document"), "not a JPEG"),
+        (data(b"", "audio"), "is empty"),
+    ],
+)
+async def test_a_part_that_cannot_be_used_is_skipped_and_both_sides_are_told(part, why):
+    model = ScriptedModel(["A cat", "Nothing"])
+    app = serving(Agent(model=model))
+    for n, parts in enumerate(([data(PNG), part], [part])):
+        events = await run(app, body(user_says(parts), threadId=f"t{n}"))
+        note, answer = (event["delta"] for event in events.of("TEXT_MESSAGE_CONTENT"))
+        (asked,) = model.requests[-1].messages
+        assert (note.startswith(f"Attachment {len(parts)} was skipped"), why in note, note in asked.content) == (
+            True,
+        ) * 3
+        assert (answer, len(asked.attachments)) == [("A cat", 1), ("Nothing", 0)][n]
+
+
+async def test_a_picture_needs_no_words_and_may_be_as_large_as_any_attachment():
+    model, large = ScriptedModel(["A cat"]), PNG.ljust(8_000_000)
+    assert (await run(serving(Agent(model=model)), body(user_says([data(large)])))).text == "A cat"
+    assert [file.data for file in model.requests[0].messages[0].attachments] == [large]
+
+
+async def test_pictures_and_calls_that_pile_up_are_taken_from_the_client_before_it_cannot_send_them():
+    def export() -> str:
+        return "x" * 6000
+
+    model = ScriptedModel([each for n in range(6) for each in (ToolCall("export"), f"Answer {n}")])
+    page = Page(serving(Agent(model=model, tools=[export]), show_calls=True, max_body_bytes=20_000))
+    for n in range(6):
+        await page.run(user_says([data(PNG.ljust(5000))] if n % 2 else f"Request {n}", f"m{n}"))
+    assert page.said == [text for n in range(6) for text in [f"Request {n}", f"Answer {n}"][n % 2 :]]
+
+
+async def test_a_reloaded_page_gets_the_conversation_and_nothing_that_is_meant_for_the_developer():
+    shop = Shop("answer('One.')", "pay(1)\nrefund(99)", "answer('Three.')", "answer('Four.')", rights={})
+    first = Page(shop.app)
+    await first.run(user_says("1", "a"))
+    await first.run(user_says("2", "b"))
+    await shop.thread().cancel()
+    await shop.agent.run("3", "ann", thread_id="t")
+    whole = ["1", "One.", "2", "Cancelled.", "3", "Three."]
+    for page in (Page(shop.app), first):
+        events = await page.run()
+        assert (page.said, "RECEIPT" in repr(events)) == (whole, False)
+    for _ in range(2):  # the second is a repeat
+        page = Page(shop.app)
+        await page.run(user_says("4", "d"))
+        assert page.said == [*whole, "4", "Four."]
+
+
+async def test_a_restored_request_is_not_carried_out_again():
+    shop, restored = Shop(PAY_TWICE, PAY_TWICE), asyncio.Event()
+    shop.bank_is_open.clear()
+    await shop.agent.start("Pay", "ann", thread_id="t")
+    page = Page(shop.app)
+    await page.run(leave=restored, on_send=lambda text: "SNAPSHOT" in text and restored.set())
+    assert page.said == ["Pay"]
+    shop.bank_is_open.set()
+    await page.run()
+    assert (page.said, shop.made) == (["Pay", "Paid."], [("pay", 1), ("pay", 2)])
 
 
 async def test_text_arrives_while_the_model_writes_and_a_draft_is_taken_back():

@@ -38,7 +38,7 @@ def node_modules():
 
 async def test_the_official_client_pauses_resumes_leaves_and_comes_back(node_modules):
     programs = ["refund(ask_user('How much?'))\nanswer('Refunded.')", "pay(1)\npay(2)\nanswer('Paid.')"]
-    shop = Shop(*programs, Reply("Final."), app_options={"show_calls": True}, clock=InstantClock())
+    shop = Shop(*programs, Reply("Final."), Reply("Which?"), app_options={"show_calls": True}, clock=InstantClock())
     shop.bank_is_open.clear()
     seen, complete = asyncio.Event(), shop.model.complete
 
@@ -81,4 +81,7 @@ async def test_the_official_client_pauses_resumes_leaves_and_comes_back(node_mod
         *[{"name": "pay", "arguments": '{"n": 2}'}, '{"status": "done", "output": "RECEIPT 2"}'],
         *["Paid.", "Draft", "Final."],
     ]
+    *before, _, note, last = got["restored"]
+    assert (before, last) == (["Refund", "Refunded.", "Pay", "Paid.", "Draft", "Final."], "Which?")
+    assert note.startswith("Attachment 1 was skipped")
     assert shop.made == [("refund", 7), ("pay", 1), ("pay", 2)]

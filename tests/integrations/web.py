@@ -121,3 +121,37 @@ async def run(app, given, **options):
     events = Events(json.loads(line[6:]) for line in text.split("\n\n") if line.startswith("data: "))
     assert all(EVENT.validate_python(event) for event in events)
     return events
+
+
+class Page:
+    """Keeps its messages as the official client does, and sends them all with each run."""
+
+    def __init__(self, app):
+        self.app, self.messages = app, {}
+
+    @property
+    def said(self):
+        return [message.get("content") for message in self.messages.values()]
+
+    async def run(self, *new, **options):
+        self.messages |= {message["id"]: message for message in new}
+        events = await run(self.app, body(*self.messages.values()), **options)
+        for event in events:
+            kind, id = event["type"], event.get("messageId") or event.get("toolCallId")
+            if kind == "MESSAGES_SNAPSHOT":
+                listed = {message["id"]: message for message in event["messages"]}
+                self.messages = {id: None for id in self.messages if id in listed} | listed
+            elif kind == "TEXT_MESSAGE_CONTENT":
+                self.messages.setdefault(id, {"id": id, "role": "assistant", "content": ""})["content"] += event[
+                    "delta"
+                ]
+            elif kind == "TOOL_CALL_ARGS":
+                made = {"id": id, "type": "function", "function": {"name": "tool", "arguments": event["delta"]}}
+                self.messages[id] = {"id": id, "role": "assistant", "toolCalls": [made]}
+            elif kind == "TOOL_CALL_RESULT":
+                self.messages[id] = {
+                    "id": id,
+                    "role": "tool",
+                    **{name: event[name] for name in ("toolCallId", "content")},
+                }
+        return events

@@ -1,7 +1,7 @@
 """An agent as an AG-UI endpoint: `ag_ui.App(agent, authenticate=...)` is an ASGI app.
 
-`app` speaks HTTP, `runs` makes the moves that a request asks for, `stream` words what happens as AG-UI events, and
-`interrupts` says who may decide what. All state is in the agent's store, so any process can take any request.
+`app` speaks HTTP, `runs` makes the moves that a request asks for, `messages` reads the client's history, `stream` words
+what happens as events, and `interrupts` says who may decide what. All state is in the agent's store.
 """
 
 from planner_core.core.errors import require

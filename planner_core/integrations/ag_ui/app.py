@@ -20,6 +20,7 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError
 from planner_core.integrations.ag_ui.interrupts import User, faults_in
 from planner_core.integrations.ag_ui.runs import Run
+from planner_core.integrations.ag_ui.stream import Stream
 
 Packet: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Packet]]
@@ -66,7 +67,7 @@ class App:
         *,
         authenticate: Callable[[Request], User | Awaitable[User | None] | None],
         show_calls: bool = False,
-        max_body_bytes: int = 2_000_000,
+        max_body_bytes: int = 32_000_000,
     ) -> None:
         if not isinstance(agent, BaseAgent):
             raise ConfigError(f"agent must be an Agent or a PlanAndExecuteAgent, not {type(agent).__name__}.")
@@ -133,7 +134,7 @@ class App:
             raise _BadRequest(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "The Content-Type must be application/json.")
         try:
             given = RunAgentInput.model_validate_json(await self._body(receive))
-            return Run(self._agent, user, given, show_calls=self._show_calls)
+            return Run(self._agent, user, given, Stream(given, self._show_calls, self._max_body_bytes))
         except ValidationError as error:
             raise _BadRequest(HTTPStatus.BAD_REQUEST, f"The body is not a RunAgentInput: {faults_in(error)}") from None
         except ConfigError as error:
@@ -144,7 +145,7 @@ class App:
         while (packet := await receive())["type"] == "http.request":
             body += packet.get("body", b"")
             if len(body) > self._max_body_bytes:
-                why = f"The body is over {self._max_body_bytes:,} bytes. Send less, or begin a new thread."
+                why = f"The body is over {self._max_body_bytes:,} bytes. Send less: only the last message is needed."
                 raise _BadRequest(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, why)
             if not packet.get("more_body"):
                 return body

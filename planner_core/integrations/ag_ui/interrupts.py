@@ -106,7 +106,8 @@ def _wording(item: Pending) -> str:
         case "plan":
             return f"Run this plan?\n{item.plan}"
         case "effects":
-            return item._preview()
+            then = "The plan may fail after them." if item.reason else "You may be asked about more."
+            return f"Make these calls?\n{item.table()}" + ("" if item.complete and not item.reason else f"\n{then}")
         case "tool":
             return f"Make this call? {call}"
         case "in_doubt":

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import logging
-from typing import Any, NamedTuple
+from typing import Any
 
 from ag_ui import core as ui
 
 from planner_core.agents.arguments import checked_id
 from planner_core.agents.base import BaseAgent
-from planner_core.core.attachments import Attachment
 from planner_core.core.errors import (
     ApprovalError,
     ConfigError,
@@ -20,9 +18,9 @@ from planner_core.core.errors import (
     ThreadBusyError,
     describe,
 )
-from planner_core.core.values import fingerprint
 from planner_core.events import Event, detailed
 from planner_core.integrations.ag_ui.interrupts import Answer, Refusal, User, answers_in, interrupt_for
+from planner_core.integrations.ag_ui.messages import Said, conversation, requests_in, said_in
 from planner_core.integrations.ag_ui.stream import Stream
 from planner_core.result import Result
 
@@ -31,29 +29,25 @@ LINGER_SECONDS = 30  # how long a request whose client has left still waits for 
 _FAILED = "The agent failed. Some of the work may have been done."
 
 
-class _Said(NamedTuple):
-    turn_id: str
-    text: str
-    files: list[Attachment]
-
-
 class Run:
     """Making one raises `ConfigError` for a request that is not valid."""
 
-    def __init__(self, agent: BaseAgent[Any], user: User, given: ui.RunAgentInput, *, show_calls: bool) -> None:
+    def __init__(self, agent: BaseAgent[Any], user: User, given: ui.RunAgentInput, stream: Stream) -> None:
         checked_id("threadId", given.thread_id)
         checked_id("runId", given.run_id)
-        last = given.messages[-1] if given.messages and not given.resume else None
-        self._said = _said_in(last) if isinstance(last, ui.UserMessage) else None
+        self._said = said_in(given.messages[-1]) if given.messages and not given.resume else None
         self._agent, self._user, self._given = agent, user, given
         self._listener = detailed(self._hear)
         self._thread = agent.thread(given.thread_id, user_id=user.id, deps=user.deps, on_event=self._listener)
-        self.stream = Stream(given, show_calls=show_calls)
+        self.stream = stream
         self.client_left = asyncio.Event()
 
     async def carry_out(self) -> None:
         """Do what was asked, whether or not anyone still reads the stream, and end the stream."""
         try:
+            await self._restore()
+            if self._said and self._said.skipped:
+                self.stream.tell_of_skipped("\n".join(self._said.skipped))
             result = await (self._begin(self._said) if self._said else self._resume())
             if result.status == "failed":
                 self.stream.fail("failed", _FAILED, result)
@@ -72,7 +66,17 @@ class Run:
             if not self.stream.is_over:  # the server is stopping
                 self.stream.fail("failed", _FAILED)
 
-    async def _begin(self, said: _Said) -> Result[Any]:
+    async def _restore(self) -> None:
+        """Give the conversation to a client that has none, as after a reload, or that looks and has missed a turn."""
+        new = self._given.messages[-1:] if self._said else []
+        known = len(requests_in(self._given.messages)) - len(new)
+        if (known and (self._said or self._given.resume)) or await self._last() is None:  # it checks the owner
+            return
+        stored = conversation(await self._agent.store.read(self._given.thread_id), self._said)
+        if known < len(requests_in(stored)):
+            self.stream.begin_with([*stored, *new])
+
+    async def _begin(self, said: Said) -> Result[Any]:
         while True:
             # Look first: a repeat must not take a turn from its runner.
             last = await self._at_rest(is_watching=False)
@@ -114,13 +118,15 @@ class Run:
                     raise Refusal("invalid_resume", str(error)) from None
         return result
 
-    async def _at_rest(self, *, is_watching: bool = True) -> Result[Any] | None:
-        """The last turn's result once nobody is running it, or None if there is no such thread."""
+    async def _last(self) -> Result[Any] | None:
         try:
-            result: Result[Any] = await self._thread.result()
+            return await self._thread.result()
         except ConfigError:
             return None
-        if result.status != "running":
+
+    async def _at_rest(self, *, is_watching: bool = True) -> Result[Any] | None:
+        """The last turn's result once nobody is running it, or None if there is no such thread."""
+        if (result := await self._last()) is None or result.status != "running":
             return result
         tasks = asyncio.create_task(self._follow(is_watching)), asyncio.create_task(self._lose_patience())
         try:
@@ -146,23 +152,3 @@ class Run:
     def _hear(self, event: Event) -> None:
         if not self.client_left.is_set():
             self.stream.hear(event)
-
-
-def _said_in(message: ui.UserMessage) -> _Said:
-    parts = [ui.TextPart(text=message.content)] if isinstance(message.content, str) else message.content
-    text = "\n".join(part.text for part in parts if isinstance(part, ui.TextPart))
-    if not text.strip():
-        raise ConfigError("The user's message has no text.")
-    files = [_file_in(part.source) for part in parts if not isinstance(part, ui.TextPart)]
-    # Not the runId: a client that tries again makes a new one, and its message would be carried out twice.
-    return _Said(fingerprint(message.id, text, [file.reference() for file in files])[:32], text, files)
-
-
-def _file_in(source: ui.PartSource) -> Attachment:
-    if not isinstance(source, ui.DataSource):
-        raise ConfigError("Nothing is fetched for a message. Send an image or a PDF as a source of type 'data'.")
-    try:
-        data = base64.b64decode(source.value, validate=True)
-    except ValueError:
-        raise ConfigError("A source of type 'data' must have base64 as its value.") from None
-    return Attachment(data)

@@ -11,6 +11,7 @@ from ag_ui import core as ui
 
 from planner_core.core.values import fingerprint
 from planner_core.events import Event, StepFinished, StepStarted, TextDelta, TextReset, WorkFinished, WorkStarted
+from planner_core.integrations.ag_ui.messages import lightened, requests_in, text_of
 from planner_core.result import Result
 
 _NOT_OVER = ("waiting", "in_doubt")
@@ -19,15 +20,12 @@ _NOT_OVER = ("waiting", "in_doubt")
 class Stream:
     """The client sends the messages that it has, so a resumed or repeated run sends only those that it lacks."""
 
-    def __init__(self, given: ui.RunAgentInput, *, show_calls: bool) -> None:
+    def __init__(self, given: ui.RunAgentInput, show_calls: bool, max_body_bytes: int) -> None:
         self.has_news = asyncio.Event()
         self.is_over = False
         self._ids: dict[str, Any] = {"thread_id": given.thread_id, "run_id": given.run_id}
-        self._show_calls = show_calls
-        self._messages: dict[str, ui.Message] = {message.id: message for message in given.messages}
-        # A key is unique only within its turn, and the message that began the turn is the same in all its runs.
-        asked = [message.id for message in given.messages if message.role == "user"]
-        self._turn = fingerprint(given.thread_id, asked[-1:])[:12]
+        self._show_calls, self._max_body_bytes = show_calls, max_body_bytes
+        self._know(given.messages)
         self._open_steps: list[str] = []
         self._text_id = f"{given.run_id}:text"
         self._draft = self._sent = ""
@@ -40,6 +38,20 @@ class Stream:
         events, self._events = self._events, []
         self.has_news.clear()
         return events
+
+    def begin_with(self, messages: list[ui.Message]) -> None:
+        if self._messages:  # a client keeps its own messages in their places, which would be ahead of these
+            self._add(ui.MessagesSnapshotEvent(messages=[]))
+        self._know(messages)
+        self._add(ui.MessagesSnapshotEvent(messages=messages))
+
+    def tell_of_skipped(self, text: str) -> None:
+        if (id := f"{self._turn}:skipped") not in self._messages:
+            self._messages[id] = ui.AssistantMessage(id=id, content=text)
+            start = ui.TextMessageStartEvent(message_id=id, role="assistant")
+            self._add(
+                start, ui.TextMessageContentEvent(message_id=id, delta=text), ui.TextMessageEndEvent(message_id=id)
+            )
 
     def hear(self, event: Event) -> None:
         match event:
@@ -69,7 +81,7 @@ class Stream:
         for item, interrupt in zip(result.pending, interrupts, strict=True):
             if item.tool and interrupt.response_schema:  # a call that this user may decide is shown in any case
                 interrupt.tool_call_id = self._call(item.id, item.tool, item.args)
-        self._draft = _text_of(result)
+        self._draft = text_of(result)
         outcome: ui.RunFinishedOutcome = ui.RunFinishedSuccessOutcome()
         if interrupts:
             outcome = ui.RunFinishedInterruptOutcome(interrupts=list(interrupts))
@@ -89,8 +101,16 @@ class Stream:
         self._catch_up_text()
         if self._sent:
             self._add(ui.TextMessageEndEvent(message_id=self._text_id))
+            self._messages[self._text_id] = ui.AssistantMessage(id=self._text_id, content=self._sent)
+        if (kept := lightened(list(self._messages.values()), self._max_body_bytes)) is not None:
+            self._add(ui.MessagesSnapshotEvent(messages=kept))
         self._add(last)
         self.is_over = True
+
+    def _know(self, messages: Sequence[ui.Message]) -> None:
+        self._messages = {message.id: message for message in messages}
+        # A key is unique only within its turn, and the message that began the turn is the same in all its runs.
+        self._turn = fingerprint(self._ids["thread_id"], requests_in(messages)[-1:])[:12]
 
     def _add(self, *events: ui.BaseEvent) -> None:
         self._events += events
@@ -149,10 +169,3 @@ class Stream:
 
 def _name_of(event: StepStarted | StepFinished) -> str:
     return f"{event.path}/{event.step.id}".lstrip("/")
-
-
-def _text_of(result: Result[Any]) -> str:
-    """Any response but a finished turn's is written for the developer, and may quote errors and results."""
-    if result.status == "stopped":
-        return "The agent stopped before it had finished. Some of the work may have been done."
-    return result.response if result.status == "done" else result.user_facing_status_message or ""
