@@ -185,7 +185,7 @@ def _own_schema(current: str | None, user: str, search_path: str, homes: list[st
     """The first schema that the path names; a "$user" need not exist. `homes` are those that have our tables."""
     found = re.findall(r'"((?:[^"]|"")*)"|([^,\s]+)', search_path)
     names = [quoted.replace('""', '"') or plain.lower() for quoted, plain in found]
-    first = next((name for name in names if name != "$user" or current == user), None)
+    first = next((name for name in names if "$user" not in name or current == user), None)
     if current is None or first not in (current, "$user"):
         problem = f"The schema {first!r} does not exist, or the user lacks USAGE on it. Create it, or"
     elif first == "$user" and homes and current not in homes:

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from planner_core.core.errors import StoreError
@@ -63,8 +63,8 @@ def connect(path: Path, lock_seconds: float, *, create: bool) -> sqlite3.Connect
     if not create and not path.exists():
         return None
     with _opening:
-        with suppress(FileExistsError):  # the -wal and -shm files take this mode too
-            path.touch(0o600, exist_ok=False)
+        if not path.exists():
+            path.touch(0o600)  # the -wal and -shm files take this mode too
         db = sqlite3.connect(path, timeout=lock_seconds, isolation_level=None, check_same_thread=False)
     try:
         db.executescript(_SETTINGS)
