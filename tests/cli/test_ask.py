@@ -172,6 +172,7 @@ def test_a_closed_pipe_is_quiet(planner):
 @pytest.mark.download
 def test_the_embedded_model_brings_a_turn_to_a_clean_end(planner):
     """This model is too small to plan, so what it says is not judged."""
+    planner.env["PLANNER_LOCAL_THREADS"] = "1"  # threads that wait for each other crawl beside other tests
     process = planner.start("ask", "Say hello.", "--model", "local:HuggingFaceTB/SmolLM2-135M-Instruct", "--json")
     out, err = process.communicate()
     assert "Traceback" not in err and err.splitlines()[-1].startswith("Usage: "), err
