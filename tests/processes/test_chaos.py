@@ -7,7 +7,6 @@ from tests.processes.chaos import Chaos, excuse
 from tests.services import Postgres
 
 
-@pytest.mark.slow
 async def test_kills_stops_and_a_database_crash_double_no_payment_and_take_no_live_turn(tmp_path):
     with closing(Postgres("-c", "fsync=off").start()) as database:  # a slow disk must not hold up the renewals
         figures, broken = await Chaos(database, tmp_path, turns=72, seed=1, lease=2).run(kills=2, stops=2)

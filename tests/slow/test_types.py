@@ -14,7 +14,8 @@ CHECKERS = {"mypy": ["--strict", "--follow-imports=silent"], "pyright": ["--pyth
 
 
 @pytest.mark.parametrize("checker", CHECKERS)
-def test_typed_usage_passes_and_its_mistakes_are_caught(checker):
+def test_typed_usage_passes_and_its_mistakes_are_caught(checker, monkeypatch):
+    monkeypatch.setenv("PYRIGHT_PYTHON_IGNORE_WARNINGS", "1")  # or it asks PyPI for its latest version
     command = [sys.executable, "-m", checker, *CHECKERS[checker], "tests/typed_usage.py"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -16,7 +16,7 @@ from planner_core.cli.vendoring import CHOICES, copy_of, entry_points, source_fi
 from tests.model_server import ModelServer
 
 PACKAGE = "myapp._vendor.planner_core"
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 PROGRAM = """
 import importlib, importlib.util, os, pkgutil, sys
@@ -135,7 +135,6 @@ def test_a_read_only_copy_runs_alone_and_opens_no_connection(copy, tmp_path, for
         assert run("open a socket").returncode == 3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("choice", "model"), [("anthropic", "anthropic:claude-sonnet-5-6"), ("openai", "gpt-6-sol")])
 def test_a_copys_adapter_works_with_only_its_requirements(dest, tmp_path, choice, model):
     vendor(dest, choice)
