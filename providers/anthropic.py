@@ -13,8 +13,8 @@ from planner_core.core.errors import ConfigError
 from planner_core.core.messages import Message, Reply, Request, ToolCall, ToolSpec
 from planner_core.core.usage import Tokens
 from planner_core.core.values import Json, Object, dumps, fingerprint
-from planner_core.providers import media, wire
-from planner_core.providers.retired import refuse_retired
+from planner_core.providers import aliases, media, wire
+from planner_core.providers.faults import Rejection
 from planner_core.providers.schema_rules import as_closed, closed_schema, text_fields
 from planner_core.providers.sdk_model import SdkModel
 from planner_core.providers.settings import OWN_SETTINGS, put
@@ -43,8 +43,6 @@ class AnthropicModel(SdkModel):
         return self._sdk.AsyncAnthropic(**{kind: self._key()}, base_url=self._url(), max_retries=0)
 
     def _check_model(self) -> None:
-        if self._client is None:  # cloud platforms have dates of their own
-            refuse_retired(self.model_id, self._argument)
         for name in ("temperature", "top_p", "top_k"):
             if name in self._settings.fields:
                 raise ConfigError(f"Anthropic refuses '{name}'. Remove it from model_settings, {OWN_SETTINGS}")
@@ -67,7 +65,7 @@ class AnthropicModel(SdkModel):
         note = _note_on(schema)
         system = request.system + note
         binding = _binding(request) if any(message.raw for message in request.messages) else ""
-        turns = _translation(self.model_id, dumps(schema) if note else "{}", binding)(request.messages)
+        turns = _translation(self.model_id, dumps(schema) if note else "{}", binding)(request.messages, request.tools)
         body = {
             **self._settings.fields,
             "model": self.model_id,
@@ -78,9 +76,8 @@ class AnthropicModel(SdkModel):
         mark = self._cache_mark
         if system.strip():
             body["system"] = [{"type": "text", "text": system, "cache_control": mark}]
-        if turns:
-            *blocks, last = turns[-1]["content"]
-            turns[-1] = {**turns[-1], "content": [*blocks, {**last, "cache_control": mark}]}
+        *blocks, last = turns[-1]["content"]
+        turns[-1] = {**turns[-1], "content": [*blocks, {**last, "cache_control": mark}]}
         if request.tools:
             body["tools"] = [_tool(tool) for tool in request.tools]
             if request.tool_choice == "none" and not loose:  # current models refuse to be forced to call
@@ -93,17 +90,17 @@ class AnthropicModel(SdkModel):
     def _tokens(self, usage: Json) -> Tokens:
         return _tokens(usage)
 
+    def _has_new_token(self, rejection: Rejection) -> bool:
+        return rejection.status == 401 and getattr(self._client, "custom_auth", None) is not None
+
     def _stream(self, body: Object) -> _Stream:
         body["stream"] = True
         return _Stream()
 
     def _reply(self, response: Object, request: Request) -> Reply:
         content, stop, tokens = response["content"], response.get("stop_reason"), _tokens(response.get("usage"))
-        if stop == "refusal":
-            details = response.get("stop_details") or {}
-            raise wire.refusal(details.get("explanation") or details.get("category") or wire.FILTERED)
-        if stop == "pause_turn":
-            raise wire.ended_early()
+        if stop == "refusal" and (details := response.get("stop_details")):
+            raise wire.refusal(details.get("explanation") or details.get("category") or "no reason given")
         if stop == "schema_enforcement_failed":
             return Reply(tokens=tokens)  # paid for but not to be used, so the engine counts it and asks again
         calls = [block for block in content if block["type"] == "tool_use"]
@@ -112,7 +109,7 @@ class AnthropicModel(SdkModel):
             "".join(block["text"] for block in content if block["type"] == "text"),
             [wire.read_call(request, call["name"], call.get("input"), call.get("id")) for call in calls],
             tokens,
-            truncated=stop in ("max_tokens", "model_context_window_exceeded"),
+            truncated=wire.is_truncated(stop, bool(calls)),
             raw={"format": _FORMAT, "model": self.model_id, "binding": _binding(request), "content": kept}
             if kept
             else None,
@@ -130,7 +127,7 @@ def _note_on(schema: Object | None) -> str:
 
 
 def _tool(tool: ToolSpec) -> Object:
-    function = wire.function(tool)
+    function = aliases.function(tool)
     return {"name": function["name"], "description": tool.description, "input_schema": function["parameters"]}
 
 
@@ -156,7 +153,7 @@ def _blocks(message: Message, model: str, schema: Object) -> list[Object]:
     content = files if files and not message.content.strip() else [*files, _text(message.content)]
     if message.role == "user":
         return content
-    call_id = wire.wire_name(message.call_id or "")
+    call_id = aliases.wire_name(message.call_id or "")
     block = {"type": "tool_result", "tool_use_id": call_id, "content": content if files else message.content}
     return [{**block, "is_error": True} if message.is_error else block]
 
@@ -167,14 +164,14 @@ def _file(attachment: Attachment) -> Object:
 
 
 def _tool_use(call: ToolCall) -> Object:
-    call_id, name = wire.wire_name(call.id), wire.wire_name(call.name)
+    call_id, name = aliases.wire_name(call.id), aliases.wire_name(call.name)
     return {"type": "tool_use", "id": call_id, "name": name, "input": wire.arguments(call)}
 
 
 def _binding(request: Request) -> str:
     """A thinking block is good only under the system prompt and tools that it was written under."""
     system = request.system + _note_on(request.schema and closed_schema(request.schema))
-    return fingerprint(system, [wire.function(tool) for tool in request.tools])[:16]
+    return fingerprint(system, [aliases.function(tool) for tool in request.tools])[:16]
 
 
 def _worth_keeping(content: list[Object]) -> list[Object]:
@@ -219,6 +216,7 @@ class _Stream:
         match event.get("type"):
             case "message_start":
                 self.usage = event["message"].get("usage") or {}
+                self._message["model"] = event["message"].get("model")
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
                 return str(event["content_block"].get("text", ""))

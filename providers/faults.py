@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import email.utils
-import math
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -22,14 +19,21 @@ _TOO_LONG = re.compile(
 )
 _OVER_A_WHOLE_MINUTE = re.compile(r"request too large")  # a 429 that no wait cures
 _REFUSED = re.compile(
-    r"content.?(filter|policy|management policy)|responsibleaipolicy|(cyber|bio).policy|usage polic|input was flagged"
+    r"content.?(filter|policy|management policy)|responsibleaipolicy|policy.violation|usage polic|input was flagged"
 )
+_REFUSED_CODES = re.compile(r"policy|safety|moderation|invalid_prompt")
+_THROTTLED = re.compile(r"rate.?limit|throttl|too.many.requests|slow.down|resource.exhausted|please wait")
 _NEEDS_RESPONSES = re.compile(r"/responses|responses api|use .?max_completion_tokens")
 _NO_MODEL = re.compile(r"(model|deployment).*(not.?found|not exist|retired|decommissioned)|not.?found.*model")
-_FINAL = re.compile(r"invalid|policy|filter|authentication|permission|not_found")
-_ABOUT_FORMAT = re.compile(r"schema|response.format|text\.format|output_config\.format|tool.choice|grammar|strict\b")
+_FINAL = re.compile(r"invalid|mismatch|image|authentication|permission|not_found")
 _ABOUT_MEDIA = re.compile(r"image|multi.?modal|vision|pdf|\bfile\b|content.{0,20}type|message format")
-_ABOUT_SIGNATURES = re.compile(r"thinking|reasoning|signature|encrypted")
+_OPTIONAL_PARTS = {
+    "format": re.compile(r"schema|response.format|text\.format|output_config\.format|tool.choice|grammar|strict\b"),
+    "signatures": re.compile(r"thinking|reasoning|signature|encrypted|call.id|extra.(input|content|forbidden)"),
+    "stream_options": re.compile(
+        r"stream.options|include.usage|(extra|unknown|unrecognized).(input|field|param|request)"
+    ),
+}
 
 
 class UnknownModelError(ProviderError, ConfigError):
@@ -50,32 +54,36 @@ class Rejection(Exception):
         error = (error.get("error") or error) if isinstance(error, dict) else error
         fields = error if isinstance(error, dict) else {}
         self.message = " ".join(as_text(fields.get("message") or error or "no reason given").split())
-        self._codes = " ".join(str(fields.get(name) or "") for name in ("type", "code", "param", "details")).lower()
-        self._words = f"{self._codes} {self.message[:2000].lower()}"
+        self._kind = f"{fields.get('type') or ''} {fields.get('code') or ''}".lower()
+        self._words = (
+            f"{self._kind} {fields.get('param') or ''} {fields.get('details') or ''} {self.message[:2000]}".lower()
+        )
         if self.status is None or self.status < 400:
-            self.status = fields["code"] if fields.get("code") in range(400, 600) else None
+            # Inside a stream there is no status, and a throttle may speak of tokens as if the prompt were too long.
+            code = str(fields.get("code"))
+            self.status = (
+                int(code) if re.fullmatch(r"[45]\d\d", code) else 429 if _THROTTLED.search(self._words) else None
+            )
 
-    @property
-    def about_format(self) -> bool:
-        return self._is_about(_ABOUT_FORMAT)
-
-    @property
-    def about_signatures(self) -> bool:
-        return self._is_about(_ABOUT_SIGNATURES)
+    def is_about(self, part: str) -> bool:
+        """Whether the server may take the request without this part, which the engine can do without."""
+        is_named = self.status in (400, 422) and bool(_OPTIONAL_PARTS[part].search(self._words))
+        return is_named and not (self.too_long or self.refused)
 
     @property
     def about_model(self) -> bool:
-        return self.status in (400, 404, 410, None) and bool(_NO_MODEL.search(self._words))
+        return self.status in (400, 404, 410, None) and bool(_NO_MODEL.search(self._words)) and not self.refused
 
     @property
     def too_long(self) -> bool:
         words = _OVER_A_WHOLE_MINUTE if self.status == 429 else _TOO_LONG
-        return self.status == 413 or bool(words.search(self._words))
+        return self.status == 413 or (bool(words.search(self._words)) and not self.refused)
 
     @property
     def refused(self) -> bool:
         """Whether a content filter stopped the request itself."""
-        return self.status in (400, 403, None) and bool(_REFUSED.search(self._words))
+        is_named = _REFUSED.search(self._words) or _REFUSED_CODES.search(self._kind)
+        return self.status in (400, 403, 422, 451, None) and bool(is_named)
 
     @property
     def needs_responses(self) -> bool:
@@ -83,10 +91,8 @@ class Rejection(Exception):
 
     @property
     def about_media(self) -> bool:
-        return self.status in (400, 404, 415, 422, 500) and bool(_ABOUT_MEDIA.search(self._words))
-
-    def _is_about(self, topic: re.Pattern[str]) -> bool:
-        return self.status in (400, 422) and bool(topic.search(self._words)) and not (self.too_long or self.refused)
+        is_named = self.status in (400, 404, 415, 422, 500, None) and bool(_ABOUT_MEDIA.search(self._words))
+        return self.status == 413 or (is_named and not (self.too_long or self.refused))
 
     def lasting_cause(self, key_variable: str) -> str | None:
         """The cause and the cure, if this is one of the common faults that no retry mends."""
@@ -107,18 +113,5 @@ class Rejection(Exception):
         if (told := self.headers.get("x-should-retry")) in ("true", "false"):
             return told == "true"
         if self.status is None:
-            return not _FINAL.search(self._codes)
+            return not _FINAL.search(self._kind)
         return self.status in (408, 409, 429) or self.status >= 500
-
-    @property
-    def retry_after(self) -> float | None:
-        for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-            text = self.headers.get(name, "")
-            try:
-                seconds = float(text) * unit
-            except ValueError:
-                date = email.utils.parsedate_tz(text)
-                seconds = email.utils.mktime_tz(date) - time.time() if date else math.nan
-            if math.isfinite(seconds):
-                return max(seconds, 0)
-        return None

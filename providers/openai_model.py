@@ -9,7 +9,6 @@ from planner_core.core.errors import ConfigError
 from planner_core.core.usage import Tokens
 from planner_core.core.values import Json
 from planner_core.providers import wire
-from planner_core.providers.retired import refuse_retired
 from planner_core.providers.sdk_model import SdkModel
 from planner_core.providers.settings import OWN_SETTINGS
 
@@ -50,7 +49,6 @@ class OpenAIModel(SdkModel):
     def _check_model(self) -> None:
         if self._provider != "openai" or not is_openai(self._url()):
             return  # elsewhere an id is any name that the server's owner chose
-        refuse_retired(self.model_id, self._argument)
         if self.model_id.startswith("claude-"):
             raise ConfigError(f"OpenAI has no such model. Change {self._argument} to 'anthropic:{self.model_id}'.")
         fields = self._settings.fields

@@ -5,10 +5,9 @@ from __future__ import annotations
 from functools import cached_property
 
 from planner_core.core.attachments import PDF, Attachment
-from planner_core.core.errors import ProviderError
 from planner_core.core.messages import Message, Reply, Request, ToolCall, ToolSpec
 from planner_core.core.values import Object
-from planner_core.providers import media, wire
+from planner_core.providers import aliases, media, wire
 from planner_core.providers.faults import Rejection
 from planner_core.providers.openai_model import OpenAIModel
 from planner_core.providers.schema_rules import json_format
@@ -33,7 +32,7 @@ class OpenAIResponsesModel(OpenAIModel):
         return Translation(lambda sent, message: sent.extend(_items(message, name)))
 
     def _body(self, request: Request, loose: bool) -> Object:
-        items = self._translation(request.messages)
+        items = self._translation(request.messages, request.tools)
         body = {"store": False, **self._settings.fields, "model": self.model_id, "input": items}
         if request.system:
             body["instructions"] = request.system
@@ -53,14 +52,14 @@ class OpenAIResponsesModel(OpenAIModel):
         return _Stream()
 
     def _reply(self, response: Object, request: Request) -> Reply:
-        output, status = response["output"], response.get("status")
-        if status not in ("completed", "incomplete", None):
-            raise ProviderError(f"'{self.name}' left its response {status}.", retryable=True)
+        output = response["output"]
         messages = [item for item in output if item["type"] == "message"]
         for part in (part for message in messages for part in message["content"] if part["type"] == "refusal"):
             raise wire.refusal(part["refusal"])
-        if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
-            raise wire.refusal(wire.FILTERED)
+        statuses = [response.get("status"), *(item.get("status") for item in output)]
+        ending = (response.get("incomplete_details") or {}).get("reason") or (
+            "incomplete" if "incomplete" in statuses else statuses[0]
+        )
         final = [message for message in messages if message.get("phase") != "commentary"] or messages
         calls = [item for item in output if item["type"] == "function_call"]
         kept = _worth_keeping(output)
@@ -68,7 +67,7 @@ class OpenAIResponsesModel(OpenAIModel):
             "".join(part.get("text", "") for message in final for part in message["content"]),
             [wire.read_call(request, call["name"], call.get("arguments"), call.get("call_id")) for call in calls],
             self._tokens(response.get("usage")),
-            truncated=status == "incomplete",
+            truncated=wire.is_truncated(ending, bool(calls)),
             raw={"format": _FORMAT, "model": self.name, "output": kept} if kept else None,
         )
 
@@ -81,7 +80,9 @@ def _items(message: Message, model: str) -> list[Object]:
         text = [{"type": "input_text", "text": message.content}] if message.content else []
         content = [*text, *map(_file, message.attachments)]
     if message.role == "tool":
-        return [{"type": "function_call_output", "call_id": message.call_id, "output": content}]
+        return [
+            {"type": "function_call_output", "call_id": aliases.wire_name(message.call_id or ""), "output": content}
+        ]
     return [{"role": "user", "content": content}]
 
 
@@ -94,7 +95,7 @@ def _file(attachment: Attachment) -> Object:
 
 def _tool(tool: ToolSpec) -> Object:
     # With no `strict` the server may make the schema strict, and the model then fills every optional argument.
-    return {"type": "function", **wire.function(tool), "strict": False}
+    return {"type": "function", **aliases.function(tool), "strict": False}
 
 
 def _worth_keeping(output: list[Object]) -> list[Object]:
@@ -116,8 +117,8 @@ def _output_items(message: Message, raw: Object) -> list[Object]:
 
 
 def _call(call: ToolCall) -> Object:
-    name, arguments = wire.wire_name(call.name), wire.arguments_text(call)
-    return {"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments}
+    name, arguments = aliases.wire_name(call.name), wire.arguments_text(call)
+    return {"type": "function_call", "call_id": aliases.wire_name(call.id), "name": name, "arguments": arguments}
 
 
 class _Stream:

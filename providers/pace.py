@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 
 from planner_core.core.errors import ProviderError
 from planner_core.core.messages import Reply, Request
+from planner_core.core.retry import LONGEST_RETRY_AFTER
 
-_LONGEST_WAIT = 120  # the engine gives up on a longer one
 _LONGEST_ROUND = 1.0
 _PATIENCE = 3  # waits in a row after which the server took no call at all
 
@@ -44,7 +44,7 @@ class Pace:
             try:
                 return await call()
             except ProviderError as error:
-                if not error.retryable or not error.retry_after or error.retry_after > _LONGEST_WAIT:
+                if not error.retryable or not error.retry_after or error.retry_after > LONGEST_RETRY_AFTER:
                     raise
                 self._hold(request, error.retry_after)
                 if self._idle_waits >= _PATIENCE or not (has_queued or self._queued):
@@ -76,7 +76,7 @@ class Pace:
         self._refused.append(weakref.ref(request))
 
     def _next_round(self, now: float) -> None:
-        if self._room >= 1 or now > self._round_ends + _LONGEST_WAIT:  # the rush is over
+        if self._room >= 1 or now > self._round_ends + LONGEST_RETRY_AFTER:  # the rush is over
             self._go_freely()
         elif self._refused:
             self._idle_waits = 0 if self._taken else self._idle_waits + 1

@@ -11,11 +11,14 @@ from typing import Any, ClassVar
 
 from planner_core.core.clients import Clients
 from planner_core.core.errors import ConfigError, require, scrub, secrets_in
-from planner_core.core.values import Json, shorten
+from planner_core.core.values import Json, Object, shorten
 from planner_core.providers import wire
-from planner_core.providers.media import WithoutSight
 from planner_core.providers.pace import Pace
 from planner_core.providers.settings import Settings
+
+# Fields of a request, a response or its usage that can change the price, and their values that do not.
+_TIERS = ("service_tier", "speed", "inference_geo")
+_STANDARD = {"auto", "default", "standard", "standard_only", "on_demand", "global", "not_available"}
 
 
 class SdkClient(ABC):
@@ -50,11 +53,16 @@ class SdkClient(ABC):
         self._clients: Clients[Any] = Clients(lambda client: client.close())
         self._needs_loose: set[str] = set()
         self._pace = Pace()
-        vision = self._settings.vision
-        self._without_sight = None if vision is True else WithoutSight(self.name, sees_images=bool(vision))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model_id!r})"
+
+    def billed_as(self, response: Object | None = None) -> str:
+        """Such as "openai:ID (priority)", with the tier that served a call, or else the one that was asked for."""
+        places = [place for place in (response, (response or {}).get("usage"), self._settings.fields) if place]
+        tiers = [next((str(place[field]) for place in places if place.get(field)), "default") for field in _TIERS]
+        special = ", ".join(tier for tier in tiers if tier not in _STANDARD)
+        return f"{self.name} ({special})" if special else self.name
 
     def check(self) -> None:
         """Raise `ConfigError` for what would make every call fail."""

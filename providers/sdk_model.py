@@ -13,17 +13,22 @@ from urllib.parse import urlsplit
 
 from planner_core.core.errors import ProviderError, describe
 from planner_core.core.messages import Reply, Request
+from planner_core.core.retry import retry_after
 from planner_core.core.usage import Tokens
 from planner_core.core.values import Json, Object, fingerprint
-from planner_core.providers import wire
+from planner_core.providers import media, wire
 from planner_core.providers.faults import Rejection, UnknownModelError
 from planner_core.providers.sdk_client import SdkClient
 
 OnText = Callable[[str], None]
 
-_SEEMS_CUT = (
-    "'{name}' counted far fewer tokens than it was sent, so the server may have cut the prompt to fit its context. "
-    "For Ollama, raise OLLAMA_CONTEXT_LENGTH on the server, or num_ctx in the Modelfile."
+_WAS_CUT = (
+    "'{name}' counted far fewer tokens than it was sent: the server cut the prompt to fit its context, so the reply "
+    "is not used. For Ollama, raise OLLAMA_CONTEXT_LENGTH on the server, or num_ctx in the Modelfile."
+)
+_SEE_SETTINGS = (
+    " If the model cannot see, give it the setting vision=False, or vision='images' if it takes no PDF. "
+    "Large images are shrunk if the 'images' extra is installed."
 )
 
 
@@ -46,11 +51,7 @@ class SdkModel(SdkClient):
     _path: ClassVar[str]
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
-        sent, warnings = await self._without_sight(request) if self._without_sight else (request, [])
-        reply = await self._pace.send(request, partial(self._attempt, sent, on_text))
-        if wire.seems_cut(sent, reply.tokens.input_tokens):
-            warnings.append(_SEEMS_CUT.format(name=self.name))
-        return replace(reply, warnings=warnings) if warnings else reply
+        return await self._pace.send(request, partial(self._attempt, request, on_text))
 
     @property
     def is_waiting(self) -> bool:
@@ -80,25 +81,47 @@ class SdkModel(SdkClient):
         """What to do about a fault that no retry mends."""
         return rejection.lasting_cause(self._key_variables[0])
 
+    def _has_new_token(self, rejection: Rejection) -> bool:
+        """Whether the client renews its token after this rejection, but leaves the next request to its own retries."""
+        return False
+
     # One call.
 
     async def _attempt(self, request: Request, on_text: OnText | None) -> Reply:
         try:
-            return await self._falling_back(request, on_text)
+            try:
+                return await self._showing_files(request, on_text)
+            except Rejection as rejection:
+                if not self._has_new_token(rejection):
+                    raise
+            return await self._showing_files(request, on_text)
         except Rejection as rejection:
             failure = self._explain(rejection, request)
             failure.tokens = rejection.tokens
         raise failure  # outside the handler, so that it has no link to an error that may quote a key
+
+    async def _showing_files(self, request: Request, on_text: OnText | None, sees_results: bool = True) -> Reply:
+        """A result's file that the server refuses is left out, or every later request would fail on it too."""
+        sent, warnings = await media.as_seen(request, self.name, self._settings.vision, sees_results=sees_results)
+        try:
+            reply = await self._falling_back(sent, on_text)
+            return replace(reply, warnings=warnings) if warnings else reply
+        except Rejection as rejection:
+            if not (rejection.about_media and any(media.holds_results(sent, each) for each in sent.messages)):
+                raise
+            warning = f"'{self.name}' refused a file ({self._quote(rejection.message)}).{_SEE_SETTINGS}"
+        reply = await self._showing_files(request, on_text, sees_results=False)
+        return replace(reply, warnings=[warning, *reply.warnings])
 
     async def _falling_back(self, request: Request, on_text: OnText | None) -> Reply:
         loose = bool(self._needs_loose) and _demands(request) in self._needs_loose
         try:
             return await self._ask(request, loose, on_text)
         except Rejection as rejection:
-            if rejection.about_signatures and any(message.raw for message in request.messages):
+            if rejection.is_about("signatures") and any(message.raw for message in request.messages):
                 bare = [replace(message, raw=None) for message in request.messages]
                 return await self._falling_back(replace(request, messages=bare), on_text)
-            if not rejection.about_format or self._body(request, loose) == self._body(request, True):
+            if not rejection.is_about("format") or self._body(request, loose) == self._body(request, True):
                 raise
         reply = await self._ask(request, True, on_text)
         self._needs_loose.add(_demands(request))
@@ -109,7 +132,10 @@ class SdkModel(SdkClient):
         stream = self._stream(body) if on_text or self._must_stream else None
         try:
             response = await self._exchange(body, stream, on_text)
-            return self._read(response, request)
+            reply = self._read(response, request)
+            if wire.seems_cut(request, reply.tokens.input_tokens):
+                raise ProviderError(_WAS_CUT.format(name=self.name), too_long=True)
+            return reply
         except (ProviderError, Rejection) as error:  # a reply that is of no use is charged for all the same
             usage = response.get("usage") if isinstance(response, dict) else stream and stream.usage
             error.tokens = self._tokens(usage) if usage else None
@@ -119,7 +145,8 @@ class SdkModel(SdkClient):
         if isinstance(response, dict) and response.get("error"):
             raise Rejection(response)
         try:
-            return self._reply(response, request)
+            reply = self._reply(response, request)
+            return replace(reply, model=self.billed_as(response), served_by=str(response.get("model") or "") or None)
         except (LookupError, TypeError, AttributeError):
             raise ProviderError(
                 f"'{self.name}' sent {'an HTML page' if _is_html(response) else 'something else'} in place of a "
@@ -188,12 +215,12 @@ class SdkModel(SdkClient):
         if rejection.about_model and not rejection.too_long:
             cure = f"It may be retired or misspelt. Change {self._argument} to a current model id."
             return UnknownModelError(f"The model '{self.name}' was not found. {cure} {said}", status=status)
-        if rejection.about_media and not rejection.too_long and any(sent.attachments for sent in request.messages):
-            said += " If the model cannot see, give it the setting vision=False, or vision='images' if it takes no PDF."
+        if rejection.about_media and any(sent.attachments for sent in request.messages):
+            said += _SEE_SETTINGS
         if cause := self._cure(rejection):
             message = f"'{self.name}' failed. {cause} {said}"
             return ProviderError(message, status=status, too_long=rejection.too_long, refused=rejection.refused)
-        wait, advice = rejection.retry_after, ""
+        wait, advice = retry_after(rejection.headers), ""
         if wait:
             advice = f" Try again in {wait:.0f} s."
         elif status == 400 and (named := [name for name in self._settings.fields if name in rejection.message]):

@@ -4,48 +4,49 @@ from __future__ import annotations
 
 import json
 import re
-from functools import lru_cache
+from contextlib import suppress
 from itertools import islice
 from urllib.parse import urlsplit
 
 import pydantic_core
 
 from planner_core.core.errors import ProviderError
-from planner_core.core.memo import Memo
-from planner_core.core.messages import Message, Request, ToolCall, ToolSpec
+from planner_core.core.messages import Message, Request, ToolCall
 from planner_core.core.usage import Tokens
-from planner_core.core.values import Json, Object, fingerprint, shorten
-from planner_core.providers.tool_schemas import tool_schema
+from planner_core.core.values import Json, Object, shorten
+from planner_core.providers.aliases import parameter_aliases, renamed, wire_name
 
-FILTERED = "the provider's content filter stopped the reply"
+# How a reply ends, in the words of all three formats and of compatible servers.
+_WHOLE = {"stop", "end_turn", "completed", "stop_sequence", "eos", "eos_token"}
+_CALLING = {"tool_calls", "tool_use", "function_call"}
+CLEAN_ENDS = _WHOLE | _CALLING
+_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+_FILTERED = {"content_filter", "refusal", "safety", "sensitive", "recitation", "prohibited_content"}
 
-_FORBIDDEN = re.compile(r"[^a-zA-Z0-9_-]")
-_MAPPED = re.compile(r"--[0-9a-f]{8}$")
-_LONGEST_NAME = 64
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese
 # Tokenizers split at least this finely.
 _TOKEN_OR_MORE = re.compile(rf"[A-Za-z]+|\d{{1,3}}|[{_UNSPACED}]{{1,4}}|[^\sA-Za-z\d{_UNSPACED}]+")
 _FEWEST_TO_CUT = 1500  # tokens; no server's context is smaller
 
 
-@lru_cache(maxsize=4096)
-def wire_name(name: str) -> str:
-    """A name that every provider accepts. It depends on no other name, so it stays the same as tools come and go."""
-    if 0 < len(name) <= _LONGEST_NAME and not _FORBIDDEN.search(name) and not _MAPPED.search(name):
-        return name
-    suffix = f"--{fingerprint(name)[:8]}"
-    return _FORBIDDEN.sub("_", name)[: _LONGEST_NAME - len(suffix)] + suffix
-
-
-@Memo
-def function(tool: ToolSpec) -> Object:
-    return {"name": wire_name(tool.name), "description": tool.description, "parameters": tool_schema(tool.parameters)}
+def is_truncated(ending: Json, has_calls: bool) -> bool:
+    """Whether a reply hit its cap. Only that or a known, clean end is a reply at all: any other ending raises."""
+    word = str(ending).lower()
+    if word in _FILTERED:
+        raise refusal("the provider's content filter stopped the reply")
+    if word not in _WHOLE and word not in _TRUNCATED and not (word in _CALLING and has_calls):
+        raise ended_early(ending)
+    return word in _TRUNCATED
 
 
 def read_call(request: Request, name: str | None, args: Json, call_id: Json) -> ToolCall:
-    """A call under its tool's own name. The engine reads the arguments, and judges names that were not offered."""
-    own_name = next((tool.name for tool in request.tools if wire_name(tool.name) == name), name or "")
-    return ToolCall(own_name, args, str(call_id or ""))
+    """A call under its tool's own names. The engine reads the arguments, and judges names that were not offered."""
+    tool = next((tool for tool in request.tools if wire_name(tool.name) == name), None)
+    if tool and (aliases := parameter_aliases([tool])):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(args, strict=False) if isinstance(args, str) else args
+            args = renamed(value, {alias: own for own, alias in aliases.items()})
+    return ToolCall(tool.name if tool else name or "", args, str(call_id or ""))
 
 
 def arguments(call: ToolCall) -> Object:
@@ -131,5 +132,6 @@ def refusal(reason: Json) -> ProviderError:
     return ProviderError(f"The model refused: {shorten(reason, 500)}", refused=True)
 
 
-def ended_early() -> ProviderError:
-    return ProviderError("The model's reply ended before it was complete.", retryable=True)
+def ended_early(ending: Json = None) -> ProviderError:
+    reason = "no reason" if ending is None else f"the reason {ending!r:.80}"
+    return ProviderError(f"The model's reply ended before it was complete, with {reason}.", retryable=True)

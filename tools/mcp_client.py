@@ -11,13 +11,13 @@ from typing import Any
 
 from planner_core.core.errors import ConfigError, InDoubtError
 from planner_core.core.tool import Tool, tool
-from planner_core.core.validation import schema_validator
-from planner_core.core.values import Json, Object
+from planner_core.core.values import Json, dumps
 from planner_core.tools.mcp_connection import Connection
 
-# Of an error inside a server's tool, only the words reach us.
+# Of an error inside a server's tool, only the words reach us. Any such error may have come after the tool acted, so
+# these words decide only whether a person is asked at once, or when the call is repeated.
 _LEAVES_DOUBT = re.compile(
-    r"""in.?doubt | timed.out | ETIMEDOUT | deadline.exceeded
+    r"""in.?doubt | timed.out | ETIMEDOUT | deadline.exceeded | fetch\ failed | output\ validation
     | (?<!connect)(?<!connect\ )(?<!invalid\ )time-?out(?!\w*['"`]?\ (?:must|should|is|cannot)\b | \w*\n\ \ )
     | connection.?(?:was\ )?(?:reset|aborted|closed|lost|broken) | ECONNRESET | EPIPE | broken.?pipe | socket.hang.up
     | disconnected | closed\ (?:the\ )?connection | ReadError | RemoteProtocolError | IncompleteRead
@@ -63,33 +63,24 @@ async def mcp_tools(
 def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[str, Any], trust_hints: bool) -> Tool:
     async def call(**arguments: Any) -> Json:
         result = await connection.call(spec.name, arguments)
+        blocks, structured = result.content, result.structured_content
         if result.is_error:
-            raise _failure(connection.scrub("\n".join(block.text for block in result.content if block.type == "text")))
-        return _content(result.content) if result.structured_content is None else result.structured_content
+            said = "\n".join(block.text for block in blocks if block.type == "text")
+            raise _failure(connection.scrub(said or ("" if structured is None else dumps(structured))))
+        if structured is not None:
+            return _with_blocks(structured, blocks)
+        return _content(blocks, is_list=(options.get("returns") or {}).get("type") == "array")
 
     hinted = bool(spec.annotations and spec.annotations.read_only_hint)
     defaults = {
         "name": prefix + spec.name,
         "description": spec.description or "",
-        "parameters": _usable(spec.name, spec.input_schema),
-        "returns": spec.output_schema and _usable(spec.name, spec.output_schema),
+        "parameters": spec.input_schema,
+        "returns": spec.output_schema,
         "idempotent": hinted,
         "read_only": trust_hints and hinted and options.get("idempotent", True) and not options.get("undo"),
     }
     return tool(call, **{**defaults, **options})
-
-
-def _usable(name: str, schema: Object) -> Object:
-    """One tool's faulty schema must not cost the others. Its fields are only shown, and the server checks them."""
-    with contextlib.suppress(ConfigError):
-        schema_validator(name, schema)
-        return schema
-    fields = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
-    required = schema["required"] if isinstance(schema.get("required"), list) else []
-    return {
-        "properties": {field: {"description": json.dumps(shape)} for field, shape in fields.items()},
-        "required": [field for field in fields if field in required],
-    }
 
 
 def _failure(reason: str) -> Exception:
@@ -100,14 +91,46 @@ def _failure(reason: str) -> Exception:
     return RuntimeError(reason or "The tool failed, and gave no reason.")
 
 
-def _content(blocks: list[Any]) -> Json:
-    """Text as text, or as the object or list that it spells, so that a reference can reach into it."""
+def _content(blocks: list[Any], *, is_list: bool) -> Json:
+    """A result that has no structure of its own. Servers send a list as a block for each item."""
     if any(block.type != "text" for block in blocks):
         return [block.model_dump(mode="json", exclude_none=True) for block in blocks]
-    text = "\n".join(block.text for block in blocks)
-    with contextlib.suppress(ValueError, RecursionError):
-        if len(blocks) > 1:  # how servers send a list: a block for each item
-            return [json.loads(block.text) for block in blocks]
-        if text.startswith(("{", "[")):
-            return json.loads(text)
-    return text
+    texts = [block.text for block in blocks]
+    values = list(map(_decoded, texts))
+    if len(values) == 1 and isinstance(values[0], list if is_list else list | dict):
+        return values[0]
+    if len(values) < 2 and not is_list:
+        return "".join(texts)
+    if all(value is not text for value, text in zip(values, texts, strict=True)):
+        return values
+    is_prose = not is_list and any(isinstance(value, list | dict) for value in values)  # words around some JSON
+    return "\n".join(texts) if is_prose else texts
+
+
+def _with_blocks(structured: Json, blocks: list[Any]) -> Json:
+    """Structured content, and under "_content" the blocks that do more than spell it out."""
+    bare = structured["result"] if isinstance(structured, dict) and list(structured) == ["result"] else structured
+    items = iter(_items(bare))
+    others = []
+    for block in blocks:
+        if block.type != "text":
+            others.append(block.model_dump(mode="json", exclude_none=True))
+        elif not any(said in (structured, bare) for said in (block.text, _decoded(block.text))):
+            others += [] if next(items, ...) in (block.text, _decoded(block.text)) else [block.text]
+    if not others:
+        return structured
+    return {**(structured if isinstance(structured, dict) else {"result": structured}), "_content": others}
+
+
+def _items(value: Json) -> list[Json]:
+    """What the Python SDK makes a block of: each item of a list, at any depth, apart from None."""
+    if isinstance(value, list):
+        return [inner for item in value for inner in _items(item)]
+    return [] if value is None else [value]
+
+
+def _decoded(text: str) -> Json:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

@@ -6,29 +6,33 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
-from planner_core.core.errors import ConfigError, InDoubtError, describe, require, scrub, secrets_in
-from planner_core.core.values import Object
+from planner_core.core.errors import ConfigError, InDoubtError, RefusedError, describe, require, scrub, secrets_in
+from planner_core.core.validation import schema_validator
+from planner_core.core.values import Json, Object, dumps, shorten
 
 MAX_PAGES = 1_000
-_REFUSED = (-32601, -32602)  # JSON-RPC's "no such method" and "invalid parameters"
+# No such method, bad parameters, and the protocol's own four. A tool can raise any of them half way through its work.
+_DECLINED = (-32601, -32602, -32020, -32021, -32022, -32042)
+_TURNED_AWAY = (401, 403, 404, 405, 406, 407, 413, 415, 429)  # HTTP statuses that come before any tool runs
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
 # The SDK hides HTTP statuses, but sends each request in its caller's context. So a hook can collect them here.
 _responses: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("responses")
 
 
-class _SessionExpiredError(RuntimeError):
-    """The server refused the call, as it no longer knows the session."""
+class _SessionLostError(RefusedError):
+    """The call was not taken, since the server has exited or no longer knows the session."""
 
 
 class Connection:
     def __init__(self, server: Any, env: Mapping[str, str], headers: Mapping[str, str], timeout: float) -> None:
-        self._mcp = require("mcp", "mcp")
+        self.mcp = require("mcp", "mcp")
         self.url = server if isinstance(server, str) and server.startswith(("http://", "https://")) else None
         if self.url is None:
             server = shlex.split(server) if isinstance(server, str) else server
@@ -64,31 +68,33 @@ class Connection:
     async def call(self, name: str, arguments: Object) -> Any:
         """The server's result. A call that a lost session kept from running is sent once more, in a new one."""
         session = self._session()
-        with contextlib.suppress(_SessionExpiredError):
+        with contextlib.suppress(_SessionLostError):
             return await session.call(name, arguments)
         async with self._renewing:
             if self._current is session:
-                await self.open()
+                try:
+                    await self.open()
+                except ConfigError as error:
+                    raise RefusedError(str(error)) from None
                 session.retire()
         return await self._session().call(name, arguments)
 
     def _session(self) -> _Session:
-        if self._current is None or self._current.client is None or self._loop is not asyncio.get_running_loop():
-            raise RuntimeError("The MCP server is not connected. Await the run inside `async with mcp_tools(...)`.")
+        if self._current is None or self._loop is not asyncio.get_running_loop():
+            raise RefusedError("The MCP server is not connected. Await the run inside `async with mcp_tools(...)`.")
         return self._current
 
-    async def enter_client(self, stack: contextlib.AsyncExitStack) -> Any:
+    def transport(self, stack: contextlib.AsyncExitStack) -> Any:
         if self.url is None:
-            server = self._mcp.StdioServerParameters(command=self._command[0], args=self._command[1:], env=self._env)
-            target = self._mcp.stdio_client(server, errlog=None)  # `sys.stderr` is not always a file, as in a notebook
-        else:
-            http = require("httpx2", "mcp").AsyncClient(
-                headers=self._headers, timeout=self.timeout, event_hooks={"response": [_note]}
-            )
-            target = require("mcp.client.streamable_http", "mcp").streamable_http_client(
-                self.url, http_client=await stack.enter_async_context(http), keep_open_on_network_error=True
-            )
-        return await stack.enter_async_context(self._mcp.Client(target, read_timeout_seconds=self.timeout))
+            server = self.mcp.StdioServerParameters(command=self._command[0], args=self._command[1:], env=self._env)
+            return self.mcp.stdio_client(server, errlog=None)  # `sys.stderr` is not always a file, as in a notebook
+        http = require("httpx2", "mcp").AsyncClient(
+            headers=self._headers, timeout=self.timeout, event_hooks={"response": [_note]}
+        )
+        stack.push_async_callback(http.aclose)
+        return require("mcp.client.streamable_http", "mcp").streamable_http_client(
+            self.url, http_client=http, keep_open_on_network_error=True
+        )
 
     def scrub(self, text: str) -> str:
         return scrub(text, *self._secrets)
@@ -97,7 +103,9 @@ class Connection:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         last = responses[-1] if responses and responses[-1].is_error else None
-        return self.scrub((f"HTTP {last.status_code} {last.reason_phrase}; " if last else "") + describe(error))
+        status = f"HTTP {last.status_code} {last.reason_phrase}; " if last else ""
+        details = error.data if isinstance(error, self.mcp.MCPError) else None  # such as a URL at which to sign in
+        return self.scrub(status + describe(error) + (f" {shorten(details, 2_000)}" if details else ""))
 
     def unusable(self, cause: str) -> ConfigError:
         where = self.url.partition("?")[0] if self.url else self._command[0]
@@ -115,7 +123,8 @@ class _Session:
         self._connection = connection
         self._calls = 0
         self._is_retired = False
-        self.client: Any = None
+        self._client: Any = None
+        self._incoming: Any = None
         self.closing = asyncio.Event()
         self.listing: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
         # The SDK must be left in the task that entered it, and would wrap the caller's own exceptions in groups.
@@ -127,17 +136,21 @@ class _Session:
         _responses.set(responses)
         try:
             async with asyncio.timeout(connection.timeout) as deadline, contextlib.AsyncExitStack() as stack:
-                client = await connection.enter_client(stack)
+                streams = await stack.enter_async_context(connection.transport(stack))
+                client = connection.mcp.Client(
+                    contextlib.nullcontext(streams), read_timeout_seconds=connection.timeout, middleware=[_mend_listing]
+                )
+                await stack.enter_async_context(client)
                 listing = await _list(client)
                 deadline.reschedule(None)
                 self.listing.set_result(listing)
-                self.client = client
+                self._client, self._incoming = client, streams[0]
                 await self.closing.wait()
         except Exception as error:
             if not self.listing.done():
                 self.listing.set_exception(connection.unusable(connection.explain(error, responses)))
         finally:
-            self.client = None
+            self._client = None
 
     def retire(self) -> None:
         """Close once the last call has its answer: cutting one off would leave it in doubt."""
@@ -145,12 +158,21 @@ class _Session:
         if not self._calls:
             self.closing.set()
 
+    async def _has_ended(self) -> bool:
+        """A command that has exited must be noticed before the call: afterwards, it might have taken it."""
+        if self._connection.url is None:
+            await asyncio.sleep(0.001)  # for the end of its output to be read
+            return self._client is None or not self._incoming.statistics().open_send_streams
+        return self._client is None
+
     async def call(self, name: str, arguments: Object) -> Any:
+        if await self._has_ended():
+            raise _SessionLostError("The MCP server has stopped.")
         responses: list[Any] = []
         token = _responses.set(responses)
         self._calls += 1
         try:
-            return await self.client.call_tool(name, arguments)
+            return await self._client.call_tool(name, arguments)
         except Exception as error:
             failure = self._failure(error, responses)
         finally:
@@ -162,26 +184,73 @@ class _Session:
 
     def _failure(self, error: Exception, responses: list[Any]) -> Exception:
         reason = self._connection.explain(error, responses)
-        causes = {type(error).__name__, type(error.__cause__).__name__}
+        if getattr(error, "code", None) in _DECLINED and not isinstance(
+            error, self._connection.mcp.SessionNotFoundError
+        ):
+            return RuntimeError(f"The MCP server declined the call: {reason}")
         if responses and all(response.is_client_error for response in responses):
+            last, reason = responses[-1], f"The MCP server refused the call: {reason}"
             # The protocol says 404 for a session that is gone, and many servers say 400.
-            expired = responses[-1].status_code in (400, 404) and "mcp-session-id" in responses[-1].request.headers
-            return (_SessionExpiredError if expired else RuntimeError)(f"The MCP server refused the call: {reason}")
-        if getattr(error, "code", None) in _REFUSED or (not responses and not causes.isdisjoint(_NEVER_SENT)):
-            return RuntimeError(f"The MCP server did not take the call: {reason}")
-        if self._connection.url is None and "ConnectionClosedError" in causes:
-            self.client = None  # the process is gone, so later calls surely do nothing
+            is_gone = last.status_code == 404 or (last.status_code == 400 and re.search("(?i)session|initiali", reason))
+            if is_gone and "mcp-session-id" in last.request.headers:
+                return _SessionLostError(reason)
+            return (RefusedError if last.status_code in _TURNED_AWAY else RuntimeError)(reason)
+        if not responses and not {type(error).__name__, type(error.__cause__).__name__}.isdisjoint(_NEVER_SENT):
+            return RefusedError(f"The MCP server could not be reached: {reason}")
         return InDoubtError(f"No usable answer came from the MCP server: {reason}")
 
 
 async def _list(client: Any) -> list[Any]:
-    """Any text is a cursor, even "". But some servers end with that one, and given it begin again."""
+    """Any text is a cursor, even "". The list also ends where it starts to repeat itself."""
     specs: dict[str, Any] = {}
-    cursor = None
+    cursors: list[str | None] = [None]
     for _ in range(MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        began_again = cursor == "" and all(spec.name in specs for spec in page.tools)
+        page = await client.list_tools(cursor=cursors[-1])
+        is_repeat = page.tools and all(spec.name in specs for spec in page.tools)
         specs |= {spec.name: spec for spec in page.tools}
-        if began_again or (cursor := page.next_cursor) is None:
+        if is_repeat or page.next_cursor in cursors:
             return list(specs.values())
+        cursors.append(page.next_cursor)
     raise RuntimeError(f"its list of tools does not end after {MAX_PAGES:,} pages")
+
+
+async def _mend_listing(message: Any, send: Any) -> Any:
+    """One tool's faulty entry must not cost the others, and the SDK refuses a whole page for it."""
+    page = await send(message)
+    if message.method != "tools/list" or not isinstance(page.get("tools"), list):
+        return page
+    version = message.context.protocol_version
+
+    def usable(entry: Object) -> Object:
+        schema = entry["inputSchema"] if isinstance(entry.get("inputSchema"), dict) else {}
+        typed = entry | {"inputSchema": schema | {"type": "object"}}
+        loose = entry | {"inputSchema": _unchecked(schema)}
+        for candidate in (typed, typed | {"outputSchema": None}, loose | {"outputSchema": None}):
+            with contextlib.suppress(ValueError):
+                require("mcp_types.methods", "mcp").validate_server_result(
+                    message.method, version, page | {"tools": [candidate]}
+                )
+                for checked in filter(None, (candidate["inputSchema"], candidate.get("outputSchema"))):
+                    schema_validator(entry["name"], checked)
+                return candidate
+        return {
+            "name": entry["name"],
+            "description": str(entry.get("description") or ""),
+            "inputSchema": loose["inputSchema"],
+        }
+
+    named = [entry for entry in page["tools"] if isinstance(entry, dict) and isinstance(entry.get("name"), str)]
+    return page | {"tools": [usable(entry) for entry in named if entry["name"].strip()]}
+
+
+def _unchecked(schema: Object) -> Object:
+    """A faulty schema's fields are only shown, with their defaults, and the server checks them."""
+
+    def shown(field: Json) -> Object:
+        default = {"default": field["default"]} if isinstance(field, dict) and "default" in field else {}
+        return {"description": dumps(field), **default}
+
+    fields = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    properties = {name: shown(field) for name, field in fields.items()}
+    return {"type": "object", "properties": properties, "required": [name for name in fields if name in required]}

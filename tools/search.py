@@ -6,13 +6,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from planner_core.core.errors import ConfigError, describe, require, scrub
-from planner_core.core.retry import retrying
+from planner_core.core.errors import ConfigError, ProviderError, describe, require, scrub
+from planner_core.core.retry import LONGEST_RETRY_AFTER, retry_after, retrying
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object
 
 _RETRIES = 2
-_PASSING = ("UsageLimitExceededError", "TimeoutError", "TransportError")  # Tavily's errors share no base class
+_PASSING = ("ProviderError", "TimeoutError", "TransportError")  # Tavily's errors share no base class
 
 
 def web_search(
@@ -47,10 +47,11 @@ def web_search(
             raise ValueError("The query is empty.")
         try:
             async with tavily.AsyncTavilyClient(key, api_base_url=url) as client:  # a client serves only one loop
+                client._client.event_hooks["response"].append(_raise_if_busy)  # the SDK's errors drop the headers
                 answer = await retrying(lambda: client.search(query, **settings), _RETRIES, _may_pass)
         except Exception as error:
             cure = " Check TAVILY_API_KEY." if isinstance(error, tavily.InvalidAPIKeyError) else ""
-            raise RuntimeError(f"The search failed ({scrub(describe(error), key)}).{cure}") from None
+            raise RuntimeError(f"The search failed ({scrub(describe(error), key):.600}).{cure}") from None
         return [{field: found.get(field) or "" for field in fields} for found in answer["results"]]
 
     page = {"type": "object", "properties": {field: {"type": "string"} for field in fields}, "required": fields}
@@ -58,6 +59,13 @@ def web_search(
     return Tool(name, function=search, returns={"type": "array", "items": page}, read_only=True)
 
 
+async def _raise_if_busy(response: Any) -> None:
+    if response.status_code == 429 or response.status_code >= 500:
+        wait, said = retry_after(response.headers), (await response.aread()).decode(errors="replace")
+        advice = f" Try again in {wait:.0f} s." if wait else ""
+        raise ProviderError(f"HTTP {response.status_code}.{advice} {said}", retry_after=wait)
+
+
 def _may_pass(error: Exception) -> bool:
-    status = getattr(getattr(error, "response", None), "status_code", 0)
-    return status >= 500 or any(kind.__name__ in _PASSING for kind in type(error).__mro__)
+    is_passing = any(kind.__name__ in _PASSING for kind in type(error).__mro__)
+    return is_passing and (getattr(error, "retry_after", None) or 0) <= LONGEST_RETRY_AFTER

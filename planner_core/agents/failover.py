@@ -16,6 +16,11 @@ from planner_core.core.usage import Charge
 _AUTHOR = "failover_author"
 
 
+def billed_name(model: Model) -> str:
+    """The name under which a model's calls are priced, unless a reply gives another."""
+    return str(model.billed_as()) if hasattr(model, "billed_as") else model.name
+
+
 class Failover:
     """What `model=[first, second]` makes. It goes by the first one's name, and each reply names its own model."""
 
@@ -60,7 +65,7 @@ class Failover:
                 if is_final and not failures:
                     raise
                 failures.append((member.model.name, error))
-                charges += (paid._replace(model=paid.model or member.model.name) for paid in charges_of(error))
+                charges += (paid._replace(model=paid.model or billed_name(member.model)) for paid in charges_of(error))
                 if is_final:
                     break
             else:

@@ -7,11 +7,11 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 from planner_core import providers
-from planner_core.agents.failover import Failover
+from planner_core.agents.failover import Failover, billed_name
 from planner_core.core.errors import ConfigError, require
 from planner_core.core.model import Model
 from planner_core.core.usage import Price, Tokens
@@ -96,27 +96,29 @@ class Pricing:
             for name, price in (prices or {}).items()
         }
 
-    def of(self, model: Model) -> Cost | None:
-        """A model's price. A list of models has its first one's, and none unless each has one."""
-        return None if self.unpriced(model) else self._own(_members(model)[0])
-
     def unpriced(self, model: Model) -> list[str]:
-        return [member.name for member in _members(model) if self._own(member) is None]
+        return [billed_name(member) for member in _members(model) if self._own(member) is None]
 
     def cost(self, model: Model, tokens: Tokens, replied: str | None = None) -> float | None:
         """The cost of a call to `model`, at the price of the model that `replied`."""
-        members = _members(model)
-        member = next((member for member in members if member.name == replied), members[0])
+        members, name = _members(model), replied and _without_tier(replied)[0]
+        member = next((member for member in members if member.name == name), members[0])
         price = self._own(member, replied)
         return price(tokens) if price else None
 
-    def _own(self, model: Model, name: str | None = None) -> Cost | None:
-        name = name or model.name
+    def _own(self, model: Model, billed: str | None = None) -> Cost | None:
+        billed = billed or billed_name(model)
+        name, tier = _without_tier(billed)
         provider, _, model_id = name.partition(":")
-        given = self._prices.get(name) or self._prices.get(model_id)
+        given = next(filter(None, map(self._prices.get, (billed, billed.partition(":")[2], name, model_id))), None)
         if given or provider not in ("openai", "azure", "anthropic"):
             return given
-        return _list_price(provider, model_id, getattr(model, "_cache_mark", {}).get("ttl") == "1h")
+        return _list_price(provider, model_id, getattr(model, "_cache_mark", {}).get("ttl") == "1h", tier)
+
+
+def _without_tier(billed: str) -> tuple[str, str]:
+    name, _, tier = billed.partition(" (")
+    return name, tier.removesuffix(")")
 
 
 def _checked_price(name: str, given: Price | Mapping[str, float]) -> Price:
@@ -134,24 +136,28 @@ def _checked_price(name: str, given: Price | Mapping[str, float]) -> Price:
 
 
 @cache
-def _list_price(provider: str, model_id: str, caches_for_an_hour: bool = False) -> Cost | None:
+def _list_price(provider: str, model_id: str, caches_for_an_hour: bool = False, tier: str = "") -> Cost | None:
     """Looked up once and kept as plain rates, as the library's own sums take longer than the rest of the engine."""
     try:
         library = importlib.import_module("genai_prices")
-        listed = library.calc_price(library.Usage(input_tokens=0), model_id, provider_id=provider).model_price
+        find = partial(library.calc_price, library.Usage(input_tokens=0), model_id, provider_id=provider)
+        standard = find().model_price
     except (ImportError, LookupError):
+        return None
+    listed = find(price_context={"service_tier": tier, "speed": tier}).model_price if tier else standard
+    if tier and vars(listed) == vars(standard):  # the library's answer for a tier that it does not know
         return None
     cache_write = getattr(listed, "cache_write_1h_mtok", None) if caches_for_an_hour else listed.cache_write_mtok
     if listed.input_mtok is None or listed.output_mtok is None or (caches_for_an_hour and cache_write is None):
         return None
     rates = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, cache_write]
-    # Past a tier's start, counted in input tokens, the whole call costs that tier's rates.
-    starts = sorted({-1, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}, reverse=True)
-    tiers = [(start, Price(*(_rate_after(start, rate) for rate in rates))) for start in starts]
-    return lambda tokens: next(price for start, price in tiers if (tokens.input_tokens or 0) > start)(tokens)
+    # Past a band's start, counted in input tokens, the whole call costs that band's rates.
+    starts = sorted({-1, *(band.start for rate in rates for band in getattr(rate, "tiers", ()))}, reverse=True)
+    bands = [(start, Price(*(_rate_after(start, rate) for rate in rates))) for start in starts]
+    return lambda tokens: next(price for start, price in bands if (tokens.input_tokens or 0) > start)(tokens)
 
 
 def _rate_after(start: int, rate: Any) -> Any:
     if hasattr(rate, "tiers"):
-        rate = next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base)
+        rate = next((band.price for band in reversed(rate.tiers) if band.start <= start), rate.base)
     return None if rate is None else float(rate)

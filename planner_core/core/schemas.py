@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from planner_core.core.values import Json, Object, dumps, to_value
 
-_LITERAL_KEYWORDS = ("default", "const", "enum", "examples")
-_NAME_MAPS = ("properties", "$defs", "definitions", "patternProperties")
+# The keywords whose values are schemas: by name, and alone or in a list. Any other value is data.
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_NESTED = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "prefixItems", "additionalItems"}
+_NESTED |= {"contains", "additionalProperties", "propertyNames", "contentSchema"}
 _MAX_NESTING = 60
 _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<", "multipleOf": "step "}
 _CONSTRAINTS = {
@@ -101,19 +103,24 @@ def _joined(schema: Object, root: Object) -> Object:
     return {keyword: value for keyword, value in joined.items() if keyword not in ("allOf", "$ref")}
 
 
-def without_titles(schema: Json) -> Json:
-    """Drop the titles that pydantic derives from names: they cost tokens and say nothing new."""
+def rewritten(schema: Json, change: Callable[[Object], Object]) -> Json:
+    """A schema with `change` applied to each schema in it, the innermost first. It may alter what it is given."""
     if isinstance(schema, list):
-        return [without_titles(item) for item in schema]
+        return [rewritten(item, change) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    result = {}
+    copy = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _NAME_MAPS:
-            result[keyword] = {name: without_titles(item) for name, item in value.items()}
-        elif keyword != "title":
-            result[keyword] = value if keyword in _LITERAL_KEYWORDS else without_titles(value)
-    return result
+        if keyword in _BY_NAME and isinstance(value, dict):
+            copy[keyword] = {name: rewritten(item, change) for name, item in value.items()}
+        elif keyword in _NESTED:
+            copy[keyword] = rewritten(value, change)
+    return change(copy)
+
+
+def without_titles(schema: Json) -> Json:
+    """Drop the titles that pydantic derives from names: they cost tokens and say nothing new."""
+    return rewritten(schema, lambda part: {keyword: value for keyword, value in part.items() if keyword != "title"})
 
 
 def notation(schema: Json, root: Object) -> str:

@@ -162,7 +162,7 @@ def _of_reply(event: WorkFinished) -> dict[str, Any]:
         name: count for figure, name in _TOKEN_COUNTS.items() if (count := getattr(event.usage, figure)) is not None
     }
     found["gen_ai.response.finish_reasons"] = [_finish_reason(event.output)]
-    return found | {"gen_ai.provider.name": provider, "gen_ai.response.model": model}
+    return found | {"gen_ai.provider.name": provider, "gen_ai.response.model": event.output.served_by or model}
 
 
 def _finish_reason(reply: Reply) -> str:

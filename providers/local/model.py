@@ -22,7 +22,7 @@ from planner_core.providers.local.coaching import with_coaching
 from planner_core.providers.local.files import DEFAULT, check_name
 from planner_core.providers.local.server import shared_server
 from planner_core.providers.local.thought import with_thought
-from planner_core.providers.media import WithoutSight
+from planner_core.providers.media import as_seen
 
 OnText = Callable[[str], None]
 
@@ -50,7 +50,6 @@ class LocalModel:
         self._thinking_tokens = self._settings.pop("thinking_tokens", None)
         self._shows_progress = self._settings.pop("progress", True)
         self._settings.pop("vision", None)  # one dict of settings may serve other models too
-        self._without_sight = WithoutSight(self.name, sees_images=False)
 
     def check(self) -> None:
         for package in _PACKAGES:
@@ -62,8 +61,8 @@ class LocalModel:
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         self.check()
-        request, warnings = await self._without_sight(with_coaching(with_thought(request)))
-        body = {**self._settings, **chat_body(request, self.name, grammar=True)}
+        request, warnings = await as_seen(with_coaching(with_thought(request)), self.name, vision=False)
+        body = {**self._settings, **chat_body(request, self.name, grammar=True, joins=False)}
         if gbnf := (request.grammar or {}).get("gbnf"):
             body = {**wire.without(body, "response_format"), "grammar": gbnf}
         if cap := _count("thinking_tokens", self._thinking_tokens):

@@ -10,7 +10,7 @@ from langchain_core.tools import tool
 from langchain_tavily import TavilySearch
 from PIL import Image
 
-from planner_core import ConfigError, PlanAndExecuteAgent, Step, ThreadAccessError, ToolCall
+from planner_core import ConfigError, PlanAndExecuteAgent, ProviderError, Step, ThreadAccessError, ToolCall
 from tests.helpers import call, plan, prompt_of
 from tests.model_server import ModelServer
 from tests.tools.web import PAGE, web_server
@@ -75,12 +75,11 @@ def test_claude_plans_and_gpt_executes(serve, arguments):
     assert [path == "/v1/messages" for path in server.paths] == [True, False, False, True]
 
 
-def test_a_retired_model_names_its_argument_before_any_request(serve, arguments):
-    server = serve()
-    arguments |= {"replanner_model": "claude-sonnet-4-5-20250929", "replanner_provider": "anthropic"}
-    with pytest.raises(ConfigError, match="retired.*replanner_model"):
+def test_a_retired_model_names_its_argument(serve, arguments):
+    serve(ProviderError("model: claude-sonnet-4-5-20250929 was not found", status=404))
+    arguments |= {"planner_model": "claude-sonnet-4-5-20250929", "planner_provider": "anthropic"}
+    with pytest.raises(ConfigError, match="retired.*planner_model"):
         asyncio.run(PlanAndExecuteAgent(**arguments).run(user_input="Hi", user_id="u1"))
-    assert server.bodies == []
 
 
 def test_langchain_tools_and_tavily_search_work_as_they_are(serve, arguments, monkeypatch):

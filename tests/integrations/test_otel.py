@@ -238,3 +238,17 @@ async def test_it_does_nothing_without_an_sdk_and_refuses_a_text_for_content(see
     assert (await Agent(model=ScriptedModel(paying), tools=[pay], on_event=otel.tracing(content=True)).run("Go")).ok
     with pytest.raises(ConfigError, match="True or False"):
         otel.tracing(content="false")
+
+
+async def test_the_responses_model_is_the_one_that_the_server_gave():
+    class Dated:
+        name = "openai:gpt-6-sol"
+
+        async def complete(self, request, on_text=None):
+            return Reply("Hi.", served_by="gpt-6-sol-2026-09-01")
+
+    telemetry = Telemetry()
+    await Agent(model=Dated(), on_event=telemetry.listener()).run("Hi")
+    (span,) = telemetry.spans("chat")
+    models = [span.attributes[f"gen_ai.{side}.model"] for side in ("request", "response")]
+    assert models == ["gpt-6-sol", "gpt-6-sol-2026-09-01"]

@@ -1,6 +1,8 @@
 """Keys, ready clients and event loops."""
 
 import asyncio
+import contextlib
+import itertools
 import subprocess
 import sys
 import textwrap
@@ -11,6 +13,7 @@ import anthropic
 import httpx
 import openai
 import pytest
+from anthropic.lib.credentials import AccessToken
 
 from planner_core import Agent, ConfigError, ProviderError
 from planner_core.providers import AnthropicModel, AzureOpenAIModel, OpenAIChatModel, OpenAIResponsesModel
@@ -167,3 +170,17 @@ def test_a_client_of_the_wrong_kind():
             OpenAIChatModel("m", client=client)
     with pytest.raises(ConfigError, match="Leave out api_key"):
         OpenAIChatModel("m", client=openai.AsyncOpenAI(api_key=KEY), api_key=KEY)
+
+
+@pytest.mark.parametrize("statuses", [[401], [401, 401]])
+async def test_a_ready_clients_expired_token_is_renewed_once(provider_of, streamed, statuses):
+    provider, numbers = provider_of("anthropic", streamed), itertools.count(1)
+    provider.script(*map(httpx.Response, statuses), "Hi.")
+
+    def credentials(*, force_refresh=False):
+        return AccessToken(f"token-{next(numbers)}", expires_at=2**40)
+
+    async with anthropic.AsyncAnthropic(base_url=URL, credentials=credentials) as client:
+        with contextlib.nullcontext() if len(statuses) == 1 else pytest.raises(ProviderError, match="key was refused"):
+            assert (await provider.run(provider.agent(model=AnthropicModel("m", client=client)))).response == "Hi."
+    assert [headers["authorization"] for headers in provider.headers] == ["Bearer token-1", "Bearer token-2"]

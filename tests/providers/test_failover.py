@@ -126,8 +126,7 @@ def test_the_model_that_replied_sets_the_price_and_each_needs_one():
     assert [member.name for member in model.models] == ["openai:a", "anthropic:b", "c"]
     pricing = Pricing({"a": Price(1, 0), "b": Price(2, 0)})
     assert [pricing.cost(model, tokens, name) for name in (None, "anthropic:b", "c")] == [1, 2, None]
-    assert (pricing.of(model), pricing.unpriced(model)) == (None, ["c"])
-    assert Pricing(dict.fromkeys("abc", Price(1, 0))).of(model)(tokens) == 1
+    assert pricing.unpriced(model) == ["c"]
 
 
 @pytest.mark.parametrize(("spec", "cause"), [([], "empty list"), (["openai:a", 4], "must be a name")])

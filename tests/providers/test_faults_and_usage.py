@@ -8,7 +8,7 @@ import httpx
 import jsonschema
 import pytest
 
-from planner_core import Message, ProviderError, Reply, Request, Tokens, ToolCall
+from planner_core import Message, Plan, ProviderError, Reply, Request, Tokens, ToolCall, tool
 from planner_core.agents.models import model_from
 from planner_core.providers import OpenAIChatModel
 from planner_core.providers.translation import Translation
@@ -116,7 +116,7 @@ async def test_reasoning_that_is_only_in_the_total_is_output(provider_of, stream
 
 
 @pytest.mark.parametrize(
-    ("text", "counted", "warns"),
+    ("text", "counted", "is_cut"),
     [
         ("The shop opens at nine. " * 700, 2050, True),
         (json.dumps([{"id": n, "paid": True} for n in range(600)]), 2050, True),
@@ -128,10 +128,25 @@ async def test_reasoning_that_is_only_in_the_total_is_output(provider_of, stream
     ],
     ids=["prose", "rows", "whole", "padding", "short", "chinese", "whole chinese"],
 )
-async def test_a_server_that_counts_too_few_tokens_may_have_cut_the_prompt(provider_of, text, counted, warns):
+async def test_a_prompt_that_the_server_cut_gets_no_reply(provider_of, text, counted, is_cut):
     request = Request("agent", "", [Message("user", text)])
-    reply = await complete(provider_of("chat"), Reply("Hi.", tokens=Tokens(counted, 2)), request)
-    assert ["OLLAMA_CONTEXT_LENGTH" in warning for warning in reply.warnings] == [True] * warns
+    asking = complete(provider_of("chat"), Reply("Hi.", tokens=Tokens(counted, 2)), request)
+    if not is_cut:
+        assert (await asking).text == "Hi."
+        return
+    with pytest.raises(ProviderError, match="OLLAMA_CONTEXT_LENGTH") as raised:
+        await asking
+    assert (raised.value.too_long, raised.value.tokens[:2]) == (True, (counted, 2))
+
+
+async def test_nothing_is_paid_on_an_extract_from_a_prompt_that_was_cut(provider_of):
+    provider, paid = provider_of("chat"), []
+    provider.script(*[Reply('{"answer": {"total": 5}}', tokens=Tokens(2050, 2))] * 3)
+    tools = [tool(name="pay")(lambda amount: paid.append(amount))]
+    program = Plan.from_code('pay(extract("The shop opens at nine. " * 2000, {"total": int})["total"])')
+    result = await provider.planner(tools=tools, replan="never", plan_format="code").run("Pay", plan=program)
+    assert (paid, result.ok) == ([], False)
+    assert "OLLAMA_CONTEXT_LENGTH" in result.model_dump_json()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """From a name to an adapter and a price. `check()` sends nothing."""
 
-import datetime
 import re
 import sys
 from pathlib import Path
@@ -9,10 +8,9 @@ import genai_prices
 import httpx
 import pytest
 
-from planner_core import ConfigError, Limits, PlanAndExecuteAgent, Price, ProviderError, Tokens
+from planner_core import ConfigError, Limits, PlanAndExecuteAgent, Price, ProviderError, Reply, Tokens
 from planner_core.agents import models
 from planner_core.agents.models import Pricing, model_from
-from planner_core.providers.retired import refuse_retired
 from planner_core.testing import ScriptedModel
 from tests.model_server import KEY
 from tests.providers.conftest import URL
@@ -89,8 +87,6 @@ def test_bad_options(options, cause):
         ("m", {"AZURE_OPENAI_ENDPOINT": URL}, "Set AZURE_OPENAI_API_KEY"),
         ("m", {"OPENAI_BASE_URL": "models.test:11434"}, "Set OPENAI_BASE_URL.*http://"),
         ("claude-sonnet-5-6", KEYS, "Change agent_model to 'anthropic:claude-sonnet-5-6'"),
-        ("o1-mini-2024-09-12", KEYS, "retired on 2025-10-27. Change agent_model"),
-        ("anthropic:claude-sonnet-4-5-20250929", KEYS, "retired on 2026-11-30. Change agent_model"),
     ],
     indirect=["env"],
 )
@@ -107,20 +103,6 @@ def test_a_missing_extra(env, package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ConfigError, match=rf"pip install 'planner-core\[{package}\]'"):
         model_from(f"{package}:m").check()
-
-
-def test_an_id_is_refused_only_once_its_date_has_passed():
-    refuse_retired("gpt-4o-2024-08-06", "model", datetime.date(2027, 1, 14))
-    refuse_retired("gpt-5.5", "model", datetime.date(2027, 1, 15))
-    with pytest.raises(ConfigError, match="retired on 2027-01-14"):
-        refuse_retired("gpt-4o-2024-08-06", "model", datetime.date(2027, 1, 15))
-
-
-@pytest.mark.parametrize("spec", ["openai:gpt-4", "azure:gpt-4"])
-async def test_other_servers_may_use_a_retired_id(provider_of, spec):
-    provider = provider_of("azure" if "azure" in spec else "chat")
-    provider.script("Hi.")
-    assert (await provider.agent(model=spec).run("Go")).ok
 
 
 @pytest.mark.parametrize(
@@ -182,3 +164,33 @@ def test_a_cache_write_is_priced_by_how_long_it_is_kept(ttl, per_million):
 
 def test_an_hours_cache_with_no_listed_rate_has_no_price():
     assert models._list_price("openai", "gpt-5", False) and models._list_price("openai", "gpt-5", True) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "model_id", "asked", "served", "context"),
+    [
+        ("responses", "gpt-5.5", {"service_tier": "priority"}, {}, {"service_tier": "priority"}),
+        ("responses", "gpt-5.5", {"service_tier": "priority"}, {"service_tier": "default"}, {}),
+        ("chat", "gpt-5.5", {}, {"service_tier": "flex"}, {"service_tier": "flex"}),
+        ("responses", "gpt-5.5", {}, {"service_tier": "scale"}, None),
+        ("anthropic", "claude-opus-4-8", {"speed": "fast"}, {"speed": "fast"}, {"speed": "fast"}),
+        ("anthropic", "claude-opus-4-8", {}, {"service_tier": "priority"}, None),
+        ("anthropic", "claude-opus-4-8", {}, {"inference_geo": "us"}, None),
+        ("anthropic", "claude-opus-4-8", {}, {"service_tier": "standard", "inference_geo": "global"}, {}),
+    ],
+)
+async def test_a_call_has_the_price_of_the_tier_that_served_it_or_none(provider, model_id, asked, served, context):
+    response = provider.response(Reply("Hi.", tokens=Tokens(1000, 100)))
+    (response["usage"] if provider.kind == "anthropic" else response).update(served)
+    provider.script(response)
+    result = await provider.run(provider.agent(model=provider.model[:-1] + model_id, model_settings=asked))
+    usage = genai_prices.Usage(input_tokens=1000, output_tokens=100)
+    listed = float(genai_prices.calc_price(usage, model_id, price_context=context).total_price)
+    assert result.usage.cost == (None if context is None else pytest.approx(listed))
+
+
+def test_a_tier_can_be_given_a_price_and_needs_one():
+    model = model_from("anthropic:claude-haiku-4-5", settings={"speed": "fast"})
+    assert Pricing(None).unpriced(model) == ["anthropic:claude-haiku-4-5 (fast)"]
+    prices = {"claude-haiku-4-5": Price(1, 0), "claude-haiku-4-5 (fast)": Price(6, 0)}
+    assert [Pricing(prices).cost(model, Tokens(10**6, 0), name) for name in (None, model.name)] == [6, 1]

@@ -3,13 +3,16 @@
 import base64
 import io
 import json
+import random
+import sys
 
 import httpx
 import pypdf
 import pytest
+from PIL import Image
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from planner_core import ConfigError, Message, ProviderError, Request, ToolCall
+from planner_core import ConfigError, Message, ProviderError, Request, ToolCall, tool
 from planner_core.agents.models import model_from
 from planner_core.core.attachments import Attachment
 from planner_core.providers.local import LocalModel
@@ -77,8 +80,8 @@ async def test_a_users_files(provider_of, kind, text):
 async def test_a_tools_files(provider_of, kind):
     messages, _ = await sent(provider_of(kind), returning(PHOTO, BILL))
     if kind == "chat":
-        assert [message["role"] for message in messages] == ["user", "assistant", "tool", "tool", "user"]
-        assert "c1" in messages[-1]["content"][0]["text"]
+        assert [message["role"] for message in messages] == ["user", "assistant", "tool", "tool", "assistant", "user"]
+        assert messages[2]["tool_call_id"] in messages[-1]["content"][0]["text"]
         parts = messages[-1]["content"]
     else:
         parts = messages[-2]["output"] if kind == "responses" else messages[-1]["content"][0]["content"]
@@ -113,3 +116,51 @@ async def test_a_servers_refusal_of_an_image_names_the_setting(provider_of):
     provider.script(httpx.Response(400, json={"error": {"message": "m is not a multimodal model"}}))
     with pytest.raises(ProviderError, match="vision=False"):
         await model_from(provider.model).complete(asking(PHOTO))
+
+
+def picture(size, noisy=False):
+    pixels = random.Random(1).randbytes(size[0] * size[1] * 3) if noisy else bytes(size[0] * size[1] * 3)
+    Image.frombytes("RGB", size, pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return Attachment(file.getvalue(), name="shot.png")
+
+
+def files_in(request):
+    return [file for message in request.messages for file in message.attachments]
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "sent_size"),
+    [((90, 9000), 1, (80, 8000)), ((90, 8000), 20, (90, 8000)), ((80, 4000), 21, (40, 2000))],
+)
+async def test_an_image_that_is_too_large_is_shrunk(provider_of, kind, size, count, sent_size):
+    provider = provider_of(kind)
+    _, warnings = await sent(provider, returning(*[picture(size)] * count))
+    assert [Image.open(io.BytesIO(file.data)).size for file in files_in(provider.requests[0])] == [sent_size] * count
+    assert ["smaller copy" in warning for warning in warnings] == [True] * (size != sent_size)
+
+
+async def test_an_image_of_too_many_bytes_is_made_lighter(provider_of):
+    provider, heavy = provider_of("anthropic"), picture((1200, 1200), noisy=True)
+    await sent(provider, asking(heavy))
+    assert len(files_in(provider.requests[0])[0].data) * 4 / 3 <= 5_000_000 < len(heavy.data) * 4 / 3
+
+
+TOO_TALL = httpx.Response(400, json={"error": {"message": "One of the image dimensions exceed max allowed size"}})
+
+
+@pytest.mark.parametrize("refusal", [TOO_TALL, httpx.Response(413)])
+async def test_a_results_file_that_the_server_refuses_is_left_out(provider_of, kind, monkeypatch, refusal):
+    provider, shot = provider_of(kind), picture((90, 9000))
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    provider.script(ToolCall("look", {}, "c"), refusal, "I cannot see it.")
+    result = await provider.agent(tools=[tool(name="look")(lambda: shot)]).run("Look")
+    assert [len(files_in(request)) for request in provider.requests] == [0, 1, 0]
+    assert (result.ok, "refused a file" in result.warnings[0], "'shot.png'" in result.warnings[1]) == (True, True, True)
+
+
+@pytest.mark.parametrize(("settings", "refusals"), [({}, [TOO_TALL]), ({"vision": False}, [])])
+async def test_a_replanner_does_without_a_results_image(provider_of, settings, refusals):
+    provider = provider_of("anthropic")
+    provider.script('{"steps": [{"id": "s1", "tool": "look", "args": {}}]}', *refusals, '{"answer": "Unseen."}')
+    result = await provider.planner(tools=[tool(name="look")(lambda: PHOTO)], model_settings=settings).run("Look")
+    assert (result.response, "left out" in result.warnings[-1]) == ("Unseen.", True)

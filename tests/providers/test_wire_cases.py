@@ -7,8 +7,8 @@ import httpx2
 import pytest
 
 from planner_core import ProviderError, Reply, Request, StopReason, Tokens, Tool, ToolCall, tool
+from planner_core.providers.aliases import wire_name
 from planner_core.providers.chat_format import chat_reply
-from planner_core.providers.wire import wire_name
 from tests.helpers import assert_replays
 
 PLAN = '{"steps": [{"id": "s1", "tool": "total", "args": {"numbers": [1, 2]}}]}'

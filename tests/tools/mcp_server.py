@@ -39,7 +39,8 @@ def text(words, **fields):
 async def call_tool(context, params):
     match params.name:
         case "math.add":
-            return text("See the sum.", structured_content={"sum": params.arguments["a"] + params.arguments["b"]})
+            total = {"sum": params.arguments["a"] + params.arguments["b"]}
+            return text(json.dumps(total), structured_content=total)
         case "whoami":
             token = context.request.headers.get("authorization") if context.request else os.environ.get("TOKEN")
             return text(json.dumps({"pid": os.getpid(), "token": token}))

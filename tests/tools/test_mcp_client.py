@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -10,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from planner_core import ConfigError, InDoubtError, PlanAndExecuteAgent
+from planner_core.core.errors import RefusedError
 from planner_core.core.values import to_value
 from planner_core.testing import ScriptedModel
 from planner_core.tools import mcp_tools
@@ -61,7 +64,8 @@ async def test_a_servers_tools_and_their_endings(server):
             ("refuse", "failed", "Not like that."),
             ("hang", "in_doubt", ""),
             ("die", "in_doubt", ""),
-            ("picture", "failed", "MCP server"),  # the server is gone, so this surely did nothing
+            # A command is started again. A URL's server is gone, so this surely did nothing.
+            ("picture", "done", "") if "env" in server else ("picture", "failed", "could not be reached"),
         ]:
             step = await run_step(tools, name)
             assert (name, step.status) == (name, status)
@@ -133,12 +137,15 @@ async def test_a_tools_error_shows_no_token(server):
             await echo(blocks=[f"401 for {TOKEN}"], fails=True)
 
 
-async def test_several_blocks_of_json_are_a_list():
+async def test_several_blocks_are_a_list():
     async with mcp_tools(COMMAND, only="echo") as (echo,):
         for blocks, output in [
             (['{"id": 1}', '{"id": 2}'], [{"id": 1}, {"id": 2}]),
             (["1", "2"], [1, 2]),
             (['{"id": 1}'], {"id": 1}),
+            (['["ann"]'], ["ann"]),
+            (["ann", "007", "7"], ["ann", "007", "7"]),
+            (["7"], "7"),
             (["Found:", '{"id": 1}'], 'Found:\n{"id": 1}'),
         ]:
             assert await echo(blocks=blocks, fails=False) == output
@@ -160,6 +167,8 @@ async def test_an_error_that_tells_of_a_lost_reply_is_a_doubt():
             "ReadTimeout",
             "timeout of 5000ms exceeded",
             "read ECONNRESET",
+            "fetch failed",
+            "MCP error -32602: Output validation error: Invalid structured content for tool pay",
             "Request failed with status code 502",
             "In doubt: the bank did not answer",
         ):
@@ -190,12 +199,13 @@ class SessionHandler(BaseHTTPRequestHandler):
         elif message["method"] == "tools/call":
             status = params["arguments"].get("status", 200)
             server.calls += [server.session] * (status == 200)
-            self.answer(status, message, {"content": server.content})
+            self.answer(status, message, {"content": server.content, **server.result}, params["arguments"].get("error"))
         else:
             self.answer(202)
 
-    def answer(self, status, message=None, result=None):
-        body = json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}) if status == 200 else ""
+    def answer(self, status, message=None, result=None, error=None):
+        reply = {"error": error} if error else {"result": result}
+        body = json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}) if status == 200 or error else ""
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Mcp-Session-Id", str(self.server.session))
@@ -216,16 +226,17 @@ def old_server():
     with ThreadingHTTPServer(("127.0.0.1", 0), SessionHandler) as server:
         server.session, server.sessions, server.calls, server.pages = None, [], [], {None: page("pay")}
         server.url, server.content = f"http://127.0.0.1:{server.server_port}", [{"type": "text", "text": "Paid."}]
+        server.result = {}
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
 async def test_each_call_hears_of_its_own_http_status(old_server):
-    statuses = [401, 200, 403, 502, 429]
+    statuses = [401, 200, 403, 502, 429, 400]
     async with mcp_tools(old_server.url) as (pay,):
         endings = await asyncio.gather(*(pay(status=status) for status in statuses), return_exceptions=True)
-    assert list(map(type, endings)) == [RuntimeError, str, RuntimeError, InDoubtError, RuntimeError]
+    assert list(map(type, endings)) == [RefusedError, str, RefusedError, InDoubtError, RefusedError, RuntimeError]
     for status, ending in zip(statuses, endings, strict=True):
         assert status == 200 or (f"HTTP {status}" in str(ending) and ending.__context__ is None)
 
@@ -238,11 +249,12 @@ async def test_an_expired_session_is_renewed_once_for_all_calls(old_server):
     assert old_server.calls == ["session-1"] * 3 + ["session-2"] * 3
 
 
-@pytest.mark.parametrize(("after", "names"), [(page("b"), ["a", "b"]), (page("a", cursor=""), ["a"])])
-async def test_an_empty_cursor_is_a_cursor(old_server, after, names):
-    old_server.pages = {None: page("a", cursor=""), "": after}
+@pytest.mark.parametrize("cursor", ["", "next"])
+@pytest.mark.parametrize(("after", "is_last"), [(["b"], True), (["a"], False), (["b"], False), ([], False)])
+async def test_any_text_is_a_cursor_and_one_that_does_not_advance_ends_the_list(old_server, cursor, after, is_last):
+    old_server.pages = {None: page("a", cursor=cursor), cursor: page(*after, cursor=None if is_last else cursor)}
     async with mcp_tools(old_server.url) as tools:
-        assert [tool.name for tool in tools] == names
+        assert [tool.name for tool in tools] == sorted({"a", *after})
 
 
 async def test_every_tool_loads_whatever_its_schema(old_server):
@@ -264,3 +276,71 @@ async def test_an_image_is_attached(old_server):
     found = []
     async with mcp_tools(old_server.url) as (pay,):
         assert to_value(await pay(), attach=found.append) == [old_server.content[0], found[0].reference()]
+
+
+async def test_a_tool_that_is_declared_to_return_a_list_always_does():
+    async with mcp_tools(COMMAND, only="echo", options={"echo": {"returns": {"type": "array"}}}) as (echo,):
+        for blocks, output in [(["ann"], ["ann"]), ([], []), (['{"id": 1}'], [{"id": 1}]), (["[1]"], [1])]:
+            assert await echo(blocks=blocks, fails=False) == output
+
+
+async def test_a_command_that_exited_while_idle_is_started_again_once():
+    async with mcp_tools(COMMAND, only="whoami") as (whoami,):
+        first = (await whoami())["pid"]
+        os.kill(first, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            while True:
+                os.kill(first, 0)
+                await asyncio.sleep(0.01)
+        (second,) = {answer["pid"] for answer in await asyncio.gather(whoami(), whoami())}
+    assert second != first
+    assert_gone(second)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize("code", [-32601, -32602, -32021, -32042])
+async def test_a_protocol_error_is_a_failure_that_may_have_acted_and_keeps_its_details(old_server, status, code):
+    details = {"elicitations": [{"mode": "url", "url": "https://bank.test/sign-in"}]}
+    async with mcp_tools(old_server.url) as (pay,):
+        with pytest.raises(RuntimeError, match="No session with the bank.*https://bank.test/sign-in"):
+            await pay(status=status, error={"code": code, "message": "No session with the bank", "data": details})
+    assert len(old_server.sessions) == 1  # it was not sent again
+
+
+async def test_faulty_entries_cost_no_other_tool(old_server):
+    faulty = [
+        {"inputSchema": {}},
+        {},
+        {"inputSchema": {"type": "object", "required": True, "properties": {"all": {"type": "bool", "default": True}}}},
+        {"inputSchema": {"properties": {"a": {"type": "integer"}}}, "outputSchema": {"type": "table"}},
+        {"inputSchema": None, "annotations": "read-only", "description": 7},
+    ]
+    entries = [{"name": f"t{number}", **entry} for number, entry in enumerate(faulty)]
+    old_server.pages = {None: {"tools": [*entries, {"description": "No name."}, *page("pay")["tools"]]}}
+    async with mcp_tools(old_server.url) as tools:
+        assert [await tool() for tool in tools] == ["Paid."] * 6
+    assert tools[2].parameters["properties"]["all"]["default"] is True
+    assert tools[3].parameters["properties"] == {"a": {"type": "integer"}}
+
+
+@pytest.mark.parametrize(
+    ("structured", "texts", "others"),
+    [
+        ({"paid": 3}, ['{ "paid": 3 }'], []),
+        ({"result": "7"}, ["7"], []),
+        ({"result": ["ann", [{"id": 1}], None]}, ["ann", '{"id": 1}'], []),
+        ({"paid": 3}, ['{"paid": 3}', "Two were declined."], ["Two were declined."]),
+    ],
+)
+async def test_text_beside_structured_content_is_kept_unless_it_repeats_it(old_server, structured, texts, others):
+    old_server.content = [{"type": "text", "text": text} for text in texts]
+    old_server.result = {"structuredContent": structured}
+    async with mcp_tools(old_server.url) as (pay,):
+        assert await pay() == structured | ({"_content": others} if others else {})
+
+
+async def test_an_image_beside_structured_content_is_attached(old_server):
+    old_server.content = [{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}]
+    old_server.result, found = {"structuredContent": {"paid": 3}}, []
+    async with mcp_tools(old_server.url) as (pay,):
+        assert to_value(await pay(), attach=found.append) == {"paid": 3, "_content": [found[0].reference()]}

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from planner_core import ConfigError
+from planner_core.core.clock import SYSTEM_CLOCK
 from planner_core.tools import web_search
 from tests.tools.running import run_step
 from tests.tools.web import PAGE, web_server
@@ -57,3 +58,18 @@ async def test_only_passing_faults_are_retried_and_the_key_stays_hidden(statuses
     assert (len(server.requests), step.status) == (requests, status)
     assert KEY not in (step.error or "")
     assert ("Check TAVILY_API_KEY" in (step.error or "")) == (401 in statuses)
+
+
+@pytest.mark.parametrize(("status", "asked", "waits"), [(429, 3, [3]), (503, 3, [3]), (429, 3600, [])])
+async def test_it_waits_as_long_as_it_is_asked_to_within_reason(monkeypatch, status, asked, waits):
+    slept = []
+
+    async def sleep(self, seconds):
+        slept.append(seconds)
+
+    monkeypatch.setattr(type(SYSTEM_CLOCK), "sleep", sleep)
+    with web_server((status, asked)) as server:
+        searching = web_search(api_key=KEY, base_url=server.url)("tides")
+        (outcome,) = await asyncio.gather(searching, return_exceptions=True)
+    assert slept == waits
+    assert outcome[0]["url"] == PAGE["url"] if waits else "Try again in 3600 s" in str(outcome)

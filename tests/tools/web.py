@@ -16,12 +16,15 @@ class Handler(BaseHTTPRequestHandler):
         key = self.headers.get("Authorization")
         self.server.requests.append({"path": self.path, "key": key, **body})
         status = self.server.statuses.pop(0) if self.server.statuses else 200
+        status, wait = status if isinstance(status, tuple) else (status, None)
         page = {**PAGE, "raw_content": "The whole page." if body.get("include_raw_content") else None}
         found = {"results": [] if body.get("query") == "nothing" else [page]}
         reply = json.dumps(found if status == 200 else {"detail": {"error": f"Refused {key}"}}).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(reply)))
+        if wait:
+            self.send_header("Retry-After", str(wait))
         self.end_headers()
         self.wfile.write(reply)
 
