@@ -14,7 +14,6 @@ from planner_core.core.messages import Message, Reply, Request, ToolCall, ToolSp
 from planner_core.core.usage import Tokens
 from planner_core.core.values import Json, Object, dumps, fingerprint
 from planner_core.providers import aliases, media, wire
-from planner_core.providers.faults import Rejection
 from planner_core.providers.schema_rules import as_closed, closed_schema, text_fields
 from planner_core.providers.sdk_model import SdkModel
 from planner_core.providers.settings import OWN_SETTINGS, put
@@ -89,9 +88,6 @@ class AnthropicModel(SdkModel):
 
     def _tokens(self, usage: Json) -> Tokens:
         return _tokens(usage)
-
-    def _has_new_token(self, rejection: Rejection) -> bool:
-        return rejection.status == 401 and getattr(self._client, "custom_auth", None) is not None
 
     def _stream(self, body: Object) -> _Stream:
         body["stream"] = True

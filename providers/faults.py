@@ -26,13 +26,14 @@ _THROTTLED = re.compile(r"rate.?limit|throttl|too.many.requests|slow.down|resour
 _NEEDS_RESPONSES = re.compile(r"/responses|responses api|use .?max_completion_tokens")
 _NO_MODEL = re.compile(r"(model|deployment).*(not.?found|not exist|retired|decommissioned)|not.?found.*model")
 _FINAL = re.compile(r"invalid|mismatch|image|authentication|permission|not_found")
-_ABOUT_MEDIA = re.compile(r"image|multi.?modal|vision|pdf|\bfile\b|content.{0,20}type|message format")
-_OPTIONAL_PARTS = {
+# The parts of a request that the engine can do without, and how servers speak of them.
+OPTIONAL_PARTS = {
     "format": re.compile(r"schema|response.format|text\.format|output_config\.format|tool.choice|grammar|strict\b"),
     "signatures": re.compile(r"thinking|reasoning|signature|encrypted|call.id|extra.(input|content|forbidden)"),
     "stream_options": re.compile(
         r"stream.options|include.usage|(extra|unknown|unrecognized).(input|field|param|request)"
     ),
+    "files": re.compile(r"image|multi.?modal|vision|pdf|\bfile\b|content.{0,20}type|message format"),
 }
 
 
@@ -66,9 +67,10 @@ class Rejection(Exception):
             )
 
     def is_about(self, part: str) -> bool:
-        """Whether the server may take the request without this part, which the engine can do without."""
-        is_named = self.status in (400, 422) and bool(_OPTIONAL_PARTS[part].search(self._words))
-        return is_named and not (self.too_long or self.refused)
+        """Whether the server may take the request without this one of the `OPTIONAL_PARTS`."""
+        statuses = (400, 404, 415, 422, 500, None) if part == "files" else (400, 422)
+        is_named = self.status in statuses and bool(OPTIONAL_PARTS[part].search(self._words))
+        return (is_named and not (self.too_long or self.refused)) or (part == "files" and self.status == 413)
 
     @property
     def about_model(self) -> bool:
@@ -88,11 +90,6 @@ class Rejection(Exception):
     @property
     def needs_responses(self) -> bool:
         return self.status in (400, 404, 422) and bool(_NEEDS_RESPONSES.search(self._words))
-
-    @property
-    def about_media(self) -> bool:
-        is_named = self.status in (400, 404, 415, 422, 500, None) and bool(_ABOUT_MEDIA.search(self._words))
-        return self.status == 413 or (is_named and not (self.too_long or self.refused))
 
     def lasting_cause(self, key_variable: str) -> str | None:
         """The cause and the cure, if this is one of the common faults that no retry mends."""

@@ -10,7 +10,6 @@ from planner_core.core.values import Object
 from planner_core.providers.chat_format import USAGE_NAMES, ChatStream, chat_body, chat_reply
 from planner_core.providers.faults import Rejection
 from planner_core.providers.openai_model import OpenAIModel, is_azure, is_openai
-from planner_core.providers.sdk_model import OnText
 
 _OPENAIS_OWN = re.compile(r"(.*/)?(gpt-[5-9]|o\d)")  # also behind a gateway
 
@@ -20,7 +19,6 @@ class OpenAIChatModel(OpenAIModel):
 
     _path = "/chat/completions"
     _usage_names = USAGE_NAMES
-    _asks_for_usage = True
 
     @cached_property
     def _is_compatible_server(self) -> bool:
@@ -44,25 +42,9 @@ class OpenAIChatModel(OpenAIModel):
             return f"This model needs the Responses API. Change {self._argument} to 'openai-responses:{self.model_id}'."
         return super()._cure(rejection)
 
-    async def _ask(self, request: Request, loose: bool, on_text: OnText | None) -> Reply:
-        """Most servers count a stream's tokens only if asked to, and a few refuse to be asked."""
-        asks = on_text is not None and self._asks_for_usage
-        try:
-            return await super()._ask(request, loose, on_text)
-        except Rejection as rejection:
-            if not (asks and rejection.is_about("stream_options")):
-                raise
-        self._asks_for_usage = False
-        try:
-            return await super()._ask(request, loose, on_text)
-        except Rejection:
-            self._asks_for_usage = True  # the fault was another
-            raise
-
     def _stream(self, body: Object) -> ChatStream:
         body["stream"] = True
-        if self._asks_for_usage:
-            body.setdefault("stream_options", {"include_usage": True})
+        body.setdefault("stream_options", {"include_usage": True})
         return ChatStream()
 
     def _reply(self, response: Object, request: Request) -> Reply:

@@ -51,7 +51,7 @@ class SdkClient(ABC):
         self._settings = Settings.read(settings)
         self._client, self._api_key, self._base_url = client, api_key, base_url
         self._clients: Clients[Any] = Clients(lambda client: client.close())
-        self._needs_loose: set[str] = set()
+        self._refused_parts: dict[str, set[str]] = {}  # by the kind of request
         self._pace = Pace()
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from planner_core.core.errors import ProviderError, describe
@@ -17,7 +17,7 @@ from planner_core.core.retry import retry_after
 from planner_core.core.usage import Tokens
 from planner_core.core.values import Json, Object, fingerprint
 from planner_core.providers import media, wire
-from planner_core.providers.faults import Rejection, UnknownModelError
+from planner_core.providers.faults import OPTIONAL_PARTS, Rejection, UnknownModelError
 from planner_core.providers.sdk_client import SdkClient
 
 OnText = Callable[[str], None]
@@ -43,6 +43,15 @@ class Stream(Protocol):
         """Take an event, and return the text that it adds, or None if it only keeps the connection alive."""
 
     def response(self) -> Object: ...
+
+
+class _Draft(NamedTuple):
+    """A request that is ready to send."""
+
+    request: Request
+    body: Object
+    stream: Stream | None
+    warnings: list[str]
 
 
 class SdkModel(SdkClient):
@@ -81,55 +90,50 @@ class SdkModel(SdkClient):
         """What to do about a fault that no retry mends."""
         return rejection.lasting_cause(self._key_variables[0])
 
-    def _has_new_token(self, rejection: Rejection) -> bool:
-        """Whether the client renews its token after this rejection, but leaves the next request to its own retries."""
-        return False
-
     # One call.
 
     async def _attempt(self, request: Request, on_text: OnText | None) -> Reply:
-        try:
+        """Send the request, and again without each optional part that the server objects to."""
+        omitted = {*self._refused_parts.get(_demands(request), ())} if self._refused_parts else set()
+        # Such a client renews its token after a 401, but leaves sending it to its own retries, which are off.
+        may_renew, notes = getattr(self._client, "custom_auth", None) is not None, list[str]()
+        while True:
+            draft = await self._draft(request, omitted, on_text)
             try:
-                return await self._showing_files(request, on_text)
-            except Rejection as rejection:
-                if not self._has_new_token(rejection):
-                    raise
-            return await self._showing_files(request, on_text)
-        except Rejection as rejection:
-            failure = self._explain(rejection, request)
-            failure.tokens = rejection.tokens
-        raise failure  # outside the handler, so that it has no link to an error that may quote a key
+                reply = await self._ask(draft, on_text)
+                break
+            except Rejection as error:
+                rejection = error  # dealt with outside the handler, so that no failure has a link to a quoted key
+            if rejection.status == 401 and may_renew:
+                may_renew = False
+                continue
+            for part in filter(rejection.is_about, OPTIONAL_PARTS):
+                if (await self._draft(request, omitted | {part}, on_text)).body != draft.body:
+                    omitted.add(part)
+                    break
+            else:
+                failure = self._explain(rejection, request)
+                failure.tokens = rejection.tokens
+                raise failure
+            if part == "files":
+                notes.append(f"'{self.name}' refused a file ({self._quote(rejection.message)}).{_SEE_SETTINGS}")
+        if lasting := omitted & {"format", "stream_options"}:  # the others are about one conversation
+            self._refused_parts[_demands(request)] = lasting
+        return replace(reply, warnings=[*notes, *draft.warnings]) if draft.warnings else reply
 
-    async def _showing_files(self, request: Request, on_text: OnText | None, sees_results: bool = True) -> Reply:
-        """A result's file that the server refuses is left out, or every later request would fail on it too."""
-        sent, warnings = await media.as_seen(request, self.name, self._settings.vision, sees_results=sees_results)
-        try:
-            reply = await self._falling_back(sent, on_text)
-            return replace(reply, warnings=warnings) if warnings else reply
-        except Rejection as rejection:
-            if not (rejection.about_media and any(media.holds_results(sent, each) for each in sent.messages)):
-                raise
-            warning = f"'{self.name}' refused a file ({self._quote(rejection.message)}).{_SEE_SETTINGS}"
-        reply = await self._showing_files(request, on_text, sees_results=False)
-        return replace(reply, warnings=[warning, *reply.warnings])
-
-    async def _falling_back(self, request: Request, on_text: OnText | None) -> Reply:
-        loose = bool(self._needs_loose) and _demands(request) in self._needs_loose
-        try:
-            return await self._ask(request, loose, on_text)
-        except Rejection as rejection:
-            if rejection.is_about("signatures") and any(message.raw for message in request.messages):
-                bare = [replace(message, raw=None) for message in request.messages]
-                return await self._falling_back(replace(request, messages=bare), on_text)
-            if not rejection.is_about("format") or self._body(request, loose) == self._body(request, True):
-                raise
-        reply = await self._ask(request, True, on_text)
-        self._needs_loose.add(_demands(request))
-        return reply
-
-    async def _ask(self, request: Request, loose: bool, on_text: OnText | None) -> Reply:
-        body, response = self._body(request, loose), None
+    async def _draft(self, request: Request, omitted: set[str], on_text: OnText | None) -> _Draft:
+        vision = self._settings.vision
+        request, warnings = await media.as_seen(request, self.name, vision, sees_results="files" not in omitted)
+        if "signatures" in omitted:
+            request = replace(request, messages=[replace(message, raw=None) for message in request.messages])
+        body = self._body(request, "format" in omitted)
         stream = self._stream(body) if on_text or self._must_stream else None
+        if "stream_options" in omitted:
+            body.pop("stream_options", None)
+        return _Draft(request, body, stream, warnings)
+
+    async def _ask(self, draft: _Draft, on_text: OnText | None) -> Reply:
+        (request, body, stream, _), response = draft, None
         try:
             response = await self._exchange(body, stream, on_text)
             reply = self._read(response, request)
@@ -215,7 +219,7 @@ class SdkModel(SdkClient):
         if rejection.about_model and not rejection.too_long:
             cure = f"It may be retired or misspelt. Change {self._argument} to a current model id."
             return UnknownModelError(f"The model '{self.name}' was not found. {cure} {said}", status=status)
-        if rejection.about_media and any(sent.attachments for sent in request.messages):
+        if rejection.is_about("files") and any(sent.attachments for sent in request.messages):
             said += _SEE_SETTINGS
         if cause := self._cure(rejection):
             message = f"'{self.name}' failed. {cause} {said}"

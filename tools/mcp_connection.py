@@ -20,6 +20,7 @@ MAX_PAGES = 1_000
 # No such method, bad parameters, and the protocol's own four. A tool can raise any of them half way through its work.
 _DECLINED = (-32601, -32602, -32020, -32021, -32022, -32042)
 _TURNED_AWAY = (401, 403, 404, 405, 406, 407, 413, 415, 429)  # HTTP statuses that come before any tool runs
+_NO_OUTPUT: Object = {"outputSchema": None}
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
 # The SDK hides HTTP statuses, but sends each request in its caller's context. So a hook can collect them here.
@@ -219,25 +220,20 @@ async def _mend_listing(message: Any, send: Any) -> Any:
     page = await send(message)
     if message.method != "tools/list" or not isinstance(page.get("tools"), list):
         return page
-    version = message.context.protocol_version
+    check = require("mcp_types.methods", "mcp").validate_server_result
 
     def usable(entry: Object) -> Object:
+        """The entry, or as much of it as is valid."""
         schema = entry["inputSchema"] if isinstance(entry.get("inputSchema"), dict) else {}
-        typed = entry | {"inputSchema": schema | {"type": "object"}}
-        loose = entry | {"inputSchema": _unchecked(schema)}
-        for candidate in (typed, typed | {"outputSchema": None}, loose | {"outputSchema": None}):
+        typed: Object = {"inputSchema": schema | {"type": "object"}}
+        loose: Object = {"inputSchema": _unchecked(schema)}
+        for mended in (typed, loose, typed | _NO_OUTPUT, loose | _NO_OUTPUT):
             with contextlib.suppress(ValueError):
-                require("mcp_types.methods", "mcp").validate_server_result(
-                    message.method, version, page | {"tools": [candidate]}
-                )
-                for checked in filter(None, (candidate["inputSchema"], candidate.get("outputSchema"))):
-                    schema_validator(entry["name"], checked)
-                return candidate
-        return {
-            "name": entry["name"],
-            "description": str(entry.get("description") or ""),
-            "inputSchema": loose["inputSchema"],
-        }
+                check(message.method, message.context.protocol_version, page | {"tools": [entry | mended]})
+                schema_validator(entry["name"], mended["inputSchema"])
+                schema_validator(entry["name"], (entry | mended).get("outputSchema") or {})
+                return entry | mended
+        return {"name": entry["name"], "description": str(entry.get("description") or ""), **loose}
 
     named = [entry for entry in page["tools"] if isinstance(entry, dict) and isinstance(entry.get("name"), str)]
     return page | {"tools": [usable(entry) for entry in named if entry["name"].strip()]}

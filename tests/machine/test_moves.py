@@ -132,7 +132,11 @@ async def test_a_call_that_is_passed_over_gets_a_result_before_the_next_message(
         async with PlanAndExecuteAgent(model=model, tools=TOOLS, strategy=strategy) as agent:
             result = await agent.run("go", deps=office)
     assert result.response == "Not run. | b!" and [name for name, _ in office.calls] == ["b"]
-    assert [message.role for message in server.requests[1].messages][-3:] == ["tool", "tool", "user"]
+    assert [each.role for each in server.requests[1].messages if each.content != "Noted."][-3:] == [
+        "tool",
+        "tool",
+        "user",
+    ]
 
 
 async def test_the_built_in_planner_can_follow_a_move_and_reads_its_results():

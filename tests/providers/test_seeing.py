@@ -158,9 +158,9 @@ async def test_a_results_file_that_the_server_refuses_is_left_out(provider_of, k
     assert (result.ok, "refused a file" in result.warnings[0], "'shot.png'" in result.warnings[1]) == (True, True, True)
 
 
-@pytest.mark.parametrize(("settings", "refusals"), [({}, [TOO_TALL]), ({"vision": False}, [])])
-async def test_a_replanner_does_without_a_results_image(provider_of, settings, refusals):
+@pytest.mark.parametrize(("settings", "rejections"), [({}, [TOO_TALL]), ({"vision": False}, [])])
+async def test_a_replanner_does_without_a_results_image(provider_of, settings, rejections):
     provider = provider_of("anthropic")
-    provider.script('{"steps": [{"id": "s1", "tool": "look", "args": {}}]}', *refusals, '{"answer": "Unseen."}')
+    provider.script('{"steps": [{"id": "s1", "tool": "look", "args": {}}]}', *rejections, '{"answer": "Unseen."}')
     result = await provider.planner(tools=[tool(name="look")(lambda: PHOTO)], model_settings=settings).run("Look")
     assert (result.response, "left out" in result.warnings[-1]) == ("Unseen.", True)
