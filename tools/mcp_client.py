@@ -115,11 +115,18 @@ def _with_blocks(structured: Json, blocks: list[Any]) -> Json:
     for block in blocks:
         if block.type != "text":
             others.append(block.model_dump(mode="json", exclude_none=True))
-        elif not any(said in (structured, bare) for said in (block.text, _decoded(block.text))):
-            others += [] if next(items, ...) in (block.text, _decoded(block.text)) else [block.text]
+        elif not _repeats(block.text, structured, bare) and not _repeats(block.text, next(items, ...)):
+            others.append(block.text)
     if not others:
         return structured
     return {**(structured if isinstance(structured, dict) else {"result": structured}), "_content": others}
+
+
+def _repeats(text: str, *values: Json) -> bool:
+    """Whether a text spells one of the values. An object may lack the fields that the server's defaults filled in."""
+    said = _decoded(text)
+    objects = [value for value in values if isinstance(value, dict) and isinstance(said, dict)]
+    return text in values or said in values or any(said.items() <= value.items() for value in objects)
 
 
 def _items(value: Json) -> list[Json]:

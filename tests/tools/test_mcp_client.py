@@ -327,6 +327,7 @@ async def test_faulty_entries_cost_no_other_tool(old_server):
     ("structured", "texts", "others"),
     [
         ({"paid": 3}, ['{ "paid": 3 }'], []),
+        ({"paid": [3], "note": None}, ['{"paid": [3]}'], []),
         ({"result": "7"}, ["7"], []),
         ({"result": ["ann", [{"id": 1}], None]}, ["ann", '{"id": 1}'], []),
         ({"paid": 3}, ['{"paid": 3}', "Two were declined."], ["Two were declined."]),
