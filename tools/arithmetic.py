@@ -11,20 +11,22 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from planner_core.core.tool import tool
 from planner_core.core.values import as_text, shorten
+from planner_core.plan.references import ARITHMETIC
 
 MAX_CHARS = 200_000
 MAX_DIGITS = 1_000
 _MAX_FACTORIAL = 449  # the last one within MAX_DIGITS
 _TOO_LARGE = f"The result is too large: the limit is {MAX_DIGITS:,} digits for whole numbers, and 1e308 for others."
 _SIGNS = str.maketrans({"^": "**", "×": "*", "÷": "/", "−": "-", "\n": " "})
+_MARK = Field(json_schema_extra={"contentMediaType": ARITHMETIC})  # the engine then puts a reference in as one operand
 
 
 @tool(read_only=True, trusted=True, accepts_untrusted=True)
-def calculator(expression: Annotated[str, BeforeValidator(as_text)]) -> float:
+def calculator(expression: Annotated[str, BeforeValidator(as_text), _MARK]) -> float:
     """Work out arithmetic, such as "round(sum([1.5, 2]) / 3, 2)"."""
     text = expression.translate(_SIGNS).strip()
     if len(text) > MAX_CHARS:
@@ -80,8 +82,8 @@ def _number(value: Any) -> Any:
     """A number within the limits. It may be the one cell of a query's result, such as `[{"total": 5}]`."""
     while isinstance(value, list | dict) and len(value) == 1:
         (value,) = value.values() if isinstance(value, dict) else value
-    if isinstance(value, str) and re.fullmatch(r"-?\d{1,100}(\.\d+)?", value):
-        value = float(value) if "." in value else int(value)
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d{1,100}(\.\d+)?([eE][-+]?\d+)?", value):
+        value = int(value) if value.lstrip("+-").isdigit() else float(value)
     if type(value) not in (int, float):
         raise ValueError(f"{shorten(repr(value), 80)} is not one number.")
     if not math.isfinite(value) if isinstance(value, float) else value.bit_length() > MAX_DIGITS * math.log2(10):

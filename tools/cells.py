@@ -17,6 +17,7 @@ _AMOUNT = re.compile(
 _BARE_DASH = {"$-", "£-", "€-", "-€"}  # how an accountant's format shows nothing
 _BRACKETED = re.compile(rf"({_MONEY})? *\((.+)\)")  # an accountant's minus
 _NOT_AN_AMOUNT = re.compile(r"\+[\d ]{8,}|\d+E\d+")  # a telephone number, or a code such as 12E3
+_GUARD = re.compile(r"^'(?=[-+])")  # with which an export keeps a sign from starting a formula
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _SIGNS = str.maketrans("−–’\xa0\u202f\u2009", "--'   ") | _FULL_WIDTH
 # For each decimal mark. Groups: the whole part with its thousands separators, the fraction, the exponent.
@@ -32,6 +33,7 @@ _DATE = re.compile(
     r"(?:(?:T|,? )(\d\d?):(\d\d)(?::(\d\d)(\.\d+)?)? ?([ap]m)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?",
     re.ASCII | re.IGNORECASE,
 )
+ORDERS = ("dmy", "mdy", "ymd")
 _MONTHS = "january february march april may june july august september october november december"
 
 
@@ -41,7 +43,7 @@ def kind_of(cell: str) -> str:
         return "year" if len(cell) == 4 and cell.startswith(("19", "20")) else "number"
     if read_number(cell, ".") or read_number(cell, ","):
         return "number"
-    return "date" if read_date(cell, True) or read_date(cell, False) else "text"
+    return "date" if any(read_date(cell, order) for order in ORDERS) else "text"
 
 
 def is_value(cell: str) -> bool:
@@ -58,7 +60,7 @@ def read_number(cell: str, mark: str) -> tuple[int | float, str] | None:
         return None
     if (plain := _PLAIN.fullmatch(cell)) and (not plain[1] or mark == "."):  # most cells, so spare them the rest
         return (float(cell) if plain[1] else int(cell)), ""
-    text = cell.translate(_SIGNS)
+    text = _GUARD.sub("", cell.translate(_SIGNS))
     if bracketed := _BRACKETED.fullmatch(text):
         text = f"-{bracketed[1] or ''}{bracketed[2].strip()}"
     amount = None if _NOT_AN_AMOUNT.fullmatch(text) else _AMOUNT.fullmatch(text)
@@ -71,21 +73,22 @@ def read_number(cell: str, mark: str) -> tuple[int | float, str] | None:
     return float(f"{sign}{whole}.{digits[2] or 0}{digits[3] or ''}"), unit
 
 
-def serial_date(days: float) -> str:
-    moment = datetime.datetime(1899, 12, 30) + datetime.timedelta(seconds=round(days * 86_400))
-    return str(moment).removesuffix(" 00:00:00")
+def read_date(cell: str, order: str) -> str | None:
+    """A date in the form that SQLite sorts and computes with. A time that has an offset is given in UTC.
 
-
-def read_date(cell: str, day_first: bool) -> str | None:
-    """A date in the form that SQLite sorts and computes with. A time that has an offset is given in UTC."""
+    The order counts only where the spelling leaves it open: with dots, the day is first.
+    """
     if not (found := _DATE.fullmatch(cell)):
         return None
     first, separator, second, third, hour, minute, seconds, fraction, half, zone = found.groups()
-    if first.isdigit() and len(first) == 4:
+    if second.isalpha() or first.isalpha() or separator == ".":
+        order = "mdy" if first.isalpha() else "dmy"
+    elif separator == " " and len(first) < 4 > len(third):  # three numbers
+        return None
+    if first.isdigit() and (len(first) == 4 or (order == "ymd" and separator == "-" and len(first + third) == 4)):
         year, month, day = first, second, third
-    elif len(third) == 4 or (len(third) == 2 and (separator == "/" or not (first + second).isdigit())):
-        day_leads = first.isdigit() and (day_first or separator == "." or second.isalpha())
-        year, month, day = (third, second, first) if day_leads else (third, first, second)
+    elif len(third) in (2, 4) and order != "ymd":
+        year, month, day = (third, second, first) if order == "dmy" else (third, first, second)
     else:
         return None
     if month.isalpha():

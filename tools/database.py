@@ -4,61 +4,51 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sqlite3
 import sys
 import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from planner_core.context.files import FilePath, read_start
 from planner_core.core.errors import ConfigError
-from planner_core.core.values import Object, as_text, shorten
+from planner_core.core.values import Object, as_text, dumps, shorten
 from planner_core.tools.columns import Spelling
+from planner_core.tools.letters import teach_case
 from planner_core.tools.loading import Table, from_file, from_rows
-from planner_core.tools.operands import CHECK, with_checks
 from planner_core.tools.watch import Watch
 
 MAX_CELL_BYTES = 1_000_000
 MAX_ANSWER_CHARS = 10_000_000
-
-# Text, comments, a double-quoted value in a comparison, and (the group) a double-quoted name.
-_QUOTED = re.compile(
-    r"""'[^']*'|--.*|/\*[\s\S]*?\*/|(?:=|<>|\bLIKE|\bIN\s*\((?:\s*"[^"]*"\s*,)*)\s*"[^"]*"|"((?:[^"`]|"")*+)\"""",
-    re.IGNORECASE,
-)
 
 
 class Database:
     """A source is a CSV, Excel, JSON or SQLite file, or a dict from table names to files, rows or data frames.
 
     `columns` gives each table's column types, and `notes` what else is known of a column, or under "" of the table.
+    `options` are those of `Spelling`.
     """
 
     def __init__(
-        self,
-        *sources: FilePath | Mapping[str, Any],
-        max_rows: int = 1000,
-        seconds: float = 10,
-        decimal: str | None = None,
-        day_first: bool | None = None,
-        encoding: str | None = None,
+        self, *sources: FilePath | Mapping[str, Any], max_rows: int = 1000, seconds: float = 10, **options: Any
     ) -> None:
         if not (isinstance(max_rows, int) and max_rows > 0 and isinstance(seconds, int | float) and seconds > 0):
             raise ConfigError(f"max_rows and seconds must be positive numbers, got {max_rows!r} and {seconds!r}.")
-        spelling = Spelling(decimal, day_first, encoding)
+        spelling = Spelling(**options)
         self.max_rows, self.seconds = max_rows, seconds
         self.columns: dict[str, dict[str, str]] = {}
         self.notes: dict[str, dict[str, str]] = {}
         self._warnings: dict[str, list[str]] = {}
-        self._numeric: set[tuple[str, str]] = set()  # the columns that are known to hold no text
+        self._watch = Watch()
         self._lock = threading.Lock()
         # No statement is cached, so that the authorizer hears what each query reads.
-        self._connection = sqlite3.connect(":memory:", seconds, uri=True, check_same_thread=False, cached_statements=0)
+        self._connection = sqlite3.connect(
+            ":memory:", timeout=seconds, uri=True, check_same_thread=False, cached_statements=0
+        )
         self._connection.text_factory = lambda data: data.decode(errors="replace")
         weakref.finalize(self, self._connection.close).atexit = False
         for source in sources:
@@ -66,11 +56,10 @@ class Database:
                 self._load(name, data, spelling)
         if not self.columns:
             raise ConfigError("There are no tables. Give at least one CSV, Excel, JSON or SQLite file that holds data.")
-        self._connection.executescript("PRAGMA query_only = ON; PRAGMA trusted_schema = OFF")
+        teach_case(self._connection, with_collation=len(self._warnings) == len(self.columns))  # no file is attached
+        self._connection.execute("PRAGMA query_only = ON")
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CELL_BYTES)
-        self._watch = Watch()
-        self._connection.set_authorizer(self._watch.authorize)
-        self._connection.create_function(CHECK, 3, self._watch.check)
+        self._watch.guard(self._connection)
 
     def query(
         self,
@@ -88,23 +77,18 @@ class Database:
             name.lstrip(":"): as_text(value) if isinstance(value, list | dict) else value
             for name, value in (params or {}).items()
         }
-        # SQLite takes a misspelt "name" for text, and sums it to 0. It never does that with `name`.
-        strict = _QUOTED.sub(lambda part: part[0] if part[1] is None else "`" + part[1].replace('""', '"') + "`", sql)
         with self._lock:
             self._watch.read.clear()
             self._watch.fault = ""
             try:
-                if strict != sql:
-                    self._run(f"EXPLAIN {strict}", values, sys.maxsize)
                 rows = self._run(sql, values, max_rows or self.max_rows)
-                self._check_arithmetic(sql, values)
+                if checked := self._watch.checked(sql):  # its rows are not used: the checks rename its columns
+                    self._run(checked, values, sys.maxsize)
             except sqlite3.Error as error:
                 raise ValueError(self._watch.fault or self._explain(error, sql)) from None
             if warnings is not None:
                 read = {table.lower() for table, _ in self._watch.read}
-                warnings.extend(
-                    text for name, texts in self._warnings.items() if name.lower() in read for text in texts
-                )
+                warnings.extend(text for name in sorted(read) for text in self._warnings.get(name, ()))
             return rows
 
     def _run(self, sql: str, values: Object, max_rows: int) -> list[Object]:
@@ -113,26 +97,12 @@ class Database:
         with contextlib.closing(self._connection.cursor()) as cursor:
             return _fetch(cursor.execute(sql, values), max_rows)
 
-    def _check_arithmetic(self, sql: str, values: Object) -> None:
-        """Run a query again with checks, if it computes with what may be text. The checks would rename its columns."""
-        texts = {column.lower() for _, column in self._watch.read - self._numeric} - {""}
-        numeric = {column.lower() for _, column in self._watch.read} - texts
-        if texts and (checked := with_checks(sql, numeric)) != sql:
-            try:
-                self._run(checked, values, sys.maxsize)
-            except sqlite3.OperationalError as error:
-                # A keyword that was taken for a column spoils the checks, not the query.
-                if self._watch.fault or error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
-                    raise
-
     def written(self, name: str) -> str:
         """A name as a query has to write it: in quotes only if it needs them."""
-        if re.fullmatch(r"[^\W\d]\w*", name):
-            try:
-                if self.query(f"SELECT {name} AS found FROM (SELECT 'yes' AS {quoted(name)})") == [{"found": "yes"}]:
-                    return name
-            except ValueError:  # a keyword
-                pass
+        with contextlib.suppress(ValueError):  # a keyword
+            probe = f"SELECT {name} AS found FROM (SELECT 'yes' AS {quoted(name)})"
+            if name.isidentifier() and self.query(probe) == [{"found": "yes"}]:
+                return name
         return quoted(name)
 
     def _explain(self, error: sqlite3.Error, sql: str) -> str:
@@ -166,15 +136,20 @@ class Database:
             raise ConfigError(f"'{data if is_path else name}' cannot be loaded: {error}. Check the data.") from None
 
     def _create(self, table: Table) -> None:
-        types = {name: _type(cells) for name, cells in table.columns.items()}
+        if not table.columns:
+            raise ConfigError(f"Table '{table.name}' has no rows, and so no columns. Give it one, or leave it out.")
+        stored = {name: list(map(_storable, cells)) for name, cells in table.columns.items()}
+        types = {name: _type(cells, table.unread.get(name, ())) for name, cells in stored.items()}
         self._register(table.name, types, table.notes)
-        self._warnings[table.name] = table.warnings
-        self._numeric.update((table.name, name) for name, kind in types.items() if kind != "TEXT")
+        self._warnings[table.name.lower()] = table.warnings
+        self._watch.unread.update({(table.name, name): cells for name, cells in table.unread.items()})
+        self._watch.repeated.update((table.name, name) for name in table.repeated)
+        self._watch.numeric.update((table.name, name) for name in types.keys() - table.unread if types[name] != "TEXT")
         columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in types.items())
         with self._connection:
             self._connection.execute(f"CREATE TABLE {quoted(table.name)} ({columns})")
             insert = f"INSERT INTO {quoted(table.name)} VALUES ({', '.join('?' * len(types))})"
-            self._connection.executemany(insert, zip(*table.columns.values(), strict=True))
+            self._connection.executemany(insert, zip(*stored.values(), strict=True))
 
     def _attach(self, path: FilePath) -> None:
         """An SQLite file is read where it is, so it may be of any size."""
@@ -207,8 +182,14 @@ def _is_sqlite(path: FilePath) -> bool:
     return not is_pipe and read_start(path, 16) == b"SQLite format 3\0"  # a pipe can be read only once
 
 
-def _type(cells: list[Any]) -> str:
-    kinds = set(map(type, cells)) - {type(None)}
+def _storable(cell: Any) -> Any:
+    if isinstance(cell, list | dict) or (isinstance(cell, int) and cell.bit_length() > 63):
+        return dumps(cell)
+    return cell.encode("utf-8", "backslashreplace").decode() if isinstance(cell, str) and not cell.isascii() else cell
+
+
+def _type(cells: list[Any], remarks: Collection[str]) -> str:
+    kinds = {type(cell) for cell in cells if cell is not None and cell not in remarks}
     return "TEXT" if str in kinds or not kinds else "REAL" if float in kinds else "INT"
 
 

@@ -7,7 +7,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from planner_core.context.files import FilePath
@@ -19,73 +19,78 @@ from planner_core.tools.totals import find_totals
 _SAMPLE = 200
 _SAMPLE_CHARS = 100_000
 _MAX_TITLE_ROWS = 12
-_FAILED_NUMBER = re.compile(r"-?inf|#[A-Z/0]+[!?]")  # as pandas and spreadsheets write one
+# What stands where a number should: an error, a formula, a number with a remark, or a word that says it is missing.
+_NOT_A_NAME = re.compile(r"#[A-Z/]|=|\W*\d+\W|(-?inf|unknown|pending|tb[acd])$", re.IGNORECASE)
 _PADDING = " \t\n\xa0\u200b"
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]  # trimmed, and without the empty ones at the end
-
-    @property
-    def filled(self) -> int:
-        return len(self.cells) - self.cells.count("")
+    width: int  # with those
+    is_sentence: bool = False  # it has a space after each comma
+    gap: int = 0  # how many empty rows are above it
 
     @property
     def is_remark(self) -> bool:
         """A lone cell, a short comment, or a detail such as `Exported:,2026-01-31`."""
-        if self.filled < 2 or (self.filled == 2 and self.cells[0].startswith("# ")):
+        filled = len(self.cells) - self.cells.count("")
+        if filled < 2 or (filled == 2 and self.cells[0].startswith("# ")):
             return True
         return self.cells[0].endswith(":") and not self.cells[1].endswith(":")
 
     @property
     def has_values(self) -> bool:
-        return any(map(is_value, self.cells))
+        """Years that follow each other are names."""
+        values = [cell for cell in self.cells if is_value(cell)]
+        years = [int(cell) for cell in values if kind_of(cell) == "year"]
+        is_run = len(values) == len(years) > 1 and all(abs(b - a) == 1 for a, b in itertools.pairwise(years))
+        return bool(values) and not is_run
 
-    @property
-    def is_second_cell_alone(self) -> bool:
-        return len(self.cells) == 2 and not self.cells[0]
-
-
-class Grid(NamedTuple):
-    header: list[str]
-    rows: list[Row]
-    warnings: list[str]
+    def at(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
 
 
-def read_csv(text: str, path: FilePath) -> tuple[Grid, str]:
-    """The table, and the separator of its cells."""
+def read_csv(text: str, path: FilePath) -> tuple[list[Row], str]:
+    """The rows, and the separator of their cells."""
     if declared := re.match(r'"?sep=(.)"?.*', text):  # Excel's hint
         text = text[declared.end() :]
     separator = declared[1] if declared else max("\t;,|", key=lambda candidate: _fit(text, candidate))
-    rows = list(_rows(text, separator if declared or _fit(text, separator)[0] else ",", path))
-    return find_grid(rows, path, {line.strip() for line in text[:_SAMPLE_CHARS].split("\n")}), separator
+    return list(_rows(text, separator if declared or _fit(text, separator)[0] else ",", path)), separator
 
 
-def find_grid(rows: list[Row], path: FilePath, lines: Collection[str] = ()) -> Grid:
-    """`lines` are the first ones as they were written, in which a title that holds commas shows."""
-    if not any(row.cells for row in rows):
-        raise ConfigError(f"'{path}' is empty. It needs a header row, and data below it.")
-    start = _header_index(rows, lines)
-    header, end = rows[start], _end_index(rows, start)
-    body = [row for row in rows[start + 1 : end] if row.cells and row.cells != header.cells]
-    _check_shape(header, body, path)
-    left_out = [row for row in rows[:start] + rows[end:] if row.cells]
-    if sum(not row.is_remark for row in left_out) > _MAX_TITLE_ROWS:
-        raise ConfigError(f"'{path}' seems to hold a second table, from line {header.line}. Give each its own file.")
-    warnings = [f"line {header.line} was read as column names, though it holds values"] if header.has_values else []
+def find_grid(
+    rows: list[Row], path: FilePath, header: int | None, totals: bool | None
+) -> tuple[list[str], list[Row], list[str]]:
+    """The column names, the rows of data, and what was assumed or left out. The options are those of `tables`."""
+    start = next((i for i, row in enumerate(rows) if row.line == header), None) if header else _header(rows, path)
+    if start is None:
+        raise ConfigError(f"'{path}' has no column names at line {header}. Correct header=.")
+    top, end = rows[start], _footnotes(rows, start)
+    names, body = _names(rows[: start + 1]), [row for row in rows[start + 1 : end] if row.cells != top.cells]
+    warnings = [f"line {top.line} was read as column names, though it holds values"] * (top.has_values and not header)
     if len(body) > 1 and _is_units(body[0], body[1]):
         warnings.append(f"line {body[0].line} was read as the columns' units")
-        units = itertools.zip_longest(header.cells, body.pop(0).cells, fillvalue="")
-        header = Row(header.line, [f"{name} {unit}".strip() for name, unit in units])
-    totals, doubtful = find_totals([row.cells for row in body])
-    if doubtful:
-        warnings.append(
-            f"kept as data, but may be totals that a sum must leave out: {_listed(body[i] for i in doubtful)}"
+        names = [" ".join(pair).strip() for pair in itertools.zip_longest(names, body.pop(0).cells, fillvalue="")]
+    if wide := next((row for row in body if len(row.cells) > len(top.cells) and row.width != top.width), None):
+        raise ConfigError(
+            f"'{path}' has {len(wide.cells)} cells at line {wide.line}, but its header (line {top.line}) has "
+            f"{len(top.cells)}. Name every column, quote cells that hold the separator, and give one table."
         )
-    if left_out := sorted(left_out + [body[index] for index in totals]):
+    proven, unclear, named = find_totals([row.cells for row in body] if totals is not False else [])
+    if totals:
+        proven |= unclear | (named & {len(body) - 1})
+    elif unclear:
+        raise ConfigError(
+            f"'{path}', line {body[min(unclear)].line}: '{_listed([body[min(unclear)]])}' may be a total of the rows "
+            "above it. Pass totals=True to leave it out, or totals=False if every row is data."
+        )
+    if kept := [body[index] for index in sorted(named - proven)]:
+        warnings.append(f"kept as data, as nothing proves it a total (see totals=): {_listed(kept)}")
+    if left_out := sorted(rows[:start] + rows[end:] + [body[index] for index in proven]):
         warnings.append(f"not read as data: {_listed(left_out)}")
-    return Grid(header.cells, [row for index, row in enumerate(body) if index not in totals], warnings)
+    names += [""] * (max((len(row.cells) for row in body), default=0) - len(names))
+    return names, [row for index, row in enumerate(body) if index not in proven], warnings
 
 
 def trimmed(raw: Iterable[str]) -> list[str]:
@@ -103,11 +108,12 @@ def _listed(rows: Iterable[Row]) -> str:
 def _rows(text: str, separator: str, path: FilePath) -> Iterator[Row]:
     padded = re.sub(rf'(?<=[^"]") +(?=[{re.escape(separator)}]|\n|$)', "", text) if '" ' in text else text
     reader = csv.reader(io.StringIO(padded), delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
+    line, gap, typed = 1, 0, set(text[:_SAMPLE_CHARS].split("\n"))
     try:
         for raw in reader:
-            yield Row(line, trimmed(raw))
-            line = reader.line_num + 1
+            if cells := trimmed(raw):
+                yield Row(line, cells, len(raw), ", ".join(raw) in typed, gap)
+            line, gap = reader.line_num + 1, 0 if cells else gap + 1
     except csv.Error as error:
         raise ConfigError(
             f"'{path}' is not valid CSV at line {line}: {error}. Close each quote, and double a quote within quotes."
@@ -125,69 +131,102 @@ def _fit(text: str, separator: str) -> tuple[int, int]:
     return fit if fit[0] * 4 >= widths.total() else (0, 0)
 
 
-def _header_index(rows: list[Row], lines: Collection[str]) -> int:
-    """The first row that is not a title: a remark, a narrow block above a gap, or names for groups of columns."""
-    sample = rows[:_SAMPLE]
-    widths = Counter(len(row.cells) for row in sample if not row.is_remark)
-    first = next(index for index, row in enumerate(rows) if row.cells)
-    if not widths:  # a single column
-        titled = [bool(row.cells) for row in rows[first : first + 3]] == [True, False, True]
-        return first + 2 if titled and not is_value(rows[first + 2].cells[0]) else first
+def _header(rows: list[Row], path: FilePath) -> int:
+    """The first row that is as wide as the data, unless it is plainly a note above the names."""
+    widths = Counter(len(row.cells) for row in rows[:_SAMPLE] if not row.is_remark)
+    if not widths:  # a single column, whose title stands apart
+        return int(len(rows) > 2 and rows[1].gap > rows[2].gap and not rows[1].has_values)
     usual = max(widths, key=lambda width: (widths[width] * width, width))
-    # Of two columns, the first may have no name: pandas writes its index so.
-    full = [index for index, row in enumerate(sample) if not row.is_remark or (usual == 2 and row.is_second_cell_alone)]
-    wide = next(index for index in full if len(sample[index].cells) >= usual)
-    gap = max((index for index in range(wide) if not sample[index].cells), default=0)
-    full = [index for index in full if index >= gap]
-    start = full[_title_rows([sample[index] for index in full], lines)]
-    match rows[start : start + 3]:
-        case [groups, names, data] if groups.filled < names.filled and _names_values(names, [data]):
-            return start + 1
+    # The first column may have no name: pandas writes its index so.
+    wide = ((index, row) for index, row in enumerate(rows) if len(row.cells) >= usual)
+    start = next(index for index, row in wide if not row.is_remark or (usual == 2 and not row.cells[0]))
+    if sum(not row.is_remark for row in rows[:start]) > _MAX_TITLE_ROWS:
+        raise ConfigError(
+            f"'{path}' seems to hold a second table, from line {rows[start].line}. Give each its own file, or pass "
+            "the line of its column names as header=."
+        )
+    top = rows[start : start + 20]
+    if start and not rows[start - 1].is_remark and not top[0].gap:  # names, or a note?
+        if _is_data(top[0], top[1:]):
+            start -= 1
+        elif not any(row.has_values for row in top):
+            raise _unclear(path, rows[start - 1], top[0])
+    start += _notes(rows[start : start + 20], path)
+    if _is_data(rows[start], rows[start + 1 : start + 20]):
+        raise ConfigError(
+            f"'{path}' has no header: line {rows[start].line} holds data. Add a row of column names, or pass their "
+            "line as header=."
+        )
     return start
 
 
-def _title_rows(rows: list[Row], lines: Collection[str]) -> int:
-    """How many of the first rows are titles, though as wide as a header: `Sales report, March`, or a lone cell."""
-    prose = [", ".join(row.cells) in lines for row in rows]
-    prose_lines = prose.index(False) if False in prose[:_MAX_TITLE_ROWS] else 0
-    count = max(prose_lines, 1)
-    if len(rows) < count + 2 or not (prose[0] or rows[0].is_second_cell_alone) or rows[count].has_values:
-        return 0
-    title, header, *body = rows[count - 1 :]
-    spacing = 1 if prose_lines else min(below.line - row.line for row, below in itertools.pairwise([header, *body]))
-    stands_apart = header.line - title.line > spacing
-    is_phrase = any(" " in cell for cell in title.cells) and not prose[count]
-    return count if stands_apart + is_phrase + _names_values(header, body) >= 2 else 0  # a header may show one sign
+def _notes(rows: list[Row], path: FilePath) -> int:
+    """How many of these rows are notes, though as wide as a header. They are above the names, which are above data."""
+    for count, (names, below) in enumerate(itertools.pairwise(rows[:_MAX_TITLE_ROWS])):
+        if not count or names.has_values or (_is_units(names, below) and not names.gap):
+            continue
+        notes, is_apart = rows[:count], names.gap > (0 if rows[count - 1].is_sentence else below.gap)
+        # A note leaves a column unnamed, holds a value, or is a sentence.
+        unlike_names = all(
+            note.has_values
+            or note.is_sentence > names.is_sentence
+            or any(name and not note.at(column) for column, name in enumerate(names.cells) if column)
+            for note in notes
+        )
+        if any(_is_data(note, rows[count + 1 :]) for note in notes):
+            break
+        if not _names_values(names, rows[count + 1 :]):
+            if is_apart and unlike_names and not below.has_values:
+                return count
+        elif sum(note.has_values for note in notes) > 1:  # they may be a table of their own
+            raise _unclear(path, notes[0], names)
+        elif unlike_names or names.gap > below.gap:
+            return count
+        elif count == 1:
+            raise _unclear(path, notes[0], names)
+    return 0
+
+
+def _unclear(path: FilePath, upper: Row, lower: Row) -> ConfigError:
+    return ConfigError(
+        f"'{path}' may have its column names at line {upper.line} ('{_listed([upper])}') or at line {lower.line} "
+        f"('{_listed([lower])}'). Pass header={upper.line} or header={lower.line}."
+    )
 
 
 def _names_values(names: Row, below: list[Row]) -> bool:
-    pairs = (pair for row in below for pair in zip(names.cells, row.cells, strict=False))
-    named = (cell for name, cell in pairs if not is_missing(name) and not _FAILED_NUMBER.fullmatch(name))
-    return not names.has_values and any(map(is_value, named))
+    """Whether a word stands on a number or a date, and no cell comes again in its column."""
+    named = [(column, name) for column, name in enumerate(names.cells) if not is_missing(name)]
+    if any(row.at(column) == name for row in below if row.cells != names.cells for column, name in named):
+        return False
+    return any(is_value(below[0].at(column)) and not _NOT_A_NAME.match(name) for column, name in named)
 
 
-def _end_index(rows: list[Row], start: int) -> int:
-    """Where footnotes begin: lone cells of words at the end, below a gap or marked as notes."""
+def _names(rows: list[Row]) -> list[str]:
+    """The last row's cells. One that is empty or repeated takes the name of its group, from the rows just above."""
+    names = rows[-1].cells
+    for lower, upper in itertools.pairwise(reversed(rows)):
+        counts = Counter(names)
+        if lower.gap or upper.is_remark:
+            break
+        groups = [next(filter(None, upper.cells[column::-1]), "") for column in range(len(names))]
+        names = [
+            name if name and counts[name] == 1 else f"{group} {name}".strip()
+            for name, group in zip(names, groups, strict=True)
+        ]
+    return list(names)
+
+
+def _footnotes(rows: list[Row], start: int) -> int:
+    """Where they begin: lone cells of words at the end, below an empty row or marked as notes."""
     end = len(rows)
-    if len(rows[start].cells) > 1:
-        for index in range(len(rows) - 1, start, -1):
-            cells = rows[index].cells
-            if not rows[index].is_remark or (cells and is_value(cells[-1]) and len(cells) == 1):
-                break
-            if not cells or re.match(r"[#*(]|\w+: ", cells[0]):
-                end = index
+    for index in range(len(rows) - 1, start, -1):
+        row = rows[index]
+        if len(rows[start].cells) == 1 or not row.is_remark or is_value("".join(row.cells)):
+            break
+        if row.gap > rows[start + 1].gap or re.match(r"[#*(]|\w+: ", row.cells[0]):
+            end = index
     return end
-
-
-def _check_shape(header: Row, body: list[Row], path: FilePath) -> None:
-    if _is_data(header, body[:20]):
-        raise ConfigError(f"'{path}' has no header: line {header.line} holds data. Add a row of column names.")
-    for row in body:
-        if len(row.cells) > len(header.cells):
-            raise ConfigError(
-                f"'{path}' has {len(row.cells)} cells at line {row.line}, but its header (line {header.line}) has "
-                f"{len(header.cells)}. Name every column, quote cells that hold the separator, and give one table."
-            )
 
 
 def _is_data(first: Row, below: list[Row]) -> bool:

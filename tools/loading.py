@@ -5,19 +5,20 @@ from __future__ import annotations
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from planner_core.context.files import ASSUMED, FilePath, decode, parse_json, read_bytes, tidy
+from planner_core.context.files import FilePath, decode, parse_json, read_bytes, tidy
 from planner_core.core.conversions import table_rows
 from planner_core.core.errors import ConfigError
-from planner_core.core.values import Json, Object, dumps, shorten, to_value
+from planner_core.core.values import Json, Object, as_text, shorten, to_value
 from planner_core.tools.columns import AmbiguousError, ColumnReader, Spelling
-from planner_core.tools.grids import Grid, find_grid, read_csv
-from planner_core.tools.workbooks import read_sheets
+from planner_core.tools.grids import Row, find_grid, read_csv
+from planner_core.tools.workbooks import Repeat, read_sheets
 
 MAX_COLUMNS = 2_000  # SQLite's own limit
 
@@ -26,33 +27,51 @@ MAX_COLUMNS = 2_000  # SQLite's own limit
 class Table:
     """`notes` says what the values alone do not: by column, and under "" for the whole table.
 
-    `warnings` are the notes that tell what was assumed or left out, which the caller hears too.
+    `warnings` are the notes that tell what was assumed or left out, which the caller hears too. `unread` has the
+    text that stands in a column of numbers or dates, and `repeated` the columns that repeat a merged number.
     """
 
     name: str
     columns: dict[str, list[Any]]
     notes: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    unread: dict[str, set[str]] = field(default_factory=dict)
+    repeated: set[str] = field(default_factory=set)
 
-    def warn(self, text: str, column: str = "") -> None:
-        self.notes[column] = "; ".join(filter(None, [self.notes.get(column), text]))
-        self.warnings.append(f"Table '{self.name}'" + f", column '{column}'" * bool(column) + f": {text}.")
+    def warn(self, *texts: str, column: str = "") -> None:
+        for text in texts:
+            self.notes[column] = "; ".join(filter(None, [self.notes.get(column), text]))
+            self.warnings.append(f"Table '{self.name}'" + f", column '{column}'" * bool(column) + f": {text}.")
 
-    def free_name(self, base: str) -> str:
-        names = (f"{base}_{number}" if number > 1 else base for number in itertools.count(1))
-        return next(name for name in names if name not in self.columns)
+
+def read_rows(
+    path: FilePath, *, table: str | None = None, warn: Callable[[str], object] = warnings.warn, **options: Any
+) -> list[Object]:
+    """The rows of a CSV, Excel or JSON file, read as by `tables` and with its options for files.
+
+    `table` chooses among several sheets or lists. `warn` is told what was assumed or left out.
+    """
+    found = {each.name: each for each in from_file(path, None, Spelling(**options))}
+    own = next(iter(found)) if len(found) == 1 else identifier(Path(path).stem, "data")
+    if not (chosen := found.get(table or own)):
+        raise ConfigError(f"'{path}' holds the tables {', '.join(found)}. Choose one with table=.")
+    for text in chosen.warnings:
+        warn(text)
+    return [dict(zip(chosen.columns, cells, strict=True)) for cells in zip(*chosen.columns.values(), strict=True)]
 
 
 def from_file(path: FilePath, name: str | None, spelling: Spelling) -> list[Table]:
-    data, suffix = read_bytes(path), Path(path).suffix.lower()
-    name = name or identifier(Path(path).stem, "data")
-    if suffix in (".xlsx", ".xlsm") and data.startswith(b"PK"):
-        return _from_workbook(data, path, name, spelling)
-    text, encoding = decode(data, path, spelling.encoding)
-    tables = _from_text(tidy(text), path, name, spelling)
-    if encoding == ASSUMED and not spelling.encoding:
-        for table in tables:
-            table.warn("it is not UTF-8, so Windows-1252 was assumed. If letters look wrong, pass encoding=")
+    data, name = read_bytes(path), name or identifier(Path(path).stem, "data")
+    doubts: list[str] = []
+    if Path(path).suffix.lower().startswith(".xls") and data.startswith((b"PK", b"\xd0\xcf")):
+        tables = _from_workbook(data, path, name, spelling, doubts)
+    else:
+        text = tidy(decode(data, path, spelling.encoding, doubts.append))
+        tables = _from_text(text, path, name, spelling) if text.strip() else []
+    if not tables:
+        raise ConfigError(f"'{path}' is empty. It needs column names, and data below them.")
+    for table in tables:
+        table.warn(*doubts)
     return tables
 
 
@@ -64,14 +83,16 @@ def _from_text(text: str, path: FilePath, name: str, spelling: Spelling) -> list
         value = [parse_json(line, path, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     elif suffix == ".json" or re.match(r'\s*(\[\s*)?\{\s*"', text):
         value = parse_json(text, path)
-    elif re.match(r"\s*<(!doctype|html|\?xml|table)", text, re.IGNORECASE):
-        raise ConfigError(f"'{path}' is HTML or XML, not a table. Export it as CSV or JSON.")
+    elif re.match(r"\s*(<(!doctype|html|\?xml|table)|\{\\rtf)", text, re.IGNORECASE):
+        raise ConfigError(f"'{path}' is HTML, XML or rich text, not a table. Export it as CSV or JSON.")
     else:
-        grid, separator = read_csv(text, path)
+        rows, separator = read_csv(text, path)
         # Spreadsheets separate with something else than commas where the decimal mark is a comma.
         points = separator == "," or (separator != ";" and not re.search(r"\d,\d", text))
-        return [_from_grid(grid, path, name, spelling, "." if points else None)]
-    tables = [_table(part, _columns(map(_flat, rows), path)) for part, rows in _json_tables(value, name, path)]
+        return [_from_grid(rows, path, name, spelling, "." if points else None)] if rows else []
+    tables = [
+        _table(part, _columns(list(map(_flat, rows)), path).items()) for part, rows in _json_tables(value, name, path)
+    ]
     return [_typed(table, spelling, ".", path, None) for table in tables]
 
 
@@ -85,12 +106,12 @@ def from_rows(name: str, rows: Any) -> Table:
     if is_frame(rows):
         rows = table_rows(rows)  # as `to_value` does, but a Decimal is still one, and can stay a number
     try:
-        records = [to_value({k: _plain(v) for k, v in row.items()} if isinstance(row, dict) else row) for row in rows]
+        records = [dict(map(_field, row.items())) if isinstance(row, dict) else to_value(row) for row in rows]
     except (TypeError, ValueError) as error:
         raise ConfigError(f"Table '{name}' cannot be read: {error}. Pass a list of dicts or a data frame.") from None
     if not all(isinstance(record, dict) for record in records):
         raise ConfigError(f"The rows of table '{name}' have no column names. Pass a list of dicts or a data frame.")
-    return Table(name, {column: _with_infinities(cells) for column, cells in _columns(records, name).items()})
+    return Table(name, _columns(records, name))
 
 
 def is_frame(value: Any) -> bool:
@@ -106,47 +127,39 @@ def identifier(label: str, fallback: str) -> str:
     return f"_{name}" if name[0].isdigit() or name.startswith("sqlite_") else name
 
 
-def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling) -> list[Table]:
-    """A sheet that holds no table, such as a page of notes, is left out."""
-    sheets = read_sheets(data, path)
-    visible = [sheet for sheet in sheets if not sheet.hidden]
-    left_out = [f"the hidden sheet '{sheet.title}' was left out" for sheet in sheets if sheet.hidden]
+def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, left_out: list[str]) -> list[Table]:
+    """A sheet that is hidden or holds no table, such as a page of notes, is left out."""
+    sheets = read_sheets(data, path, left_out)
     tables: dict[str, Table] = {}
-    faults = []
-    for number, sheet in enumerate(visible, 1):
-        own, source = identifier(f"{name} {sheet.title}", name) if len(visible) > 1 else name, f"{path}[{sheet.title}]"
+    for number, (title, rows, doubts) in enumerate(sheets, 1):
+        own = identifier(f"{name} {title}", name) if len(sheets) > 1 else name
         own += f"_{number}" * (own in tables)
         try:
-            tables[own] = _from_grid(find_grid(sheet.rows, source), source, own, spelling, ".")
+            tables[own] = _from_grid(rows, f"{path}[{title}]", own, spelling, ".")
+            tables[own].warn(*doubts)
         except ConfigError as error:
-            faults.append(error)
+            if number == len(sheets) and not tables:
+                raise ConfigError(". ".join([*left_out, str(error)])) from None
             left_out.append(f"a sheet was left out: {str(error).removesuffix('.')}")
-        else:
-            for text in sheet.warnings:
-                tables[own].warn(text)
-    if not tables:
-        raise faults[0] if faults else ConfigError(f"'{path}' is empty. It needs a header row, and data below it.")
-    for table, text in itertools.product(tables.values(), left_out):
-        table.warn(text)
     return list(tables.values())
 
 
-def _from_grid(grid: Grid, path: FilePath, name: str, spelling: Spelling, decimal: str | None) -> Table:
-    _check_width(len(grid.header), path)
-    columns = [
-        (label, [row.cells[index] if index < len(row.cells) else "" for row in grid.rows])
-        for index, label in enumerate(grid.header)
-    ]
+def _from_grid(rows: list[Row], path: FilePath, name: str, spelling: Spelling, decimal: str | None) -> Table:
+    header = spelling.header.get(name) if isinstance(spelling.header, Mapping) else spelling.header
+    labels, rows, doubts = find_grid(rows, path, header, spelling.totals)
+    columns = [(label, [row.at(index) for row in rows]) for index, label in enumerate(labels)]
     table = _table(name, [(label, cells) for label, cells in columns if label or any(cells)])
-    for text in grid.warnings:
-        table.warn(text)
-    return _typed(table, spelling, decimal, path, [row.line for row in grid.rows])
+    table.repeated = {column for column, cells in table.columns.items() if Repeat in map(type, cells)}
+    table.warn(*doubts)
+    return _typed(table, spelling, decimal, path, [row.line for row in rows])
 
 
-def _table(name: str, columns: dict[str, list[Any]] | list[tuple[str, list[Any]]]) -> Table:
+def _table(name: str, columns: Iterable[tuple[str, list[Any]]]) -> Table:
     table = Table(name, {})
-    for number, (label, cells) in enumerate(columns.items() if isinstance(columns, dict) else columns, 1):
-        column = table.free_name(identifier(label, f"column_{number}"))
+    for number, (label, cells) in enumerate(columns, 1):
+        base = identifier(label, f"column_{number}")
+        names = itertools.chain([base], (f"{base}_{count}" for count in itertools.count(2)))
+        column = next(each for each in names if each not in table.columns)
         table.columns[column] = cells
         if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
             table.notes[column] = shorten(" ".join(label.split()), 60)
@@ -154,11 +167,11 @@ def _table(name: str, columns: dict[str, list[Any]] | list[tuple[str, list[Any]]
 
 
 def _typed(table: Table, spelling: Spelling, decimal: str | None, path: FilePath, lines: list[int] | None) -> Table:
-    """Turn text into numbers and dates. Remarks among them move to a column of their own, so that nothing is lost."""
+    """Turn text into numbers and dates."""
     texts = {
         name: ["" if cell is None else str(cell) for cell in cells]
         for name, cells in table.columns.items()
-        if any(isinstance(cell, str) for cell in cells)
+        if any(isinstance(cell, str) for cell in cells) and not any(isinstance(cell, list) for cell in cells)
     }
     reader = ColumnReader(spelling, texts.values(), decimal)
     for name, cells in texts.items():
@@ -167,26 +180,18 @@ def _typed(table: Table, spelling: Spelling, decimal: str | None, path: FilePath
         except AmbiguousError as error:
             cell, cure = error.args
             place = f"line {lines[cells.index(cell)]}" if lines else f"row {cells.index(cell) + 1}"
-            raise ConfigError(
-                f"'{path}', {place}, column '{name}': {cell!r} can be read in two ways. {cure}."
-            ) from None
-        table.columns[name] = [column.values.get(cell) for cell in cells]
+            raise ConfigError(f"'{path}', {place}, column '{name}': {cell!r} can be read in two ways. {cure}") from None
+        table.columns[name] = [column.values[cell] for cell in cells]
         if column.unit:
             table.notes.setdefault(name, column.unit)
-        for doubt in column.doubts:
-            table.warn(doubt, name)
-        if unread := [cell for cell in cells if cell not in column.values]:
-            remarks = table.free_name(f"{name}_text")
-            table.columns[remarks] = [None if cell in column.values else cell for cell in cells]
-            table.notes[remarks] = f"what was written where {name} is NULL"
-            table.warn(
-                f"{len(unread):,} of {len(cells):,} cells, such as {unread[0]!r:.40}, are NULL: see {remarks}", name
-            )
+        if column.unread:
+            table.unread[name] = set(column.unread)
+        table.warn(*column.doubts, column=name)
     return table
 
 
 def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object]]]:
-    if _is_rows(value):
+    if _is_rows(value) or value == []:
         return [(name, value)]
     if not value or not isinstance(value, dict):
         raise ConfigError(f"'{path}' holds no table. It needs a list of objects, one for each row.")
@@ -221,32 +226,13 @@ def _flat(row: Object) -> Object:
     return {key: item.strip(" \t\n\0") if isinstance(item, str) else item for key, item in _leaves(row)}
 
 
-def _columns(rows: Iterable[Object], source: FilePath) -> dict[str, list[Any]]:
-    records = list(rows)
-    names = dict.fromkeys(name for record in records for name in record)
-    _check_width(len(names), source)
-    return {name: [_storable(record.get(name)) for record in records] for name in names}
+def _columns(rows: list[Object], source: FilePath) -> dict[str, list[Any]]:
+    if len(names := dict.fromkeys(name for row in rows for name in row)) > MAX_COLUMNS:
+        raise ConfigError(f"'{source}' has {len(names):,} columns. A table may have {MAX_COLUMNS:,}.")
+    return {name: [None if (cell := row.get(name)) == "NaN" else cell for row in rows] for name in names}
 
 
-def _check_width(count: int, source: FilePath) -> None:
-    if not 0 < count <= MAX_COLUMNS:
-        raise ConfigError(f"'{source}' has {count:,} columns. A table needs from 1 to {MAX_COLUMNS:,}.")
-
-
-def _plain(cell: Any) -> Any:
-    return float(cell) if isinstance(cell, Decimal) else cell
-
-
-def _with_infinities(cells: list[Any]) -> list[Any]:
-    """JSON spells them as text, which would make text of the whole column."""
-    if {cell for cell in cells if isinstance(cell, str)} <= {"Infinity", "-Infinity"}:
-        return [float(cell) if isinstance(cell, str) else cell for cell in cells]
-    return cells
-
-
-def _storable(cell: Json) -> Any:
-    if isinstance(cell, list | dict) or (isinstance(cell, int) and cell.bit_length() > 63):
-        return dumps(cell)
-    if isinstance(cell, str):
-        return None if cell == "NaN" else cell.encode("utf-8", "backslashreplace").decode()
-    return cell
+def _field(item: tuple[object, object]) -> tuple[str, Json]:
+    """JSON spells a Decimal and an infinity as text, which would make text of the whole column."""
+    name, cell = item
+    return as_text(to_value(name)), float(cell) if isinstance(cell, Decimal | float) else to_value(cell)

@@ -13,6 +13,7 @@ from planner_core.context.files import FilePath
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
+from planner_core.plan.references import SQL
 from planner_core.tools.database import Database, quoted
 
 MAX_SCHEMA_CHARS = 2_000
@@ -22,8 +23,8 @@ _LISTED_CHARS = 100
 _ABOUT_SQL = """Run one SQLite SELECT. A month is LIKE 'YYYY-MM%'. Column x of a one-row result is "{{s1.x}}"."""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d.*)?")
 
-# The mark makes the engine escape a reference that stands inside quotes.
-Query: TypeAlias = Annotated[str, Field(json_schema_extra={"contentMediaType": "application/sql"})]
+# The mark makes the engine put a reference in as a value.
+Query: TypeAlias = Annotated[str, Field(json_schema_extra={"contentMediaType": SQL})]
 
 
 def tables(
@@ -32,31 +33,35 @@ def tables(
     seconds: float = 10,
     decimal: str | None = None,
     day_first: bool | None = None,
-    params: bool = False,
+    params: bool | None = None,
     encoding: str | None = None,
+    header: int | Mapping[str, int] | None = None,
+    totals: bool | None = None,
     trusted: bool = False,
     samples: bool = True,
 ) -> list[Tool]:
     """The read-only tools `sql` and `sql_schema` over CSV, Excel, JSON or SQLite files.
 
     A source may also be a dict from table names to paths, lists of dicts or data frames. `decimal` and `day_first`
-    settle files in which 1.234 or 01/02/2026 can be read in two ways. `params` lets a query take bound values; small
-    models fill that argument with junk, so it is off by default. `encoding` is that of the files that are not UTF-8.
+    settle files in which 1.234 or 01/02/2026 can be read in two ways, and `encoding` those that are not UTF-8. `header`
+    is the line of the column names. `totals` says whether rows that look like totals are, and so are left out.
+    `params` lets a query take bound values. By default only programs get it, as small models fill it with junk.
     `trusted` says that outsiders cannot write the data. Without `samples`, the tool's description holds no cell.
     """
-    database = Database(
-        *sources, max_rows=max_rows, seconds=seconds, decimal=decimal, day_first=day_first, encoding=encoding
-    )
+    spelling = {"decimal": decimal, "day_first": day_first, "encoding": encoding, "header": header, "totals": totals}
+    database = Database(*sources, max_rows=max_rows, seconds=seconds, **spelling)
     return sql_tools(database, params=params, trusted=trusted, samples=samples)
 
 
-def sql_tools(database: Database, *, params: bool = False, trusted: bool = False, samples: bool = True) -> list[Tool]:
+def sql_tools(
+    database: Database, *, params: bool | None = None, trusted: bool = False, samples: bool = True
+) -> list[Tool]:
     def plain(query: Query, context: ToolContext[Any] | None = None) -> list[Object]:
         return bound(query, None, context)
 
     def bound(
         query: Query,
-        params: Annotated[Object | None, "values for :name; put references here"] = None,
+        params: Annotated[Object | None, "values for :name. Give every value here, never in the query's text"] = None,
         context: ToolContext[Any] | None = None,
     ) -> list[Object]:
         return database.query(query, params, warnings=context.warnings if context else None)
@@ -68,16 +73,17 @@ def sql_tools(database: Database, *, params: bool = False, trusted: bool = False
             raise ValueError(f"There is no table '{table}'. The tables are: {', '.join(database.columns)}")
         return "\n".join(_in_full(database, name) for name in names)
 
-    sql = Tool(
-        "sql",
-        f"{_ABOUT_SQL} Tables:\n{_overview(database, samples)}",
-        function=bound if params else plain,
-        read_only=True,
-        trusted=trusted,
-        accepts_untrusted=["params"] if params else (),  # in the query itself, an outsider would choose what is read
-    )
-    sql._quotes_untrusted = samples and not trusted
-    return [sql, Tool(function=sql_schema, read_only=True, trusted=trusted, accepts_untrusted=True)]
+    about = f"{_ABOUT_SQL} Tables:\n{_overview(database, samples)}"
+    sql = Tool("sql", about, function=plain, read_only=True, trusted=trusted)
+    # In the query itself, an outsider would choose what is read.
+    with_params = Tool("sql", about, function=bound, read_only=True, trusted=trusted, accepts_untrusted=["params"])
+    sql._quotes_untrusted = with_params._quotes_untrusted = samples and not trusted
+    if params is None:
+        vars(sql)["_in_programs"] = with_params
+    return [
+        with_params if params else sql,
+        Tool(function=sql_schema, read_only=True, trusted=trusted, accepts_untrusted=True),
+    ]
 
 
 def _overview(database: Database, samples: bool) -> str:

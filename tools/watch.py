@@ -1,24 +1,101 @@
-"""What SQLite asks while it works on a query: may it do this, and is that a number?"""
+"""What keeps a query safe and right: it may only read, and it may not take text for a number."""
 
 from __future__ import annotations
 
+import re
 import sqlite3
+from collections.abc import Collection
+from typing import Any
 
-from planner_core.tools.operands import is_misread
+import sqlglot
+from sqlglot import exp
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
 _READING_PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_version")
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
+_COMPUTING = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg, exp.Avg, exp.Abs, exp.Round)
+_COMPARING = (exp.Min, exp.Max, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
+_CHECK = "planner_check"
+_NUMBER = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# The text that each use reads correctly. A cast may be meant to take the 12 of "12 kg", and a blank adds nothing.
+_READS = {
+    "arithmetic": re.compile(rf"{_NUMBER}\s*\Z"),
+    "cast": re.compile(rf"(?>{_NUMBER})(?![.,' \xa0]\d)"),
+    "sum": re.compile(rf"(?:{_NUMBER})?\s*\Z"),
+}
 
 
 class Watch:
-    """`read` collects the tables and columns that are read. `fault` keeps a message, which SQLite would drop."""
+    """SQLite takes text for 0 in arithmetic, and "1,150" for 1. So a query runs again, with a check on each operand."""
 
     def __init__(self) -> None:
-        self.read: set[tuple[str, str]] = set()
-        self.fault = ""
+        self.numeric: set[tuple[str, str]] = set()  # the tables' columns that are known to hold no text
+        self.unread: dict[tuple[str, str], set[str]] = {}  # text that stands among numbers or dates, so has no order
+        self.repeated: set[tuple[str, str]] = set()  # the columns in which a merged cell's number is repeated
+        self.read: set[tuple[str, str]] = set()  # what the last query read
+        self._unordered: list[set[str]] = []
+        self.fault = ""  # why a check failed, which SQLite would drop
 
-    def authorize(self, action: int, first: str | None, second: str | None, *_: str | None) -> int:
+    def guard(self, connection: sqlite3.Connection) -> None:
+        connection.set_authorizer(self._authorize)
+        connection.create_function(_CHECK, 3, self._check)
+
+    def checked(self, sql: str) -> str | None:
+        """The query that has just run, with checks; None if it needs none."""
+        suspects = _names(self.read - self.numeric)
+        if not (suspects or re.search("['\"]", sql) or self.read & self.repeated):
+            return None
+        try:
+            tree = sqlglot.parse_one(sql, "sqlite")
+        except sqlglot.errors.SqlglotError:
+            raise ValueError(
+                "The query cannot be checked. Put names in double quotes, or write it more plainly."
+            ) from None
+        plain, numeric = tree.sql("sqlite"), _names(self.read) - suspects
+        self._unordered = [self.unread[column] for column in self.read & self.unread.keys()]
+        for node in reversed(list(tree.walk())):
+            names = {column.name.lower() for column in node.find_all(exp.Column)} if (use := self._use(node)) else set()
+            if use and node.find_ancestor(exp.Sum, exp.Avg) and (merged := names & _names(self.read & self.repeated)):
+                raise ValueError(f"'{min(merged)}' repeats a merged cell in each of its rows, so a sum would too.")
+            if use and (names - numeric or node.is_string):
+                label = exp.Literal.string(node.sql("sqlite").replace(_CHECK, "")[:80])
+                node.replace(check := exp.Anonymous(this=_CHECK))
+                check.set("expressions", [node, exp.Literal.string(use), label])
+        # SQLite takes a misspelt "name" for text, and it never does that with `name`. To compare with, it may be text.
+        for column in list(tree.find_all(exp.Column)):
+            is_value = isinstance(column.parent, exp.Predicate) and column.arg_key != "this"
+            if column.this.args.get("quoted") and not column.table and not is_value:
+                column.replace(exp.Var(this="`" + column.name.replace("`", "``") + "`"))
+        return None if (checked := tree.sql("sqlite")) == plain else str(checked)
+
+    def _use(self, node: Any) -> str | None:
+        """What an expression's parent does with it, if that can go wrong with text."""
+        parent: Any = node.parent
+        if isinstance(node, exp.DataType | exp.Distinct | exp.Identifier):
+            return None
+        parent = parent.parent if isinstance(parent, exp.Distinct) else parent
+        if isinstance(parent, exp.Sum) or (isinstance(parent, exp.Anonymous) and parent.name.lower() == "total"):
+            return "sum"
+        if isinstance(parent, _COMPUTING):
+            return "arithmetic"
+        if isinstance(parent, exp.Cast) and parent.to.is_type(*exp.DataType.NUMERIC_TYPES):
+            return "cast"
+        query = parent.parent_select if isinstance(parent, exp.Ordered) else None
+        picks = query and query.args.get("limit") and query.args.get("order") is parent.parent
+        return "order" if self._unordered and (picks or isinstance(parent, _COMPARING)) and not node.is_string else None
+
+    def _check(self, value: Any, use: str, operand: str) -> Any:
+        if isinstance(value, str) and (
+            any(value in cells for cells in self._unordered) if use == "order" else not _READS[use].match(value)
+        ):
+            self.fault = (
+                f"'{operand}' is text, such as {value!r:.40}, so a sum or a comparison would be wrong. Filter out such "
+                "rows, or make numbers of them with replace(). For dates, use julianday() or date()."
+            )
+            raise ValueError(self.fault)
+        return value
+
+    def _authorize(self, action: int, first: str | None, second: str | None, *_: str | None) -> int:
         if action == sqlite3.SQLITE_READ:
             self.read.add((first or "", second or ""))
         allowed = (
@@ -30,11 +107,6 @@ class Watch:
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
-    def check(self, value: str | bytes | float | None, use: str, operand: str) -> str | bytes | float | None:
-        if is_misread(value, use):
-            self.fault = (
-                f"'{operand}' is text, such as {value!r:.40}, so arithmetic over it would be wrong. Filter out such "
-                "rows, or make numbers of them with replace(). For dates, use julianday() or date()."
-            )
-            raise ValueError(self.fault)
-        return value
+
+def _names(columns: Collection[tuple[str, str]]) -> set[str]:
+    return {name.lower() for _, name in columns if name}

@@ -6,97 +6,133 @@ import datetime
 import io
 import re
 import zipfile
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
 
 from planner_core.context.files import FilePath, tidy
 from planner_core.core.errors import ConfigError, describe, require
 from planner_core.tools.grids import Row, trimmed
 
 MAX_UNPACKED_BYTES = 100_000_000
+MAX_CELLS = 20_000_000  # calamine makes every cell up to the furthest one that holds something
 
+_NOT_SHOWN = re.compile(r'"[^"]*"|[\\_*].|\[.*?\]')  # a format's own text, padding and colors
 _RECALCULATE = "Open the file in a spreadsheet program, recalculate it and save it"
 
 
-class Sheet(NamedTuple):
-    title: str
-    hidden: bool
-    rows: list[Row]
-    warnings: list[str]
+class Repeat(str):
+    """The number of a merged cell, in a row below its first."""
 
 
-def read_sheets(data: bytes, path: FilePath) -> list[Sheet]:
-    """The sheets that hold something."""
-    openpyxl = require("openpyxl", "xlsx")
+def read_sheets(data: bytes, path: FilePath, left_out: list[str]) -> list[tuple[str, list[Row], list[str]]]:
+    """Each sheet's title, rows and doubts. calamine gives the values, but neither their formats nor their formulas."""
+    calamine = require("python_calamine", "xlsx")
+    if not data.startswith(b"PK"):
+        raise ConfigError(f"'{path}' has a password, or is in Excel's old format. Save it as .xlsx, with no password.")
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise ValueError(f"unpacked, it is larger than the limit of {MAX_UNPACKED_BYTES / 1e6:g} MB")
-        # openpyxl gives a cell's formula or its saved result, never both.
-        results, formulas = (openpyxl.load_workbook(io.BytesIO(data), data_only=only) for only in (True, False))
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"unpacked, it is larger than the limit of {MAX_UNPACKED_BYTES / 1e6:g} MB")
+        book, sheets = calamine.load_workbook(io.BytesIO(data)), []
+        codes = {"9": "0%", "10": "0%"} | {
+            f["numFmtId"]: f["formatCode"] for f in _find(archive, "styles.xml", "numFmt")
+        }
+        formats = [codes.get(style.get("numFmtId", ""), "") for style in _find(archive, "styles.xml", "cellXfs/{*}xf")]
+        parts = {link["Id"]: link["Target"] for link in _find(archive, "workbook.xml.rels", "Relationship")}
+        for sheet in _find(archive, "workbook.xml", "sheet"):
+            link = next(value for name, value in sheet.items() if name.endswith("}id"))
+            if sheet.get("state", "visible") == "visible":
+                sheets.append((sheet["name"], *_sheet(book, sheet["name"], _part(archive, parts[link]), formats)))
+            else:
+                left_out.append(f"the hidden sheet '{sheet['name']}' was left out")
     except Exception as error:  # a damaged archive can raise anything
         cause = describe(error)
         raise ConfigError(f"'{path}' cannot be read as an Excel workbook ({cause}). Export it as CSV.") from None
-    sheets = [_sheet(sheet, formulas[sheet.title]) for sheet in results.worksheets]
-    return [sheet for sheet in sheets if sheet.rows]
+    return [sheet for sheet in sheets if sheet[1]]
 
 
-def _sheet(results: Any, formulas: Any) -> Sheet:
-    texts: dict[tuple[int, int], str] = {}
-    computed: dict[str, Any] = {}
-    warnings = []
-    # Not iter_rows(), which makes every cell up to the furthest one that has a border or a color.
-    for place, cell in results._cells.items():
-        written = formulas.cell(*place)
-        if written.data_type == "f" and cell.data_type != "str":  # "str" is a saved result of ""
-            computed[cell.coordinate] = cell.value
-        if cell.value is not None:
-            texts[place] = _text(cell.value, cell.number_format)
-        elif cell.coordinate in computed:  # as text, so that it is never taken for an empty cell
-            texts[place] = str(getattr(written.value, "text", written.value))
-    if unsaved := [name for name, value in computed.items() if value is None]:
-        warnings.append(f"formulas have no saved result, in {len(unsaved):,} cells from {unsaved[0]}. {_RECALCULATE}")
-    elif computed and all(value == 0 for value in computed.values()):  # what some libraries save for every formula
-        warnings.append(f"every formula's saved result is 0. If that is wrong: {_RECALCULATE}")
-    for merged in results.merged_cells.ranges:  # a label beside several rows belongs to each; an amount does not
-        top = (merged.min_row, merged.min_col)
-        if top in texts and merged.min_col == merged.max_col and results.cell(*top).data_type != "n":
-            texts.update(dict.fromkeys(merged.cells, texts[top]))
-    if any(row.hidden for row in results.row_dimensions.values()):
-        warnings.append("hidden and filtered rows were read too")
-    return Sheet(results.title, results.sheet_state != "visible", _rows(texts), warnings)
+def _part(archive: zipfile.ZipFile, ending: str) -> ElementTree.Element:
+    names = (
+        name for name in archive.namelist() if name.lower().replace("\\", "/").endswith(ending.lower().lstrip("./"))
+    )
+    return ElementTree.fromstring(archive.read(name) if (name := next(names, None)) else "<absent/>")
 
 
-def _rows(texts: dict[tuple[int, int], str]) -> list[Row]:
-    """Without the empty columns, and with one empty row for each gap."""
+def _find(archive: zipfile.ZipFile, part: str, tag: str) -> list[dict[str, str]]:
+    return [element.attrib for element in _part(archive, part).iterfind(f".//{{*}}{tag}")]
+
+
+def _cells(sheet: ElementTree.Element) -> Iterator[tuple[int, int, ElementTree.Element]]:
+    """Those that hold something, with their row and column from 0. One with no address follows the one before it."""
+    line = -1
+    for row in sheet.iterfind("{*}sheetData/{*}row"):
+        line, column = int(row.get("r", line + 2)) - 1, -1
+        for cell in row:
+            letters = reversed(cell.get("r", "").upper().rstrip("0123456789"))
+            column = (sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters)) or column + 2) - 1
+            if len(cell):
+                yield line, column, cell
+
+
+def _sheet(book: Any, title: str, written: ElementTree.Element, formats: list[str]) -> tuple[list[Row], list[str]]:
+    if not (cells := list(_cells(written))):
+        return [], []
+    if (max(cell[0] for cell in cells) + 1) * (max(cell[1] for cell in cells) + 1) > MAX_CELLS:
+        raise ValueError(f"'{title}' spans more than {MAX_CELLS:,} cells, to {cells[-1][2].get('r')}")
+    sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+    values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     lines: dict[int, dict[int, str]] = {}
-    for (line, column), text in sorted(texts.items()):
-        lines.setdefault(line, {})[column] = text
-    columns = sorted({column for _, column in texts})
-    rows: list[Row] = []
-    for line, cells in lines.items():
-        if rows and line - 1 not in lines:
-            rows.append(Row(line - 1, []))
-        last = max(cells)
-        rows.append(Row(line, trimmed(cells.get(column, "") for column in columns if column <= last)))
-    return rows if any(row.cells for row in rows) else []
+    results, warnings = {}, []
+    for line, column, cell in cells:
+        saved, formula, style = cell.findtext("{*}v"), cell.findtext("{*}f"), int(cell.get("s", 0))
+        value = values[line][column] if line < len(values) and column < len(values[line]) else ""
+        if formula is not None and cell.get("t") != "str":  # "str" is a saved result, even if it is ""
+            results[cell.get("r")] = saved
+            value = value if saved else f"={formula}"  # as text, so that it is never taken for an empty cell
+        if isinstance(value, float) and saved and saved.isdigit():  # a float would lose a long one's last digits
+            value = int(saved)
+        if text := "".join(trimmed([_text(value, formats[style] if style < len(formats) else "")])):
+            lines.setdefault(line, {})[column] = text
+    if unsaved := [name for name, saved in results.items() if not saved]:
+        warnings.append(f"formulas have no saved result, in {len(unsaved):,} cells from {unsaved[0]}. {_RECALCULATE}")
+    elif set(results.values()) == {"0"}:  # what some libraries save for every formula
+        warnings.append(f"every formula's saved result is 0. If that is wrong: {_RECALCULATE}")
+    if any(row.get("hidden") in ("1", "true") for row in written.iterfind("{*}sheetData/{*}row")):
+        warnings.append("hidden and filtered rows were read too")
+    # A merged cell belongs to each row beside it. But a number to the right of a row's own cells is their amount.
+    own = {line: max(texts) for line, texts in lines.items()}
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        if text := lines.get(top, {}).get(column, ""):
+            is_number = isinstance(values[top][column], int | float)
+            for line in range(top + 1, min(bottom + 1, len(values))):
+                if line in own and (own[line] > column or not is_number):
+                    lines[line][column] = Repeat(text) if is_number else text
+                elif line in own:
+                    warnings.append("a number that is merged over several rows is in the first of them alone")
+    return list(_rows(lines)), list(dict.fromkeys(warnings))
 
 
-def _unmistakable(number: str) -> str:
-    """1.234 could be read as thousands, under `decimal=","`. 1.2340 cannot."""
-    return number + "0" * bool(re.fullmatch(r"-?\d{1,3}\.\d{3}", number))
+def _rows(lines: dict[int, dict[int, str]]) -> Iterator[Row]:
+    """Without the empty columns."""
+    columns, above = sorted({column for texts in lines.values() for column in texts}), -1
+    for line, texts in sorted(lines.items()):
+        cells = [texts.get(column, "") for column in columns[: columns.index(max(texts)) + 1]]
+        yield Row(line + 1, cells, len(columns), gap=line - above - 1)
+        above = line
 
 
 def _text(value: Any, shown_as: str) -> str:
     match value:
-        case datetime.datetime():
-            return str(value).removesuffix(" 00:00:00")
+        case bool() | str():
+            return tidy(str(value)).replace("\r\n", "\n").replace("\r", "\n")
         case datetime.timedelta():
             minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
             return f"{'-' * (value.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-        case int() if re.fullmatch("00+", shown_as):  # such as a postal code, whose zeros only the format holds
-            return f"{value:0{len(shown_as)}}"
-        case int() | float() if "%" in re.sub(r'"[^"]*"|\\.', "", shown_as):  # as it is shown, and as a CSV file has it
-            return _unmistakable(f"{value * 100:.15g}") + "%"
-        case float():
-            return _unmistakable(str(value))
-    return tidy(str(value))
+        case int() if "%" not in shown_as:  # such as a postal code, whose zeros only the format holds
+            return str(value).zfill(len(shown_as) if re.fullmatch("00+", shown_as) else 0)
+        case int() | float():  # to the 15 digits that Excel shows
+            unit = "%" * ("%" in _NOT_SHOWN.sub("", shown_as))
+            number = f"{value * (100 if unit else 1):.15g}"
+            return number + "0" * bool(re.fullmatch(r"-?\d{1,3}\.\d{3}", number)) + unit  # 1.2340 is never thousands
+    return str(getattr(value, "value", value)).removesuffix(" 00:00:00")  # an error, a date or a time

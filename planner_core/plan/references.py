@@ -12,10 +12,12 @@ from planner_core.core.errors import StepError
 from planner_core.core.schemas import child, forms, options
 from planner_core.core.values import Json, Object, as_text, dumps, shorten
 from planner_core.plan.growth import Growth
-from planner_core.plan.sql_text import SqlText
+from planner_core.plan.sql_text import SqlText, operand
 
 ITEM = "item"
 MAX_REFERENCE_CHARS = 1_000
+# The media types that mark a parameter as code, in which a reference is a value.
+SQL, ARITHMETIC = "application/sql", "text/x-arithmetic"
 
 # `{{!text}}` stands for the literal `{{text}}`. Nothing here backtracks, so reading takes linear time.
 _PATTERN = re.compile(r"\{\{(?:!([^{}]*+)| *+([\w-]++)([.\[][^{}]*+)? *+)\}\}")
@@ -89,18 +91,18 @@ def resolve_text(text: str, results: Mapping[str, Json], show: Callable[[Json], 
 
 
 def resolve_arguments(args: Json, results: Mapping[str, Json], parameters: Object) -> Json:
-    """Like `resolve`. But where a tool takes SQL, a reference between quotes stays a value, whatever it holds."""
+    """Like `resolve`. But where a tool takes SQL or arithmetic, a reference within it is a value, never syntax."""
     filler = _Filler(results)
     if not isinstance(args, dict):
         return filler.value(args)
     ways = forms(parameters, parameters)
 
-    def is_sql(name: str) -> bool:
+    def language(name: str) -> str | None:
         fields = [field for way in ways if isinstance(field := child(way, name), dict)]
         shapes = (shape for field in fields for shape in (field, *options(field, parameters)))
-        return any(shape.get("contentMediaType") == "application/sql" for shape in shapes)
+        return next((kind for shape in shapes if (kind := shape.get("contentMediaType")) in (SQL, ARITHMETIC)), None)
 
-    return {name: filler.value(value, is_sql(name)) for name, value in args.items()}
+    return {name: filler.value(value, language(name)) for name, value in args.items()}
 
 
 class _Filler:
@@ -111,18 +113,18 @@ class _Filler:
         self._shown: dict[int, str] = {}
         self._growth = Growth()
 
-    def value(self, value: Json, is_sql: bool = False) -> Json:
+    def value(self, value: Json, language: str | None = None) -> Json:
         if isinstance(value, list):
-            return [self.value(item, is_sql) for item in value]
+            return [self.value(item, language) for item in value]
         if isinstance(value, dict):
             return {name: self.value(item) for name, item in value.items()}
         if not isinstance(value, str):
             return value
         if (reference := whole_reference(value)) and not _too_long(value):
             return self._growth.add(_follow(reference, self._results))
-        return self.text(value, is_sql)
+        return self.text(value, language)
 
-    def text(self, text: str, is_sql: bool = False) -> str:
+    def text(self, text: str, language: str | None = None) -> str:
         if "{{" not in text:
             return text
         if fault := _too_long(text):
@@ -130,13 +132,17 @@ class _Filler:
         sql, parts, position = SqlText(), [], 0
         for match in _PATTERN.finditer(text):
             written = text[position : match.start()] + ("" if match[2] else "{{" + match[1] + "}}")
-            filled = self._text_of(_reference(match)) if match[2] else ""
-            parts += [sql.written(written), sql.filled(filled)] if is_sql else [written, filled]
+            parts.append(sql.written(written) if language == SQL else written)
+            if match[2]:
+                value = _follow(_reference(match), self._results)
+                filled = self._text_of(value)
+                if language == ARITHMETIC:
+                    filled = operand(value, filled, text[match.end() : match.end() + 80])
+                parts.append(sql.filled(value, filled) if language == SQL else filled)
             position = match.end()
         return "".join([*parts, text[position:]])
 
-    def _text_of(self, reference: Reference) -> str:
-        value = _follow(reference, self._results)
+    def _text_of(self, value: Json) -> str:
         if id(value) not in self._shown:
             self._shown[id(value)] = self._show(value)
         return self._growth.add(self._shown[id(value)])

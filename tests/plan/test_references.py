@@ -9,6 +9,7 @@ import pytest
 
 from planner_core import Plan, Step, tool
 from planner_core.core.errors import StepError
+from planner_core.core.values import as_text
 from planner_core.plan.check import Checker
 from planner_core.plan.references import find_references, reference_faults, resolve, resolve_arguments
 
@@ -65,7 +66,7 @@ def test_a_model_step_has_no_fields_and_is_no_list():
 
 def selected(query, value):
     args = resolve_arguments({"query": query, "note": "'{{v}}'"}, {"v": value}, SQL)
-    assert args["note"] == f"'{value}'"
+    assert args["note"] == f"'{as_text(value)}'"
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         cursor = database.execute(args["query"])
         return cursor.description[0][0], cursor.fetchall()
@@ -75,13 +76,14 @@ def selected(query, value):
     "query",
     [
         "select '{{v}}'",
+        "select {{v}}",
         "select -- it's {{v}}\n '{{v}}'",
         "select /* it's *{{v}}/ */ '{{v}}'",
         "select substr('it''s -- {{v}}', 9)",
         """select x from (select 1 "it's", 2 [it's too], 3 `"`, '{{v}}' x)""",
     ],
 )
-def test_a_reference_in_a_sql_string_stays_a_value(query):
+def test_a_reference_in_sql_stays_a_value(query):
     rng = random.Random(0)
     for _ in range(100):
         value = "".join(rng.choices(["'", '"', "`", "--", "/", "*", "\n", "\\", ";", " or 1", "]", "{{v}}"], k=5))
@@ -90,9 +92,12 @@ def test_a_reference_in_a_sql_string_stays_a_value(query):
 
 def test_a_reference_in_sql_may_be_a_name_a_number_or_the_query():
     assert selected('select 1 as "{{v}}"', 'a "b"')[0] == 'a "b"'
-    assert selected("select 1 as {{v}}", "total")[0] == "total"
+    for value, found in [("x", 0), ("1 OR 1", 0), ("7", 1), ([{"id": 7}, {"id": "a'"}], 1), ([], 0), (None, 0)]:
+        assert selected("select count(*) from (select 7 as x) where x in ({{v}})", value)[1] == [(found,)]
+    with pytest.raises(StepError, match="one of its fields"):
+        selected("select {{v}}", {"a": 1, "b": 2})
     assert selected("select 10-{{v}}", -5)[1] == [(15,)]
-    assert selected("{{v}}", "select 'a'")[1] == selected("{{v}} limit 1", "select 'a'")[1] == [("a",)]
+    assert selected("{{v}}", "select 'a'")[1] == [("a",)]
     with pytest.raises(StepError, match="double quotes"):
         selected("select 1 as [{{v}}]", "a], 2 as [b")
 

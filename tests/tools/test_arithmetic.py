@@ -1,6 +1,7 @@
 import pytest
 
 from planner_core import PlanAndExecuteAgent
+from planner_core.plan.references import resolve_arguments
 from planner_core.testing import ScriptedModel
 from planner_core.tools import calculator
 from tests.helpers import call, plan
@@ -68,7 +69,7 @@ def test_refusals_name_the_cause(expression, cause):
 
 
 def test_a_whole_reference_may_be_a_querys_result():
-    assert calculator.parameters["properties"] == {"expression": {"type": "string"}}
+    assert calculator.parameters["properties"]["expression"]["type"] == "string"
     assert calculator(**calculator.validate({"expression": [{"SUM(amount)": 4592}]})) == 4592
 
 
@@ -86,3 +87,19 @@ async def test_references_to_lists_and_numbers_work_in_a_plan():
     result = await agent.run("Double the total", plan=steps)
     assert [step.output for step in result.steps[1:3]] == [50, 50]
     assert "division by zero" in result.steps[3].error
+
+
+def worked_out(expression, x):
+    return calculator(**resolve_arguments({"expression": expression}, {"x": x}, calculator.parameters))
+
+
+@pytest.mark.parametrize("x", [-3, -3.0, "-3", " -3\n", "-3e0", [{"total": -3}]])
+def test_a_reference_is_one_operand(x):
+    assert [worked_out(text, x) for text in ("{{x}} ** 2", "{{x}}^2", "2 - {{x}}", "abs({{x}})")] == [9, 9, 5, 3]
+
+
+def test_text_in_a_reference_is_not_arithmetic():
+    assert worked_out("sum({{x}})", "[1, 2.5]") == 3.5
+    for text in ("1 + 2", "1,234", "0) + max(9"):
+        with pytest.raises(ValueError, match="is not one number"):
+            worked_out("max({{x}}) * 2", text)

@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import random
+import re
 
 import pytest
 
 from planner_core import ConfigError, ToolContext
-from planner_core.tools import tables
+from planner_core.tools import read_rows, tables
 
 HEADER = "zip,day,item,price\n"
 BODY = '01234,2026-01-05,Café,1249.5\n98101,2026-02-17,"Desk, oak",-3\n'
@@ -92,7 +93,13 @@ def test_json_forms(form, rows):
         (["192.168.100.200"], ["192.168.100.200"]),
         (["1.2.10", "1.3.11"], ["1.2.10", "1.3.11"]),
         (["1/13/2026 12:05 AM", "2026-01-13T10:00:00+02:00"], ["2026-01-13 00:05:00", "2026-01-13 08:00:00"]),
-        (["46027", "46027.5"], ["2026-01-05", "2026-01-05 12:00:00"]),
+        (["14.03.26", "01.12.24"], ["2026-03-14", "2024-12-01"]),
+        (["12-31-99", "01-12-24"], ["1999-12-31", "2024-01-12"]),
+        (["5-Mar-26"], ["2026-03-05"]),
+        (["20-00-00", "40-47-84"], ["20-00-00", "40-47-84"]),
+        (["'-12.50", "'+3", "5"], [-12.5, 3, 5]),
+        (["12.5", "3.10", "7"], [12.5, 3.1, 7]),
+        (["3.5", "3.10", "4.05"], [3.5, 3.1, 4.05]),
     ],
 )
 def test_cells(cells, values, rows):
@@ -100,10 +107,40 @@ def test_cells(cells, values, rows):
     assert [row["date"] for row in rows(text)] == values
 
 
-def test_remarks_among_numbers_are_kept_beside_them(load):
-    sql, _ = load("item,price\na,5\nb,about 7\nc,10\nd,#DIV/0!\ne,30\n")
-    assert sql("SELECT avg(price) AS mean, max(price) AS most FROM data") == [{"mean": 15, "most": 30}]
-    assert "price_text TEXT (what was written where price is NULL) '#DIV/0!'|'about 7'" in sql.description
+@pytest.mark.parametrize("remark", ["500 (est.)", "about 7", "#DIV/0!"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "sum(price) FROM data",
+        "avg(price) FROM data",
+        "max(price) FROM data",
+        "sum(price * 2) FROM data",
+        "item FROM data WHERE price > 20",
+        "item FROM data ORDER BY price DESC LIMIT 1",
+        "max(p) FROM (SELECT price AS p FROM data)",
+    ],
+)
+def test_a_result_that_would_pass_over_a_remark_is_refused(remark, query, load):
+    sql, _ = load(f"item,price\na,5\nb,{remark}\nc,10\ne,30\n")
+    with pytest.raises(ValueError, match=f"is text, such as '{re.escape(remark)}'"):
+        sql(f"SELECT {query}")
+    assert sql("SELECT sum(price) AS n, max(price) AS most FROM data WHERE item != 'b'") == [{"n": 45, "most": 30}]
+    assert [row["price"] for row in sql("SELECT price FROM data ORDER BY price")] == [5, 10, 30, remark]
+
+
+def test_a_remark_is_never_the_latest_date(load):
+    sql, _ = load("item,due\na,2026-01-05\nb,soon\nc,17 Feb 2026\n")
+    with pytest.raises(ValueError, match="'due' is text, such as 'soon'"):
+        sql("SELECT max(due) FROM data")
+    assert sql("SELECT max(date(due)) AS latest FROM data") == [{"latest": "2026-02-17"}]
+
+
+def test_case_is_known_beyond_ascii(load):
+    sql, _ = load("name,n\nÉmile,1\n100%_[a]*,2\n,3\n")
+    for test in ("lower(name) = 'émile'", "upper(name) = 'ÉMILE'", "name LIKE 'é_i%'", "name = 'émile' COLLATE NOCASE"):
+        assert sql(f"SELECT n FROM data WHERE {test}") == [{"n": 1}]
+    assert sql("SELECT n FROM data WHERE name LIKE '1__!%!_[A]*' ESCAPE '!' AND n LIKE '2'") == [{"n": 2}]
+    assert sql("SELECT n FROM data WHERE name NOT LIKE '%*'") == [{"n": 1}]
 
 
 def test_every_column_gets_a_plain_name_of_its_own(rows):
@@ -136,9 +173,16 @@ def test_the_header_of_two_columns(above, layout, first, values, rows):
     [
         (",0\nnorth,4\nsouth,2\n", ["column_1", "_0"]),
         (",home city\n\nAnn,Lyon\n\nBob,Porto\n", ["column_1", "home_city"]),
-        (",Staff list\n\nname,city\n\nAnn,Lyon\nBob,Porto\n", ["name", "city"]),
+        ("Acme Ltd,Confidential\n\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
+        ("Printed,2026-03-01\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
+        ("Acme Ltd,Draft\nregion,2025,2026\nnorth,4,5\nsouth,2,3\n", ["region", "_2025", "_2026"]),
+        (
+            "region,Plan,,Actual,\n,Q1,Q2,Q1,Q2\nnorth,1,2,3,4\nsouth,5,6,7,8\n",
+            ["region", "plan_q1", "plan_q2", "actual_q1", "actual_q2"],
+        ),
+        ("region,amount,\nnorth,4,late\nsouth,2,\n", ["region", "amount", "column_3"]),
+        ("item,price\nlamp,500 (est.)\ndesk,2\n", ["item", "price"]),
         (",growth\nnorth,inf\nsouth,2\n", ["column_1", "growth"]),
-        (",Money\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
         ("Sales report, Q1\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
         ("Sales, Q1\n\nregion, amount\nnorth, 4\nsouth, 2\n", ["region", "amount"]),
         ("Sales report, Q1\nAcme Ltd, Lyon\n\nregion,amount\nnorth,4\nsouth,2\n", ["region", "amount"]),
@@ -150,6 +194,17 @@ def test_the_header_of_two_columns(above, layout, first, values, rows):
 )
 def test_a_title_is_told_from_a_header(text, columns, rows):
     assert [list(row) for row in rows(text)] == [columns] * 2
+
+
+def test_header_settles_which_row_holds_the_names(rows):
+    text = "Acme,Money\nregion,amount\nnorth,4\n"
+    with pytest.raises(ConfigError, match=r"line 1 \('Acme Money'\) or at line 2.*header=1 or header=2"):
+        rows(text)
+    assert rows(text, header=2) == rows(text, header={"data": 2}) == [{"region": "north", "amount": 4}]
+    assert [row["money"] for row in rows(text, header=1)] == ["amount", 4]
+    for header, cause in [(9, "no column names at line 9"), (0, "line number from 1"), ("2", "line number")]:
+        with pytest.raises(ConfigError, match=cause):
+            rows(text, header=header)
 
 
 def test_the_listing_shows_what_was_not_read_as_data(load):
@@ -184,12 +239,15 @@ def test_options_settle_what_a_file_leaves_open(rows):
         ("a.csv", BODY, "no header"),
         ("a.csv", "a,b\n" + "x,1\n" * 15 + "\n" + HEADER + BODY * 15, "second table, from line 18"),
         ("a.csv", " \n", "is empty"),
-        ("a.csv", "город,n\nМосква,1\n".encode("cp1251"), "Save it as UTF-8"),
+        ("a.csv", "item,day\nx,01-12-24\n", "line 2, column 'day': '01-12-24'.*day_first"),
+        ("a.csv", "item,day\nx,26-03-14\n", "'26-03-14' can be read in two ways"),
         ("a.xlsx", b"PK\x03\x04\0", "Excel.*Export it as CSV"),
         ("a.xls", "<html><table></table></html>", "HTML"),
+        ("a.jsonl", "", "is empty"),
+        ("a.csv", "a,b\nx,2026-01-05\ny,2026-01-06\n\nc,d\nz,1\n", "header=1 or header=5"),
         ("a.json", "[1, 2]", "holds no table"),
         ("a.jsonl", '{"a": 1}\n\n{"a": }\n', "line 3, column 7"),
-        ("a.csv", ",".join(f"c{n}" for n in range(2001)), "2,001 columns"),
+        ("a.csv", ",".join(f"c{n}" for n in range(2001)), "too many columns"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -283,23 +341,56 @@ def test_a_total_above_a_footer_is_left_out(told):
     assert "not read as data: TOTAL (2 items) 200" in warnings
 
 
-@pytest.mark.parametrize("label", ["All", "Gesamtsumme", "总计"])
-def test_a_last_row_that_adds_up_is_told_whatever_its_label(label, told):
-    rows, warnings = told(f"name,n\nA,50\nB,150\nC,7\n{label},207\n")
-    assert len(rows) == 4 and f"a sum must leave out: {label} 207" in warnings
-    assert told(f"name,n\nA,50\nB,150\nC,7\n{label},208\n")[1] == ""
+@pytest.mark.parametrize("label", ["All", "Overall", "Gesamtsumme", "总计", "Total for March"])
+def test_a_last_row_that_is_named_so_and_adds_up_is_a_total(label, told):
+    rows, warnings = told(f"name,n\nA,10\nB,20\nC,30\n{label},60\n")
+    assert len(rows) == 3 and f"not read as data: {label} 60" in warnings
+    assert len(told(f"name,n\nA,10\nB,20\nC,30\n{label},61\n")[0]) == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,n\nA,10\nB,20\nC,30\nEveryone,60\n",
+        "name,n,m\nA,10,1\nB,20,2\nC,30,3\nTotal,60,99\n",
+        "n,name\n10,A\n20,B\n30,C\n60,Total\n",
+    ],
+)
+def test_a_row_that_may_be_a_total_is_asked_about(text, rows):
+    with pytest.raises(ConfigError, match="line 5: '.*60.*' may be a total.*totals=True"):
+        rows(text)
+    assert (len(rows(text, totals=True)), len(rows(text, totals=False))) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    "text", ["firm,n\nBP,90\nShell,100\nTotal,120\n", "rank,firm,n\n1,BP,90\n2,Shell,100\n3,Total,95\n"]
+)
+def test_a_company_named_total_stays(text, told):
+    rows, warnings = told(text)
+    assert rows[-1]["firm"] == "Total" and "totals=" in warnings
+    assert len(told(text, totals=True)[0]) == 2
+
+
+def test_a_spreadsheets_day_numbers_are_told_with_their_cure(told, load):
+    assert "date(due + 2415018.5)" in told("item,due\na,46027\n")[1]
+    assert load("item,due\na,46027\n")[0]("SELECT date(due + 2415018.5) AS day FROM data") == [{"day": "2026-01-05"}]
+
+
+def test_groups_of_groups_and_rounded_parts_add_up(rows):
+    half = "a,1\nb,2\nQ total,3\nc,4\nd,5\nQ total,9\nHalf total,12\n"
+    assert sum(row["n"] for row in rows(f"name,n\n{half}{half}Grand total,24\n")) == 24
+    assert len(rows("name,n\na,33.33\nb,33.33\nc,33.33\nTotal,100.00\n")) == 3
 
 
 def test_rows_that_only_resemble_totals_stay(told):
     bank = "day,shop,paid\n2026-01-05,Total,10\n2026-01-06,Depot,20\n"
     assert len(told(bank + "2026-01-07,,30\n")[0]) == 3
     rows, warnings = told(bank + "2026-01-07,Total,45\n")
-    assert len(rows) == 3 and "may be totals" in warnings
+    assert len(rows) == 3 and "kept as data" in warnings
     assert len(told(bank + "2026-01-31,Total,30\n")[0]) == 2
     rows, warnings = told("line,amount\nCash,10\nStock,20\nTotal assets,30\nLoans,4\n")
-    assert len(rows) == 4 and "may be totals that a sum must leave out: Total assets 30" in warnings
-    rows, warnings = told("year,sex,n\n" + "".join(f"{y},Men,1\n{y},Women,2\n{y},Total,3\n" for y in (2025, 2026)))
-    assert len(rows) == 6 and "may be totals" in warnings
+    assert len(rows) == 4 and "(see totals=): Total assets 30" in warnings
+    assert len(told("name,n\nA,10\nB,20\nC,30\n")[0]) == 3
 
 
 @pytest.mark.parametrize(
@@ -310,6 +401,8 @@ def test_rows_that_only_resemble_totals_stay(told):
         (["1 234,50 Kč", "-3,00 Kč"], [1234.5, -3], "was read as 1234.5"),
         (["1", "2,2", "3"], ["1", "2,2", "3"], "stayed text: the comma in '2,2'"),
         (["1", "2,2"], ["1", "2,2"], "decimal=','"),
+        (["-2,5", "7"], [-2.5, 7], "'-2,5' was read as -2.5"),
+        (["46027", "46030"], [46027, 46030], ""),
         (["2,50", "0", "3,10"], [2.5, 0, 3.1], "'2,50' was read as 2.5"),
         (["1,234", "5"], [1234, 5], "'1,234' was read as 1234"),
         (["12%", "0.5"], ["12%", "0.5"], "mixes percentages"),
@@ -317,7 +410,12 @@ def test_rows_that_only_resemble_totals_stay(told):
         (["9007199254740993", "0.5"], ["9007199254740993", "0.5"], "would lose digits"),
         (["0.1234567890123456789", "1"], [0.123456789012346, 1], "was rounded"),
         (["1001", "12E3"], ["1001", "12E3"], ""),
-        (["1", "2", "about 7"], [1, 2, None], "1 of 3 cells, such as 'about 7', are NULL: see x_text"),
+        (["1", "2", "about 7"], [1, 2, "about 7"], "cells such as 'about 7' stayed text"),
+        (["1", "2,2", "3,4"], ["1", "2,2", "3,4"], "decimal=','"),
+        (["3.1", "3.10"], ["3.1", "3.10"], "'3.10' may be a version"),
+        (["3.9", "3.10", "4"], ["3.9", "3.10", "4"], "decimal='.'"),
+        (["5.3.26", "14.3.26"], ["5.3.26", "14.3.26"], "pass day_first=True"),
+        (["126.329", "850", "45.173"], [126.329, 850, 45.173], "read as 126.329, and the others likewise; decimal="),
         (["1/13/61"], ["2061-01-13"], "'1/13/61' was read as 2061-01-13"),
         (["2026-01-13T00:30:00+02:00"], ["2026-01-12 22:30:00"], "converted to UTC"),
     ],
@@ -355,8 +453,44 @@ def test_an_encoding_is_given_or_said_to_be_assumed(told, load):
     czech = "name;paid\nDvořák;12\n"
     for saved in ("cp1250", "utf-8"):
         assert told(czech.encode(saved), encoding="cp1250") == ([{"name": "Dvořák", "paid": 12}], "")
-    assert "Windows-1252 was assumed" in told(czech.encode("cp1250"))[1]
-    with pytest.raises(ConfigError, match="encoding="):
-        load("name\nŠťastný\n".encode("cp1250"))
+    assert "encoding=" in told(czech.encode("cp1250"))[1]
+    with pytest.raises(ConfigError, match=r"'ascii' \(line 2\).*encoding="):
+        load(czech.encode("cp1250"), encoding="ascii")
     with pytest.raises(ConfigError, match="no encoding 'czech'"):
         load(czech, encoding="czech")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1250", ["Antonín Dvořák", "Jiří Šťastný", "Věra Černá"]),
+        ("cp1251", ["Москва"]),
+        ("cp932", ["東京の店"]),
+        *(("cp1252", [name]) for name in ("Søren Kjær", "Muñoz", "Crème brûlée", "São João", "£5 – ½ off", "Þór")),
+    ],
+)
+def test_a_short_table_in_an_older_encoding_is_read_and_told(encoding, names, told):
+    rows, warnings = told(("name,n\n" + "".join(f"{name},1\n" for name in names)).encode(encoding))
+    assert [row["name"] for row in rows] == names
+    assert f"{encoding[2:]}. If" in warnings and "encoding=" in warnings
+
+
+@pytest.mark.parametrize("end", ["\x1a", "\0" * 20])
+def test_padding_at_the_end_is_not_data(end, rows):
+    assert rows("a,b\nx,2\n" + end) == [{"a": "x", "b": 2}]
+
+
+def test_read_rows_gives_what_a_query_would(tmp_path):
+    (tmp_path / "a.csv").write_text(SAVED["total"], "utf-8")
+    with pytest.warns(UserWarning, match="not read as data: Total"):
+        assert read_rows(tmp_path / "a.csv") == ROWS
+    for form in JSON.values():
+        (tmp_path / "a.json").write_bytes(form.encode() if isinstance(form, str) else form)
+        assert read_rows(tmp_path / "a.json") == ROWS
+    for text, expected in [("[]", []), ('[{"Tags": ["x"], "ok": "TRUE"}]', [{"tags": ["x"], "ok": True}])]:
+        (tmp_path / "a.json").write_text(text)
+        assert json.dumps(read_rows(tmp_path / "a.json")) == json.dumps(expected)
+    (tmp_path / "a.json").write_text('{"paid": [{"n": 1}], "due": [{"n": 2}]}')
+    assert read_rows(tmp_path / "a.json", table="due") == [{"n": 2}]
+    with pytest.raises(ConfigError, match="paid, due. Choose one with table="):
+        read_rows(tmp_path / "a.json")

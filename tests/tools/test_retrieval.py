@@ -145,6 +145,41 @@ def test_only_what_changed_is_indexed_again(folder, settings):
     assert not any(gone in found for gone in ("rail", "soup", "garage"))
 
 
+def test_the_words_of_what_is_gone_leave_the_index_files_which_are_private(folder, settings):
+    (folder / "zanzibar.md").write_text("Quokka wombat. " * 500)
+    DocumentIndex(settings).refresh()
+    place = settings.chroma_db_path or settings.index_path.parent
+
+    def stored():
+        return b"".join(path.read_bytes() for path in place.rglob("*") if path.is_file()).lower()
+
+    assert b"quokka" in stored() and b"parcels go by rail" in stored()
+    (folder / "zanzibar.md").unlink()
+    (folder / "handbook.md").write_text("# Handbook")
+    index = DocumentIndex(settings)
+    assert "vinegar" in str(index.search("vinegar"))
+    assert [word for word in (b"quokka", b"wombat", b"anzibar", b"parcel") if word in stored()] == []
+    assert [path.stat().st_mode & 0o777 for path in (place, *place.glob("*.db"))] == [0o700, 0o600]
+
+
+def test_a_pdf_is_read_in_the_order_of_its_page_even_if_encrypted(tmp_path):
+    write_pdf(tmp_path / "a.pdf", ") Tj 300 0 Td (1,250.00) Tj -150 0 Td (GARDENER) Tj -150 0 Td (OKAFOR")
+    for name, password in {"open.pdf": "", "locked.pdf": "secret"}.items():
+        writer = pypdf.PdfWriter(clone_from=tmp_path / "a.pdf")
+        writer.encrypt(password, "owner", algorithm="AES-256")
+        writer.write(tmp_path / name)
+    found = DocumentIndex(RAGSettings(tmp_path)).search("gardener")
+    assert [hit.text for hit in found.passages] == ["OKAFOR GARDENER 1,250.00"] * 2
+    assert "password" in found.unreadable["locked.pdf"]
+
+
+def test_headings_are_those_of_commonmark_and_need_the_extra(tmp_path, monkeypatch):
+    (tmp_path / "a.md").write_text("---\ntitle: x\n---\nIntro\n\n    # code\n\n## C# ##\nText\n")
+    assert [passage.heading for passage in read_passages(tmp_path / "a.md")] == ["", "C#"]
+    monkeypatch.setitem(sys.modules, "markdown_it", None)
+    assert [passage[:2] for passage in read_passages(tmp_path / "a.md")] == [("lines 1-9", "")]
+
+
 def test_processes_share_an_index(folder, tmp_path):
     script = (
         "import sys; from planner_core import RAGSettings; from planner_core.tools.retrieval import DocumentIndex;"
@@ -183,8 +218,8 @@ def test_unreadable_files_are_named_and_the_rest_is_indexed(folder, tmp_path):
     assert index.refresh().indexed == ["broken.pdf"]
 
 
-def test_without_pypdf_the_extra_is_named(folder, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pypdf", None)
+def test_without_pdfium_the_extra_is_named(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
     changes = DocumentIndex(RAGSettings(folder)).refresh()
     assert len(changes.indexed) == 3 and "planner-core[pdf]" in changes.unreadable["manual.pdf"]
 
@@ -263,6 +298,17 @@ def test_wrong_settings_are_named(options):
         ("$19<sup>99</sup>, 10<sup>-4</sup>5, 101<sub>2</sub>, H<sub>2</sub>O", "", "$19^99, 10^-4 5, 101_2, H2O"),
         ("<table><tr><th>A<th>B<th>C<tr><td><td>40<td>4<tr><td><td></table>", "", "A | B | C\n| 40 | 4"),
         ("<table><tr><td><p>a</p></td><td></td><td><p>c</p></td></tr></table>d", "", "a | | c\nd"),
+        (
+            "<table><tr><td rowspan=3>Lamp<td>S<td>4<tr><td>L<td>6<tr><td>XL<tr><td>Mat</table>",
+            "",
+            "Lamp | S | 4\nLamp | L | 6\nLamp | XL\nMat",
+        ),
+        ("<table><tr><td>a<td rowspan=2>b<td rowspan=2>c</tr><tr><td>d</tr></table>", "", "a | b | c\nd | b | c"),
+        (
+            "<table><tr><td colspan=2 rowspan=2>a<td>1<tr><td>2<tr><td colspan=x>b<td>c</table>",
+            "",
+            "a | | 1\na | | 2\nb | c",
+        ),
         ('<h2>Refunds <a><svg><path d="M0"/></svg></a></h2><p>Five days', "Refunds", "Refunds\nFive days"),
         ("<h2>Late<br>refunds<img></h2>Never", "Late refunds", "Late refunds\nNever"),
         ("<h2>Cover</h2><p><svg><title>icon</title><text>2</text></svg>years", "Cover", "Cover\n2 years"),
@@ -290,7 +336,7 @@ def test_a_page_is_read_in_its_charset(meta, encoding, text, tmp_path):
 
 def test_a_page_that_is_not_in_its_charset_is_refused(tmp_path):
     (tmp_path / "a.html").write_bytes(b"<meta charset=euc-jp>\xff")
-    with pytest.raises(ConfigError, match="'euc-jp', which it declares"):
+    with pytest.raises(ConfigError, match="not text in the encoding 'euc_jp'"):
         read_passages(tmp_path / "a.html")
 
 
@@ -316,7 +362,8 @@ def test_an_encoding_serves_the_files_that_are_not_utf8_and_renews_the_index(tmp
     (docs := tmp_path / "docs").mkdir()
     (docs / "old.txt").write_text("Dvořák", "cp1250")
     (docs / "new.txt").write_text("Dvořák", "utf-8")
-    DocumentIndex(RAGSettings(docs, index_path=tmp_path / "index.db")).refresh()
+    with pytest.warns(UserWarning, match="old.txt' is not UTF-8.*encoding="):
+        DocumentIndex(RAGSettings(docs, index_path=tmp_path / "index.db")).refresh()
     index = DocumentIndex(RAGSettings(docs, index_path=tmp_path / "index.db", encoding="cp1250"))
     assert [hit.text for hit in index.search("dvorak").passages] == ["Dvořák"] * 2
 

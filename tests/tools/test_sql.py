@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from planner_core import ConfigError, PlanAndExecuteAgent, Step
+from planner_core.plan.signature_text import python_signature
 from planner_core.testing import ScriptedModel
 from planner_core.tools import calculator, tables
 from planner_core.tools.database import Database
@@ -34,6 +35,7 @@ def shop(tmp_path):
             CREATE TABLE cities (id INTEGER PRIMARY KEY, "City Name" TEXT);
             CREATE TABLE shops (name TEXT, city INTEGER REFERENCES cities(id));
             CREATE VIEW names AS SELECT name FROM shops;
+            CREATE VIEW depots AS SELECT lower(name) AS name FROM shops WHERE name LIKE 'd%';
             CREATE VIEW stale AS SELECT * FROM dropped;
             CREATE VIRTUAL TABLE notes USING fts5(body);
             INSERT INTO cities VALUES (1, 'Lyon');
@@ -71,6 +73,7 @@ def test_sqlite_files_join_with_other_files(sales, shop):
     sql, schema = tables(sales, shop, params=True)
     joined = 'SELECT "City Name" FROM sales_2026 JOIN shops ON shop = name JOIN cities ON city = id'
     assert sql(joined) == [{"City Name": "Lyon"}]
+    assert sql("SELECT * FROM depots") == [{"name": "depot"}]
     assert sql("SELECT * FROM names") == [{"name": "Depot"}]
     assert sql("SELECT body FROM notes WHERE notes MATCH 'sundays'") == [{"body": "closed on Sundays"}]
     assert sql("SELECT sum(value) AS n FROM json_each(:list)", {"list": [1, 2]}) == [{"n": 3}]
@@ -189,7 +192,7 @@ def test_bad_sources_are_refused_at_once(sales, tmp_path):
 
 
 def test_importing_the_tools_loads_no_optional_dependency():
-    extras = "{'bson', 'httpx', 'jsonschema', 'langchain_core', 'mcp', 'pandas', 'pymongo', 'tavily'}"
+    extras = "{'bson', 'httpx', 'jsonschema', 'langchain_core', 'mcp', 'pandas', 'pymongo', 'sqlglot', 'tavily'}"
     code = f"import sys, planner_core.tools; print({extras} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
@@ -217,6 +220,7 @@ LEDGER = [
         ("WITH x(paid) AS (SELECT amount FROM t) SELECT sum(paid) FROM x", "paid"),
         ("SELECT paid + 1 FROM (SELECT amount paid FROM t)", "paid"),
         ("SELECT max(day) - min(day) FROM t", "day"),
+        ("SELECT sum('n') FROM t", "n"),
     ],
 )
 def test_arithmetic_over_text_is_an_error_that_names_it(query, name):
@@ -270,14 +274,22 @@ def test_naming_one_tool_imports_no_other():
 
 
 @pytest.mark.parametrize("params", [False, True])
-async def test_a_reference_inside_quotes_stays_a_value(params, sales):
+async def test_a_reference_stays_a_value(params, sales):
     steps = plan(
         call("s1", "sql", query="SELECT max(shop) AS shop, 1 AS n, 'unit_price' AS name FROM sales_2026"),
         call(
             "s2",
             "sql",
-            query="SELECT sum({{s1.0.name}}) + {{s1.0.n}} AS t FROM sales_2026 WHERE shop = '{{s1.0.shop}}'",
+            query="""SELECT sum("{{s1.name}}") + {{s1.n}} AS t FROM sales_2026 WHERE shop = '{{s1.shop}}'""",
         ),
     )
     agent = PlanAndExecuteAgent(model=ScriptedModel([steps, "1.3"]), tools=tables(sales, params=params))
     assert (await agent.run("Add it up")).steps[1].output == [{"t": 1.3}]
+
+
+def test_by_default_only_programs_get_params(sales):
+    sql, _ = tables(sales, samples=False)
+    assert list(sql.parameters["properties"]) == ["query"] and "params" not in sql.description
+    bound = sql._in_programs
+    assert "params" in python_signature("sql", bound) and bound.accepts_untrusted == ("params",)
+    assert bound("SELECT count(*) AS n FROM sales_2026 WHERE shop = :shop", {"shop": "L'Atelier"}) == [{"n": 2}]

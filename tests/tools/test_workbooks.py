@@ -27,10 +27,10 @@ def workbook(**sheets):
 
 @pytest.fixture
 def ask(tmp_path):
-    def ask(book, query="SELECT * FROM book", edits=(), **options):
+    def ask(book, query="SELECT * FROM book", edits=(), without=None, **options):
         book.save(saved := io.BytesIO())
         with zipfile.ZipFile(saved) as source, zipfile.ZipFile(tmp_path / "book.xlsx", "w") as copy:
-            for name in source.namelist():
+            for name in set(source.namelist()) - {without}:
                 content = source.read(name).replace(b"<v />", b"<v></v>").replace(b"<v/>", b"<v></v>")
                 for old, new in edits:
                     content = content.replace(old, new)
@@ -83,11 +83,103 @@ def test_a_formula_gives_its_saved_result_and_never_a_silent_zero(ask):
         ask(book, "SELECT sum(twice) FROM book")
 
 
-def test_refusals(ask, monkeypatch):
+@pytest.mark.parametrize(
+    ("shown_as", "value"),
+    [("#,##0_%_)", 1500), ('0"%"', 1500), (r"0\%", 1500), ("0*%", 1500), ("[Red]0.0%", 150000), ("0.00%", 150000)],
+)
+def test_only_a_real_percent_sign_scales_a_number(shown_as, value, ask):
+    book = workbook(S=[["shop", "n"], ["Mill", 1500]])
+    book["S"]["B2"].number_format = shown_as
+    assert ask(book)[0] == [{"shop": "Mill", "n": value}]
+
+
+def test_numbers_and_text_are_what_excel_shows(ask):
+    book = workbook(S=[["note", "n", "id"], ["a_x000D_\nb", 7.25, 77]])
+    edits = [(b"7.25", b"3.3000000000000003"), (b">77<", b">12345678901234567<")]
+    assert ask(book, "SELECT * FROM book WHERE n <= 3.3", edits)[0] == [
+        {"note": "a\nb", "n": 3.3, "id": 12345678901234567}
+    ]
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        [["Acme Ltd", None, "Confidential"]],
+        [["Acme Ltd", "Sales", "Draft"], []],
+        [["Printed", datetime.date(2026, 3, 1), "by Finance"], ["Region", "North"]],
+        [["Acme Ltd", "Sales", None, None, "Page 1"]],
+    ],
+)
+def test_notes_in_several_cells_are_not_the_header(notes, ask):
+    assert ask(workbook(S=[*notes, *SALES]))[0] == ROWS
+
+
+def test_a_header_of_three_rows_with_merged_groups(ask):
+    head = [
+        ["Shop", "Plan", None, None, None, "Actual"],
+        [None, *["H1", None, "H2", None] * 2],
+        [None, *["Kg", "Eur"] * 4],
+    ]
+    book = workbook(S=[*head, ["Mill", *range(8)], ["Depot", *range(10, 18)]])
+    for cells in ("A1:A3", "B1:E1", "F1:I1", "B2:C2", "D2:E2", "F2:G2", "H2:I2"):
+        book["S"].merge_cells(cells)
+    query = "SELECT shop, plan_h2_kg AS a, actual_h2_eur AS b FROM book"
+    assert ask(book, query)[0] == [{"shop": "Mill", "a": 2, "b": 7}, {"shop": "Depot", "a": 12, "b": 17}]
+
+
+@pytest.mark.parametrize("line", [2, 3])
+def test_a_remark_beside_one_row_gets_a_column(line, ask):
+    book = workbook(S=SALES)
+    book["S"][f"F{line}"] = "check this"
+    assert ask(book)[0] == [{**row, "column_4": "check this" if n == line else None} for n, row in enumerate(ROWS, 2)]
+
+
+def test_a_merged_key_is_in_each_row_and_a_merged_amount_counts_once(ask):
+    book = workbook(
+        S=[["Order no", "Item", "Qty", "Freight"], [1001, "lamp", 1, 9], [None, "desk", 2], [1002, "mat", 5, 4]]
+    )
+    book["S"].merge_cells("A2:A3")
+    book["S"].merge_cells("D2:D3")
+    query = "SELECT sum(qty) AS qty, sum(freight) AS freight FROM book WHERE order_no = 1001"
+    assert ask(book, query)[0] == [{"qty": 3, "freight": 9}]
+    with pytest.raises(ValueError, match="'order_no' repeats a merged cell"):
+        ask(book, "SELECT sum(order_no) FROM book")
+
+
+STRICT = [
+    (b"schemas.openxmlformats.org/spreadsheetml/2006/main", b"purl.oclc.org/ooxml/spreadsheetml/main"),
+    (
+        b"schemas.openxmlformats.org/officeDocument/2006/relationships",
+        b"purl.oclc.org/ooxml/officeDocument/relationships",
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"without": "xl/styles.xml"},
+        {"edits": STRICT},
+        {"edits": [(b"<fill><patternFill /></fill>", b"<fill/>"), (b'<color theme="1"', b'<color rgb="red"')]},
+        {"edits": [(f' r="{cell}"'.encode(), b"") for cell in ("A1", "B1", "A2", "B2", "1", "2")]},
+    ],
+    ids=["no styles", "strict", "bad styles", "no addresses"],
+)
+def test_files_of_other_writers(saved, ask):
+    assert ask(workbook(S=[["shop", "n"], ["Mill", 2.5]]), **saved) == ([{"shop": "Mill", "n": 2.5}], "")
+
+
+def test_refusals(ask, monkeypatch, tmp_path):
+    (tmp_path / "locked.xlsx").write_bytes(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600))
+    with pytest.raises(ConfigError, match="has a password"):
+        Database(tmp_path / "locked.xlsx")
+    (book := workbook(S=SALES))["S"]["XFD1048576"] = "stray"
+    with pytest.raises(ConfigError, match="cells, to XFD1048576"):
+        ask(book)
     with pytest.raises(ConfigError, match="is empty"):
         ask(workbook(S=[]))
     with pytest.raises(ConfigError, match="line 2, column 'day'.*two ways"):
         ask(workbook(S=[["shop", "day"], ["Mill", "01/02/2026"]]))
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(ConfigError, match=r"planner-core\[xlsx\]"):
         ask(workbook(S=SALES))

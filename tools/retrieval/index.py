@@ -19,12 +19,12 @@ from planner_core.core.errors import ConfigError, describe
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
 from planner_core.core.values import Data, sha256
-from planner_core.tools.retrieval.passages import READERS, read_passages, storable
+from planner_core.tools.retrieval.passages import READERS, read_passages, reads_headings, storable
 from planner_core.tools.retrieval.vectors import VectorIndex
 from planner_core.tools.retrieval.words import WordIndex
 
 _OTHER_DOCUMENTS = (".doc", ".docx", ".epub", ".odt", ".ppt", ".pptx", ".rtf", ".xls", ".xlsx")
-_READING = 2  # raise it when files are read or indexed in a new way, so that stored indexes catch up
+_READING = 3  # raise it when files are read or indexed in a new way, so that stored indexes catch up
 _CLOCK_TICK = 2.0  # file times can be this coarse, so a fresher file may change again without its times showing it
 
 
@@ -56,6 +56,7 @@ class DocumentIndex:
         self._source = Path(settings.source_path).expanduser().absolute()
         place = settings.chroma_db_path or settings.index_path
         self._place = Path(place).expanduser().absolute() if place else None
+        self._reads_headings = reads_headings()
         self._lock = threading.RLock()
         self._digests: dict[Path, tuple[object, str]] = {}
         self._faults: dict[tuple[str, str], str] = {}
@@ -99,6 +100,7 @@ class DocumentIndex:
                     stale.pop(name, None)
             for name in stale:
                 self._index.remove(name)
+            self._index.purge()
             changes.removed = sorted(stale)
             for name, reason in sorted(changes.unreadable.items() - self._warned.items()):
                 warnings.warn(_left_out(name, reason), stacklevel=2)
@@ -106,7 +108,7 @@ class DocumentIndex:
             return changes
 
     @cached_property
-    def _index(self) -> WordIndex | VectorIndex:
+    def _index(self) -> WordIndex:
         name = f"documents_{sha256(storable(str(self._source.resolve())))[:16]}"
         if self._place and self.settings.chroma_db_path:
             return VectorIndex(self._place, name, self.settings.embedder)
@@ -139,7 +141,7 @@ class DocumentIndex:
         """Bring one file up to date, and say whether the index now holds it."""
         version = ""
         try:
-            version = f"{self._digest(path)} {_READING} {self.settings.encoding}"
+            version = f"{self._digest(path)} {_READING} {self.settings.encoding} {self._reads_headings}"
             if version == indexed:
                 return True
             if (name, version) in self._faults:

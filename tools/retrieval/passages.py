@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
+import importlib.util
 import itertools
 import re
 import textwrap
@@ -11,15 +13,13 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
 
-from planner_core.context.files import check_encoding, decode, read_bytes, read_text, tidy
+from planner_core.context.files import decode, pdf_pages, read_bytes, read_text, tidy
 from planner_core.core.errors import ConfigError, require
 
 PASSAGE_CHARS = 800  # about what a small embedding model reads
+_SPANNED_CHARS = 200
 
-_HEADING = re.compile(r" {0,3}#{1,6}[ \t]+(.*)")
-_UNDERLINE = re.compile(r"(?:={3,}|-{3,})\s*")
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})")
-_BROKEN_WORD = re.compile(r"(?<=[^\W\d_]) ?[-\xad\u2010] *\n *([^\W\d_]\S*) *\n?")
+_MARKDOWN = (".md", ".markdown", ".mdx")
 _CHARSET = re.compile(rb"""<meta\s[^<>]*?charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 # Pages that declare these are written in their supersets, and browsers read them so.
 _SUPERSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
@@ -52,37 +52,29 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def reads_headings() -> bool:
+    """Without the extra `markdown`, such a file is plain text, and is cited by line alone."""
+    return importlib.util.find_spec("markdown_it") is not None
+
+
 def _plain(path: Path, encoding: str | None) -> Iterator[Passage]:
-    texts = read_text(path, encoding=encoding).split("\n")
-    return _pack(_Line(number, "", text) for number, text in enumerate(texts, 1))
+    text = read_text(path, encoding=encoding)
+    headings = _headings(text) if path.suffix.lower() in _MARKDOWN and reads_headings() else {}
+    heading = ""
+    return _pack([_Line(n + 1, heading := headings.get(n, heading), line) for n, line in enumerate(text.split("\n"))])
 
 
-def _markdown(path: Path, encoding: str | None) -> Iterator[Passage]:
-    texts = read_text(path, encoding=encoding).split("\n")
-    lines, heading, fence = [], "", ""
-    for number, (before, text, after) in enumerate(zip(["", *texts], texts, [*texts[1:], ""], strict=False), 1):
-        marks = _FENCE.match(text)
-        if fence:
-            fence = "" if marks and marks[1].startswith(fence) else fence
-        elif marks:
-            fence = marks[1]
-        elif found := _HEADING.match(text):
-            heading = found[1].strip().rstrip("#").strip() if " #" in found[1] else found[1].strip()
-        elif text.strip() and not before.strip() and _UNDERLINE.fullmatch(after):
-            heading = text.strip()
-        lines.append(_Line(number, heading, text))
-    return _pack(lines)
+def _headings(text: str) -> dict[int, str]:
+    """By the line on which each begins, from 0. The line that closes front matter is no underline."""
+    front = text.count("\n", 0, text.find("\n---")) + 1 if text.startswith("---\n") and "\n---" in text else 0
+    tokens = require("markdown_it", "markdown").MarkdownIt().disable("inline").parse(text)
+    opened = ((mark.map[0], words) for mark, words in itertools.pairwise(tokens) if mark.type == "heading_open")
+    return {line: words.content for line, words in opened if line >= front}
 
 
 def _html(path: Path, encoding: str | None) -> Iterator[Passage]:
     data, page = read_bytes(path), _Page()
-    declared = _declared_charset(data)
-    try:
-        page.feed(tidy(storable(decode(data, path, declared or encoding)[0])))
-    except ConfigError:
-        if declared:
-            raise ConfigError(f"It cannot be read as '{declared}', which it declares. Save it as UTF-8.") from None
-        raise
+    page.feed(tidy(storable(decode(data, path, _declared_charset(data) or encoding))))
     page.close()
     page.end_block()
     return _pack(page.lines)
@@ -90,27 +82,20 @@ def _html(path: Path, encoding: str | None) -> Iterator[Passage]:
 
 def _declared_charset(data: bytes) -> str | None:
     """None for Unicode, which shows itself, and for a name that nobody knows."""
-    declared = _CHARSET.search(data[:4096])
-    if not declared or declared[1].lower().startswith(b"utf"):
-        return None
-    try:
-        check_encoding(name := declared[1].decode())
-    except ConfigError:
-        return None
-    return _SUPERSETS.get(codecs.lookup(name).name, name)
+    if declared := _CHARSET.search(data[:4096]):
+        with contextlib.suppress(LookupError):
+            name = codecs.lookup(declared[1].decode()).name
+            return None if name.startswith("utf") else _SUPERSETS.get(name, name)
+    return None
 
 
 def _pdf(path: Path, encoding: str | None) -> Iterator[Passage]:
-    pages = [storable(page.extract_text()) for page in require("pypdf", "pdf").PdfReader(path).pages]
-    for number, page in enumerate(pages, 1):
-        # A word that is broken over two lines is moved to one. It keeps its hyphen, which may belong to it.
-        texts = _BROKEN_WORD.sub(r"-\1\n", page).splitlines()
-        yield from _pack((_Line(number, "", text) for text in texts), "page")
+    for number, page in enumerate(pdf_pages(read_bytes(path)), 1):
+        yield from _pack((_Line(number, "", text) for text in tidy(storable(page)).splitlines()), "page")
 
 
 READERS: dict[str, Callable[[Path, str | None], Iterator[Passage]]] = {
-    **dict.fromkeys((".txt", ".text", ".rst"), _plain),
-    **dict.fromkeys((".md", ".markdown", ".mdx"), _markdown),
+    **dict.fromkeys((".txt", ".text", ".rst", *_MARKDOWN), _plain),
     **dict.fromkeys((".html", ".htm"), _html),
     ".pdf": _pdf,
 }
@@ -154,14 +139,18 @@ class _Page(HTMLParser):
         self._heading = ""
         self._between_digits = ""
         self._in_heading = self._in_row = False
-        self._unseen = self._drawings = 0
+        self._unseen = self._drawings = self._column = self._cell = 0
+        self._spans: dict[int, tuple[int, str]] = {}  # by column: how many more rows a cell covers, and its text
+        self._span = (1, 1)  # the rows and columns of the open cell, which begins at piece `_cell` of the block
 
-    def handle_starttag(self, tag: str, attrs: object) -> None:
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._drawings += tag == "svg"
         self._unseen += self._hides(tag)
         if tag in ("td", "th"):
-            self.handle_data(" | " if self._in_row else "")
-            self._in_row = True
+            self._end_cell()
+            self._next_column()
+            sizes = {name: min(int(size), 1000) for name, size in attrs if size and re.fullmatch("[0-9]{1,9}", size)}
+            self._cell, self._span = len(self._block), (sizes.get("rowspan", 1) or 1000, sizes.get("colspan", 1))
         elif tag == "sup":
             self.handle_data("^")
         elif tag == "sub":
@@ -184,6 +173,25 @@ class _Page(HTMLParser):
             self._between_digits = ""
             self._block.append((self.getpos()[0], data))
 
+    def _next_column(self, text: str = "") -> None:
+        self.handle_data((" | " if self._in_row else "") + text)
+        self._in_row, self._column = True, self._column + 1
+
+    def _end_cell(self) -> None:
+        """A cell is repeated in each row that it spans, and padded to its columns, so that the others keep theirs."""
+        (rows, columns), self._span = self._span, (1, 1)
+        text = "".join(data for _, data in self._block[self._cell :])[:_SPANNED_CHARS]
+        for offset in range(columns):
+            if offset:
+                self._next_column()
+            if rows > 1:
+                self._spans[self._column - 1] = (rows - 1, "" if offset else text)
+        while self._column in self._spans:
+            rows, text = self._spans.pop(self._column)
+            if rows > 1:
+                self._spans[self._column] = (rows - 1, text)
+            self._next_column(text)
+
     def _hides(self, tag: str) -> bool:
         return tag in self._UNSEEN or (self._drawings > 0 and tag in ("title", "desc"))
 
@@ -192,8 +200,11 @@ class _Page(HTMLParser):
         if tag in self._HEADINGS and not self._drawings:
             self.end_block(is_heading=not opens)
             self._in_heading, self._in_row = opens, False
-        elif tag in ("tr", "table"):
+        elif tag in ("tr", "table", "thead", "tbody"):
+            if self._in_row:
+                self._end_cell()
             self.end_block()
+            self._spans, self._column = self._spans if tag == "tr" else {}, 0
             self._in_heading = self._in_row = False
         elif tag not in self._INLINE:
             if self._in_heading or self._in_row or self._drawings:

@@ -11,16 +11,21 @@ from typing import Any
 
 from planner_core.context.rag import Embedder
 from planner_core.core.errors import ConfigError, require
+from planner_core.core.values import sha256
 from planner_core.tools.retrieval.passages import Passage
+from planner_core.tools.retrieval.words import WordIndex
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 _MODEL_TOKENS = 256
 _BATCH = 32
 
 
-class VectorIndex:
+class VectorIndex(WordIndex):
+    """Chroma keeps what it has deleted, so it is given only vectors. The text is in a file of ours beside it."""
+
     def __init__(self, path: Path, name: str, embedder: Embedder | None) -> None:
         chromadb = require("chromadb", "chroma")
+        super().__init__(path / "passages.db", name)
         self._embedder = embedder or mini_lm
         client = chromadb.PersistentClient(str(path), chromadb.Settings(anonymized_telemetry=False))
         # Vectors of two embedders cannot be compared. One sentence's vector tells whether this is the same one.
@@ -28,32 +33,33 @@ class VectorIndex:
         options = {"metadata": {"hnsw:space": "cosine", "probe": json.dumps(probe)}, "embedding_function": None}
         self._collection = client.get_or_create_collection(name, **options)
         known = json.loads(self._collection.metadata["probe"])
-        if len(known) != len(probe) or math.dist(known, probe) > math.hypot(*probe) / 20:
+        if len(known) != len(probe) or math.dist(known, probe) > math.hypot(*probe) / 20 or not self.versions():
             client.delete_collection(name)
             self._collection = client.create_collection(name, **options)
-
-    def versions(self) -> dict[str, str]:
-        firsts = self._collection.get(where={"number": 0}, include=["metadatas"])
-        return {first["file"]: first["version"] for first in firsts["metadatas"]}
+        if not self._collection.count():
+            for file in self.versions():
+                super().remove(file)
 
     def put(self, file: str, version: str, passages: Sequence[Passage]) -> None:
         self.remove(file)
         for start in range(0, len(passages), _BATCH):
             batch = dict(enumerate(passages[start : start + _BATCH], start))
             self._collection.add(
-                ids=[f"{number}:{file}" for number in batch],
+                ids=[f"{number}:{sha256(file)}" for number in batch],
                 embeddings=self._embed([f"{passage.heading}\n{passage.text}".strip() for passage in batch.values()]),
-                metadatas=[{"file": file, "number": n, "version": "", **p._asdict()} for n, p in batch.items()],
+                metadatas=[{"file": sha256(file), "number": number} for number in batch],
             )
-        # Last, so that a file that was cut short by a crash is indexed again.
-        self._collection.update(ids=[f"0:{file}"], metadatas=[{"version": version}])
+        super().put(file, version, passages)  # last, so that a file that was cut short by a crash is indexed again
 
     def remove(self, file: str) -> None:
-        self._collection.delete(where={"file": file})
+        super().remove(file)
+        self._collection.delete(where={"file": sha256(file)})
 
     def search(self, query: str, count: int) -> list[tuple[str, Passage]]:
         found = self._collection.query(self._embed([query]), n_results=count, include=["metadatas"])["metadatas"][0]
-        return [(hit["file"], Passage(hit["place"], hit["heading"], hit["text"])) for hit in found]
+        firsts = {sha256(file): row for file, row in self._db.execute(f"SELECT file, first_row FROM {self._files}")}
+        rows = [firsts[hit["file"]] + hit["number"] for hit in found if hit["file"] in firsts]
+        return [hit for row in rows for hit in self._select("rowid = ?", row)]
 
     def _embed(self, texts: list[str]) -> list[list[float]]:
         vectors = [[float(number) for number in vector] for vector in self._embedder(texts)]

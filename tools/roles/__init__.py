@@ -12,6 +12,7 @@ from planner_core.context.rag import RAGSettings
 from planner_core.core.errors import ConfigError
 from planner_core.core.tool import Tool
 from planner_core.tools.arithmetic import calculator
+from planner_core.tools.columns import Spelling
 from planner_core.tools.database import Database
 from planner_core.tools.loading import is_frame
 from planner_core.tools.roles.analysis import Analysis
@@ -36,21 +37,12 @@ def guide(docs: FilePath | RAGSettings, **options: Any) -> Agent:
     )
 
 
-def analyst(
-    data: Any = None,
-    *,
-    folder: FilePath | None = None,
-    decimal: str | None = None,
-    day_first: bool | None = None,
-    encoding: str | None = None,
-    trusted: bool = False,
-    **options: Any,
-) -> Agent:
-    """`data`, `decimal`, `day_first`, `encoding` and `trusted` are as for `tables`. Charts are saved in `folder`.
+def analyst(data: Any = None, *, folder: FilePath | None = None, trusted: bool = False, **options: Any) -> Agent:
+    """Charts are saved in `folder`. `data`, `trusted` and the options for reading files are as for `tables`.
 
     Without `data`, the tables are the agent's nodes.
     """
-    queries = _queries(data, trusted, options, decimal=decimal, day_first=day_first, encoding=encoding)
+    queries = _queries(data, trusted, options)
     return _role(
         "analyst",
         "Queries the data, and gives statistics, trends, segments, comparisons, correlations, anomalies, linear fits, "
@@ -92,18 +84,9 @@ def developer(context_node_ids: Sequence[str], *, names: Sequence[str] = (), **o
     )
 
 
-def visualizer(
-    data: Any = None,
-    *,
-    folder: FilePath | None = None,
-    decimal: str | None = None,
-    day_first: bool | None = None,
-    encoding: str | None = None,
-    trusted: bool = False,
-    **options: Any,
-) -> Agent:
+def visualizer(data: Any = None, *, folder: FilePath | None = None, trusted: bool = False, **options: Any) -> Agent:
     """The arguments are as for `analyst`."""
-    queries = _queries(data, trusted, options, decimal=decimal, day_first=day_first, encoding=encoding)
+    queries = _queries(data, trusted, options)
     charts = Charts(queries, folder)
     return _role(
         "visualizer",
@@ -157,7 +140,8 @@ def _role(name: str, description: str, rules: str, tools: list[Tool], options: d
     return Agent(**{"name": name, "description": description, **options, **added})
 
 
-def _queries(data: Any, trusted: bool, options: Mapping[str, Any], **spelling: Any) -> Queries:
+def _queries(data: Any, trusted: bool, options: dict[str, Any]) -> Queries:
+    spelling = {name: options.pop(name) for name in vars(Spelling()) if name in options}
     if data is None and not options.get("context_node_ids"):
         raise ConfigError("This role needs data. Pass files or tables, or context_node_ids that name tables.")
     if isinstance(data, Database | None):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-import uuid
+import tempfile
 from pathlib import Path
 
 from planner_core.context.files import FilePath
@@ -44,9 +44,9 @@ class Folder:
         self._path.mkdir(parents=True, exist_ok=True)
         paths = {suffix: str(self._path / f"{stem}.{suffix}") for suffix in files}
         for suffix, data in files.items():
-            draft = self._path / f".{uuid.uuid4().hex}"
-            draft.write_bytes(data)
-            os.replace(draft, paths[suffix])
+            with tempfile.NamedTemporaryFile(dir=self._path, prefix=".", delete=False) as draft:  # its owner's alone
+                draft.write(data)
+            os.replace(draft.name, paths[suffix])
         return paths
 
     def save_report(self, title: str, markdown: str) -> str:
