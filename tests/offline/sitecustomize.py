@@ -48,3 +48,4 @@ for name in ("connect", "connect_ex", "sendto"):
     guard(socket.socket, name, last_address)
 for name in ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr"):
     guard(socket, name, lambda host, *arguments, **options: host)
+socket.getfqdn = lambda name="": "localhost.localdomain"  # or smtplib asks DNS for our own name
