@@ -15,6 +15,7 @@ from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
 from planner_core.plan.references import SQL
 from planner_core.tools.database import Database, quoted
+from planner_core.tools.loading import read_rows as read_rows
 
 MAX_SCHEMA_CHARS = 2_000
 _SAMPLED_ROWS = 100_000
