@@ -76,7 +76,7 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (config.getoption("quick") and collection_path in SLOW_FOLDERS) or None
+    return (config.getoption("quick") and not SLOW_FOLDERS.isdisjoint(collection_path.parents)) or None
 
 
 def pytest_collection_modifyitems(config, items):
