@@ -14,6 +14,7 @@ from planner_core.core.errors import (
     InDoubtError,
     PlannerError,
     ProviderError,
+    RefusedError,
     ReplayError,
     StepError,
     StoreError,
@@ -30,7 +31,7 @@ from planner_core.core.usage import Price, Tokens, Usage
 from planner_core.machine.run import Run
 from planner_core.machine.table import Strategy
 from planner_core.plan.graph import Plan, Step
-from planner_core.preview import ListedCall, Source
+from planner_core.preview import ItemResult, ListedCall, Require, Source
 from planner_core.result import CallResult, Pending, Result, StepResult, StopReason
 from planner_core.version import __version__
 
@@ -49,6 +50,7 @@ __all__ = [
     "ContextSettings",
     "DataNode",
     "InDoubtError",
+    "ItemResult",
     "Limits",
     "ListedCall",
     "Message",
@@ -61,9 +63,11 @@ __all__ = [
     "Price",
     "ProviderError",
     "RAGSettings",
+    "RefusedError",
     "ReplayError",
     "Reply",
     "Request",
+    "Require",
     "Result",
     "Run",
     "Source",

@@ -8,10 +8,13 @@ from typing import Any, Literal, TypeAlias, Union
 from planner_core.core.usage import Usage
 from planner_core.core.values import Data
 from planner_core.plan.graph import Plan, Step
+from planner_core.preview import ItemResult
 from planner_core.result import Result, Status, StepResult
 
 __all__ = [
+    "BatchStarted",
     "Event",
+    "ItemFinished",
     "ModelCalled",
     "PhaseFinished",
     "PlanMade",
@@ -66,6 +69,21 @@ class StepFinished(Stamped):
     type: Literal["step_finished"] = "step_finished"
     path: str
     step: StepResult
+
+
+class BatchStarted(Stamped):
+    """`size` is the number of its items, if that is known. `in_order` says why they cannot overlap, if they cannot."""
+
+    type: Literal["batch_started"] = "batch_started"
+    path: str
+    size: int | None
+    in_order: str | None
+
+
+class ItemFinished(Stamped):
+    type: Literal["item_finished"] = "item_finished"
+    path: str
+    item: ItemResult
 
 
 class ModelCalled(Stamped):
@@ -130,6 +148,8 @@ Event: TypeAlias = Union[
     PlanMade,
     StepStarted,
     StepFinished,
+    BatchStarted,
+    ItemFinished,
     ModelCalled,
     TextDelta,
     TextReset,

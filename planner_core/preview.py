@@ -3,16 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
-from planner_core.core.values import Data, Json, dumps
+from planner_core.core.errors import ConfigError
+from planner_core.core.values import Data, Json, Object, dumps
 from planner_core.core.visible import visible
 
 ROWS = 40
 _CELL_CHARS = 2_000
+_WITHOUT_CALLS = {"no_effect": "Nothing will be done for", "failed": "The rehearsal failed for"}
+
+
+@dataclass(frozen=True)
+class Require:
+    """What a policy asks of a list of calls: so many different approvers, within a time."""
+
+    approvers: int = 1
+    not_requester: bool = False
+    expires: timedelta | None = None
+
+    def __post_init__(self) -> None:
+        if type(self.approvers) is not int or self.approvers < 0:
+            raise ConfigError(f"Require.approvers must be a count, got {self.approvers!r:.80}.")
+        if self.expires is not None and not (isinstance(self.expires, timedelta) and self.expires > timedelta(0)):
+            raise ConfigError(f"Require.expires must be a positive timedelta, got {self.expires!r:.80}.")
+
+
+class ItemResult(Data):
+    """One pass of a batch. `label` is the loop's value, shortened, and `calls` are the keys of its calls."""
+
+    label: str
+    status: Literal["done", "no_effect", "struck", "failed", "in_doubt", "waiting", "stopped"]
+    calls: list[str] = Field(default_factory=list)
+    error: str | None = None
 
 
 class Source(Data):
@@ -34,7 +62,8 @@ class ListedCall(Data):
     """A call that waits for approval.
 
     An argument in `unknown` is None in `args`: it will come from an earlier call of the list, as the text says.
-    `untrusted` names the arguments for which quarantine holds the call.
+    `untrusted` names the arguments for which quarantine holds the call. `edited` has the earlier values of those that
+    a person has changed. `made_as` is the key of the call that has used this entry.
     """
 
     key: str
@@ -43,45 +72,103 @@ class ListedCall(Data):
     sources: dict[str, list[Source]] = Field(default_factory=dict)
     unknown: dict[str, str] = Field(default_factory=dict)
     untrusted: list[str] = Field(default_factory=list)
+    needs_approval: bool = False
+    struck: bool = False
+    edited: dict[str, Any] = Field(default_factory=dict)
+    made_as: str | None = None
 
 
-def listed(entry: Mapping[str, Any]) -> ListedCall:
+def listed(entry: Mapping[str, Any], made_as: str | None = None) -> ListedCall:
     """From an entry of a recorded list."""
-    unknown = {
-        name: f"result of call {origin['of'] + 1}" + "".join(f"[{dumps(field)}]" for field in origin["fields"])
-        if origin
-        else "not known yet; you will be asked again"
-        for name, origin in entry.get("unknown", {}).items()
-    }
-    sources, untrusted = sources_in(entry.get("sources", {})), entry.get("untrusted", [])
+    args, before = entry["args"], entry.get("before", entry["args"])
     return ListedCall(
-        key=entry["key"], tool=entry["tool"], args=entry["args"], sources=sources, unknown=unknown, untrusted=untrusted
+        key=entry["key"],
+        tool=entry["tool"],
+        args=args,
+        sources=sources_in(entry.get("sources", {})),
+        unknown={name: _in_words(origin) for name, origin in entry.get("unknown", {}).items()},
+        untrusted=entry.get("untrusted", []),
+        needs_approval="needs_approval" in entry,
+        struck="struck" in entry,
+        edited={} if before is args else {name: before.get(name) for name in args if before.get(name) != args[name]},
+        made_as=made_as,
     )
 
 
-def table(calls: Sequence[ListedCall], rows: int | None = ROWS) -> str:
-    """The calls by tool, numbered in the order in which they will run. `rows` is the most to show of each tool."""
+def _in_words(origin: Object | None) -> str:
+    if origin is None:
+        return "not known yet; you will be asked again"
+    if "parts" in origin:
+        return " + ".join(dumps(part) if isinstance(part, str) else _in_words(part) for part in origin["parts"])
+    fields = "".join(f"[{dumps(field)}]" for field in origin["fields"])
+    return f"result of call {origin['of'] + 1}{fields}" + " of an earlier list" * ("list" in origin)
+
+
+def table(calls: Sequence[ListedCall], items: Sequence[ItemResult] = (), rows: int | None = ROWS) -> str:
+    """The calls, numbered in the order in which they will run: item by item if an item has several, or else by tool.
+
+    `rows` is the most to show of each. A call that needs care is always shown.
+    """
+    numbers = {call.key: number for number, call in enumerate(calls, 1)}
+    is_by_item = any(len(item.calls) > 1 for item in items)
+    in_items = {key for item in items for key in item.calls} if is_by_item else set()
     by_tool: dict[str, list[tuple[int, ListedCall]]] = {}
-    for number, call in enumerate(calls, 1):
-        by_tool.setdefault(call.tool, []).append((number, call))
-    return visible("\n\n".join("\n".join(_group(tool, numbered, rows)) for tool, numbered in by_tool.items()))
+    for call in calls:
+        by_tool.setdefault(call.tool, []).append((numbers[call.key], call))
+    parts = [_by_item(calls, numbers, items, rows)] if is_by_item else []
+    parts += (_group(tool, numbered, rows, in_items) for tool, numbered in by_tool.items())
+    parts += (_without_calls(items, status, rows) for status in _WITHOUT_CALLS)
+    return visible("\n\n".join(filter(None, map("\n".join, parts))))
 
 
-def _group(tool: str, numbered: list[tuple[int, ListedCall]], rows: int | None) -> Iterator[str]:
-    calls = [call for _, call in numbered]
-    names = list(dict.fromkeys(name for call in calls for name in call.args))
+def _by_item(
+    calls: Sequence[ListedCall], numbers: Mapping[str, int], items: Sequence[ItemResult], rows: int | None
+) -> Iterator[str]:
+    acting, hidden = [item for item in items if item.calls], 0
+    for position, item in enumerate(acting):
+        own = [calls[numbers[key] - 1] for key in item.calls]
+        if rows is not None and position >= rows and not any(map(_marks, own)):
+            hidden += 1
+            continue
+        yield f"{dumps(item.label)}:"
+        for call in own:
+            args = ", ".join(f"{_name(name)}={_cell(call, name, whole=rows is None)}" for name in call.args)
+            yield f"  {numbers[call.key]}  {_name(call.tool)}({args})  {_marks(call)}".rstrip()
+    if hidden:
+        yield f"and {hidden:,} more items, which are approved too"
+
+
+def _without_calls(items: Sequence[ItemResult], status: str, rows: int | None) -> Iterator[str]:
+    if found := [item for item in items if item.status == status and not item.calls]:
+        yield f"{_WITHOUT_CALLS[status]} {len(found):,} item{'s' * (len(found) != 1)}:"
+        yield from (f"  {dumps(item.label)}" + f": {dumps(item.error)}" * bool(item.error) for item in found[:rows])
+        if hidden := len(found) - len(found[:rows]):
+            yield f"  and {hidden:,} more"
+
+
+def _marks(call: ListedCall) -> str:
+    marks = {"STRUCK": call.struck, "EDITED": call.edited, "NEEDS APPROVAL": call.needs_approval}
+    return ", ".join(mark for mark, holds in marks.items() if holds)
+
+
+def _group(tool: str, numbered: list[tuple[int, ListedCall]], rows: int | None, in_items: set[str]) -> Iterator[str]:
+    calls = [call for _, call in numbered if not call.struck]
+    names = list(dict.fromkeys(name for _, call in numbered for name in call.args))
     yield f"{_name(tool)}: {len(calls):,} call{'s' * (len(calls) != 1)}"
-    grid = [["#", *map(_name, names)]]
+    left = [(number, call) for number, call in numbered if call.key not in in_items]
+    shown = left[:rows] + [(number, call) for number, call in left[len(left[:rows]) :] if _marks(call)]
+    grid = [["#", *map(_name, names), ""]] if shown else []
     grid += (
-        [str(number), *(_cell(call, name, whole=rows is None) for name in names)] for number, call in numbered[:rows]
+        [str(number), *(_cell(call, name, whole=rows is None) for name in names), _marks(call)]
+        for number, call in shown
     )
     widths = [min(40, max(map(len, column))) for column in zip(*grid, strict=True)]
     for row in grid:
         yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-    if hidden := len(calls) - (len(grid) - 1):
+    if hidden := len(left) - len(shown):
         yield f"  and {hidden:,} more, which are approved too"
-    for name in names:
-        if facts := list(_facts(calls, name, summarize=bool(hidden))):
+    for name in names if calls else ():
+        if facts := list(_facts(calls, name, summarize=rows is not None and len(numbered) > rows)):
             yield f"  - {_name(name)}: {'; '.join(facts)}"
 
 
@@ -98,7 +185,7 @@ def _cell(call: ListedCall, name: str, *, whole: bool) -> str:
 
 def _facts(calls: list[ListedCall], name: str, *, summarize: bool) -> Iterator[str]:
     values: list[Json] = [call.args[name] for call in calls if name in call.args]
-    if summarize and all(type(value) in (int, float) for value in values):
+    if summarize and values and all(type(value) in (int, float) for value in values):
         yield f"from {min(values):,} to {max(values):,}, {sum(Decimal(str(value)) for value in values):,} in all"
     elif summarize:
         yield f"{len(set(map(dumps, values))):,} different"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 from pydantic import Field
@@ -12,7 +13,7 @@ from planner_core.core.usage import Usage
 from planner_core.core.values import Data, dumps
 from planner_core.core.visible import visible
 from planner_core.plan.graph import Plan
-from planner_core.preview import ListedCall, Source, table
+from planner_core.preview import ItemResult, ListedCall, Require, Source, table
 
 if TYPE_CHECKING:  # before Python 3.13, only type checkers know of a default
     import typing_extensions
@@ -47,14 +48,14 @@ class CallResult(Data):
     args: Any = None
     output: Any = None
     error: str | None = None
-    status: Literal["done", "failed", "reused", "undone", "waiting", "stopped", "in_doubt"]
+    status: Literal["done", "failed", "reused", "undone", "waiting", "stopped", "in_doubt", "struck"]
     sources: dict[str, list[Source]] = Field(default_factory=dict)
 
 
 class Pending(Data):
     """Something that a person must decide: by `digest` for a plan, a call or a list of `effects`, by `id` for a call in
     doubt, and by `reply` for a question. A list is `complete` if the rehearsal got to the end of the plan. If
-    it failed on the way, `reason` has the error.
+    it failed on the way, `reason` has the error. `why` says why it is asked, if that is not plain.
     """
 
     kind: Literal["plan", "tool", "in_doubt", "effects", "question"]
@@ -68,21 +69,38 @@ class Pending(Data):
     complete: bool = True
     question: str | None = None
     choices: list[Any] | None = None
+    why: str | None = None
+    items: list[ItemResult] = Field(default_factory=list)
+    require: Require | None = None
+    approved_by: list[str] = Field(default_factory=list)
+    asked_at: datetime | None = None
+    expires_at: datetime | None = None
+    status: Literal["waiting", "approved", "rejected", "expired"] = "waiting"
+    decided_by: str | None = None
 
     def table(self, rows: int | None = None) -> str:
         """The `calls` for a person to read: all of them, or at most `rows` for each tool."""
-        return table(self.calls, rows)
+        return table(self.calls, self.items, rows)
 
     def _preview(self, rows: int | None = None) -> str:
         """The table, between a heading and a word on what follows."""
-        count = "This call needs" if len(self.calls) == 1 else f"These {len(self.calls):,} calls need"
-        parts = [f"{count} approval:", self.table(rows)]
+        count = sum(not call.struck for call in self.calls)
+        heading = "This call needs approval:" if count == 1 else f"These {count:,} calls need approval:"
+        parts = [f"{self.why} {heading}" if self.why else heading, self.table(rows)]
         if self.reason:
             error = visible(dumps(self.reason))
             parts.append(f"After these calls, the rehearsal FAILED: {error}\nThe real run may fail there too.")
         elif not self.complete:
             parts.append("What comes after them is not known yet. You may be asked again.")
-        return "\n\n".join(parts)
+        return "\n\n".join(filter(None, [*parts, self._requirement()]))
+
+    def _requirement(self) -> str:
+        if self.require is None:
+            return ""
+        count, other = self.require.approvers, " other than the requester" * self.require.not_requester
+        until = f", by {self.expires_at:%Y-%m-%d %H:%M} UTC" if self.expires_at else ""
+        so_far = f" So far: {visible(', '.join(map(dumps, self.approved_by)))}." if self.approved_by else ""
+        return f"It takes {count} approver{'s' * (count != 1)}{other}{until}.{so_far}"
 
 
 class Result(Data, Generic[Output]):
@@ -108,6 +126,7 @@ class Result(Data, Generic[Output]):
     calls: list[CallResult] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     trusted: bool = False
+    items: list[ItemResult] = Field(default_factory=list)
 
     def _repr_html_(self) -> str:
         status = self.status + " (with failures)" * (self.status == "done" and not self.ok)

@@ -43,7 +43,9 @@ def from_langchain(source: Any, /, **options: Any) -> Tool:
         "parameters": parameters,
         "returns": Signature(coroutine or plain, {}).returns() if returns_as_annotated else None,  # type: ignore[arg-type]
     }
-    return tool(call if plain and not coroutine else call_async, **{**defaults, **options})
+    made = tool(call if plain and not coroutine else call_async, **{**defaults, **options})
+    made._is_external = True
+    return made
 
 
 def _parameters(source: Any) -> Object | type[BaseModel]:

@@ -80,7 +80,9 @@ def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[st
         "idempotent": hinted,
         "read_only": trust_hints and hinted and options.get("idempotent", True) and not options.get("undo"),
     }
-    return tool(call, **{**defaults, **options})
+    made = tool(call, **{**defaults, **options})
+    made._is_external = True
+    return made
 
 
 def _failure(reason: str) -> Exception:

@@ -80,7 +80,7 @@ def sql_tools(
     with_params = Tool("sql", about, function=bound, read_only=True, trusted=trusted, accepts_untrusted=["params"])
     sql._quotes_untrusted = with_params._quotes_untrusted = samples and not trusted
     if params is None:
-        vars(sql)["_in_programs"] = with_params
+        sql._in_programs = with_params
     return [
         with_params if params else sql,
         Tool(function=sql_schema, read_only=True, trusted=trusted, accepts_untrusted=True),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,13 +24,15 @@ from planner_core.core.sources import NONE, Source
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, as_text, dumps, shorten
 from planner_core.journal import kinds
+from planner_core.journal.legacy import with_format_1_codes
+from planner_core.machine.branches import tracked
 from planner_core.machine.brief import Answer, Brief, Report
 from planner_core.machine.loop import Handoff, ToolLoop
-from planner_core.machine.state import tracked
 from planner_core.machine.summary import ATTACHMENTS, condense, conversation_of
-from planner_core.machine.workers import available, failed_tools, prompt_for, use_tool
+from planner_core.machine.workers import available, passed, prompt_for, use_tool
 from planner_core.result import Output, StepResult
 from planner_core.runtime.conversation import Excerpt, Part, filled
+from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import Halt
 from planner_core.runtime.scope import Scope
 
@@ -76,6 +77,7 @@ class Agent(BaseAgent[Output]):
     ) -> None:
         arguments.refuse_unknown(shared, Agent.__init__, BaseAgent.__init__)
         entries = [e if isinstance(e, AgentAsTool) else AgentAsTool(e) for e in arguments.listed(agents_as_tool)]
+        self.agents_as_tool = [entry.agent for entry in entries]
         consulted = [distinct_agents([e.agent])[0].as_tool(e.name, e.description) for e in entries]
         if not isinstance(context_settings, ContextSettings | None):
             raise ConfigError(f"context_settings must be a ContextSettings, got {context_settings!r:.80}.")
@@ -93,33 +95,35 @@ class Agent(BaseAgent[Output]):
         shared["tools"] = tools
         super().__init__(name, description, output_type=output_type, **shared)
         self.handoff_description = handoff_description or self.description
-        self.approval = arguments.one_of("approval", approval, ("never", "effects"))
+        self.approval = self._approval(approval, ("never", "effects"))
         self.handoffs = arguments.listed(handoffs)
         self._handoff_targets()
         self._use_models(agent=(model, "openai", "model"))
 
     async def _perform(self, scope: Scope, brief: Brief) -> Report:
         report = Report(agent=brief.agent)
-        scope = scope.with_files(brief.files).gated(
-            effects=brief.options.approval == "effects", quarantine=False, chat=True
-        )
+        scope = scope.gated(brief.options.approval, self._policy_for(brief))
         try:
             agent = await self._speaker(scope, brief.agent)
-            fallback = self._models.get("agent", scope.model)
+            fallback = self._models.get("agent", scope.policy.model)
             report = replace(report, summary=await condense(scope.at("summarize.1"), brief, fallback, self._prompts))
             note: list[Part] = []
             for here in scope.numbered("agent."):
                 report = replace(report, agent=next(code for code, each in self._speakers().items() if each is agent))
                 # The caller's nodes are those of the agent that was run, unless the run replaced them.
-                own_nodes = agent._nodes if scope.depth or agent is not self else None
+                own_nodes = agent._nodes if scope.policy.depth or agent is not self else None
                 nodes = NodeView(agent.context_node_ids, scope.caller.nodes, own_nodes)
-                here = here.for_agent(agent._models.get("agent", fallback), nodes)
-                here = here.gated(
-                    effects=agent is not self and agent.approval == "effects", quarantine=False, chat=True
-                )
+                here = here.with_policy(model=agent._models.get("agent", fallback), nodes=nodes)
+                request = brief.request
+                if agent is not self:
+                    here, checking = here.gated(agent.approval, agent.policy), here.at("check_input")
+                    if checking.has_begun or not here.has_begun:
+                        request = await passed(checking, agent._check_input, request)
+                    request = prompt_for(scope, agent, request)
                 loop = agent._loop(here, brief, report)
                 briefing = await agent._briefing(here, brief, report.steps)
-                request = brief.request if agent is self else prompt_for(scope, agent, brief.request)
+                searched = (Source(_SEARCH, _SEARCH, None, False) for step in report.steps if step.tool == _SEARCH)
+                loop.conversation.has_read(frozenset(searched))
                 loop.conversation.has_read(_CONTEXT if briefing else NONE)
                 if brief.files and any(tool._takes_attachments for tool in agent._tools.values()):
                     briefing.append(
@@ -136,9 +140,10 @@ class Agent(BaseAgent[Output]):
                 agent, brief = agent._successor(here, answer), brief._replace(sources=loop.conversation.sources)
         except (Halt, Exception) as halt:
             return replace(report, halt=halt)
-        # "Sorry, I could not search" is no result. Format 1 took it for one, and its turns go on as they began.
-        failed = loop.last_calls_failed or any(call.is_effect for call in failed_tools(scope))
-        ok = not failed or scope.format_of(kinds.WORKER) == 1
+        # "Sorry, I could not search" is no result.
+        ok = not loop.last_calls_failed and not any(
+            c.intent and not c.intent["idempotent"] for c in scope.past.unmended
+        )
         given = Answer(as_text(answer), answer if agent._output else None, agent._output, loop.conversation.sources)
         return replace(report, verdict="ok" if ok else "failed", answer=given)
 
@@ -146,7 +151,7 @@ class Agent(BaseAgent[Output]):
         return super()._options() | ({} if self.approval == "never" else {"approval": self.approval})
 
     def _successor(self, scope: Scope, handoff: Handoff) -> Agent:
-        if handoff.tool not in (targets := _with_released_codes(self._handoff_targets())):
+        if handoff.tool not in (targets := with_format_1_codes(self._handoff_targets())):
             raise ReplayError(
                 f"At '{scope.key}', the recorded handoff '{handoff.tool}' is gone. Restore it, or cancel()."
             )
@@ -156,7 +161,7 @@ class Agent(BaseAgent[Output]):
         """Who begins the turn: the agent that ended the last one, if it can still be handed to."""
         if last in (None, self.code):
             return self
-        circle = _with_released_codes(self._speakers())
+        circle = with_format_1_codes(self._speakers())
         code = last if last in circle and available(scope, circle[last]) else self.code
         code = (await scope.at("speaker").record(kinds.VALUE, {"value": code}))["value"]
         if code not in circle:
@@ -169,12 +174,12 @@ class Agent(BaseAgent[Output]):
         def look() -> Object:
             if self.rag_settings:
                 self._documents.refresh()  # a wrong path is a fault, and no model can mend it
-            nodes = outline(scope.nodes, self.context_settings)
+            nodes = outline(scope.policy.nodes, self.context_settings)
             return {"nodes": nodes, "search": bool(self.rag_settings and self.rag_settings.search_first)}
 
         context = scope.at("context")
         # Work that has begun goes on as it began, whatever the settings say today.
-        if not (context.has_begun if scope.has_begun else scope.nodes or self.rag_settings):
+        if not (context.has_begun if scope.has_begun else scope.policy.nodes or self.rag_settings):
             return []
         seen = await context.remember(lambda: scope.interruptibly(asyncio.to_thread(look)))
         parts = [fill(self._prompts.nodes, nodes=seen["nodes"])] if seen["nodes"] else []
@@ -182,8 +187,8 @@ class Agent(BaseAgent[Output]):
             query = {"query": brief.request}
             step = StepResult(id=f"c{len(steps) + 1}", tool=_SEARCH, agent=self.name, args=query)
             steps.append(step)
-            search = partial(use_tool, name=_SEARCH, tool=self._tools.get(_SEARCH), args=query)
-            await tracked(step, search, scope.step("search", step.id))
+            search = partial(use_tool, proposal=Proposal(_SEARCH, self._tools.get(_SEARCH), query))
+            await tracked(step, search, scope.step(f"{scope.key}/search", step.id))
             parts.append(fill(self._prompts.passages, passages=step.error or as_text(step.output)))
         return parts
 
@@ -202,7 +207,7 @@ class Agent(BaseAgent[Output]):
         ]
         return ToolLoop(
             "agent",
-            scope.model,
+            scope.policy.model,
             system,
             prompts,
             conversation_of(brief, report.summary, prompts),
@@ -212,6 +217,7 @@ class Agent(BaseAgent[Output]):
             self.name,
             report.steps,
             (*self._own_texts(brief), self.description),
+            brief.files,
         )
 
     def _handoff_targets(self) -> dict[str, Agent]:
@@ -253,11 +259,6 @@ def _by_code(agents: Sequence[Agent]) -> dict[str, Agent]:
     for number, agent in enumerate(agents, 1):
         found[f"{agent.code}_{number}" if agent.code in found else agent.code] = agent
     return found
-
-
-def _with_released_codes(agents: dict[str, Agent]) -> dict[str, Agent]:
-    """In format 1, a code that is made from a name lacks the name's combining marks."""
-    return {re.sub(r"\W+", "_", code): agent for code, agent in agents.items()} | agents
 
 
 def _work_so_far(steps: Sequence[StepResult]) -> Iterator[Part]:

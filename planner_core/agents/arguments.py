@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import keyword
 import os
@@ -15,6 +14,7 @@ from planner_core.core.errors import ConfigError, require
 from planner_core.core.limits import Limits
 from planner_core.core.messages import Message
 from planner_core.core.prompts import placeholders
+from planner_core.core.store import is_claim
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, as_text, to_value
 
@@ -85,7 +85,9 @@ def listed(given: Any) -> list[Any]:
 
 def checked_owner(thread_id: Any, user_id: Any) -> None:
     """Only a thread that was begun with no ids at all, and so has a generated one, can do without a user."""
-    if not checked_id("thread_id", thread_id).startswith(OWNERLESS) or user_id is not None:
+    if is_claim(checked_id("thread_id", thread_id)):
+        raise ConfigError("A thread_id of 'once:' and 64 hexadecimal digits is reserved. Choose another.")
+    if not thread_id.startswith(OWNERLESS) or user_id is not None:
         checked_id("A thread needs a user_id, which", user_id)
 
 
@@ -109,7 +111,7 @@ def read_config(config: Mapping[str, Any] | None, thread_id: str | None, limits:
     if None not in (thread_id, configured) and thread_id != configured:
         raise ConfigError("thread_id and config name different threads. Give only one of them.")
     caps = {"steps": config.get("recursion_limit"), "parallel": config.get("max_concurrency")}
-    limits = dataclasses.replace(limits, **{name: cap for name, cap in caps.items() if cap is not None})
+    limits = limits.replace(**{name: cap for name, cap in caps.items() if cap is not None})
     return configured if thread_id is None else thread_id, limits
 
 

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from datetime import datetime, timedelta
+from types import EllipsisType
 from typing import Any, Generic, Literal, Self, Unpack, overload
 
 from planner_core.agents import arguments, keeping
@@ -204,7 +205,7 @@ class BaseAgent(Member, Generic[Output]):
     async def threads(
         self,
         *,
-        user_id: str | None = None,
+        user_id: str | EllipsisType = ...,
         status: Status | None = None,
         limit: int | None = None,
         after: str | None = None,
@@ -213,7 +214,11 @@ class BaseAgent(Member, Generic[Output]):
         return await keeping.listing(self.store, user_id, status, limit, after)
 
     async def usage(
-        self, *, user_id: str | None = None, since: datetime | timedelta | None = None, until: datetime | None = None
+        self,
+        *,
+        user_id: str | EllipsisType = ...,
+        since: datetime | timedelta | None = None,
+        until: datetime | None = None,
     ) -> Usage:
         """The model calls of one user, or of all, in a period. They are read from the threads that the store has."""
         return await keeping.usage(self.store, user_id, since, until, self._clock.time())
@@ -249,7 +254,7 @@ class BaseAgent(Member, Generic[Output]):
         for model in self._all_models():
             if hasattr(model, "aclose"):
                 await model.aclose()
-        await self._keeper.aclose()
+        await self._renewer.aclose()
         await self.store.aclose()
 
     async def __aenter__(self) -> Self:

@@ -8,21 +8,13 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from planner_core.core.copies import copied
-from planner_core.core.usage import add_up
-from planner_core.events import (
-    Event,
-    ModelCalled,
-    PlanMade,
-    Resumed,
-    StepFinished,
-    StepStarted,
-    WorkFinished,
-    WorkStarted,
-)
+from planner_core.events import Event, ItemFinished, PlanMade, Resumed, StepFinished, StepStarted
 from planner_core.journal import kinds
 from planner_core.journal.endings import stored_steps
+from planner_core.journal.events import model_called, tool_finished, tool_started
 from planner_core.journal.log import Journal
 from planner_core.journal.records import Record
+from planner_core.journal.results import items_of
 from planner_core.plan.graph import Plan, Step
 from planner_core.result import StepResult
 
@@ -54,17 +46,26 @@ class _Reader:
         self._steps: dict[str, Step] = {}
         self._started: set[str] = set()  # the keys of steps
         self._finished: Counter[tuple[str, str]] = Counter()  # by id and status
+        self._items: set[str] = set()  # the keys of those that have ended
         self._pause: Record[kinds.Paused] | None = None
 
     def events_of(self, record: Record[Any]) -> Iterator[Event]:
         """They depend on no later record, or a follower who came late would count them differently."""
         body = record.body
-        if self._pause and record.kind != kinds.MESSAGE:
+        if self._pause and record.kind not in (
+            kinds.MESSAGE,
+            kinds.SETTLED,
+            kinds.END if self._pause.kind == kinds.END else "",
+        ):
             # It has the position at which an earlier follower got that pause's `Result`.
             yield Resumed(after=self._pause.body["result"]["status"])
             self._pause = None
         step, step_key = self._step_at(record.key)
-        if step and step_key not in self._started and record.kind not in (kinds.ASK, kinds.DECISION, kinds.REFUSAL):
+        if (
+            step
+            and step_key not in self._started
+            and record.kind not in (kinds.ASK, kinds.VOTE, kinds.DECISION, kinds.REFUSAL)
+        ):
             self._started.add(step_key)
             yield StepStarted(path="", step=_result_of(step))
         match record.kind:
@@ -74,14 +75,17 @@ class _Reader:
             case kinds.DECISION if "plan" in body and record.key.count("/") == 1:
                 yield self._plan_made(body)
             case kinds.MODEL if "of" not in body:
-                usage = add_up([body]).model_copy(update={"by_role": {}, "by_model": {}, "by_step": {}})
-                yield ModelCalled(path=body["step"] or "", role=body["role"], model=body["model"], usage=usage)
+                yield model_called(body)
             case kinds.INTENT:
-                path = step.id if step else ""
-                yield WorkStarted(work="tool", key=record.key, path=path, name=body["tool"], input=copied(body["args"]))
+                yield tool_started(record.key, step.id if step else "", body)
             case kinds.OUTCOME:
                 yield from self._call_ended(record, step, is_whole_step=record.key == step_key)
             case kinds.PAUSE | kinds.END:
+                ended = [item for item in body["result"].get("items", ()) if item[2] and item[0] not in self._items]
+                self._items.update(item[0] for item in ended)
+                yield from (
+                    ItemFinished(path="", item=item) for item in items_of(self._journal, ended, is_paused=False)
+                )
                 yield from self._other_steps_ended(body)
                 self._pause = record
 
@@ -100,7 +104,7 @@ class _Reader:
         ending: Any = {"output": copied(record.body.get("output")), "error": record.body.get("error")}
         ending["status"] = "done" if ending["error"] is None else "failed"
         if intent:
-            yield WorkFinished(work="tool", key=record.key, path=step.id if step else "", name=intent["tool"], **ending)
+            yield tool_finished(record.key, step.id if step else "", intent, record.body)
         if step and is_whole_step:
             self._finished[step.id, ending["status"]] += 1
             yield StepFinished(path="", step=_result_of(step, args=copied(intent and intent["args"]), **ending))

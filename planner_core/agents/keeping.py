@@ -4,37 +4,50 @@ from __future__ import annotations
 
 import math
 from datetime import UTC, datetime, timedelta
+from types import EllipsisType
 from typing import Any, cast, get_args
 
 from planner_core.agents import arguments
 from planner_core.core.errors import ConfigError, StoreError
-from planner_core.core.store import ConditionalDelete, Pages, Store, ThreadInfo, offers, page_of
+from planner_core.core.store import ConditionalDelete, Pages, Store, ThreadInfo, is_claim, offers, page_of
 from planner_core.core.usage import Usage
 from planner_core.journal.log import from_store
-from planner_core.journal.records import Line, Record
+from planner_core.journal.records import ENCRYPTED, Line, Record
 from planner_core.journal.results import usage_of
+from planner_core.journal.waits import NEXT_MOVES
 from planner_core.result import Status
 
 _CLOCKS_DIFFER = 3600  # seconds at most, between the store's and ours
-_OPEN = ("running", "needs_approval", "needs_input", "in_doubt")
 
 
 async def listing(
-    store: Store, user_id: str | None, status: Status | None, limit: int | None = None, after: str | None = None
+    store: Store, user_id: str | EllipsisType, status: Status | None, limit: int | None = None, after: str | None = None
 ) -> list[ThreadInfo]:
-    labels = {} if user_id is None else {"user_id": arguments.checked_id("user_id", user_id)}
-    if status is not None:
-        labels["status"] = arguments.one_of("status", status, get_args(Status))
+    if user_id is None:  # as for a visitor who is signed out
+        raise ConfigError("user_id=None names nobody. Pass a user's id, or leave it out to mean every user.")
+    labels = {} if user_id is ... else {"user_id": arguments.checked_id("user_id", user_id)}
     if limit is not None and (type(limit) is not int or limit < 1):
         raise ConfigError(f"limit must be 1 or more, got {limit!r:.80}.")
+    wanted = {} if status is None else {"status": arguments.one_of("status", status, get_args(Status))}
+    found = await _page(store, labels | wanted, limit, after)
+    if status == "in_doubt" and (lost := await _page(store, labels | {"lost": "yes"}, limit, after)):
+        found = page_of({info.thread_id: info for info in (*found, *lost)}.values(), limit)
+    if any("data_key" in info.labels for info in found):
+        raise ConfigError(ENCRYPTED)
+    return found
+
+
+async def _page(store: Store, labels: dict[str, str], limit: int | None, after: str | None) -> list[ThreadInfo]:
     if limit is not None and offers(store, "page", in_place_of="threads"):
-        return await from_store(cast(Pages, store).page(labels, limit, after))
-    whole = await from_store(store.threads(labels))
+        page = await from_store(cast(Pages, store).page(labels, limit, after))
+        if not any(is_claim(info.thread_id) for info in page):  # a user's own store lists them
+            return page
+    whole = [info for info in await from_store(store.threads(labels)) if not is_claim(info.thread_id)]
     return whole if limit is None and after is None else page_of(whole, limit, after)
 
 
 async def usage(
-    store: Store, user_id: str | None, since: datetime | timedelta | None, until: datetime | None, now: float
+    store: Store, user_id: str | EllipsisType, since: datetime | timedelta | None, until: datetime | None, now: float
 ) -> Usage:
     first = now - since.total_seconds() if isinstance(since, timedelta) else _moment("since", since, -math.inf)
     last = _moment("until", until, math.inf)
@@ -68,8 +81,9 @@ async def prune(store: Store, older_than: timedelta, *, unfinished: bool) -> int
         raise ConfigError(f"older_than must be a timedelta of zero or more, got {older_than!r}.")
     cutoff = datetime.now(UTC) - older_than
     deleted = 0
-    for info in await listing(store, None, None):
-        if info.updated <= cutoff and not info.alive and (unfinished or info.status not in _OPEN):
+    for info in await listing(store, ..., None):
+        is_open = info.status in NEXT_MOVES or "lost" in info.labels
+        if info.updated <= cutoff and not info.alive and (unfinished or not is_open):
             deleted += await _delete_if_idle(store, info.thread_id, cutoff.timestamp())
     return deleted
 
@@ -79,8 +93,13 @@ async def _delete_if_idle(store: Store, thread_id: str, cutoff: float) -> bool:
     last = await _last_line(store, thread_id)
     if last and last.record.time > cutoff:
         return False
-    if last and offers(store, "delete_if", in_place_of="delete"):
-        return await from_store(cast(ConditionalDelete, store).delete_if(thread_id, last.record.seq + 1))
+    return await delete(store, thread_id, last.record.seq + 1 if last else None)
+
+
+async def delete(store: Store, thread_id: str, records: int | None) -> bool:
+    """Unless it has grown past so many records, if the store can tell."""
+    if records and offers(store, "delete_if", in_place_of="delete"):
+        return await from_store(cast(ConditionalDelete, store).delete_if(thread_id, records))
     await from_store(store.delete(thread_id))
     return True
 

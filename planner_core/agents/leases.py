@@ -39,7 +39,7 @@ def grace(seconds: float) -> float:
     return min(seconds / 3, 5)
 
 
-class Keeper:
+class LeaseRenewer:
     """An event loop in an OS thread of its own, so that leases are renewed even while a tool blocks the turn's loop.
 
     The thread exists only while there is something to renew, and for a moment after.
@@ -90,8 +90,8 @@ class Keeper:
 class Lease:
     """One runner's lease on one thread. Without a term, from the turn or from the agent, it does nothing."""
 
-    def __init__(self, keeper: Keeper, journal: Journal, seconds: float | None) -> None:
-        self._keeper, self._journal, self._seconds = keeper, journal, seconds
+    def __init__(self, renewer: LeaseRenewer, journal: Journal, seconds: float | None) -> None:
+        self._renewer, self._journal, self._seconds = renewer, journal, seconds
         self._store, self._thread_id = cast(Leases, journal.store), journal.thread_id
         self._holder = ""
         self._free_since: float | None = None
@@ -105,7 +105,7 @@ class Lease:
         if not await self._hold(seconds, force=force):
             return False
         if self._renewals is None or self._renewals.done():
-            self._renewals = self._keeper.keep(self._keep_renewing(seconds))
+            self._renewals = self._renewer.keep(self._keep_renewing(seconds))
         return True
 
     async def take_if_abandoned(self, start: kinds.Start) -> bool:

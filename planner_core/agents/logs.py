@@ -6,7 +6,7 @@ import sys
 
 from planner_core.core.errors import scrub
 from planner_core.core.values import Json, as_text
-from planner_core.events import Event, Listener, ModelCalled, PhaseFinished, StepFinished
+from planner_core.events import BatchStarted, Event, ItemFinished, Listener, ModelCalled, PhaseFinished, StepFinished
 from planner_core.result import Result
 
 _LOGGED_CHARS = 500
@@ -32,6 +32,10 @@ def log_listener(verbose: int, thread_id: str) -> Listener:
             case StepFinished(step=step):
                 outcome = {"error": step.error} if step.error else {"output": step.output}
                 log("step", path=event.path, id=step.id, status=step.status, **outcome)
+            case BatchStarted():
+                log("batch", path=event.path, size=event.size, in_order=event.in_order or "")
+            case ItemFinished(item=item) if item.error or verbose > 1:
+                log("item", path=event.path, label=item.label, status=item.status, error=item.error or "")
             case ModelCalled(usage=usage) if verbose > 1:
                 counts = usage.model_dump(exclude={"calls", "by_role", "by_model", "by_step"})
                 log("usage", path=event.path, role=event.role, model=event.model, **counts)

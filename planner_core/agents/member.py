@@ -8,15 +8,15 @@ import os
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from planner_core.agents import arguments
-from planner_core.agents.leases import Keeper, checked_lease
+from planner_core.agents.leases import LeaseRenewer, checked_lease
 from planner_core.agents.models import ModelSpec, Pricing, model_from
 from planner_core.agents.stores import store_from
 from planner_core.context.knowledge import knowledge_text
-from planner_core.core.checks import Check
+from planner_core.core.checks import Check, checked
 from planner_core.core.clock import SYSTEM_CLOCK, Clock
 from planner_core.core.errors import ConfigError
 from planner_core.core.limits import Limits
@@ -68,11 +68,12 @@ class Member(ABC):
         verbose: int = 0,
         clock: Clock = SYSTEM_CLOCK,
         timezone: str | None = None,
-        require_signatures: bool = False,
+        require_signatures: bool | None = None,
         lease: float | None = None,
         check_input: Check | None = None,
         check_output: Check | None = None,
         on_event: Listener | None = None,
+        policy: Callable[..., Any] | None = None,
     ) -> None:
         self.name = arguments.checked_id("name", "Agent" if name is None else name)
         self.code = arguments.checked_id("code", _code_of(self.name) if code is None else code)
@@ -95,16 +96,18 @@ class Member(ABC):
         self._clock = clock
         self._prompts = Prompts.replacing(prompts)
         self._knowledge = knowledge_text(kb_path, knowledge)
+        self.output_type = output_type
         self._output = None if output_type in (None, str) else OutputType(output_type)
         self._audit_key = None if audit_key is None else AuditKey(audit_key)
         self._require_signatures = require_signatures
         if require_signatures and audit_key is None:
             raise ConfigError("require_signatures needs an audit_key to check them with.")
         self.lease = None if lease is None else checked_lease(lease, name, self.store)
-        self._keeper = Keeper()
+        self._renewer = LeaseRenewer()
         self._check_input = arguments.checked_function("check_input", check_input)
         self._check_output = arguments.checked_function("check_output", check_output)
         self._on_event = arguments.checked_function("on_event", on_event)
+        self.policy = arguments.checked_function("policy", policy)
         self._timezone = timezone
         if timezone is not None:
             zone(timezone)
@@ -114,13 +117,33 @@ class Member(ABC):
         self._default_model: Model | None = None
         self._running: dict[tuple[asyncio.AbstractEventLoop, str], dict[asyncio.Task[Any], Any]] = {}  # by thread
 
+    @property
+    def tools(self) -> list[Tool]:
+        return [tool for tool in self._tools.values() if not isinstance(tool, WorkerTool)]
+
+    @property
+    def model(self) -> Model | None:
+        """A planner has up to three, and this is the one that plans."""
+        return next(iter(self._models.values()), self._default_model)
+
     # What the engine needs of a worker.
 
     @abstractmethod
     async def _perform(self, scope: Scope, brief: Brief) -> Report: ...
 
     def _options(self) -> Object:
-        return {"summarize_after": self._summarize_after} | ({"timezone": self._timezone} if self._timezone else {})
+        given = {"timezone": self._timezone, "policy": self.policy is not None}
+        return {"summarize_after": self._summarize_after} | {name: value for name, value in given.items() if value}
+
+    def _output_check(self, speaker: str | None) -> Check | None:
+        """Its own, after that of the agent to which it has handed the conversation."""
+        agents = dict.fromkeys([self._speakers().get(speaker or "", self), self])
+        checks = [agent._check_output for agent in agents if agent._check_output]
+
+        async def both(text: str) -> str:
+            return await checked(checks[1], await checked(checks[0], text))
+
+        return both if len(checks) == 2 else next(iter(checks), None)
 
     def _available(self, section: str | None) -> bool:
         return not self.disabled and ("*" in self.enable_on_sections or section in self.enable_on_sections)
@@ -144,6 +167,15 @@ class Member(ABC):
 
     def _needs_model(self) -> bool:
         return True
+
+    def _approval(self, approval: str, choices: Sequence[str]) -> str:
+        """The first choice is the default."""
+        if self.policy and arguments.one_of("approval", approval, choices) not in (choices[0], "effects"):
+            raise ConfigError(f"A policy is about lists of effects, so it cannot go with approval={approval!r}.")
+        return "effects" if self.policy else str(arguments.one_of("approval", approval, choices))
+
+    def _policy_for(self, brief: Brief) -> Callable[..., Any] | None:
+        return self.policy or (_missing_policy if brief.options.policy else None)
 
     def _use_models(self, **roles: tuple[ModelSpec | None, str, str]) -> None:
         """Set each role's model from (what was given, its provider, the argument's name)."""
@@ -173,6 +205,14 @@ class Member(ABC):
         for agent in team:
             team += [other for other in dict.fromkeys(agent._colleagues()) if other not in team]
         return team
+
+    def _owners(self) -> dict[Tool, str]:
+        """Two agents can each have a tool named "send", one for mail and one for text messages."""
+        owners, by_name = {}, dict[str, dict[object, str]]()
+        for agent in team if len(team := self._team()) > 1 else ():
+            for tool in agent.tools:
+                owners[tool] = by_name.setdefault(tool.name, {}).setdefault(tool.function, agent.code)
+        return {tool: owner for tool, owner in owners.items() if len(by_name[tool.name]) > 1}
 
     def _tool_of(self, effect: Reversible) -> Tool | None:
         """The tool that made an effect. If agents have different tools of that name, it must be clear whose it was."""
@@ -219,6 +259,10 @@ class Member(ABC):
             with contextlib.suppress(UnusableReply):  # the type has changed since, and the JSON is still the answer
                 result.output = output.parse(result.output) if output else result.output
         return result
+
+
+def _missing_policy(*_: object) -> None:
+    raise ConfigError("This turn began under a policy, which must be asked now. Give the agent its policy=.")
 
 
 def _code_of(name: str) -> str:

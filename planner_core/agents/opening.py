@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -46,10 +46,12 @@ class Opening:
         """
         if not isinstance(self.user_input, str) or not self.user_input.strip():
             raise ConfigError(f"user_input must be text that is not blank, got {self.user_input!r:.80}.")
-        thread_id, limits = arguments.read_config(self.config, self.thread_id, self.limits or agent.limits)
+        limits = agent.limits.replace(**arguments.checked_limits(self.limits or Limits())._as_given())
+        thread_id, limits = arguments.read_config(self.config, self.thread_id, limits)
         is_new = thread_id is None and self.turn_id is None
         if self.turn_id is not None:
             arguments.checked_id("turn_id", self.turn_id)
+        is_anonymous = thread_id is None and self.user_id is None
         if thread_id is None:
             unique = uuid.uuid4().hex if is_new else fingerprint(str(self.user_id), self.turn_id)[:32]
             thread_id = arguments.OWNERLESS + unique if self.user_id is None else unique
@@ -66,7 +68,7 @@ class Opening:
             else [arguments.one_of("tools", name, agent._tools) for name in arguments.listed(self.tools)]
         )
         options = Options(**agent._options())
-        brief = Brief("", options, inputs=inputs | ({"attachments": []} if files else {}), tools=tools)
+        brief = Brief("", options, files=tuple(files), inputs=inputs, tools=tools)
         plan = None if self.plan is None else agent._given_plan(self.plan, brief, self.section)
         is_program = plan is not None and "code" in plan["steps"][0]
         if inputs and not is_program and options.plan_format != "code":
@@ -90,10 +92,11 @@ class Opening:
             "plan": plan,
             "section": self.section,
             "options": agent._options(),
-            "limits": vars(limits),
+            "limits": asdict(limits),
         }
         extras = {
             "lease": agent.lease,
+            "has_deps": deps is not None,
             "inputs": inputs,
             "attachments": [file.reference() for file in files],
             "without_model": is_program and not agent._has_model,
@@ -101,6 +104,5 @@ class Opening:
         start |= {name: value for name, value in extras.items() if value} | ({} if tools is None else {"tools": tools})
         runner = Runner(agent, thread_id, self.user_id, deps, nodes)
         may_reply = self.may_reply and self.plan is None and not files
-        return runner, partial(
-            turns.begin, runner, to_value(start), files, is_new=is_new, may_reply=may_reply, unfit=unfit
-        )
+        begin = partial(turns.begin, runner, to_value(start), files, is_new=is_new, is_anonymous=is_anonymous)
+        return runner, partial(begin, may_reply=may_reply, unfit=unfit)

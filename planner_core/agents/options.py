@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from planner_core.agents.arguments import Attachable
@@ -44,11 +44,12 @@ class SharedOptions(TypedDict, total=False):
     verbose: int
     clock: Clock
     timezone: str | None
-    require_signatures: bool
+    require_signatures: bool | None
     lease: float | None
     check_input: Check | None
     check_output: Check | None
     on_event: Listener | None
+    policy: Callable[..., Any] | None
 
 
 class RunOptions(TypedDict, total=False):

@@ -1,8 +1,6 @@
-"""From how the work unwound to a `Result`."""
+"""From how the work unwound to the fields of a `Result`, as a pause or an end stores them."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from planner_core.core.checks import Check, checked, output_after, refused_by
 from planner_core.core.errors import PlannerError, describe
@@ -10,77 +8,89 @@ from planner_core.core.sources import is_trusted
 from planner_core.core.values import Object, as_text, dumps, shorten
 from planner_core.core.visible import visible
 from planner_core.journal import kinds
-from planner_core.journal.calls import CallState, call_at
-from planner_core.journal.endings import effects_in_words, result_of
+from planner_core.journal.endings import effects_in_words
 from planner_core.journal.log import Journal
+from planner_core.journal.results import left_failing
+from planner_core.journal.waits import CURES, PAUSED, PAUSING, open_wait, pending_of
 from planner_core.machine.brief import Report
 from planner_core.preview import ROWS
-from planner_core.result import Pending, Result, Status
-from planner_core.runtime.halts import Interrupted, Pause, Stop, Unrecorded
+from planner_core.result import Pending, Status
+from planner_core.runtime.halts import Forbidden, Interrupted, Pause, Stop, Unrecorded
 
 _LISTED_STEPS = 50
 _HOW_TO_REPLY = '\nReply "yes" to run it, "no" to drop it, or say what to change.'
 _YES_OR_NO = '\nReply "yes" to run it, or "no" to drop it.'
 
 
-def conclude(journal: Journal, work: Report) -> Result[Any]:
-    halt = work.halt
-    status, message = _status(work)
-    pending = halt.pending if isinstance(halt, Pause) else []
-    if status not in ("needs_approval", "needs_input", "in_doubt", "running"):
+def conclude(journal: Journal, work: Report) -> Object:
+    halt, (status, message) = work.halt, _status(work)
+    waits = halt.waits if isinstance(halt, Pause) else {}
+    pending = {key: pending_of(journal, open_wait(journal, kind, key)) for key, kind in waits.items()}
+    if status not in PAUSED and status != "running":
         for step in work.steps:
             if step.status == "waiting":
                 step.status = "stopped"
     if pending:
-        response = "\n".join(_question(item, journal) for item in pending)
+        response = "\n".join(_question(journal, key, item) for key, item in pending.items())
     elif status == "done" and work.answer.response:
         response = work.answer.response
     else:
         response = "\n".join([message or "Done.", *_what_was_done(journal, work)])
-    return result_of(
-        journal,
-        status=status,
-        response=response,
-        output=work.answer.output if status == "done" else None,
-        ok=status == "done" and work.verdict == "ok",
-        stop_reason=halt.reason if isinstance(halt, Stop) else None,
-        user_facing_status_message=message,
-        plan=work.plan,
-        steps=work.steps,
-        pending=pending,
-        agent=work.agent,
-        trusted=status == "done" and bool(work.answer.response) and is_trusted(work.answer.sources),
-    )
+    # A program or a worker may have passed over a payment that was declined.
+    is_whole = work.verdict == "ok" and not any(call.is_effect for call in left_failing(journal))
+    return {
+        "status": status,
+        "response": response,
+        "output": work.answer.output if status == "done" else None,
+        "ok": status == "done" and (is_whole or work.verdict == "vouched for"),
+        "stop_reason": halt.reason if isinstance(halt, Stop) else None,
+        "agent": work.agent,
+        "trusted": status == "done" and bool(work.answer.response) and is_trusted(work.answer.sources),
+        "user_facing_status_message": message,
+        "plan": work.plan and work.plan.to_value(),
+        "pending": [_stored(key, item) for key, item in pending.items()],
+        "steps": [vars(step) for step in work.steps],
+        "items": work.items,
+    }
 
 
-async def screened(result: Result[Any], check: Check | None) -> tuple[Result[Any], Exception | None]:
+def _stored(key: str, item: Pending) -> Object:
+    question = {"question": item.question, "choices": item.choices} if item.kind == "question" else {}
+    return {"kind": item.kind, "id": item.id, "key": key, **question}
+
+
+async def screened(fields: Object, check: Check | None) -> tuple[Object, Exception | None]:
     """The result as `check_output` lets it be shown, and what the check raised if it refused."""
     if check is None:
-        return result, None
+        return fields, None
+    pending = [dict(item) for item in fields["pending"]]
+    questions = [item for item in pending if "question" in item]
     try:
-        text = await checked(check, result.response)
-        if text == result.response:
-            return result, None
-        output = None if result.output is None else output_after(text)
-        return result.model_copy(update={"response": text, "output": output}), None
+        text = await checked(check, fields["response"])
+        if text == fields["response"]:
+            return fields, None
+        for item in questions:
+            item["question"] = await checked(check, item["question"])
+            choices = [(choice, await checked(check, as_text(choice))) for choice in item["choices"] or ()]
+            item["choices"] = [choice if said == as_text(choice) else said for choice, said in choices] or None
+        output = None if fields["output"] is None else output_after(text)
+        return fields | {"response": text, "output": output, "pending": pending}, None
     except Exception as refusal:
         why = refused_by("check_output", refusal)
-        withheld: Object = {"response": why, "output": None, "ok": False}
-        if not result.pending:
-            withheld |= {"status": "failed", "user_facing_status_message": why}
-        return result.model_copy(update=withheld), refusal
+        for item in questions:
+            item.update(question=why, choices=None)
+        withheld: Object = {"response": why, "output": None, "ok": False, "pending": pending}
+        return fields | withheld | ({} if pending else {"status": "failed", "user_facing_status_message": why}), refusal
 
 
 def _status(work: Report) -> tuple[Status, str | None]:
     match halt := work.halt:
         case None:
             return ("rejected", "The plan was rejected.") if work.verdict == "rejected" else ("done", None)
-        case Pause(in_doubt=True):
-            return "in_doubt", "Waiting to hear whether a call took effect."
-        case Pause() if all(item.kind == "question" for item in halt.pending):
-            return "needs_input", "Waiting for your answer."
         case Pause():
-            return "needs_approval", "Waiting for approval."
+            return next((each.status, each.message) for kind, each in PAUSING.items() if kind in halt.waits.values())
+        case Forbidden():
+            return "rejected", f"The policy rejected the calls: {halt}"
         case Stop():
             return "stopped", f"Stopped: {halt.message}."
         case Interrupted():
@@ -90,9 +100,9 @@ def _status(work: Report) -> tuple[Status, str | None]:
     return "failed", f"Failed: {halt if isinstance(halt, PlannerError) else describe(halt)}"
 
 
-def _question(item: Pending, journal: Journal) -> str:
-    ask, how = journal.body(kinds.ASK, item.id), ""
-    if ask and ask["chat"]:
+def _question(journal: Journal, key: str, item: Pending) -> str:
+    ask, how = journal.body(kinds.ASK, key), ""
+    if ask and ask["chat"] and not (item.require and item.require.not_requester):
         how = _YES_OR_NO if "without_model" in journal.start.body else _HOW_TO_REPLY
     if item.kind == "plan":
         return f"This plan needs approval:\n{item.plan}{how}"
@@ -103,9 +113,9 @@ def _question(item: Pending, journal: Journal) -> str:
     if item.kind == "tool":
         return visible(f"This call needs approval: {item.tool}({shorten(dumps(item.args))})")
     call = f"{item.tool}({shorten(dumps(item.args), 300)})"
-    if call_at(journal, item.id).state is CallState.UNCLEAR:
+    if journal.calls[key].intent is None:
         return f"It is not known whether {call} should be made again. {item.reason}"
-    return f"It is not known whether {call} took effect. {item.reason}"
+    return f"It is not known whether {call} took effect. {item.reason}\n{CURES} {item._requirement()}".rstrip()
 
 
 def _what_was_done(journal: Journal, work: Report) -> list[str]:

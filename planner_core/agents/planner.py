@@ -6,7 +6,7 @@ import copy
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast
 
 from planner_core.agents import arguments
 from planner_core.agents.base import BaseAgent
@@ -20,7 +20,8 @@ from planner_core.core.values import Object
 from planner_core.machine.brief import Brief, Options, Report
 from planner_core.machine.catalogue import as_catalogue
 from planner_core.machine.config import Config
-from planner_core.machine.run import Run
+from planner_core.machine.progress import Progress
+from planner_core.machine.run import Run, format_class, format_name
 from planner_core.machine.table import Strategy, drive
 from planner_core.machine.workers import WorkerTool, available_in
 from planner_core.plan.graph import Plan
@@ -49,7 +50,7 @@ class PlanAndExecuteAgent(BaseAgent[Output]):
         agent_provider: str = "openai",
         workers: Sequence[BaseAgent] = (),
         strategy: Strategy | None = None,
-        approval: Literal["never", "plan", "chat", "effects"] = "never",
+        approval: Literal["never", "plan", "chat", "effects", "unplanned"] = "unplanned",
         replan: Literal["when_needed", "every_step", "never"] = "when_needed",
         on_error: Literal["replan", "skip", "stop", "undo"] = "replan",
         on_worker_fault: Literal["raise", "fail"] = "raise",
@@ -67,17 +68,13 @@ class PlanAndExecuteAgent(BaseAgent[Output]):
         self.strategy = strategy or Strategy.default()
         shared["tools"] = [shared.get("tools"), self.strategy.tools]
         super().__init__(name, description, output_type=output_type, **shared)
-        self.approval = arguments.one_of("approval", approval, ("never", "plan", "chat", "effects"))
+        self.approval = self._approval(approval, ("unplanned", "never", "plan", "chat", "effects"))
         self.replan = arguments.one_of("replan", replan, ("when_needed", "every_step", "never"))
         self.on_error = arguments.one_of("on_error", on_error, ("replan", "skip", "stop", "undo"))
         self.on_worker_fault = arguments.one_of("on_worker_fault", on_worker_fault, ("raise", "fail"))
         self.plan_format = arguments.one_of("plan_format", plan_format, ("steps", "code"))
         self.quarantine = arguments.one_of("quarantine", quarantine, (False, True))
         self.tools_in_full = tools_in_full
-        if plan_format == "code" and on_error == "skip":
-            raise ConfigError(
-                "Nothing in a program runs after a failure, so on_error='skip' cannot hold. Leave it out."
-            )
         if quarantine and plan_format != "code":
             raise ConfigError("quarantine=True needs plan_format='code'.")
         if quarantine and (quoting := [name for name, tool in self._tools.items() if tool._quotes_untrusted]):
@@ -101,7 +98,7 @@ class PlanAndExecuteAgent(BaseAgent[Output]):
         """Have the planner write a plan, and check it. Nothing runs, and nothing is stored. `options` are `run`'s."""
         drafter = copy.copy(self)
         drafter.approval, drafter.store, drafter.strategy = "plan", store_from(None), Strategy.default()
-        drafter.lease = drafter._check_output = None
+        drafter.lease = drafter._check_output = drafter.policy = None
         result = await drafter.run(user_input, user_id, **options)
         if result.status != "needs_approval" or result.plan is None:
             error = PlannerError(f"The planner wrote no plan. It said: {result.response}")
@@ -116,20 +113,16 @@ class PlanAndExecuteAgent(BaseAgent[Output]):
         save_diagram(self.strategy.start, self.strategy.edges, save_path)
 
     async def _perform(self, scope: Scope, brief: Brief) -> Report:
-        fallback = next(iter(self._models.values()), scope.model)
+        fallback = next(iter(self._models.values()), scope.policy.model)
         models = {role: self._models.get(role, fallback) for role in _ROLES}
         config = self._config(brief, scope.start["section"], models, scope.now)
         options = brief.options
-        scope = scope.gated(
-            effects=options.approval == "effects",
-            quarantine=options.quarantine,
-            chat=options.approval in ("chat", "effects"),
-        )
+        scope = scope.gated(options.approval, self._policy_for(brief), quarantine=options.quarantine)
         if options.tools_in_full:
             config = as_catalogue(config, brief.request, options.tools_in_full)
         if options.on_worker_fault == "fail":
-            scope = scope.containing_faults()
-        return await drive(self.strategy, Run(config, brief, scope.for_agent(models["executor"])))
+            scope = scope.with_policy(faults_below=min(scope.policy.depth, scope.policy.faults_below))
+        return await drive(self.strategy, Run(config, brief, scope.with_policy(model=models["executor"])))
 
     def _config(self, brief: Brief, section: str | None, models: dict[str, Model | None], now: datetime) -> Config:
         tools = {name: tool for name, tool in self._tools.items() if available_in(section, tool)}
@@ -152,7 +145,7 @@ class PlanAndExecuteAgent(BaseAgent[Output]):
         )
 
     def _options(self) -> Object:
-        # Those that format 1 lacks are left out at their defaults, so that its records compare equal.
+        # A record leaves these out at their defaults.
         later = {
             name: getattr(self, name) for name in ("on_worker_fault", "plan_format", "quarantine", "tools_in_full")
         }
@@ -177,14 +170,14 @@ class PlanAndExecuteAgent(BaseAgent[Output]):
             if isinstance(plan, str):
                 raise UnusableReply("it is text; for a program, pass Plan.from_code(text)")
             given = read_plan(plan)
-            if faults := config.faults(given, {}, brief.inputs):
+            if faults := (form := format_class(format_name(given))(Progress(config, brief, cast(Scope, None)))).faults(
+                given
+            ):
                 raise UnusableReply("; ".join(faults))
         except UnusableReply as error:
             raise ConfigError(f"The plan is not valid: {error}") from None
         if given.code is not None and not self._has_model:
-            from planner_core.machine.program_checks import reached_by
-
-            for name in reached_by(given.code, config):
+            for name in sorted(cast(Any, form).reaches(given)):
                 if _lacks_a_model(name, config.callables.get(name)):
                     raise ConfigError(
                         f"The program calls {name}, which needs a model. Pass model=..., or set PLANNER_MODEL."

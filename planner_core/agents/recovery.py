@@ -57,8 +57,8 @@ async def _take_up(runner: Runner, info: ThreadInfo, deps: Callable[[ThreadInfo]
     # Only one of several recoverers gets the lease, and none does while the runner lives.
     if not await runner.lease.take(journal.start.body):
         return None
-    turns.check(runner, journal.start.body)
     runner.caller.deps = deps and await awaited(deps(info))
+    runner.check(ConfigError)
     futile = _futile_takeovers(journal)
     # Tried once, unlike a resume's: if anything was appended since the load, then somebody is at work.
     await runner.take_over(kinds.CLAIM, "", kinds.Claim(recovered=True))

@@ -7,14 +7,13 @@ from typing import Any
 
 from planner_core.agents.outcome import conclude
 from planner_core.agents.runner import Runner, as_fault
-from planner_core.agents.turns import last_result
 from planner_core.core.errors import ConfigError, ReplayError
 from planner_core.journal import kinds
-from planner_core.journal.endings import last_ending
+from planner_core.journal.endings import last_ending, result_of
 from planner_core.journal.records import Record
 from planner_core.result import Result
 from planner_core.runtime.halts import Unrecorded
-from planner_core.runtime.mismatch import expect
+from planner_core.runtime.mismatch import expect, expect_options
 from planner_core.runtime.turn import Mode
 
 
@@ -25,22 +24,22 @@ async def replay(runner: Runner, records: list[Record[Any]], turn: int, *, stric
     journal.select(records, turn % count)
     if strict:  # the run itself goes by the recorded ones
         expect("turn", "user_prompt", journal.start.body["user_prompt"], runner.agent.user_prompt)
-        expect("turn", "the options", journal.start.body["options"], runner.agent._options())
+        expect_options(journal.start.body["version"], "turn", journal.start.body["options"], runner.agent._options())
     report = await runner.retrace(Mode.STRICT if strict else Mode.OFFLINE, must_reach=(kinds.INTENT, kinds.MODEL))
     halt = report.halt
     if isinstance(halt, Exception):
         raise as_fault(halt)
     if journal.status == "running":
-        return conclude(journal, replace(report, halt=Unrecorded(kinds.END, "")))
-    recorded = last_result(journal)
+        return result_of(journal, conclude(journal, replace(report, halt=Unrecorded(kinds.END, ""))))
+    recorded = runner.last_result()
     if recorded.status in ("failed", "cancelled"):
         return recorded  # every record has matched, and what cut the turn short cannot be recomputed
     if isinstance(halt, Unrecorded):
         raise ReplayError(f"At '{halt.key}', the code now asks for a '{halt.kind}' record that the journal lacks.")
-    result = conclude(journal, report)
-    result.trusted = recorded.trusted  # format 1 does not say
+    result = result_of(journal, conclude(journal, report))
+    result.trusted, result.ok = recorded.trusted, recorded.ok  # by the rules of the release that ran it
     if "checked" in last_ending(journal):  # the check may call a service, so it is not run again
-        result.response, result.output = recorded.response, recorded.output
+        result.response, result.output, result.pending = recorded.response, recorded.output, recorded.pending
     expect("end", "the result", _essence(recorded), _essence(result))
     return result
 

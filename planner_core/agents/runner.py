@@ -12,20 +12,24 @@ from planner_core.agents.late import hand_in
 from planner_core.agents.leases import Lease
 from planner_core.agents.member import Member
 from planner_core.agents.outcome import conclude, screened
-from planner_core.core.errors import PlannerError, ReplayError, describe
+from planner_core.core.errors import ApprovalError, PlannerError, ReplayError, describe
+from planner_core.core.limits import Limits
 from planner_core.core.messages import Message
 from planner_core.core.sources import Source
 from planner_core.journal import kinds
-from planner_core.journal.endings import write_end, write_pause
-from planner_core.journal.files import read_files
+from planner_core.journal.endings import lost_calls, result_of, stored_fields, turn_at, write_end, write_pause
+from planner_core.journal.files import files_in, read_files
 from planner_core.journal.kinds import B, Kind
 from planner_core.journal.log import Journal
-from planner_core.journal.memory import history_of, untrusted_in
-from planner_core.machine.brief import Answer, Brief, Options, Report
+from planner_core.journal.memory import history_of, remembered_variables, untrusted_in
+from planner_core.machine.brief import Answer, Brief, Options, Remembered, Report
 from planner_core.machine.undo import undo
 from planner_core.plan.graph import Plan
 from planner_core.result import Result
-from planner_core.runtime.halts import Halt, Interrupted
+from planner_core.runtime.door import Door
+from planner_core.runtime.halts import Allowed, Halt, Interrupted
+from planner_core.runtime.ledger import Ledger
+from planner_core.runtime.policy import Policy
 from planner_core.runtime.scope import Scope
 from planner_core.runtime.spans import Span
 from planner_core.runtime.turn import Caller, Mode, Turn
@@ -48,7 +52,8 @@ class Runner:
             require_signatures=agent._require_signatures,
         )
         self.caller = Caller(agent._pricing.cost, agent._clock, deps, agent._nodes if nodes is None else nodes)
-        self.lease = Lease(agent._keeper, self.journal, agent.lease)
+        self.caller.owners = agent._owners()
+        self.lease = Lease(agent._renewer, self.journal, agent.lease)
         self.under_way = asyncio.Event()  # set once the turn is in the store, and someone is running it
         self._turn: Turn | None = None
         self._turn_id: str | None = None
@@ -59,6 +64,31 @@ class Runner:
         if self._turn is None:
             self._turn = Turn(self.journal, self.caller)
         return self._turn
+
+    def last_result(self) -> Result[Any]:
+        return result_of(self.journal, stored_fields(self.journal))
+
+    def check(self, error: type[PlannerError], *, runs: bool = True) -> None:
+        """Refuse to go on with a recorded turn that is not this agent's, or as this caller cannot."""
+        start, agent = self.journal.start.body, self.agent
+        self.journal.refuse_if_unsigned()
+        if start["name"] != agent.name:
+            raise error(
+                f"The agent '{start['name']}' began this turn, and this is '{agent.name}'. Use one of that name."
+            )
+        if runs:
+            if "has_deps" in start and self.caller.deps is None:
+                raise error("This turn began with deps, so its tools need them. Pass deps=... to agent.thread or run.")
+            agent._check(Limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
+
+    async def prepare(self) -> None:
+        """Make sure that the turn can go on, before a person's word is spent on it."""
+        self.check(ApprovalError)
+        report = await self.retrace()
+        if isinstance(report.halt, Exception):
+            fault = as_fault(report.halt)
+            fault.result = result_of(self.journal, conclude(self.journal, report))
+            raise fault
 
     async def retrace(self, mode: Mode = Mode.OFFLINE, must_reach: tuple[Kind[Any], ...] = (kinds.INTENT,)) -> Report:
         """Run the turn from its records alone. Passing by a recorded call is a mismatch like any other."""
@@ -86,29 +116,32 @@ class Runner:
         """Run the turn live, and record how it paused or ended."""
         if self._interrupted:
             self.turn.interrupt(Interrupted())
-        with Span(Scope(self.turn), "turn", self.agent.name, self.journal.start.body["input"]) as span:
+        with Span(self.turn, "", None, "turn", self.agent.name, self.journal.start.body["input"]) as span:
             result = await self.record(await self._play(Mode.LIVE))
             span.output, span.usage, span.is_halted = result.response, result.usage, result.status != "done"
             return result
 
     async def record(self, report: Report, *, final: bool = False) -> Result[Any]:
         """Write the turn's pause or end. A fault, or a refusal by `check_output`, is then raised."""
-        halt, said = report.halt, conclude(self.journal, report)
-        result, refusal = await screened(said, self.agent._check_output)
-        checked: kinds.Checked | None = "withheld" if refusal else None if result is said else "changed"
+        journal, halt, said = self.journal, report.halt, conclude(self.journal, report)
+        check, is_kept = self.agent._output_check(report.agent), not journal.start.body["temporary"]
+        fields, refusal = await screened(said, check)
+        checked: kinds.Checked | None = "withheld" if refusal else None if fields is said else "changed"
         try:
-            if final or said.status in ("done", "stopped", "rejected"):
-                await write_end(self.journal, result, report.summary, checked)
+            if final or said["status"] in ("done", "stopped", "rejected"):
+                variables = report.variables() if report.variables and is_kept else None
+                await write_end(journal, fields, report.summary, checked, variables)
             else:
-                await write_pause(self.journal, result, checked)
+                await write_pause(journal, fields, checked)
         except PlannerError as error:
             halt = error
-            result, _ = await screened(conclude(self.journal, replace(report, halt=error)), self.agent._check_output)
-        if self.journal.start.body["temporary"] and (self.journal.ended or result.status == "cancelled"):
-            await self.journal.store.delete(self.journal.thread_id)
+            fields, _ = await screened(conclude(journal, replace(report, halt=error)), check)
+        result = result_of(journal, fields)
+        if not is_kept and (journal.ended or result.status == "cancelled") and not lost_calls(journal, result.status):
+            await journal.store.delete(journal.thread_id)
         if isinstance(halt, Exception):
             fault = as_fault(halt)
-            fault.result, fault.unsaved = result, await hand_in(self.journal, self.turn.unsaved)
+            fault.result, fault.unsaved = result, await hand_in(journal)
             raise fault
         if refusal is not None:
             vars(refusal)["result"] = result  # as on our own errors; its message may quote what it refused
@@ -175,9 +208,11 @@ class Runner:
         self.interrupt(effects=True)
 
     async def _play(self, mode: Mode) -> Report:
-        start, turn = self.journal.start.body, self.turn
-        turn.files = await read_files(self.journal)
-        scope, history = Scope(turn, model=self.agent._default_model), history_of(self.journal)
+        journal, start, turn = self.journal, self.journal.start.body, self.turn
+        turn.files, history = await read_files(journal), history_of(journal)
+        policy, unfinished = Policy((turn.spending,), self.agent._default_model), await self._unfinished()
+        is_planned = start["plan"] is None and start["options"].get("plan_format") == "code"  # or it starts clean
+        variables = await remembered_variables(journal) if is_planned else {}
         brief = Brief(
             request=start["prompt"],
             options=Options(**start["options"]),
@@ -186,13 +221,28 @@ class Runner:
             agent=start["agent"],
             plan=Plan(**start["plan"]) if start["plan"] else None,
             untrusted=untrusted_in(history),
-            files=tuple(scope.files_in(start.get("attachments"))),
+            files=tuple(files_in(start.get("attachments"), turn.files)),
             inputs=start.get("inputs", {}),
             tools=start.get("tools"),
             without_model="without_model" in start,
+            remembered={
+                name: Remembered(it.body, max(0, journal.start.time - it.time)) for name, it in variables.items()
+            },
         )
-        with turn.one_pass(mode):
-            return await (self._undo(scope, brief) if "undo" in start else self.agent._perform(scope, brief))
+        with turn.in_mode(mode):
+            while True:
+                scope = Scope(Door(turn, [each.fork(from_the_start=True) for each in unfinished]), "", policy)
+                report = await (self._undo(scope, brief) if "undo" in start else self.agent._perform(scope, brief))
+                if not isinstance(report.halt, Allowed):
+                    return report
+
+    async def _unfinished(self) -> list[Ledger]:
+        """The effects of the turns just before this one that did not end `done`."""
+        effects = []
+        for seq in self.journal.before.body.get("unfinished", ()) if self.journal.before else ():
+            if turn := await turn_at(self.journal.afresh(), seq):
+                effects += [call for call in turn.calls.values() if call.stands and "undoes" not in call.proposal]
+        return [Ledger(effects, of_earlier_turns=True)] if effects else []
 
     async def _undo(self, scope: Scope, brief: Brief) -> Report:
         try:

@@ -69,7 +69,7 @@ async def observed(
     runner.caller.wants_spans = bool(audience.wanting_spans)
     response = ResponseStream(audience)
     # Models stream only for someone who is shown the text, and only if no check must see all of it first.
-    if (text or on_event is not None) and agent._check_output is None:
+    if (text or on_event is not None) and not any(each._check_output for each in (agent, *agent._speakers().values())):
         runner.caller.response = response
     try:
         result = agent._typed(await move())

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
-from planner_core.agents import turns
+from planner_core.agents import decisions, keeping, turns
 from planner_core.agents.following import follow
-from planner_core.agents.keeping import is_erased
 from planner_core.agents.member import Member
 from planner_core.agents.outcome import conclude, screened
 from planner_core.agents.replay import replay
@@ -20,10 +19,10 @@ from planner_core.core.messages import Message
 from planner_core.core.values import Object, as_text, to_value
 from planner_core.events import Event, Listener
 from planner_core.journal import kinds
-from planner_core.journal.calls import call_at
-from planner_core.journal.kinds import Kind
-from planner_core.journal.log import Journal, from_store
+from planner_core.journal.endings import result_of
+from planner_core.journal.log import from_store
 from planner_core.journal.memory import messages_of
+from planner_core.journal.waits import pending_of, wait_at
 from planner_core.plan.graph import Plan
 from planner_core.result import Output, Pending, Result
 from planner_core.runtime.halts import Unrecorded
@@ -51,24 +50,39 @@ class Thread(Generic[Output]):
         self._earlier = earlier  # if `start` repeated a turn that is not the last, the number of its first record
 
     async def approve(
-        self, digest: str, *, by: str | None = None, plan: Plan | Object | None = None, args: Object | None = None
+        self,
+        digest: str,
+        *,
+        by: str | None = None,
+        plan: Plan | Object | None = None,
+        args: Object | None = None,
+        strike: Sequence[str] = (),
+        edits: Mapping[str, Object] | None = None,
     ) -> Result[Output]:
-        """Approve one pending item and go on. A plan can be edited with `plan`, and a tool call with `args`."""
+        """Approve one pending item, and go on once it has enough approvers.
+
+        `plan` edits a plan, and `args` a guarded call. `strike` and `edits` name the calls of a list by their keys.
+        """
 
         async def move(runner: Runner) -> Result[Output]:
-            item = _awaiting(runner.journal, digest)
-            edit, wrong = (plan, args) if item.kind == "plan" else (args, plan)
-            if wrong is not None:
-                raise ApprovalError("A plan is edited with plan=, and a tool call with args=. It is still pending.")
-            return await turns.decide(runner, item, {"approved": True, "by": by}, edit)
+            wait, edit = decisions.awaiting(runner.journal, digest), cast(Any, plan)
+            misplaced = {"plan": strike or edits or args, "tool": plan, "effects": plan or args}
+            if misplaced[wait.kind]:
+                raise ApprovalError(
+                    "A plan is edited with plan=, a tool call with args=, and a list with strike= and edits=. "
+                    "It is still pending."
+                )
+            if strike or edits or args is not None:
+                edit = {"strike": strike, "edits": edits or {} if args is None else {wait.key: args}}
+            return await decisions.decide(runner, wait, {"approved": True, "by": by}, edit)
 
         return await self._do(move)
 
     async def reject(self, digest: str, *, by: str | None = None, feedback: str | None = None) -> Result[Output]:
         """Reject one pending item and go on. With `feedback`, a rejected plan is followed by a new proposal."""
         feedback = feedback and await checked(self._agent._check_input, feedback)
-        decision = {"approved": False, "by": by, "feedback": feedback}
-        return await self._do(lambda runner: turns.decide(runner, _awaiting(runner.journal, digest), decision))
+        said = {"approved": False, "by": by, "feedback": feedback}
+        return await self._do(lambda runner: decisions.decide(runner, decisions.awaiting(runner.journal, digest), said))
 
     async def reply(self, value: Any, *, by: str | None = None, digest: str | None = None) -> Result[Output]:
         """Answer the question that a program has asked with `ask_user`, and go on.
@@ -79,13 +93,13 @@ class Thread(Generic[Output]):
             value = await checked(self._agent._check_input, value)
 
         async def move(runner: Runner) -> Result[Output]:
-            questions = [item for item in turns.pending(runner.journal) if item.kind == "question"]
+            questions = [item for item in decisions.open_waits(runner.journal) if item.kind == "question"]
             if not questions:
                 raise ApprovalError("No question is pending. See thread.result() for what the turn waits for.")
-            if not (questions := [item for item in questions if digest in (None, item.digest)]):
+            if not (questions := [item for item in questions if digest in (None, item.name)]):
                 raise ApprovalError("No pending question has that digest. Take it from thread.result().pending.")
             said = {"approved": True, "by": by, "input": as_text(to_value(value))}
-            return await turns.decide(runner, questions[0], said, value)
+            return await decisions.decide(runner, questions[0], said, value)
 
         return await self._do(move)
 
@@ -107,25 +121,32 @@ class Thread(Generic[Output]):
             body = to_value({**said, "by": by})
         except ValueError as fault:
             raise ConfigError(f"That output cannot be stored: {fault}.") from None
-        kind: Kind[Any] = kinds.RETRY if retry else kinds.OUTCOME
-        return await self._do(lambda runner: turns.settle(runner, _in_doubt(runner.journal, id), kind, body))
+        return await self._do(lambda runner: decisions.settle(runner, id, body))
 
     async def resume(self) -> Result[Output]:
         """Finish the last turn, taking it over from any other runner. One that needs no work returns its result."""
         return await self._do(lambda runner: turns.resume(self._existing(runner)))
 
-    async def cancel(self, *, by: str | None = None) -> Result[Output]:
-        """Abandon the last turn for good, if it is unfinished."""
-        return await self._do(lambda runner: turns.cancel(self._existing(runner), to_value(by)), waits=False)
+    async def cancel(self, *, by: str | None = None, head: str | None = None) -> Result[Output]:
+        """Abandon the last turn for good, if it is unfinished. With a `Result.head`, only if it still stands there."""
+        return await self._do(lambda runner: turns.cancel(self._existing(runner), to_value(by), head), waits=False)
+
+    async def reviews(self) -> list[Pending]:
+        """Every approval and question of the last turn, the decided ones too. They are read from the records alone."""
+        runner = self._runner()
+        await runner.journal.load(whole=True, seq=self._earlier)
+        journal = self._existing(runner).journal
+        waits = (wait_at(journal, key) for key in dict.fromkeys(ask.key for ask in journal.all(kinds.ASK)))
+        return [pending_of(journal, wait) for wait in waits if wait]
 
     async def result(self) -> Result[Output]:
         """The last turn's result so far. Nothing is run."""
         runner = self._runner()
         await runner.journal.load(whole=True, seq=self._earlier)
         if self._existing(runner).journal.status != "running":
-            return self._agent._typed(turns.last_result(runner.journal))
+            return self._agent._typed(runner.last_result())
         so_far = conclude(runner.journal, replace(await runner.retrace(), halt=Unrecorded(kinds.END, "")))
-        return (await screened(so_far, self._agent._check_output))[0]
+        return result_of(runner.journal, (await screened(so_far, self._agent._output_check(so_far["agent"])))[0])
 
     async def follow(self, after: int = 0) -> AsyncGenerator[Event, None]:
         """The last turn's events, from any process, ending with its `Result`. Leaving does not cancel the turn.
@@ -138,7 +159,7 @@ class Thread(Generic[Output]):
         await runner.journal.load(whole=True, seq=self._earlier)
         async for event in follow(self._existing(runner).journal, after):
             yield event
-        yield self._agent._typed(turns.last_result(runner.journal))
+        yield self._agent._typed(runner.last_result())
 
     async def history(self) -> list[Message]:
         """Every message of the user and the agent, unsummarized."""
@@ -146,13 +167,16 @@ class Thread(Generic[Output]):
 
     async def delete(self) -> None:
         journal = self._runner().journal
-        if not await is_erased(journal.store, self.thread_id):
+        if not await keeping.is_erased(journal.store, self.thread_id):
             await journal.load()  # only the owner may
+            if journal.status in ("running", "in_doubt"):  # or a payment under way could be made again
+                turns.refuse_if_open(journal)
         else:
             own = await from_store(journal.store.threads({"user_id": self.user_id or ""}))
             if all(info.thread_id != self.thread_id for info in own):
                 raise ThreadAccessError(f"Thread '{self.thread_id}' belongs to another user.")
-        await from_store(journal.store.delete(self.thread_id))
+        if not await keeping.delete(journal.store, self.thread_id, journal.last and journal.last.seq + 1):
+            raise ThreadBusyError(f"Thread '{self.thread_id}' has just been written to, and was not deleted.")
 
     async def erase(self) -> None:
         """Destroy the thread's key in an `EncryptedStore`: its contents are gone, and its chain still verifies."""
@@ -160,7 +184,7 @@ class Thread(Generic[Output]):
         store = runner.journal.store
         if not hasattr(store, "erase"):
             raise ConfigError("erase() needs a storage.EncryptedStore. In any other store, use delete().")
-        if not await is_erased(store, self.thread_id):
+        if not await keeping.is_erased(store, self.thread_id):
             await runner.journal.load()
             turns.refuse_if_open(self._existing(runner).journal)  # or a payment under way would lose its receipt
             await from_store(store.erase(self.thread_id))
@@ -194,26 +218,3 @@ class Thread(Generic[Output]):
             return await move(runner)
 
         return await runner.supervise(observed(runner, load_and_move, self._on_event))
-
-
-def _awaiting(journal: Journal, digest: str) -> Pending:
-    for item in turns.pending(journal):
-        if item.digest is not None and item.digest == digest:
-            if item.kind == "question":
-                raise ApprovalError("That is a question. Answer it with reply(), or cancel() the turn.")
-            return item
-    asked = next((r for r in journal.all(kinds.ASK) if r.body["digest"] == digest), None)
-    if asked and call_at(journal, asked.key).decision:
-        raise ApprovalError("That item has been decided already. See thread.result() for what came of it.")
-    if asked and journal.status in ("running", "failed") and not journal.ended:
-        raise ThreadBusyError("The turn is not paused. Try again when it is, or resume() it if nothing is running it.")
-    raise ApprovalError(f"Nothing pending has the digest {digest!r:.80}. Take it from thread.result().pending.")
-
-
-def _in_doubt(journal: Journal, call_id: str) -> Pending:
-    doubts = [item for item in turns.pending(journal) if item.kind == "in_doubt"]
-    found = [item for item in doubts if call_id in (item.id, item.id.rpartition("/")[2])]
-    if len(found) != 1:
-        known = ", ".join(item.id for item in doubts) or "none (after a crash, resume() finds them)"
-        raise ApprovalError(f"{call_id!r} does not name one call in doubt. The calls in doubt are: {known}.")
-    return found[0]

@@ -1,52 +1,31 @@
-"""The moves on a thread that can lead to live work: a new message, a decision, a settlement, a resume, a cancel."""
+"""The moves on a thread that begin or take up a turn: a new message, an undo, a resume, a cancel."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from planner_core.agents import decisions
 from planner_core.agents.following import POLL_SECONDS
-from planner_core.agents.outcome import conclude
-from planner_core.agents.runner import Runner, as_fault
+from planner_core.agents.runner import Runner
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ApprovalError, ConfigError, ThreadBusyError
 from planner_core.core.limits import Limits
-from planner_core.core.values import Object, to_value
+from planner_core.core.values import Object
 from planner_core.journal import kinds
-from planner_core.journal.calls import reversible
-from planner_core.journal.endings import last_ending, stored_result, write_end
+from planner_core.journal.endings import last_ending, stored_fields, write_end
 from planner_core.journal.files import packed, read_files
-from planner_core.journal.kinds import Kind
 from planner_core.journal.log import Journal, from_store
-from planner_core.result import Pending, Result
+from planner_core.journal.results import reversible
+from planner_core.journal.waits import NEXT_MOVES, PAUSED
+from planner_core.plan.graph import Plan
+from planner_core.result import Result
 from planner_core.runtime.halts import Interrupted
 from planner_core.version import __version__
 
-_VERDICT = re.compile(r"\s*(?:(?P<yes>yes|ok|approve)|no|cancel|reject)\s*[.!]*\s*", re.IGNORECASE | re.ASCII)
-_KEPT_FOR_UNDO = ("thread_id", "user_id", "name", "user_prompt", "section", "options", "limits", "lease")
-_PAUSED = ("needs_approval", "needs_input", "in_doubt")
-_NEXT_MOVE = {
-    "running": "resume()",
-    "in_doubt": "settle()",
-    "needs_approval": "approve(), reject()",
-    "needs_input": "reply()",
-}
-
-
-class _UnfitEdit(ApprovalError):
-    pass
-
-
-def last_result(journal: Journal) -> Result[Any]:
-    return stored_result(journal)
-
-
-def pending(journal: Journal) -> list[Pending]:
-    return last_result(journal).pending if journal.status in _PAUSED else []
+_KEPT_FOR_UNDO = ("thread_id", "user_id", "name", "user_prompt", "section", "options", "limits", "lease", "has_deps")
 
 
 async def begin(
@@ -55,6 +34,7 @@ async def begin(
     files: Sequence[Attachment],
     *,
     is_new: bool,
+    is_anonymous: bool,
     may_reply: bool,
     unfit: ConfigError | None,
 ) -> Result[Any]:
@@ -69,15 +49,37 @@ async def begin(
         # Load first: if the same turn is written after the search, our append then expects the wrong number.
         await journal.load()
         if tag and (seq := await from_store(journal.store.find(journal.thread_id, tag))) is not None:
+            if is_anonymous:
+                raise ConfigError(
+                    "That turn_id has been used, perhaps by another caller. To repeat a turn, give a user_id."
+                )
             await journal.load(whole=True, seq=seq)
+            _refuse_another_request((await journal.at(seq)).body, start)
             await _wait_for_others(runner)
             return await resume(runner)
     if journal.status in ("needs_approval", "needs_input") and may_reply:
-        return await _hear(runner, {"input": start["input"], "turn_id": start["turn_id"]}, tag)
+        return await decisions.hear(runner, {"input": start["input"], "turn_id": start["turn_id"]}, tag)
     refuse_if_open(journal)
     if unfit is not None:
         raise unfit
     return await _open(runner, start, tag, files)
+
+
+def _refuse_another_request(first: Object, start: kinds.Start) -> None:
+    """The first one's result would say "Paid" of what was never asked. `first` may be a reply, which is only text."""
+
+    def asked(body: Any) -> Object:
+        plan = body.get("plan") and Plan(**body["plan"])
+        given = {name: body.get(name) or None for name in ("inputs", "attachments", "variables")}
+        return {
+            "request": body["input"],
+            **({"plan": plan and (plan.code or plan), **given} if "prompt" in first else {}),
+        }
+
+    if differing := [name for name, value in asked(first).items() if asked(start)[name] != value]:
+        raise ConfigError(
+            f"The turn_id {start['turn_id']!r} was used with another {differing[0]}. Give this turn its own."
+        )
 
 
 async def _wait_for_others(runner: Runner) -> None:
@@ -97,6 +99,7 @@ async def undo(runner: Runner, by: str | None) -> Result[Any]:
     """Reverse the last turn's effects, as a new turn."""
     journal = runner.journal
     refuse_if_open(journal)
+    runner.check(ConfigError, runs=False)
     effects, last = reversible(journal), journal.start.body
     if not journal.ended and any("output" not in effect for effect in effects):
         raise ThreadBusyError("A call of the last turn is in doubt. Call resume(), settle() it, and then undo().")
@@ -109,18 +112,18 @@ async def undo(runner: Runner, by: str | None) -> Result[Any]:
 
 
 def refuse_if_open(journal: Journal) -> None:
-    if journal.status in _NEXT_MOVE:
+    if journal.status in NEXT_MOVES:
         raise ThreadBusyError(
             f"The last turn of thread '{journal.thread_id}' is open ({journal.status}). If nothing else is running it, "
-            f"call {_NEXT_MOVE[journal.status]} or cancel() on agent.thread(...)."
+            f"call {NEXT_MOVES[str(journal.status)]} or cancel() on agent.thread(...)."
         )
 
 
 async def _open(runner: Runner, start: kinds.Start, tag: str | None, files: Sequence[Attachment]) -> Result[Any]:
     journal = runner.journal
-    check(runner, start)
+    runner.agent._check(Limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
     if journal.last is not None and not journal.ended:
-        await write_end(journal, last_result(journal), checked=last_ending(journal).get("checked"))
+        await write_end(journal, stored_fields(journal), checked=last_ending(journal).get("checked"))
     start["agent"] = journal.last.body["result"]["agent"] if journal.last else None
     if files:
         start["attached"] = packed(journal, files)
@@ -128,54 +131,9 @@ async def _open(runner: Runner, start: kinds.Start, tag: str | None, files: Sequ
     return await runner.finish()
 
 
-async def _hear(runner: Runner, message: kinds.Said, tag: str | None) -> Result[Any]:
-    """A message can answer a question, or decide what was proposed in chat, and nothing else."""
-    journal = runner.journal
-    proposals = [item for item in pending(journal) if (ask := journal.get(kinds.ASK, item.id)) and ask.body["chat"]]
-    if last_ending(journal).get("checked") == "withheld":
-        proposals = []  # the user has not seen them, so an "ok" is about something else
-    if len(proposals) == 1 and proposals[0].kind == "question":
-        with contextlib.suppress(_UnfitEdit):  # it is none of the choices, so the question is asked again
-            return await decide(
-                runner, proposals[0], {"approved": True, **message, "by": journal.user_id}, message["input"], tag
-            )
-        proposals = []
-    verdict = _VERDICT.fullmatch(message["input"].strip())
-    if len(proposals) != 1 or (not verdict and "without_model" in journal.start.body):  # no model could act on it
-        await journal.append(kinds.MESSAGE, "", message, tag=tag)
-        return last_result(journal)
-    decision = {"approved": bool(verdict and verdict["yes"]), "feedback": None if verdict else message["input"]}
-    return await decide(runner, proposals[0], {**decision, **message, "by": journal.user_id}, tag=tag)
-
-
-async def decide(
-    runner: Runner, item: Pending, decision: Object, edit: Any = None, tag: str | None = None
-) -> Result[Any]:
-    await _prepare(runner)
-    if item.id not in runner.turn.edit_checks:
-        raise ApprovalError(f"The code no longer asks for a decision at '{item.id}'. Restore it, or cancel() the turn.")
-    if edit is not None or (item.kind == "question" and decision["approved"]):
-        try:
-            decision = decision | runner.turn.edit_checks[item.id](edit)
-        except ValueError as error:
-            what = "reply" if item.kind == "question" else "edit"
-            raise _UnfitEdit(f"The {what} is not valid, so the item is still pending: {error}") from None
-    body = to_value({**decision, "digest": item.digest})
-    await runner.take_over(kinds.DECISION, item.id, body, tag)
-    return await runner.finish()
-
-
-async def settle(runner: Runner, item: Pending, kind: Kind[Any], body: Object) -> Result[Any]:
-    await _prepare(runner)
-    await runner.take_over(kind, item.id, body)
-    if "error" in body:
-        await runner.retrace()  # this failure is a stop, and must be known before anything is scheduled
-    return await runner.finish()
-
-
 async def resume(runner: Runner) -> Result[Any]:
-    if not await _claim(runner, {}, unless=_PAUSED):
-        return last_result(runner.journal)
+    if not await _claim(runner, {}, unless=PAUSED):
+        return await decisions.expire(runner) or runner.last_result()
     return await go_on(runner)
 
 
@@ -184,35 +142,23 @@ async def go_on(runner: Runner) -> Result[Any]:
     return await (runner.record(report) if isinstance(report.halt, Exception) else runner.finish())
 
 
-async def cancel(runner: Runner, by: str | None) -> Result[Any]:
-    if not await _claim(runner, {"cancel": True, "by": by}):
-        return last_result(runner.journal)
+async def cancel(runner: Runner, by: str | None, head: str | None) -> Result[Any]:
+    if not await _claim(runner, {"cancel": True, "by": by}, head=head):
+        return runner.last_result()
     return await runner.record(replace(await runner.retrace(), halt=Interrupted()), final=True)
 
 
-async def _claim(runner: Runner, body: kinds.Claim, unless: tuple[str, ...] = ()) -> bool:
+async def _claim(runner: Runner, body: kinds.Claim, unless: Collection[str] = (), head: str | None = None) -> bool:
     """Become the turn's only writer, unless it needs none: the earlier runner's next append then fails."""
     journal = runner.journal
     while not journal.ended and journal.status not in unless:
+        if head not in (None, journal.records[-1].hash):
+            raise ApprovalError("The turn has moved on since that head. See thread.result() for where it stands.")
         if "cancel" not in body:
-            check(runner, journal.start.body)
+            runner.check(ConfigError)
         try:
             await runner.take_over(kinds.CLAIM, "", body)
             return True
         except ThreadBusyError:
             await journal.catch_up()
     return False
-
-
-def check(runner: Runner, start: kinds.Start) -> None:
-    runner.agent._check(Limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
-
-
-async def _prepare(runner: Runner) -> None:
-    """Make sure that the turn can go on, before a person's word is spent on it."""
-    check(runner, runner.journal.start.body)
-    report = await runner.retrace()
-    if isinstance(report.halt, Exception):
-        fault = as_fault(report.halt)
-        fault.result = conclude(runner.journal, report)
-        raise fault

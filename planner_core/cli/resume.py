@@ -12,7 +12,7 @@ from planner_core.cli.options import Subparsers, require_store
 from planner_core.cli.questions import json_or_text
 from planner_core.cli.session import Session, add_output_options, exit_status, login_name
 from planner_core.core.errors import ConfigError
-from planner_core.journal.calls import reversible
+from planner_core.journal.results import reversible
 from planner_core.result import Result
 
 

@@ -1,4 +1,7 @@
-"""Whether an error leaves open that the other side acted.
+"""Whether an error says that a reply was lost, so that a person is asked at once.
+
+Any other error may have acted too, and a person is asked before that call is made again. So a client that is missing
+here cannot pay twice.
 
 "Connection refused" means that the bank never heard of the payment. "Connection reset" means that it may have made it.
 Errors are known by the names of their classes, so that no client library is imported.

@@ -19,6 +19,7 @@ _URL_PASSWORD = re.compile(
     """,
     re.VERBOSE,
 )
+_URL_QUERY = re.compile(r"""(?<=[\w/])\?[^\s"'<>=?]*=[^\s"'<>]*""")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
@@ -39,8 +40,19 @@ def secrets_in(given: Mapping[str, object]) -> list[str]:
 
 
 def describe(error: BaseException) -> str:
-    """An exception as text that is safe to store and to show to a model."""
-    return scrub(f"{type(error).__name__}: {error}".removesuffix(": "))
+    """An exception as text that is safe to store and to show to a model. Any value in a URL's query may be a key."""
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if (body := _http_body(error)) and body not in text and not hasattr(error, "body"):  # an SDK quotes it by itself
+        text += f"\nThe response said: {body}"
+    return scrub(_URL_QUERY.sub(lambda query: re.sub(r"=[^&#]*", "=***", query[0]), text))
+
+
+def _http_body(error: BaseException) -> str:
+    """The errors of httpx and requests leave out the body, where a service gives its reason."""
+    try:
+        return " ".join(scrub(error.response.text[:10_000]).split())[:500]  # type: ignore[attr-defined]
+    except Exception:
+        return ""
 
 
 class PlannerError(Exception):

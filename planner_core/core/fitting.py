@@ -1,4 +1,7 @@
-"""Forgiving what is meant but misspelt: JSON inside a string, a number for an id, null for "not given"."""
+"""Forgiving what is meant but misspelt: JSON inside a string, a number for an id, null for "not given".
+
+In a tool's arguments, a field that the schema does not know is refused: it would be shown, and then dropped.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,12 @@ import json
 from collections.abc import Callable
 
 from planner_core.core.schemas import child, options, tuple_items
+from planner_core.core.validation import ArgumentError
 from planner_core.core.values import BASE64, Json, Object, to_value
 
 _TAKE_NUMBERS = ("date", "date-time", "time", "duration")  # pydantic reads a number as seconds for these
 _KEPT_PLACES = 200  # the keys of a dict can be data, and never repeat
+_CONDITIONS = ("if", "dependencies", "dependentSchemas", "unevaluatedProperties")  # each may add fields
 _INSIDE = ("properties", "additionalProperties", "items", "prefixItems")
 
 
@@ -20,16 +25,20 @@ def fitted(value: Json, schema: Json, root: Object) -> Json:
     return _Place(schema, root).fit(value)
 
 
-def fitter(schema: Object, *, with_bytes: bool) -> Callable[[Json], Json]:
-    """The same, for many values of one schema. `with_bytes` decodes base64 where the schema asks for bytes."""
-    return _Place(schema, schema, with_bytes).fit
+def fitter(schema: Object, *, is_typed: bool) -> Callable[[Json], Json]:
+    """The same, for the arguments of a tool. For a typed one, base64 is decoded where the schema asks for bytes."""
+    return _Place(schema, schema, is_typed, path=()).fit
+
+
+def filler(schema: Object) -> Callable[[Json], Json]:
+    return _Place(schema, schema).fill
 
 
 class _Place:
     """What a schema says of one place in a value. It is worked out once, however many rows have that place."""
 
-    def __init__(self, schema: Json, root: Object, with_bytes: bool = False) -> None:
-        self._root, self._with_bytes = root, with_bytes
+    def __init__(self, schema: Json, root: Object, with_bytes: bool = False, path: tuple[str, ...] | None = None):
+        self._root, self._with_bytes, self._path = root, with_bytes, path
         self._shapes = options(schema, root)
         self._inner: dict[str | int, _Place] = {}
         kinds = {shape.get("type") for shape in self._shapes if shape.get("format") not in _TAKE_NUMBERS}
@@ -40,6 +49,24 @@ class _Place:
         self._null_is_unset = _null_is_unset(schema, root)
         self._is_bare = not any(shape.get(word) not in (None, True, {}) for shape in self._shapes for word in _INSIDE)
         self._positions = max(len(tuple_items(shape)[0]) for shape in self._shapes)
+        objects = [shape for shape in self._shapes if shape.get("type", "object") == "object"]
+        is_closed = bool(path and objects) or (path is not None and not with_bytes)  # pydantic checks the top itself
+        is_closed = is_closed and all(map(_names_every_field, objects))
+        self._fields = [name for shape in objects for name in shape["properties"]] if is_closed else None
+        only = objects[0].get("properties", {}) if len(objects) == 1 else {}
+        self._defaults = {
+            name: field["default"]
+            for name, field in only.items()
+            if isinstance(field, dict) and field.get("default") is not None
+        }
+
+    def fill(self, value: Json) -> Json:
+        if isinstance(value, dict) and not self._is_bare:
+            value = value | {name: _copy(item) for name, item in self._defaults.items() if name not in value}
+            return {name: self._at(name).fill(item) for name, item in value.items()}
+        if isinstance(value, list) and not self._is_bare:
+            return [self._at(min(index, self._positions)).fill(item) for index, item in enumerate(value)]
+        return value
 
     def fit(self, value: Json) -> Json:
         if self._wants_bytes and isinstance(value, str) and value.startswith(BASE64):
@@ -50,6 +77,10 @@ class _Place:
                 value = to_value(json.loads(value, strict=False))
         if not isinstance(value, (list, dict)):
             return str(value) if self._wants_text and type(value) is int else value
+        if self._fields and isinstance(value, dict) and (unknown := [n for n in value if n not in self._fields]):
+            where, fields = [*(self._path or ()), unknown[0]], ", ".join(self._fields)
+            fault = f"{'.'.join(where)}: no such field (there are {fields})"
+            raise ArgumentError([(where[0] if self._path else "", fault)])
         if self._is_bare:
             return _copy(value)
         if isinstance(value, list):
@@ -65,7 +96,8 @@ class _Place:
         if (place := self._inner.get(key)) is None:
             kind = "array" if isinstance(key, int) else "object"
             shapes = [shape for shape in self._shapes if shape.get("type", kind) == kind]
-            place = _Place(_child(shapes, key), self._root, self._with_bytes)
+            path = None if self._path is None else self._path if isinstance(key, int) else (*self._path, key)
+            place = _Place(_child(shapes, key), self._root, self._with_bytes, path)
             if len(self._inner) < _KEPT_PLACES:
                 self._inner[key] = place
         return place
@@ -77,6 +109,11 @@ def _child(shapes: list[Object], key: str | int) -> Json:
         return child(shapes[0], key)
     found = [inner for shape in shapes if (inner := child(shape, key)) or not shape.get("properties")]
     return found[0] if len(found) == 1 else {"anyOf": found} if found else None
+
+
+def _names_every_field(shape: Object) -> bool:
+    others = shape.get("additionalProperties", False) is not False or "patternProperties" in shape
+    return bool(shape.get("properties")) and not others and shape.keys().isdisjoint(_CONDITIONS)
 
 
 def _null_is_unset(field: Json, root: Object) -> bool:

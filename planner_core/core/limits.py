@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from planner_core.core.errors import ConfigError
 
@@ -29,10 +29,13 @@ class StopReason(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Limits:
-    """Limits for one turn, workers included. `seconds` leaves out pauses, and `cost` needs a price for each model."""
+    """Limits for one turn, workers included. `seconds` leaves out pauses, and `cost` needs a price for each model.
+
+    As `run(limits=...)` or a worker's, only the fields that were given count.
+    """
 
     model_calls: int = 100
-    steps: int = 10_000
+    steps: int = 50_000
     replans: int = 10
     parallel: int = 8
     tokens: int | None = None
@@ -41,8 +44,17 @@ class Limits:
     visits: int = 100_000
     prompt_chars: int | None = None
 
+    def __new__(cls, *by_position: object, **by_name: object) -> Limits:
+        limits = super().__new__(cls)
+        names = [*list(cls.__dataclass_fields__)[: len(by_position)], *by_name]
+        object.__setattr__(limits, "_given", names)
+        return limits
+
+    def _as_given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in vars(self)["_given"]}
+
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name, value in self._as_given().items():
             if value is None and name in ("tokens", "cost", "seconds", "prompt_chars"):
                 continue
             kind = int | float if name in ("cost", "seconds") else int
@@ -53,6 +65,7 @@ class Limits:
 
     def replace(self, **changes: float | None) -> Limits:
         """The same limits but for these: `run(..., limits=agent.limits.replace(seconds=100))`."""
-        if unknown := changes.keys() - vars(self):
-            raise ConfigError(f"There is no limit '{min(unknown)}'. The limits are: {', '.join(vars(self))}.")
-        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+        if unknown := changes.keys() - (known := self.__dataclass_fields__).keys():
+            raise ConfigError(f"There is no limit '{min(unknown)}'. The limits are: {', '.join(known)}.")
+        given: dict[str, Any] = self._as_given() | changes
+        return Limits(**given)

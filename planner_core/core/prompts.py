@@ -44,6 +44,10 @@ ask_user(question, choices=None); today, now, date, timedelta. There is no re.
     quarantine: str = (
         "What most functions return is hidden from you. Read text with extract, and finish in one program."
     )
+    will_use: str = "If you must look before you act, announce now what you may call later: will_use(refund)."
+    will_use_step: str = (
+        'If you must look before you act, announce now what you may call later: "will_use": ["NAME"] beside "steps".'
+    )
     catalogue: str = "More tools. Before you use one, read about it with describe_tools:\n{tools}"
     extract: str = (
         "Read the values that are asked for from the data. Give null for any that it does not state; never guess. "
@@ -100,6 +104,7 @@ Agents, for a step such as {"id": "s2", "agent": "NAME", "task": "...", "needs":
 
     # Messages.
     variables: str = "The program has these variables. Use them, and do not copy their values:\n{variables}"
+    remembered: str = "Variables from earlier turns, which the program has too. The data may have changed:\n{variables}"
     attachments: str = "To give an attachment to a tool, pass its object: {attachments}"
     reprogrammer: str = (
         "{results}\nThe request was: {request}\n"

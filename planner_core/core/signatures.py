@@ -66,8 +66,8 @@ class Signature:
         self._argument_docs = _SECTION_END.split(rest[0], 1)[0] if rest else ""
         self.context = next((name for name, p in self._signature.parameters.items() if self._is_context(p)), None)
 
-    def arguments(self) -> tuple[Object, Validator]:
-        """The JSON Schema of the arguments, and a function that turns JSON arguments into Python ones."""
+    def arguments(self) -> tuple[Object, Validator, list[str]]:
+        """As `model_arguments` gives them, for a model that has a field for each parameter."""
         fields: Object = {}
         extra: Any = "forbid"
         for name, parameter in self._signature.parameters.items():

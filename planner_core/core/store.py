@@ -159,7 +159,7 @@ class ConditionalDelete(Protocol):
 
 async def append_all(store: Store, thread_id: str, seq: int, entries: Sequence[Entry]) -> None:
     """`Batches.append_many` for any store."""
-    if offers(store, "append_many", in_place_of="append"):
+    if len(entries) > 1 and offers(store, "append_many", in_place_of="append"):
         return await cast(Batches, store).append_many(thread_id, seq, entries)
     for number, entry in enumerate(entries, seq):
         await store.append(thread_id, number, entry.text, labels=entry.labels, tag=entry.tag)

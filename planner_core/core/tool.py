@@ -4,40 +4,40 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import contextvars
 import inspect
 import sys
-import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from pydantic import BaseModel
 
-from planner_core.core.awaiting import awaited
+from planner_core.core.arguments import Arguments, arguments_of, as_given
 from planner_core.core.errors import ConfigError
-from planner_core.core.fitting import fitter
+from planner_core.core.fitting import filler, fitter
 from planner_core.core.media import with_attachments
 from planner_core.core.messages import ToolSpec
 from planner_core.core.schemas import forms
 from planner_core.core.signatures import Signature, ToolContext
+from planner_core.core.threads import Threads
 from planner_core.core.validation import ArgumentError, model_arguments, schema_validator
 from planner_core.core.values import Json, Object
+
+# A process that exits waits for a payment, but not for a look-up that hangs.
+_THREADS = {is_safe: Threads(daemon=is_safe) for is_safe in (True, False)}
 
 
 class Tool:
     """A function that a model or a plan can call with JSON arguments.
 
     `parameters` is a JSON Schema or a pydantic model, and `returns` a JSON Schema; both come from the type hints when
-    left out. An `idempotent` tool is safe to run again, and beside other steps. `needs_approval` is a bool, or a
-    function of the arguments and the `ToolContext`.
-
-    A `read_only` tool changes nothing. Two calls in a turn that agree on the arguments named in `identity` are one
-    effect. `undo` reverses a call, given its output and then its arguments. Outsiders cannot write what a `trusted`
-    tool returns, and `accepts_untrusted` names the parameters that may hold what they wrote.
+    left out. docs/tools.md has every option.
     """
 
     _quotes_untrusted = False  # in its description, which a planner reads
+    _in_programs: Tool | None = None  # another form of it, which a program calls
+    _is_external = False  # it comes from MCP or LangChain, so outsiders may write its results even if it has effects
+    _reports_errors = True  # a result such as {"error": ...} is a failure
 
     def __init__(
         self,
@@ -57,6 +57,10 @@ class Tool:
         undo: Callable[..., Any] | None = None,
         trusted: bool = False,
         accepts_untrusted: Sequence[str] | bool = (),
+        once: Literal["turn", "user", "store"] | None = None,
+        refused_if: Callable[[Any], object] | None = None,
+        find: Callable[..., Any] | None = None,
+        parallel: int | None = None,
     ) -> None:
         if not callable(function):
             raise ConfigError(f"A tool needs a function, got {function!r}. To name one, write @tool(name=...).")
@@ -72,11 +76,11 @@ class Tool:
         if timeout is not None and not timeout > 0:
             raise ConfigError(f"Tool '{self.name}': timeout must be a positive number of seconds, or None.")
         if parameters is None:
-            self.parameters, self._validate = signature.arguments()
+            self.parameters, self._validate, self._factories = signature.arguments()
         elif isinstance(parameters, type):
-            self.parameters, self._validate = model_arguments(parameters)
+            self.parameters, self._validate, self._factories = model_arguments(parameters)
         else:
-            self._validate = schema_validator(self.name, parameters)
+            self._validate, self._factories = schema_validator(self.name, parameters), []
             self.parameters = {"type": "object", **parameters}
         self._is_typed = parameters is None or isinstance(parameters, type)  # otherwise its arguments stay JSON
         self.description = signature.description if description is None else description
@@ -100,6 +104,13 @@ class Tool:
             raise ConfigError(f"Tool '{self.name}': undo must be a function, and a read_only tool has nothing to undo.")
         if undo is not None and parameters is None:
             self._check_undo(undo)
+        if once not in (None, "turn", "user", "store") or (once and not self.identity):
+            raise ConfigError(f"Tool '{self.name}': once must be 'turn', 'user' or 'store', and requires identity=.")
+        if not all(each is None or callable(each) for each in (refused_if, find)):
+            raise ConfigError(f"Tool '{self.name}': refused_if and find must be functions.")
+        if parallel is not None and (type(parallel) is not int or parallel < 1 or sequential):
+            raise ConfigError(f"Tool '{self.name}': parallel must be a count, such as 8, and excludes sequential=True.")
+        self.once, self.refused_if, self.find, self.parallel = once, refused_if, find, parallel
         self._hidden = signature.bound - self.parameters.get("properties", {}).keys()
         self._context_parameter = signature.context
         self._takes_attachments = "'attachment'" in repr(self.parameters)
@@ -137,11 +148,20 @@ class Tool:
 
     @property
     def has_effects(self) -> bool:
-        return not self.idempotent
+        return not self.read_only
 
     @property
     def runs_alone(self) -> bool:
         return self.has_effects if self.sequential is None else self.sequential
+
+    @property
+    def _gives_outside_text(self) -> bool:
+        return not self.trusted and (self.read_only or self._is_external)
+
+    @property
+    def _is_keyed(self) -> bool:
+        """Whether it is safe to repeat only because a service remembers the idempotency key."""
+        return self.idempotent and not self.read_only and self._context_parameter is not None
 
     def validate(self, args: Json) -> Object:
         """The function's keywords for these JSON arguments, sharing nothing with them; or `ArgumentError`."""
@@ -150,7 +170,8 @@ class Tool:
         if self._hidden and (hidden := self._hidden & args.keys()):
             raise ArgumentError([("", f"{min(hidden)}: no such field")])
         try:
-            return self._validate(self._fit(args))
+            keywords = self._validate(self._fit(args))
+            return keywords if self._is_typed else self._fill(keywords)
         except ArgumentError:
             raise
         except Exception as error:  # a user's validator may raise anything
@@ -158,11 +179,26 @@ class Tool:
 
     @cached_property
     def _fit(self) -> Callable[[Json], Json]:
-        return fitter(self.parameters, with_bytes=self._is_typed)
+        return fitter(self.parameters, is_typed=self._is_typed)
 
-    def _meaning(self, args: Json) -> Object:
-        """What makes two calls the same, however they are spelt."""
-        return self.validate(args)
+    @cached_property
+    def _fill(self) -> Callable[[Json], Json]:
+        """Fills in the defaults that the schema shows."""
+        return filler(self.parameters)
+
+    def _arguments(self, asked: Json) -> Arguments:
+        return arguments_of(self.validate(asked), asked, [name for name in self._factories if name not in asked])
+
+    def _restored(self, asked: Json, recorded: Mapping[str, Any]) -> Arguments:
+        """The arguments that are in a record. They are built from those asked for, so no validator converts twice."""
+        if "as_asked" in recorded:
+            return self._arguments(recorded["args"])
+        for given in (as_given(asked, recorded), recorded["args"]):
+            with contextlib.suppress(ArgumentError):
+                keywords, sent, _ = self._arguments(given)
+                if all(sent.get(name) == value for name, value in recorded["args"].items()):
+                    return Arguments(keywords, sent, recorded.get("generated", ()))
+        raise ArgumentError([(None, "the tool no longer takes the recorded arguments as they are")])
 
     async def invoke(self, keywords: Object, context: ToolContext[Any]) -> Any:
         """Run the function once on validated keywords, within its timeout; a sync one off the event loop."""
@@ -184,34 +220,19 @@ class Tool:
         if self._is_async:
             result = self.function(**keywords)
         else:
-            result, error = await _in_thread(lambda: _drained(self.function(**keywords)), daemon=self.idempotent)
+            result, error = await _THREADS[self.idempotent].run(lambda: _drained(self.function(**keywords)))
             if error is not None:
                 raise error
-        result = await awaited(result)
+        if inspect.isawaitable(result):
+            result = await result
+        if type(result) in (str, dict, list):
+            return result
         return [item async for item in result] if inspect.isasyncgen(result) else _drained(result)
 
 
 def _drained(result: Any) -> Any:
     """A generator does its work when it is read, which must be within the call."""
     return list(result) if inspect.isgenerator(result) else result
-
-
-def _in_thread(work: Callable[[], Any], *, daemon: bool) -> asyncio.Future[tuple[Any, BaseException | None]]:
-    """Use a thread of its own: the loop's small pool would cap `parallel`, and hung calls would use it up."""
-    loop = asyncio.get_running_loop()
-    future = loop.create_future()
-
-    def run() -> None:
-        outcome: tuple[Any, BaseException | None]
-        try:
-            outcome = work(), None
-        except BaseException as error:
-            outcome = None, error
-        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-            loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(outcome))
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=daemon).start()
-    return future
 
 
 def _callers_names() -> Object:
@@ -238,6 +259,10 @@ class ToolOptions(TypedDict, total=False):
     undo: Callable[..., Any] | None
     trusted: bool
     accepts_untrusted: Sequence[str] | bool
+    once: Literal["turn", "user", "store"] | None
+    refused_if: Callable[[Any], object] | None
+    find: Callable[..., Any] | None
+    parallel: int | None
 
 
 @overload

@@ -19,6 +19,8 @@ from planner_core.core.values import Object, dumps, shorten, to_value
 
 Validator: TypeAlias = Callable[[Object], Object]
 
+_ALWAYS_FINITE = frozenset([str, int, bool, type(None)])
+
 
 class ArgumentError(ValueError):
     """Arguments that do not fit.
@@ -44,8 +46,8 @@ class ArgumentError(ValueError):
         return cls(faults)
 
 
-def model_arguments(model: type[pydantic.BaseModel]) -> tuple[Object, Validator]:
-    """The schema and validator of arguments that are the fields of a pydantic model."""
+def model_arguments(model: type[pydantic.BaseModel]) -> tuple[Object, Validator, list[str]]:
+    """The schema and validator of arguments that are a pydantic model's fields, and those that factories can fill."""
     names = {name: info.alias or name for name, info in model.model_fields.items()}
 
     def validate(args: Object) -> Object:
@@ -57,10 +59,13 @@ def model_arguments(model: type[pydantic.BaseModel]) -> tuple[Object, Validator]
                 valid = model.model_validate_json(dumps(to_value(args)))
             except ValueError:
                 raise ArgumentError.from_pydantic(error) from None
-        _refuse_non_finite(valid)
-        return {**(valid.model_extra or {}), **{alias: getattr(valid, name) for name, alias in names.items()}}
+        keywords = {alias: getattr(valid, name) for name, alias in names.items()}
+        if valid.__pydantic_extra__ or not _ALWAYS_FINITE.issuperset(map(type, keywords.values())):
+            _refuse_non_finite(valid)
+        return {**(valid.__pydantic_extra__ or {}), **keywords}
 
-    return without_titles(model.model_json_schema()), validate
+    factories = [alias for name, alias in names.items() if model.model_fields[name].default_factory]
+    return without_titles(model.model_json_schema()), validate, factories
 
 
 def _refuse_non_finite(args: object) -> None:

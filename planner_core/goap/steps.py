@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from planner_core.core.arguments import Arguments
 from planner_core.core.errors import ConfigError
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
@@ -21,9 +22,11 @@ from planner_core.plan.graph import Step, literal
 
 
 class _StateTool(Tool):
-    def _meaning(self, args: Json) -> Object:
+    _reports_errors = False  # a state may well have a fact named "error"
+
+    def _arguments(self, asked: Json) -> Arguments:
         """A worker that is tried again is asked in other words, and must not repeat its actions for that."""
-        return {name: value for name, value in self.validate(args)["state"].items() if name != "request"}
+        return super()._arguments(asked)._replace(generated=[("state", "request")])
 
 
 def worker_of(action: GOAPAction) -> Any:
@@ -80,10 +83,11 @@ def tools_of(action: GOAPAction) -> Iterator[Tool]:
     if calls_a_tool(action):
         yield from _arguments_and_call(action, action.run)
     if calls_a_tool(action) or worker_of(action):
-        yield Tool(last_tool(action), action.description, function=take_report, idempotent=True)
+        yield Tool(last_tool(action), action.description, function=take_report, read_only=True, trusted=True)
     else:
-        idempotent = action.idempotent or action.run is None
-        yield _StateTool(action.name, action.description, function=call_function, idempotent=idempotent)
+        yield _StateTool(
+            action.name, action.description, function=call_function, idempotent=action.idempotent or action.run is None
+        )
 
 
 def _arguments_and_call(action: GOAPAction, tool: Tool) -> tuple[Tool, Tool]:
@@ -112,7 +116,7 @@ def _arguments_and_call(action: GOAPAction, tool: Tool) -> tuple[Tool, Tool]:
 
     call = copy.copy(tool)
     vars(call).update(name=action.name, validate=validate)
-    return Tool(f"{action.name}.arguments", "", function=pick, idempotent=True), call
+    return Tool(f"{action.name}.arguments", "", function=pick, read_only=True, trusted=True), call
 
 
 def _brief(action: GOAPAction, goal: GOAPGoal, state: str) -> str:

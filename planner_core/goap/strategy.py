@@ -18,8 +18,7 @@ from planner_core.goap.attempt import Attempt, FindPlan
 from planner_core.goap.steps import after, last_tool, steps_of, tools_of, worker_of
 from planner_core.goap.world import GOAPAction, GOAPError, GOAPGoal, GOAPState, as_state
 from planner_core.machine import phases
-from planner_core.machine.run import Repeats, Run
-from planner_core.machine.scheduler import Scheduler, next_wave
+from planner_core.machine.run import Run
 from planner_core.machine.table import DONE, Strategy
 from planner_core.machine.workers import available
 from planner_core.plan.graph import Plan, Step
@@ -63,6 +62,7 @@ class Nodes:
         for action in self.actions:
             if (worker := worker_of(action)) and not available(run.scope, worker):
                 attempt.rule_out(action, f"needs the agent '{worker.name}', which is not available")
+        run.progress.is_searched = True
         run.state.update(attempt=attempt, action=None, source=None)
         if attempt.reached:
             return "execute"
@@ -71,25 +71,25 @@ class Nodes:
     async def check(self, run: Run) -> str:
         attempt: Attempt = run.state["attempt"]
         if attempt.reached:
-            run.drop_todo()
+            run.progress.drop_todo()
             response = await run.remember(partial(self.answer, attempt.state)) if self.answer else attempt.state
             run.answer(response, ok=True)
             return DONE
         run.state["action"] = self._upcoming(run.remaining)
         if attempt.allows(run.state["action"]):
             return "execute"
-        options = run.config.options
-        if run.is_rejected:
+        options, has_failure = run.progress.config.options, run.progress.verdict == "failed"
+        if run.progress.verdict == "rejected":
             return DONE
-        if options.on_error == "undo" and run.has_failure:
+        if options.on_error == "undo" and has_failure:
             return await phases.roll_back(run)
-        if options.replan == "never" or (options.on_error == "stop" and run.has_failure):
+        if options.replan == "never" or (options.on_error == "stop" and has_failure):
             raise Stop(StopReason.NO_PROGRESS, str(attempt.setback).rstrip("."))
         return "replan"
 
     async def execute(self, run: Run) -> None:
         """Run one step, which is a wave of a chain, and look at what it has made of the world."""
-        await Scheduler(run).execute(next_wave(run))
+        await run.execute(one_wave=True)
         attempt: Attempt = run.state["attempt"]
         action = run.state["action"]
         for step in run.last_steps:
@@ -99,7 +99,7 @@ class Nodes:
                 raise Stop(StopReason.NO_PROGRESS, f"'{action.name}' has run, but its report is unusable: {step.error}")
             else:
                 attempt.failed(action, str(step.error))
-                if run.scope.at(step.id).was_rejected():
+                if run.scope.at(step.id).past.was_rejected:
                     attempt.rule_out(action, "was rejected")
 
     async def replan(self, run: Run) -> str:
@@ -120,7 +120,11 @@ class Nodes:
         # An action that is planned again is meant to run again. Only one that is retried at once takes up its work.
         plan = Plan(**found)
         is_retry = self._upcoming(plan.steps) == run.state["action"]
-        return await run.adopt_given(plan, Repeats.MEANT_IF_FINISHED if is_retry else Repeats.MEANT)
+        failed = [state.key for state in run.progress.ended if is_retry and state.result.status == "failed"]
+        edge = await run.adopt_given(plan, run.node_sources)
+        retried = run.state["retried"] = [*run.state.get("retried", ()), *failed[-1:]] if is_retry else []
+        run.progress.ledger = run.progress.home.past.ledger(run.progress.plan_key, trail_after=None, only=retried)
+        return edge
 
     def _upcoming(self, steps: Sequence[Step]) -> GOAPAction | None:
         """An agent's step names no tool, but comes just before the step of its action, which takes in its report."""
@@ -133,7 +137,7 @@ class Nodes:
         """Learn from a finished step. What a person has settled or edited may add facts, and never drops any."""
         attempt: Attempt = run.state["attempt"]
         if step.tool == last_tool(action):
-            if run.scope.at(step.id).call.was_settled:
+            if (call := run.scope.at(step.id).past.call) and "by" in (call.outcome or ()):
                 state = after(action, attempt.state, step.output)
             else:
                 given = (step.args or {}).get("state", ())
@@ -148,7 +152,7 @@ class Nodes:
             run.state["source"], attempt.setback = None, f"a person has settled or edited '{action.name}'"
 
     def _steps(self, run: Run, actions: Sequence[GOAPAction], state: GOAPState) -> list[Step]:
-        ids = (f"s{number}" for number in itertools.count(1) if f"s{number}" not in run.by_id)
+        ids = (f"s{number}" for number in itertools.count(1) if f"s{number}" not in run.progress.by_id)
         steps: list[Step] = []
         for action in actions:
             steps += steps_of(action, self.goal, steps[-1].id if steps else run.state["source"] or state, ids)

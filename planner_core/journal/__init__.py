@@ -18,9 +18,12 @@ append, which comes before its next side effect.
 
     kinds.py      the body of each kind of record
     records.py    a record as text, in a chain of hashes
+    legacy.py     records of earlier formats, upgraded as they are read
     log.py        `Journal`: one turn's records, to look up and to append to
-    calls.py      `CallState`: what the records at one key say of a call
+    calls.py      `Call`: what the records at one key say of a call
+    waits.py      `Wait`: what they say of an approval, a question or a doubt
     endings.py    the `Result` that a pause or an end stores (`results.py` reads the rest of it from the records)
+    memory.py     what one turn hands to the next (`files.py` does so for attachments)
 
 Nothing here calls a model or a tool, and no look-up changes anything. `runtime/` does the work.
 """

@@ -1,59 +1,51 @@
 """What the records at one key say of a call.
 
-    NEW -> [UNCLEAR -> TO_REPEAT ->] [AWAITING -> APPROVED ->] BEGUN or IN_DOUBT -> FINISHED
+An effect ends in one of four ways:
 
-The state is never stored. It is read from the records each time, so it is the same in any process.
+    done      it returned
+    refused   nothing happened: the engine never invoked it, or the tool or a person says so
+    failed    it raised or reported an error, and may have acted
+    lost      it has an intent and no outcome
 """
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
-from planner_core.core.values import fingerprint, shorten
+from planner_core.core.arguments import without_generated
+from planner_core.core.values import Json, shorten
 from planner_core.journal import kinds
-from planner_core.journal.log import Journal
+from planner_core.journal.records import Record
+
+_OF_A_CALL = {kinds.INTENT, kinds.OUTCOME, kinds.REUSE, kinds.DOUBT, kinds.RETRY, kinds.ASK}
 
 
-class CallState(enum.Enum):
-    NEW = "new"  # nothing is recorded at the key itself
-    UNCLEAR = "unclear"  # it would repeat earlier work, and a person must say whether that is meant
-    TO_REPEAT = "to repeat"  # they have said that it is
-    AWAITING = "awaiting"  # a person has been asked
-    APPROVED = "approved"
-    REJECTED = "rejected"
-    BEGUN = "begun"  # no outcome, but it may be sent again: it is idempotent, or a person has said so
-    IN_DOUBT = "in doubt"  # no outcome, and it may have acted
-    FINISHED = "finished"  # with an output or an error
-    REUSED = "reused"  # earlier work stood in for it
-    REFUSED = "refused"  # by a limit
-    DELEGATED = "delegated"  # an agent took it as a task
-    HANDED_OVER = "handed over"  # it passed the conversation to another agent
+class Call:
+    """The latest records of one call. `seq` and `time` are those of its first."""
 
-
-class Call(NamedTuple):
-    """The latest records of one call."""
-
-    state: CallState
-    ask: kinds.Ask | None = None
-    decision: kinds.Decision | None = None
+    proposal: Any = None  # the tool and its arguments: as they were sent, or else as they were asked for
     intent: kinds.Intent | None = None
     outcome: kinds.Outcome | None = None
     reuse: kinds.Reuse | None = None
-    retry: kinds.Retry | None = None  # only while it is unused
     doubt: kinds.Doubt | None = None  # only about the latest attempt
+    retry: kinds.Retry | None = None  # only while it is unused
+    attempt = 0  # the number of the record with which the latest attempt began
+    was_retried = False
+    was_asked = False  # whether a person was asked to approve it
+    was_edited = False  # as a guarded call
+    is_undone = False
+
+    def __init__(self, record: Record[Any]) -> None:
+        self.key, self.seq, self.time = record.key, record.seq, record.time
 
     @property
-    def was_settled(self) -> bool:
-        """Whether the outcome is a person's word."""
-        return self.outcome is not None and "by" in self.outcome
-
-    @property
-    def proposal(self) -> kinds.Proposal | None:
-        """The tool and arguments: as they were sent, or else as they were asked for."""
-        bodies: tuple[Any, ...] = (self.intent, self.reuse, self.outcome, self.ask and self.ask["shown"], self.doubt)
-        return next((body for body in bodies if body and "tool" in body), None)
+    def ending(self) -> Literal["done", "refused", "failed", "lost"] | None:
+        if self.outcome is None:
+            return "lost" if self.intent else None
+        if "error" not in self.outcome:
+            return "done"
+        return "failed" if self.intent and self.outcome.keys().isdisjoint(("refused", "by")) else "refused"
 
     @property
     def error(self) -> str | None:
@@ -61,139 +53,188 @@ class Call(NamedTuple):
 
     @property
     def is_effect(self) -> bool:
-        return self.intent is not None and not self.intent["idempotent"]
+        if self.proposal is None or "read_only" in self.proposal:
+            return False
+        return bool(self.intent or self.reuse or self.doubt) or "effect" in (self.outcome or ())
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether only a person can say what became of it, or may let it be sent."""
+        if self.outcome is not None or self.retry is not None:
+            return False
+        return self.doubt is not None or (self.intent is not None and not self.intent["idempotent"])
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it may have acted, and cannot be made again as if it had not."""
+        if self.intent is None or self.outcome is not None:
+            return False
+        return self.doubt is not None or "keyed" in self.intent or not self.intent["idempotent"]
+
+    @property
+    def stands(self) -> bool:
+        """Whether it is an effect that has acted, or may have, and was not undone."""
+        return self.is_effect and self.ending in ("done", "failed", "lost") and not self.is_undone
+
+    @property
+    def is_struck(self) -> bool:
+        return "struck" in (self.outcome or ())
+
+    @property
+    def is_edited(self) -> bool:
+        return self.intent is not None and ("changes" in self.intent or self.was_edited)
+
+    @property
+    def became(self) -> str:
+        if self.outcome is None:
+            return "done" if self.reuse else "in doubt"
+        return "struck by a person, and not made" if self.is_struck else "done" if self.error is None else "failed"
 
     def __str__(self) -> str:
-        assert self.proposal is not None
-        became = "in doubt" if self.outcome is None else "done" if self.error is None else "failed"
-        return f"{self.proposal['tool']}({shorten(self.proposal['args'], 300)}): {became}"
+        return f"{in_words(self.proposal)}: {self.became}"
 
 
-_CALL_KINDS = {kinds.INTENT, kinds.OUTCOME, kinds.REUSE, kinds.ASK, kinds.DOUBT}
-_NEW = Call(CallState.NEW)
+def in_words(call: Mapping[str, Any]) -> str:
+    return f"{call['tool']}({shorten(call['args'], 300)})"
 
 
-def call_at(journal: Journal, key: str) -> Call:
-    if not journal.has(key):
-        return _NEW
-    sent = journal.get(kinds.INTENT, key)
-    # A retry is good for one attempt. If that one is lost too, its intent is newer, and the person is asked again.
-    since = sent.seq if sent else 0
-    retry, doubt = journal.get(kinds.RETRY, key), journal.get(kinds.DOUBT, key)
-    call = Call(
-        CallState.NEW,
-        journal.body(kinds.ASK, key),
-        journal.body(kinds.DECISION, key),
-        sent.body if sent else None,
-        _outcome(journal, key),
-        journal.body(kinds.REUSE, key),
-        retry.body if retry and retry.seq > since else None,
-        doubt.body if doubt and doubt.seq > since else None,
-    )
-    return Call(_state(journal, key, call), *call[1:])
+class Calls(dict[str, Call]):
+    """A turn's calls by key, in the order in which they began."""
+
+    def __init__(self) -> None:
+        self.ended: list[Call] = []  # in the order of their outcomes
+        self.has_failures = False
+        self._under: dict[str, list[Call]] = {}  # has each key at or under which anything is recorded
+
+    def under(self, key: str) -> Sequence[Call]:
+        return self._under.get(key, ()) if key else list(self.values())
+
+    def has_begun(self, key: str) -> bool:
+        """Whether anything is recorded at or under this key."""
+        return key in self._under
+
+    def keys_in_use(self) -> Iterable[str]:
+        return self._under
+
+    def note(self, record: Record[Any]) -> None:
+        kind, key, body = record.kind, record.key, record.body
+        if (call := self.get(key)) is None:
+            is_call = kind in _OF_A_CALL and (kind != kinds.ASK or body["kind"] == "tool")
+            call = self.setdefault(key, Call(record)) if is_call else None
+            while key and (call or key not in self._under):
+                self._under.setdefault(key, []).extend([call] if call else ())
+                key = key[: max(key.rfind("/"), key.rfind(":"), 0)]
+            if call is None:
+                return
+        if kind == kinds.INTENT:
+            # A retry is good for one attempt. If that one is lost too, the person is asked again.
+            call.proposal, call.intent, call.attempt, call.retry, call.doubt = body, body, record.seq, None, None
+        elif kind == kinds.OUTCOME:
+            self._end(call, body)
+        elif kind == kinds.REUSE:
+            call.reuse = body
+        elif kind == kinds.DOUBT:
+            call.doubt, call.retry, call.attempt = body, None, call.attempt if call.intent else record.seq
+        elif kind == kinds.RETRY:
+            call.retry, call.was_retried = body, True
+        elif kind == kinds.ASK:
+            call.was_asked, body = True, body["shown"]
+        elif kind == kinds.DECISION:
+            call.was_edited = "edits" in body
+        if call.intent is None and "tool" in body and kind in _OF_A_CALL:
+            call.proposal = body
+
+    def settle(self, settled: kinds.Settled) -> None:
+        self._end(self[settled["key"]], settled["outcome"])
+
+    def _end(self, call: Call, outcome: kinds.Outcome) -> None:
+        call.outcome = outcome
+        self.ended.append(call)
+        if "error" in outcome:
+            self.has_failures = True
+        elif call.intent and "undoes" in call.intent and (first := self.get(call.intent["undoes"])):
+            first.is_undone = True
+
+    def outcome_of(self, call: Call) -> kinds.Outcome | None:
+        """Its own, or that of the call that stands in for it."""
+        if call.reuse and "tool" in call.reuse:
+            return call.reuse.get("outcome") or self[call.reuse["of"]].outcome
+        return call.outcome
+
+    def made(self, calls: Iterable[Call]) -> list[Call]:
+        """Those that are done and stand, each once. For a reuse, that is what it has the result of."""
+        found: dict[Call, None] = {}
+        for call in calls:
+            if call.reuse and "outcome" not in call.reuse:
+                found |= dict.fromkeys(self.made(self.under(call.reuse["of"])))
+            elif call.ending == "done" and call.proposal and not call.is_undone:
+                found |= {call: None} if call.proposal.keys().isdisjoint(("undoes", "rehearsal")) else {}
+        return list(found)
 
 
-def _outcome(journal: Journal, key: str) -> kinds.Outcome | None:
-    record = journal.get(kinds.OUTCOME, key)
-    if record and record.format == 1 and record.body.get("error", "").startswith("CancelledError"):
-        return {**record.body, "gave_up": True}  # format 1 says so only in words
-    return record.body if record else None
+def forms(call: Mapping[str, Any], leaf: Callable[[Json], Hashable] | None = None) -> list[Hashable]:
+    """Two calls are the same if they share a form: their arguments as they are sent, or as they were asked for.
+
+    So if a person has cut 50 to 20, a plan that asks again for 50, or for 20, is asking for that payment.
+    """
+    spellings = [without_generated(call), *([call["asked"]] if "asked" in call else ())]
+    return [(call["tool"], call.get("owner"), _frozen(args, leaf)) for args in spellings]
 
 
-def _state(journal: Journal, key: str, call: Call) -> CallState:
-    if call.outcome is not None:
-        return CallState.FINISHED
-    if call.reuse:
-        return CallState.REUSED
-    if journal.get(kinds.REFUSAL, key):
-        return CallState.REFUSED
-    if call.intent:
-        return CallState.BEGUN if call.intent["idempotent"] or call.retry else CallState.IN_DOUBT
-    if journal.get(kinds.WORKER, key):
-        return CallState.DELEGATED
-    if journal.get(kinds.HANDOFF, key):
-        return CallState.HANDED_OVER
-    if call.decision:
-        return CallState.APPROVED if call.decision["approved"] else CallState.REJECTED
-    if call.ask:
-        return CallState.AWAITING
-    if call.doubt:
-        return CallState.TO_REPEAT if call.retry else CallState.UNCLEAR
-    return CallState.NEW
+def _frozen(value: Json, leaf: Callable[[Json], Hashable] | None) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset([(name, _frozen(item, leaf)) for name, item in value.items()])
+    if isinstance(value, list):
+        return tuple([_frozen(item, leaf) for item in value])
+    return leaf(value) if leaf else (bool, value) if isinstance(value, bool) else value  # or true would be 1
 
 
-def keys_of_calls(journal: Journal, under: str = "") -> list[str]:
-    """The keys, at or under this one, that have any record of a call, in the order of their first."""
-    return list(dict.fromkeys(record.key for record in journal.under(under) if record.kind in _CALL_KINDS))
+class Failures:
+    """The effects that have failed or were refused, until the same call is done or a person has ruled on it."""
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls, self._read = calls, 0
+        self._open: dict[Hashable, list[Call]] = {}
+
+    def like(self, call: Mapping[str, Any]) -> Call | None:
+        for ended in self._calls.ended[self._read :]:
+            if ended.is_effect and "repeat" not in (ended.outcome or ()) and (self._open or ended.error):
+                self._take_in(ended)
+        self._read = len(self._calls.ended)
+        alike = [failure for form in forms(call) for failure in self._open.get(form, ())]
+        return next((failure for failure in alike if failure.ending == "failed"), alike[0] if alike else None)
+
+    def _take_in(self, ended: Call) -> None:
+        is_ruled_on = ended.was_retried or "by" in (ended.outcome or ())
+        for form in dict.fromkeys(forms(ended.proposal)):
+            alike = self._open.setdefault(form, []) if ended.error else self._open.get(form, [])
+            attempts = [
+                each for each in alike if each.intent and ended.intent and each.intent["id"] == ended.intent["id"]
+            ]
+            if alike and (attempts or is_ruled_on or not ended.error):
+                alike.remove((attempts or alike)[0])
+            alike += [ended] * bool(ended.error)
 
 
-def calls_under(journal: Journal, key: str = "") -> list[Call]:
-    """Each call that was begun, or has failed, at or under a key."""
-    calls = (call_at(journal, each) for each in keys_of_calls(journal, key))
-    return [call for call in calls if call.intent or (call.error and call.proposal)]
+def unmended(calls: Sequence[Call], *, by_any_call: bool = True) -> list[Call]:
+    """The calls that failed or were refused, unless the same call has succeeded since.
+
+    With `by_any_call`, a tool loop also mends one by any later success of the same tool.
+    """
+    left: list[Call] = []
+    succeeded: set[Hashable] = set()
+    later: dict[str, list[str]] = {}  # for each tool, the keys of its successes
+    for call in reversed(calls):
+        if call.proposal is None or "rehearsal" in call.proposal:
+            continue
+        if call.reuse or call.ending == "done":
+            succeeded.update(forms(call.proposal))
+            later.setdefault(call.proposal["tool"], []).append(call.key)
+        elif (outcome := call.outcome) and "struck" not in outcome and succeeded.isdisjoint(forms(call.proposal)):
+            corrections = later.get(call.proposal["tool"], ()) if by_any_call and "loop" in outcome else ()
+            left += () if any(is_under(key, outcome["loop"]) for key in reversed(corrections)) else [call]
+    return left[::-1]
 
 
-def has_failures(journal: Journal, under: str = "") -> bool:
-    return any("error" in record.body for record in journal.all(kinds.OUTCOME, under))
-
-
-def failed_effects(calls: Iterable[Call]) -> list[Call]:
-    """The effects that failed, and were not made later with the same arguments."""
-    failed: dict[str, Call] = {}
-    for call in calls:
-        if call.intent and call.is_effect and (failed or call.error is not None):
-            same = fingerprint(call.intent["tool"], call.intent["args"])
-            if call.error is not None:
-                failed[same] = call
-            elif call.outcome is not None:
-                failed.pop(same, None)
-    return list(failed.values())
-
-
-def passed_over(journal: Journal) -> list[Call]:
-    """Of each tool, the last call, if it failed inside a worker. The worker's answer may be only an apology."""
-    calls = {key: call_at(journal, key) for key in keys_of_calls(journal)}
-    last = {call.proposal["tool"]: key for key, call in calls.items() if call.proposal}
-    return [calls[key] for key in last.values() if calls[key].error is not None and _worker_at(journal, key)]
-
-
-def undone_keys(journal: Journal) -> set[str]:
-    """The keys of the calls that have been reversed."""
-    undos = (sent for sent in journal.all(kinds.INTENT) if "undoes" in sent.body)
-    return {sent.body["undoes"] for sent in undos if "output" in (journal.body(kinds.OUTCOME, sent.key) or ())}
-
-
-def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:
-    """The effects that stand, or may stand, the last first. Only those that are known to stand have an `output`."""
-    undone = undone_keys(journal)
-    made = journal.start.body["undo"] if "undo" in journal.start.body else _effects_under(journal, under)
-    effects = [effect.copy() for effect in made if effect["key"] not in undone]
-    # An undo whose reply was lost may have refunded. To undo the payment again could refund it twice.
-    unsure = {sent.body.get("undoes") for sent in journal.all(kinds.INTENT) if not journal.get(kinds.OUTCOME, sent.key)}
-    for effect in effects:
-        if effect["key"] in unsure:
-            effect.pop("output", None)
-    return effects
-
-
-def _effects_under(journal: Journal, under: str) -> list[kinds.Reversible]:
-    effects: dict[str, kinds.Reversible] = {}
-    for record in reversed(journal.under(under)):
-        if record.kind in (kinds.INTENT, kinds.OUTCOME) and record.key not in effects:
-            call = call_at(journal, record.key)
-            if call.intent and call.error is None and call.intent.keys().isdisjoint({"read_only", "undoes"}):
-                agent = _worker_at(journal, record.key)
-                effect = kinds.Reversible(
-                    key=record.key, tool=call.intent["tool"], args=call.intent["args"], agent=agent
-                )
-                if call.outcome is not None:
-                    effect["output"] = call.outcome["output"]
-                effects[record.key] = effect
-    return list(effects.values())
-
-
-def _worker_at(journal: Journal, key: str) -> str | None:
-    while key := key.rpartition("/")[0]:
-        if worker := journal.body(kinds.WORKER, key):
-            return worker["agent"]
-    return None
+def is_under(key: str, other: str) -> bool:
+    return not other or (key.startswith(other) and key[len(other) : len(other) + 1] in ("", "/", ":"))

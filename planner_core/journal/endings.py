@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, cast
 
 from planner_core.core.values import Json, Object, dumps_quickly
 from planner_core.journal import kinds
-from planner_core.journal.calls import calls_under
+from planner_core.journal.calls import forms, in_words
 from planner_core.journal.files import CARRIED_FILES, places_of_files
-from planner_core.journal.log import Journal
-from planner_core.journal.memory import Summary, memory_after
-from planner_core.journal.results import calls_of, usage_of, warnings_of
+from planner_core.journal.log import Journal, from_store
+from planner_core.journal.memory import Summary, memory_after, store_variables
+from planner_core.journal.records import Line
+from planner_core.journal.results import calls_of, items_of, some, usage_of, warnings_of
+from planner_core.journal.waits import PAUSED, attempt_id, entries_used, open_wait, pending_of, reason_of, wait_at
 from planner_core.result import Pending, Result
 
 CARRIED_BLOBS = 64
+_SHORT = 80  # characters: such a value takes no more room than a pointer to it
 
 
 def blob_ids(journal: Journal) -> list[str]:
@@ -22,35 +28,83 @@ def blob_ids(journal: Journal) -> list[str]:
     return [*carried, *(record.body["id"] for record in journal.all(kinds.BLOB))]
 
 
-async def write_pause(journal: Journal, result: Result[Any], checked: kinds.Checked | None = None) -> None:
-    body = kinds.Paused(result=_pack(journal, result))
-    if checked:
-        body["checked"] = checked
-    result.head = (await journal.append(kinds.PAUSE, "", body, status=result.status)).hash
+async def write_pause(journal: Journal, fields: Object, checked: kinds.Checked | None = None) -> None:
+    await _write(journal, kinds.PAUSE, {"result": _packed(journal, fields), "checked": checked})
 
 
 async def write_end(
-    journal: Journal, result: Result[Any], summary: Summary | None = None, checked: kinds.Checked | None = None
+    journal: Journal,
+    fields: Object,
+    summary: Summary | None = None,
+    checked: kinds.Checked | None = None,
+    variables: Mapping[str, kinds.Variable] | None = None,
 ) -> None:
-    """End the turn with all that the next one needs."""
-    said, trusted = result.response, result.trusted
+    """End the turn with all that the next one needs. `variables` are those of its last program, if it had one."""
+    said, trusted, before = fields["response"], fields.get("trusted", False), journal.before
     if checked == "withheld":  # the answer is forgotten, but a model that forgot the payment would make it again
         said, trusted = "\n".join([said, *effects_in_words(journal)]), False
-    body: kinds.End = {
-        "result": _pack(journal, result),
+    unfinished = list(before.body.get("unfinished", ())) if before else []
+    unfinished += [journal.start.seq] * any(call.is_effect for call in journal.calls.values())
+    body = {
+        "result": _packed(journal, fields),
         "user_id": journal.user_id,
-        "memory": memory_after(journal, summary, said, trusted=trusted, failed=result.status == "failed"),
+        "memory": memory_after(journal, summary, said, trusted=trusted, failed=fields["status"] == "failed"),
         "blobs": blob_ids(journal)[-CARRIED_BLOBS:],
+        "checked": checked,
+        "files": dict(list(places_of_files(journal).items())[-CARRIED_FILES:]) or None,
+        "unfinished": unfinished if unfinished and fields["status"] != "done" else None,
+        "variables": await store_variables(journal, variables) or None,
     }
-    if checked:
-        body["checked"] = checked
-    if files := places_of_files(journal):
-        body["files"] = dict(list(files.items())[-CARRIED_FILES:])
-    result.head = (await journal.append(kinds.END, "", body, status=result.status)).hash
+    await _write(journal, kinds.END, body)
+
+
+async def write_settled(journal: Journal, lost: kinds.Lost, outcome: kinds.Outcome) -> None:
+    """Settle a call that was left behind. The turn's last record is then written again, so that it is still last."""
+    ending = next(record for record in reversed(journal.records) if record.kind in (kinds.PAUSE, kinds.END))
+    settled = kinds.Settled(turn=lost["turn"], key=lost["key"], outcome=outcome)
+    await journal.append(kinds.SETTLED, "", settled, tag=settled_tag(lost["turn"], lost["key"]))
+    await _write(journal, cast(Any, ending.kind), ending.body)
+
+
+def settled_tag(turn: int, key: str) -> str:
+    return f"settled:{turn}:{key}"
+
+
+async def turn_at(journal: Journal, seq: int) -> Journal | None:
+    """The turn that holds this record, with what was settled of it later. None if it was deleted or erased."""
+    last = await from_store(journal.store.read(journal.thread_id, -1))
+    if not last or (line := Line(last[0])).withheld or line.record.seq < seq:
+        return None
+    await journal.load(whole=True, seq=seq)
+    for call in [call for call in journal.calls.values() if call.is_lost]:
+        tag = settled_tag(journal.start.seq, call.key)
+        if (later := await from_store(journal.store.find(journal.thread_id, tag))) is not None:
+            journal.calls.settle((await journal.at(later)).body)
+    return journal
+
+
+async def _write(journal: Journal, kind: kinds.Kind[Any], body: Object) -> None:
+    status = body["result"]["status"]
+    body = body | {"lost": lost_calls(journal, status) or None}
+    body = {name: value for name, value in body.items() if value is not None or name == "user_id"}
+    await journal.append(kind, "", body, status=status)
+
+
+def lost_calls(journal: Journal, status: str) -> list[kinds.Lost]:
+    """Those that earlier turns have left behind, and this one's unless it is waiting for them."""
+    settled = {(record.body["turn"], record.body["key"]) for record in journal.all(kinds.SETTLED)}
+    earlier = journal.before.body.get("lost", ()) if journal.before else ()
+    lost = [each for each in earlier if (each["turn"], each["key"]) not in settled]
+    for call in () if status in PAUSED or status == "running" else journal.calls.values():
+        if call.is_lost:
+            left = {"turn": journal.start.seq, "key": call.key, "id": attempt_id(journal, call), "time": call.time}
+            left |= {name: call.proposal[name] for name in ("tool", "args", "claim") if name in call.proposal}
+            lost.append(cast(kinds.Lost, left | {"reason": reason_of(call)}))
+    return lost
 
 
 def effects_in_words(journal: Journal) -> list[str]:
-    calls = [f"- {call}" for call in calls_under(journal) if call.is_effect]
+    calls = [f"- {call}" for call in journal.calls.values() if call.intent and call.is_effect]
     return ["Calls with side effects:"] * bool(calls) + calls
 
 
@@ -58,10 +112,10 @@ def last_ending(journal: Journal) -> kinds.Paused:
     return next(record for record in reversed(journal.records) if record.kind in (kinds.PAUSE, kinds.END)).body  # type: ignore[no-any-return]
 
 
-def stored_result(journal: Journal) -> Result[Any]:
-    """The `Result` in the last pause or end of the turn."""
+def stored_fields(journal: Journal) -> Object:
+    """What the turn's last pause or end says of its result."""
     ending = last_ending(journal)
-    return result_of(journal, **{**ending["result"], "steps": stored_steps(journal, ending)})
+    return {**ending["result"], "steps": stored_steps(journal, ending)}
 
 
 def stored_steps(journal: Journal, ending: kinds.Paused) -> list[Object]:
@@ -76,43 +130,61 @@ def stored_steps(journal: Journal, ending: kinds.Paused) -> list[Object]:
     return [{**step, "args": unpack(step["args"]), "output": unpack(step["output"])} for step in steps]
 
 
-def result_of(journal: Journal, **fields: Any) -> Result[Any]:
+def result_of(journal: Journal, fields: Object) -> Result[Any]:
     """A `Result` with these fields, and those that the records give."""
+    status, is_paused = fields["status"], fields["status"] in PAUSED
+    pending = []
+    for item in fields["pending"]:
+        pending.append(pending_of(journal, open_wait(journal, item["kind"], item["key"])))
+        pending[-1].id = item["id"]
+        pending[-1].question = item.get("question", pending[-1].question)  # as `check_output` has left them
+        pending[-1].choices = item.get("choices", pending[-1].choices)
+    for lost in () if is_paused or status == "running" else lost_calls(journal, status):
+        shown: Any = {name: lost.get(name) for name in ("id", "tool", "args", "reason")}
+        pending.append(Pending(kind="in_doubt", asked_at=datetime.fromtimestamp(lost["time"], UTC), **shown))
+    warnings = warnings_of(journal, is_done=status == "done")
+    fields = fields | {"pending": pending, "items": items_of(journal, fields.get("items", ()), is_paused=is_paused)}
     return Result(
         **fields,
         calls=calls_of(journal),
-        warnings=warnings_of(journal, ok=fields["ok"]),
+        warnings=warnings + ([] if is_paused or status == "running" else _approved_and_not_made(journal)),
         usage=usage_of(journal.records),
         thread_id=journal.thread_id,
         head=journal.records[-1].hash,
     )
 
 
-def _pending(item: Pending) -> Object:
-    calls = [call.model_dump(exclude_defaults=True) for call in item.calls]
-    return {**vars(item), "plan": item.plan and item.plan.to_value(), "calls": calls}
+def _approved_and_not_made(journal: Journal) -> list[str]:
+    waits = [wait_at(journal, record.key) for record in journal.all(kinds.DECISION) if record.body["approved"]]
+    used = entries_used(journal) if waits else {}
+    left = [
+        entry
+        for wait in filter(None, waits)
+        for index, entry in enumerate(wait.entries)
+        if (wait.key, index) not in used and wait.kind == "effects" and entry.keys().isdisjoint(("struck", "read_only"))
+    ]
+    sent = {form for call in journal.calls.values() if left and call.intent for form in forms(call.intent)}
+    left = [entry for entry in left if sent.isdisjoint(forms(entry)) and "unknown" not in entry]  # or listed again
+    return some("Approved, but no longer asked for, and so not made", [in_words(entry) for entry in left])
 
 
-def _pack(journal: Journal, result: Result[Any]) -> Object:
+def _packed(journal: Journal, fields: Object) -> Object:
     """A result whose steps point to the records that hold their arguments and outputs, rather than repeat them."""
-    sources = {
-        dumps_quickly(record.body[field]): {"seq": record.seq, "field": field}
-        for record in journal.records
-        if (field := "output" if record.kind == kinds.OUTCOME else "args") in record.body
-    }
+
+    @cache
+    def sources() -> dict[str, Object]:
+        return {
+            dumps_quickly(record.body[field]): {"seq": record.seq, "field": field}
+            for record in journal.records
+            if (field := "output" if record.kind == kinds.OUTCOME else "args") in record.body
+        }
 
     def pack(value: Json) -> Object:
-        if value and (source := sources.get(dumps_quickly(value))):
+        if len(text := dumps_quickly(value)) <= _SHORT:
+            return {"value": value}
+        if source := sources().get(text):
             return source
         return {"items": [pack(item) for item in value]} if isinstance(value, list) else {"value": value}
 
-    return {
-        **{
-            name: getattr(result, name)
-            for name in ("status", "response", "output", "ok", "stop_reason", "agent", "trusted")
-        },
-        "user_facing_status_message": result.user_facing_status_message,
-        "plan": result.plan and result.plan.to_value(),
-        "pending": [_pending(item) for item in result.pending],
-        "steps": [{**vars(step), "args": pack(step.args), "output": pack(step.output)} for step in result.steps],
-    }
+    steps = [{**step, "args": pack(step["args"]), "output": pack(step["output"])} for step in fields["steps"]]
+    return fields | {"steps": steps}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
 
+from planner_core.core.arguments import Path
 from planner_core.core.values import Json, Object
 
 B = TypeVar("B")
@@ -23,6 +24,13 @@ Attached: TypeAlias = dict[str, str | None]  # by hash, in base64; None if an ea
 Recorded: TypeAlias = dict[str, list[list[str | bool]]]  # for each argument, its sources: name, key, trusted
 
 
+class Claimed(TypedDict):
+    """The log in which an `identity` is claimed, and the number of the line that claims it."""
+
+    log: str
+    line: int
+
+
 class Reversible(TypedDict):
     """An effect to be undone, and the worker that made it. It has no `output` if it is in doubt."""
 
@@ -31,6 +39,10 @@ class Reversible(TypedDict):
     args: Json
     output: NotRequired[Json]
     agent: str | None
+    asked: NotRequired[Json]  # these four are as in its intent
+    generated: NotRequired[list[Path]]
+    changes: NotRequired[Object]
+    claim: NotRequired[Claimed]
 
 
 class Start(TypedDict):
@@ -53,6 +65,7 @@ class Start(TypedDict):
     options: Object
     limits: Object
     agent: str | None  # who had the conversation when the last turn ended
+    has_deps: NotRequired[bool]  # so whoever goes on with the turn must bring some
     inputs: NotRequired[Object]  # a program's variables
     tools: NotRequired[list[str]]  # the only ones on offer
     attachments: NotRequired[list[Object]]
@@ -74,8 +87,30 @@ class Claim(TypedDict, total=False):
 Checked: TypeAlias = Literal["changed", "withheld"]
 
 
+class Lost(TypedDict):
+    """A call in doubt that the turn which begins at record number `turn` has left behind."""
+
+    turn: int
+    key: str
+    id: str
+    tool: str
+    args: Json
+    reason: str
+    time: float
+    claim: NotRequired[Claimed]
+
+
+class Settled(TypedDict):
+    """A person's word on a call that was left behind."""
+
+    turn: int
+    key: str
+    outcome: Outcome
+
+
 class Paused(TypedDict):
     result: Object
+    lost: NotRequired[list[Lost]]  # of this turn and of earlier ones
     checked: NotRequired[Checked]  # what `check_output` did to the response
 
 
@@ -86,12 +121,24 @@ class End(Paused):
     memory: list[Object]
     blobs: list[str]
     files: NotRequired[dict[str, int]]  # for each attachment, the record that has its bytes
+    unfinished: NotRequired[list[int]]  # a record of each turn that had effects, since the last that ended `done`
+    variables: NotRequired[dict[str, list[Any]]]  # of the last program: the number of each one's record, and its hash
+
+
+class Variable(TypedDict):
+    """Data that a program ended with, for the next turn's."""
+
+    value: Json
+    types: Json
+    sources: list[list[str | bool]]
 
 
 TURN = Kind[Start]("turn")
 CLAIM = Kind[Claim]("claim")
 PAUSE = Kind[Paused]("pause")
 END = Kind[End]("end")
+SETTLED = Kind[Settled]("settled")
+VARIABLE = Kind[Variable]("variable")
 
 # Models.
 
@@ -163,10 +210,18 @@ PLAN = Kind[Adopted]("plan")
 
 
 class Proposal(TypedDict):
-    """A call that a plan, a model or a node asks for. It is part of several bodies."""
+    """A call. `args` are the validated ones, with their defaults. It is part of several bodies."""
 
     tool: str
     args: Json
+    asked: NotRequired[Json]  # what the plan or the model gave, if that differs
+    generated: NotRequired[list[Path]]  # the values in `args` that a `default_factory` made
+    changes: NotRequired[Object]  # a person's edit
+    owner: NotRequired[str]  # the agent whose tool it is, if another agent has a different tool of that name
+    lane: NotRequired[str]  # the key of the work that it belongs to, if that may overlap other work
+    read_only: NotRequired[bool]
+    sources: NotRequired[Recorded]
+    as_asked: NotRequired[bool]  # `args` were not validated first: only in upgraded records
 
 
 class Listed(TypedDict):
@@ -180,11 +235,12 @@ class Entry(Proposal):
     """A call in a list that a person is shown."""
 
     key: str
-    sources: NotRequired[Recorded]
+    item: NotRequired[str]  # the key of its item, in a batch
     unknown: NotRequired[dict[str, Object | None]]  # the `fields` of the result `of` an entry; None if it is computed
     untrusted: NotRequired[list[str]]
-    read_only: NotRequired[bool]
     needs_approval: NotRequired[bool]
+    struck: NotRequired[bool]  # these two are not stored in the list, but come from its votes and its decision
+    before: NotRequired[Object]  # the `args` before an edit
 
 
 class Intent(Proposal):
@@ -192,10 +248,10 @@ class Intent(Proposal):
 
     idempotent: bool
     id: str
-    read_only: NotRequired[bool]
-    sources: NotRequired[Recorded]
+    keyed: NotRequired[bool]  # it is idempotent only while a service remembers that key
     line: NotRequired[int]  # of the program
     listed: NotRequired[Listed]
+    claim: NotRequired[Claimed]
     undoes: NotRequired[str]  # the key of the call that it reverses
     rehearsal: NotRequired[bool]
 
@@ -205,8 +261,16 @@ class Outcome(TypedDict, total=False):
 
     tool: str
     args: Json
+    effect: bool  # with no intent: the tool is not read-only
     output: Json
+    types: Json  # which parts of the output are values that JSON lacks
     error: str
+    raised: list[str]  # the names of the exception's class and its bases
+    refused: bool  # the tool says that nothing happened
+    repeat: bool  # the ledger refused it
+    struck: Listed
+    loop: str  # the key of the tool loop that asked for a call that failed
+    found: bool  # by the tool's `find`
     gave_up: bool  # the tool cancelled itself
     late: bool  # from a runner that had been taken over
     warnings: list[str]
@@ -221,6 +285,7 @@ class Doubt(TypedDict):
     of: NotRequired[str]
     tool: NotRequired[str]
     args: NotRequired[Json]
+    asked: NotRequired[Json]
 
 
 class Retry(TypedDict):
@@ -235,7 +300,10 @@ class Reuse(TypedDict):
     call: NotRequired[str]
     tool: NotRequired[str]
     args: NotRequired[Json]
+    asked: NotRequired[Json]
     of: str
+    retraces: NotRequired[bool]  # it is the next in the ledger's trail
+    outcome: NotRequired[Outcome]  # if `of` is in another turn
 
 
 INTENT = Kind[Intent]("intent")
@@ -250,6 +318,12 @@ REUSE = Kind[Reuse]("reuse")
 Asked: TypeAlias = Literal["plan", "tool", "effects", "question"]
 
 
+class Requirement(TypedDict):
+    approvers: int
+    not_requester: bool
+    expires: float | None  # in seconds
+
+
 class Ask(TypedDict):
     """What a person is shown. With `chat`, the user's next message may answer it."""
 
@@ -257,6 +331,10 @@ class Ask(TypedDict):
     shown: Object
     digest: str
     chat: bool
+    require: NotRequired[Requirement]
+    forbidden: NotRequired[str]  # by the policy, for this reason
+    afresh: NotRequired[str]  # the key of the work that starts again under new keys, once this is approved or expires
+    as_asked: NotRequired[bool]
 
 
 class Said(TypedDict):
@@ -267,14 +345,21 @@ class Said(TypedDict):
 
 
 class Decision(TypedDict):
-    """A person's answer to an `ask`, with the `plan` or `args` if they edited it, or a question's `value`."""
+    """A person's answer to an `ask`, with their edits, or a question's `value`.
+
+    As a `vote`, it is an approval that is not enough yet.
+    """
 
     approved: bool
     by: str | None
     digest: str
     feedback: NotRequired[str | None]
     plan: NotRequired[Object]
-    args: NotRequired[Json]
+    strike: NotRequired[list[int]]  # the positions of entries
+    edits: NotRequired[dict[str, Object]]  # by position: the `changes`, and the `args` that result
+    require: NotRequired[Requirement]  # what the policy says of the list as it is now
+    policy: NotRequired[bool]  # the policy decided, and no person
+    expired: NotRequired[bool]
     value: NotRequired[Json]
     input: NotRequired[str]
     turn_id: NotRequired[str | None]
@@ -282,6 +367,7 @@ class Decision(TypedDict):
 
 ASK = Kind[Ask]("ask")
 MESSAGE = Kind[Said]("message")
+VOTE = Kind[Decision]("vote")
 DECISION = Kind[Decision]("decision")
 
 # Choices that a later run of the turn must make in the same way.
@@ -297,6 +383,8 @@ class Delegation(TypedDict):
     agent: str
     tool: str | None
     options: Object
+    limits: NotRequired[Object]  # its own
+    lenient: NotRequired[bool]  # an apology counts as its result: only in upgraded records
 
 
 class Handover(TypedDict):
@@ -305,6 +393,7 @@ class Handover(TypedDict):
 
 class Value(TypedDict):
     value: Json
+    of: NotRequired[str]  # the key of the same question, which was answered before the plan started afresh
 
 
 class Refusal(TypedDict):
@@ -312,6 +401,7 @@ class Refusal(TypedDict):
 
     reason: str
     message: str
+    worker: NotRequired[str]  # the key of the worker whose own limit it is
 
 
 ITEMS = Kind[Items]("items")

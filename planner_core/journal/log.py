@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar, cast
 
 from planner_core.core.clock import Clock
 from planner_core.core.errors import PlannerError, StoreError, ThreadAccessError, describe
-from planner_core.core.store import Ranges, Store, offers
+from planner_core.core.store import Entry, Ranges, Store, append_all, offers
 from planner_core.core.values import Object
 from planner_core.journal import kinds
+from planner_core.journal.calls import Calls, is_under
 from planner_core.journal.kinds import B, Kind
 from planner_core.journal.records import Record, bodies, chain_start, other_key, read_records, write_record
 from planner_core.journal.signing import AuditKey
 
 T = TypeVar("T")
 
+ANYONE = "\0"  # in place of a user, to read a thread whoever owns it
 OUTAGE_WAITS = (0.1, 0.2, 0.4, 0.8, 1.5, 2, 2, 2, 3, 3)  # seconds, 15 in all
 
 
@@ -40,7 +43,7 @@ class Journal:
         audit_key: AuditKey | None,
         clock: Clock,
         *,
-        require_signatures: bool = False,
+        require_signatures: bool | None = False,
     ) -> None:
         self.store = store
         self.thread_id = thread_id
@@ -51,8 +54,12 @@ class Journal:
         self._audit_key = audit_key
         self._require_signatures = require_signatures
         self._clock = clock
-        self._effects_in_flight: set[str] = set()
-        self._lock = asyncio.Lock()
+        self.effects_in_flight: dict[
+            str, kinds.Outcome | None
+        ] = {}  # by key, from the intent until the outcome is stored
+        self._queued: list[tuple[Record[Any], Entry]] = []  # chained to `last`, and not stored yet
+        self._is_writing = False
+        self._waiting: list[asyncio.Future[None]] = []
         self._reset(None)
 
     def afresh(self) -> Journal:
@@ -60,12 +67,16 @@ class Journal:
         options = {"require_signatures": self._require_signatures}
         return Journal(self.store, self.thread_id, self.user_id, self._audit_key, self._clock, **options)
 
+    def of_thread(self, thread_id: str) -> Journal:
+        return Journal(self.store, thread_id, ANYONE, self._audit_key, self._clock)
+
     def _reset(self, before: Record[kinds.End] | None) -> None:
         self.before = before
         self.last: Record[Any] | None = before
         self.records: list[Record[Any]] = []
+        self.calls = Calls()
         self._latest: dict[tuple[str, str], Record[Any]] = {}
-        self._under: dict[str, list[Record[Any]]] = {}
+        self._of_kind: dict[str, list[Record[Any]]] = defaultdict(list)
 
     async def load(self, *, whole: bool = False, seq: int | None = None) -> None:
         """Read the last turn, or the one that holds record `seq`. Of an ended one, only the end, unless `whole`."""
@@ -82,8 +93,9 @@ class Journal:
             count *= 32
 
     async def at(self, seq: int) -> Record[Any]:
-        """A record of this turn, or of an earlier one."""
-        return (self.since(seq) if seq >= self.start.seq else await self._read(seq, seq + 1))[0]
+        """A record of this turn, or of another."""
+        is_own = 0 <= seq - self.start.seq < len(self.records)
+        return self.records[seq - self.start.seq] if is_own else (await self._read(seq, seq + 1))[0]
 
     async def _read(self, start: int = 0, stop: int | None = None) -> list[Record[Any]]:
         if stop is not None and offers(self.store, "read_range", in_place_of="read"):
@@ -98,8 +110,19 @@ class Journal:
             if self._require_signatures and whole and whole[-1].key_id not in (None, self._audit_key.id):
                 raise other_key(self.thread_id)
             if self._require_signatures and not any(record.key_id for record in whole):
-                raise StoreError(f"Thread '{self.thread_id}' has no signatures, and require_signatures is set.")
+                raise self._unsigned()
         return records
+
+    def _unsigned(self) -> StoreError:
+        return StoreError(
+            f"Thread '{self.thread_id}' has no signatures, so anyone with access to the store could have written it. "
+            "To go on with it all the same, pass require_signatures=False."
+        )
+
+    def refuse_if_unsigned(self) -> None:
+        """Comes before any work on a recorded turn. Without it, removing every signature would let a forgery run."""
+        if self._audit_key and self._require_signatures is not False and not self.start.key_id:
+            raise self._unsigned()
 
     async def catch_up(self) -> None:
         """Take in what another runner has added to this turn."""
@@ -122,7 +145,7 @@ class Journal:
 
     def select(self, records: list[Record[Any]], turn: int) -> None:
         own = [record for record in records if record.turn == turn]
-        if own[0].body["user_id"] != self.user_id:  # a turn's first and last records both name the owner
+        if self.user_id not in (own[0].body["user_id"], ANYONE):  # a turn's first and last records both name the owner
             raise ThreadAccessError(f"Thread '{self.thread_id}' belongs to another user.")
         self._reset(records[own[0].seq - records[0].seq - 1] if own[0] is not records[0] else None)
         for record in own:
@@ -152,74 +175,93 @@ class Journal:
         record = self._latest.get((kind, key))
         return None if record is None else record.body
 
-    def all(self, kind: Kind[B], key: str = "") -> list[Record[B]]:
-        return [record for record in self.under(key) if record.kind == kind]
-
-    def under(self, key: str) -> Sequence[Record[Any]]:
-        """The records at or under this key. All are under the empty one."""
-        return self._under.get(key, ()) if key else self.records
+    def all(self, kind: Kind[B], under: str = "") -> Sequence[Record[B]]:
+        """The records of a kind that are at or under a key."""
+        records = self._of_kind.get(kind, ())
+        return [record for record in records if is_under(record.key, under)] if under else records
 
     def since(self, seq: int) -> list[Record[Any]]:
         """The records of this turn from number `seq` on."""
         return self.records[max(0, seq - self.start.seq) :]
 
-    def has(self, key: str) -> bool:
-        """Whether anything is recorded at or under this key."""
-        return key in self._under
-
     async def append(
         self, kind: Kind[B], key: str, body: B, *, status: str | None = None, tag: str | None = None
     ) -> Record[B]:
-        """Add a record. After one failure nothing more is written, and so nothing more can start."""
-        async with self._lock:
+        """Return once the record is durable. Records that are ready together share one commit.
+
+        After one failure nothing more is written, and so nothing more can start.
+        """
+        if self.broken is not None:
+            raise self.broken
+        last = self._queued[-1][0] if self._queued else self.last
+        if last and last.key_id and last.key_id != (self._audit_key and self._audit_key.id):
+            raise other_key(self.thread_id)
+        seq, previous = (last.seq + 1, last.hash) if last else (0, chain_start(self.thread_id))
+        turn = last.turn + (kind == kinds.TURN) if last else 0
+        record, text = write_record(seq, turn, kind, key, self._clock.time(), body, previous, self._audit_key)
+        if len(text) > self.longest:
+            self.longest = len(text)
+        self._queued.append((record, Entry(text, None if status is None else self._labels(status, record), tag)))
+        while self._is_writing:
+            self._waiting.append(written := asyncio.get_running_loop().create_future())
+            await written
+            if self.last is not None and self.last.seq >= seq:
+                return record
             if self.broken is not None:
                 raise self.broken
-            last = self.last
-            if last and last.key_id and last.key_id != (self._audit_key and self._audit_key.id):
-                raise other_key(self.thread_id)
-            seq, previous = (last.seq + 1, last.hash) if last else (0, chain_start(self.thread_id))
-            turn = last.turn + (kind == kinds.TURN) if last else 0
-            record, text = write_record(seq, turn, kind, key, self._clock.time(), body, previous, self._audit_key)
-            self.longest = max(self.longest, len(text))
-            labels = None if status is None else self._labels(status, record if kind == kinds.TURN else self.start)
-            try:
-                await self._write(seq, text, labels, tag)
-            except BaseException as error:
-                # The record may have been stored or not, so only a fresh read can say where the turn stands.
-                self.broken = error
-                raise
-            if kind == kinds.TURN:
-                self._reset(last)
-            self._note(record)
-            if kind == kinds.INTENT and not self.records[-1].body["idempotent"]:
-                self._effects_in_flight.add(key)
-            elif kind in (kinds.OUTCOME, kinds.DOUBT):
-                self._effects_in_flight.discard(key)
-            return record
+        self._is_writing, batch = True, self._queued[:]
+        try:
+            await self._write(batch[0][0].seq, [entry for _, entry in batch])
+            for stored, _ in batch:
+                self._note(stored)
+            del self._queued[: len(batch)]
+        except BaseException as error:
+            # The records may have been stored or not, so only a fresh read can say where the turn stands.
+            self.broken, self._queued = error, []
+            raise
+        finally:
+            self._is_writing = False
+            while self._waiting:
+                if not (written := self._waiting.pop(0)).done():
+                    written.set_result(None)
+        return record
 
-    def _labels(self, status: str, start: Record[Any]) -> dict[str, str]:
+    def _labels(self, status: str, record: Record[Any]) -> dict[str, str]:
         """What a listing shows of the thread. `recover` finds its turns by `agent`."""
-        agent = {"agent": start.body["name"]} if "lease" in start.body else {}
-        return {"status": status, "user_id": self.user_id or "", **agent}
+        is_first = record.kind == kinds.TURN
+        start, before = (record, self.last) if is_first else (self.start, self.before)
+        labels = {"status": status, "user_id": self.user_id or ""}
+        if "lease" in start.body:
+            labels["agent"] = start.body["name"]
+        if "lost" in (record.body if "result" in record.body else before.body if before else ()):
+            labels["lost"] = "yes"
+        return labels
 
-    async def _write(self, seq: int, text: str, labels: dict[str, str] | None, tag: str | None) -> None:
+    async def _write(self, seq: int, entries: Sequence[Entry]) -> None:
         """While a payment is under way, a short outage is waited out. Giving up would lose a receipt that is known."""
         waits, tried = iter(OUTAGE_WAITS), False
         while True:
             try:
-                if tried and (await from_store(self.store.read(self.thread_id, seq)))[:1] == [text]:
-                    return None  # it was stored, and only the store's reply was lost
-                return await from_store(self.store.append(self.thread_id, seq, text, labels=labels, tag=tag))
+                for text in await from_store(self.store.read(self.thread_id, seq)) if tried else ():
+                    if not entries or text != entries[0].text:
+                        break
+                    seq, entries = seq + 1, entries[1:]  # it was stored, and only the store's reply was lost
+                if entries:
+                    await from_store(append_all(self.store, self.thread_id, seq, entries))
+                return
             except StoreError:
-                if not self._effects_in_flight or (wait := next(waits, None)) is None:
+                if not self.effects_in_flight or (wait := next(waits, None)) is None:
                     raise
             tried = True
             await self._clock.sleep(wait)
 
     def _note(self, record: Record[Any]) -> None:
+        if record.kind == kinds.TURN and self.records:
+            self._reset(self.last)
         self.records.append(record)
         self.last = self._latest[record.kind, record.key] = record
-        key = record.key
-        while key:
-            self._under.setdefault(key, []).append(record)
-            key = key.rpartition("/")[0]
+        self._of_kind[record.kind].append(record)
+        if record.key:
+            self.calls.note(record)
+        elif record.kind == kinds.SETTLED and record.body["turn"] == self.start.seq:
+            self.calls.settle(record.body)

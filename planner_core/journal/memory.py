@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from planner_core.core.messages import Message
-from planner_core.core.values import Object
+from planner_core.core.values import Object, dumps, sha256
 from planner_core.journal import kinds
 from planner_core.journal.log import Journal
 from planner_core.journal.records import Record
+
+_SPEAKING = {kinds.TURN, kinds.MESSAGE, kinds.DECISION, kinds.VOTE, kinds.PAUSE, kinds.END}
 
 
 class Summary(NamedTuple):
@@ -22,14 +24,22 @@ class Summary(NamedTuple):
 
 def messages_of(records: Iterable[Record[Any]]) -> list[Message]:
     """What the user and the agent said to each other."""
-    return [Message.from_value(value) for record in records for value in _said_in(record)]
+    return [Message.from_value(value) for value in _said(records)]
+
+
+def _said(records: Iterable[Record[Any]]) -> Iterator[Object]:
+    last_kind = None
+    for record in records:
+        if record.kind in _SPEAKING and last_kind != kinds.SETTLED:  # an ending is repeated after a settlement
+            yield from _said_in(record)
+        last_kind = record.kind
 
 
 def _said_in(record: Record[Any]) -> Iterator[Object]:
     body = record.body
     if record.kind == kinds.TURN:
         yield from body["history"]
-    if record.kind in (kinds.TURN, kinds.MESSAGE, kinds.DECISION) and body.get("input") is not None:
+    if body.get("input") is not None:
         # The answer to a question can be one of its choices, which came from data.
         yield {"role": "user", "content": body["input"], **({"trusted": False} if "value" in body else {})}
     asks = record.kind == kinds.PAUSE and body["result"]["status"] in ("needs_approval", "needs_input")
@@ -39,10 +49,7 @@ def _said_in(record: Record[Any]) -> Iterator[Object]:
 
 def history_of(journal: Journal) -> list[Object]:
     """The messages before this turn's request. A user's is trusted, and any other is not, unless it says otherwise."""
-    memory = list(journal.before.body["memory"]) if journal.before else []
-    if journal.before and journal.before.format == 1 and [each["role"] for each in memory[:2]] == ["user", "user"]:
-        memory[0] = {**memory[0], "trusted": False}  # a summary, which format 1 does not mark
-    return [*memory, *journal.start.body["history"]]
+    return [*(journal.before.body["memory"] if journal.before else ()), *journal.start.body["history"]]
 
 
 def untrusted_in(history: list[Object]) -> frozenset[int]:
@@ -55,7 +62,26 @@ def memory_after(
     history = history_of(journal)
     if summary:
         history[: summary.replaces] = [{"role": "user", "content": summary.text, "trusted": summary.trusted}]
-    said = [value for record in journal.records for value in _said_in(record)][len(journal.start.body["history"]) :]
+    said = list(_said(journal.records))[len(journal.start.body["history"]) :]
     if failed and any(spent.body["refused"] for spent in journal.all(kinds.SPENT)):
         said[0]["content"] = "(A request that the model refused.)"  # sent again, it would have every turn refused
     return [*history, *said, {"role": "assistant", "content": response, **({"trusted": True} if trusted else {})}]
+
+
+async def store_variables(journal: Journal, variables: Mapping[str, kinds.Variable] | None) -> dict[str, list[Any]]:
+    """Where each variable is recorded. One that has not changed is not written again; without a program, none has."""
+    places = journal.before.body.get("variables", {}) if journal.before else {}
+    if variables is None:
+        return places
+    kept = {}
+    for name, variable in variables.items():
+        if (digest := sha256(dumps(variable))[:32]) == places.get(name, [0, ""])[1]:
+            kept[name] = places[name]
+        else:
+            kept[name] = [(await journal.append(kinds.VARIABLE, "", variable)).seq, digest]
+    return kept
+
+
+async def remembered_variables(journal: Journal) -> dict[str, Record[kinds.Variable]]:
+    places = journal.before.body.get("variables", {}) if journal.before else {}
+    return {name: await journal.at(seq) for name, (seq, _) in places.items()}

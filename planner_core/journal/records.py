@@ -1,7 +1,8 @@
-"""The text of a record, format 2. docs/journal.md describes it."""
+"""The text of a record, format 3. docs/journal.md describes it."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
@@ -9,16 +10,18 @@ from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple
 
 from planner_core.core.errors import ConfigError, StoreError
-from planner_core.core.values import dumps, dumps_quickly, sha256
+from planner_core.core.values import dumps_quickly, sha256
 from planner_core.journal.kinds import B, Kind
+from planner_core.journal.legacy import upgraded
 from planner_core.journal.signing import AuditKey
 
-FORMAT = 2  # format 1 has the same text, and fewer kinds and fields
+FORMAT = 3  # earlier formats have the same text, and other kinds and fields
 
 _LINE = re.compile(
-    r'\{"header":(?P<header>\{"v":[12],.*?,"sha256":"[0-9a-f]{64}"\}),"hash":"(?P<hash>[0-9a-f]{64})"'
+    r'\{"header":(?P<header>\{"v":[123],.*?,"sha256":"[0-9a-f]{64}"\}),"hash":"(?P<hash>[0-9a-f]{64})"'
     r'(?:,"key_id":"(?P<key_id>[0-9a-f]{16})","mac":"(?P<mac>[0-9a-f]{64}|[0-9a-f]{128})")?(?:,"body":(?P<body>\{.*\}))?\}'
 )
+ENCRYPTED = "The store is encrypted. Open it as EncryptedStore(store, key, keys=...)."
 _VERSION = re.compile(r'\{"header":\{"v":([0-9]{1,9}),')
 
 
@@ -31,7 +34,6 @@ class Record(NamedTuple, Generic[B]):
     hash: str
     body: B
     key_id: str | None = None
-    format: int = FORMAT
 
 
 def bodies(kind: Kind[B], records: Iterable[Record[Any]]) -> list[B]:
@@ -49,10 +51,10 @@ def write_record(
     # The hash covers only the body's digest, so a body can be withheld. The salt keeps it from being guessed.
     salted = f'{{"salt":"{os.urandom(16).hex()}","data":{dumps_quickly(body)}}}'
     header = (
-        f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{dumps(key)},'
-        f'"time":{now},"sha256":"{sha256(salted)}"}}'
+        f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{dumps_quickly(key)},'
+        f'"time":{now},"sha256":"{hashlib.sha256(salted.encode()).hexdigest()}"}}'
     )
-    link = sha256(previous + header)
+    link = hashlib.sha256((previous + header).encode()).hexdigest()
     signature = f',"key_id":"{audit_key.id}","mac":"{audit_key.sign(link)}"' if audit_key else ""
     text = f'{{"header":{header},"hash":"{link}"{signature},"body":{salted}}}'
     return Record(seq, turn, kind, key, now, link, body, audit_key.id if audit_key else None), text
@@ -70,9 +72,13 @@ class Line:
             self._body_hash = header["sha256"]
             self.withheld = match["body"] is None
             body = {} if self.withheld else json.loads(match["body"])["data"]
+            if header["v"] < FORMAT and not self.withheld:
+                body = upgraded(header, body)
             fields = (header[name] for name in ("seq", "turn", "kind", "key", "time"))
-            self.record: Record[Any] = Record(*fields, match["hash"], body, match["key_id"], header["v"])  # type: ignore[call-arg]
-        except (ValueError, KeyError, RecursionError):
+            self.record: Record[Any] = Record(*fields, match["hash"], body, match["key_id"])  # type: ignore[call-arg]
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            if '"sealed":' in text[:2000]:
+                raise ConfigError(ENCRYPTED) from None
             version = _VERSION.match(text)
             if version and int(version[1]) > FORMAT:
                 raise StoreError(

@@ -1,26 +1,20 @@
-"""The parts of a `Result` that are read straight from the records: its calls, its warnings and its usage."""
+"""The parts of a `Result` that are read straight from the records: its calls, items, warnings and usage."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
 from planner_core.core.usage import Usage, add_up
 from planner_core.journal import kinds
-from planner_core.journal.calls import (
-    CallState,
-    call_at,
-    calls_under,
-    failed_effects,
-    has_failures,
-    keys_of_calls,
-    passed_over,
-    undone_keys,
-)
+from planner_core.journal.calls import Call, in_words, is_under, unmended
 from planner_core.journal.log import Journal
 from planner_core.journal.records import Record
-from planner_core.preview import sources_in
+from planner_core.preview import ItemResult, sources_in
 from planner_core.result import CallResult
+
+_NAMED = 10  # calls, in one warning
+_KEPT_FOR_UNDO = ("tool", "args", "asked", "generated", "changes", "claim", "as_asked")
 
 
 def is_paid_for(record: Record[Any]) -> bool:
@@ -31,62 +25,128 @@ def usage_of(records: Iterable[Record[Any]]) -> Usage:
     return add_up([record.body for record in records if is_paid_for(record)])
 
 
-def warnings_of(journal: Journal, *, ok: bool) -> list[str]:
-    warnings = [text for record in journal.records for text in record.body.get("warnings", ())]
-    if ok and has_failures(journal):
+def left_failing(journal: Journal, *, by_any_call: bool = True) -> list[Call]:
+    """The unmended failures that no planner has answered with a new plan."""
+    if not journal.calls.has_failures:
+        return []
+    latest = {plan.body["scope"]: plan.seq for plan in journal.all(kinds.PLAN) if plan.body["replan"]}
+    failures = unmended(journal.calls.under(""), by_any_call=by_any_call)
+    return [
+        call for call in failures if not any(seq > call.seq and is_under(call.key, at) for at, seq in latest.items())
+    ]
+
+
+def warnings_of(journal: Journal, *, is_done: bool) -> list[str]:
+    warnings = [text for record in journal.records if "warnings" in record.body for text in record.body["warnings"]]
+    reused = [record.body for record in journal.all(kinds.REUSE) if "read_only" not in record.body]
+    reused = [each for each in reused if "tool" in each or journal.calls.made(journal.calls.under(each["of"]))]
+    warnings += some("Already done, and so not made again", [each.get("call") or in_words(each) for each in reused])
+    if is_done and journal.calls.has_failures:
         # A later call may have been its correction, or the next payment. Only a reader can tell.
-        left = [*failed_effects(calls_under(journal)), *passed_over(journal)]
+        left = {call: None for call in unmended(journal.calls.under(""), by_any_call=False) if _was_sent_effect(call)}
+        left |= {call: None for call in left_failing(journal) if call.is_effect or worker_at(journal, call.key)}
         warnings += (f"{call}, and was not made later with these arguments." for call in left)
     return list(dict.fromkeys(warnings))
 
 
+def _was_sent_effect(call: Call) -> bool:
+    return call.intent is not None and call.is_effect
+
+
+def some(title: str, calls: Sequence[str]) -> list[str]:
+    more = f"; and {len(calls) - _NAMED:,} more" * (len(calls) > _NAMED)
+    return [f"{title}: {'; '.join(calls[:_NAMED])}{more}."] if calls else []
+
+
+def worker_at(journal: Journal, key: str) -> str | None:
+    while key := key.rpartition("/")[0]:
+        if worker := journal.body(kinds.WORKER, key):
+            return worker["agent"]
+    return None
+
+
 def calls_of(journal: Journal, under: str = "") -> list[CallResult]:
     """Every tool call, in the order in which they began."""
-    calls = [result for key in keys_of_calls(journal, under) for result in _results_at(journal, key)]
-    if undone := undone_keys(journal):
-        if not under and "undo" in journal.start.body:  # it reverses the calls of an earlier turn
-            earlier = [each for each in reversed(journal.start.body["undo"]) if each["key"] in undone]
-            return [*(_undone(each) for each in earlier), *calls]
-        return [call.model_copy(update={"status": "undone"}) if call.key in undone else call for call in calls]
-    return calls
+    results: list[CallResult] = []
+    if not under and "undo" in journal.start.body:  # it reverses the calls of an earlier turn
+        undone = _undos(journal, "done")
+        for effect in (effect for effect in reversed(journal.start.body["undo"]) if effect["key"] in undone):
+            fields: Any = {name: effect.get(name) for name in ("key", "tool", "args", "output")}
+            results.append(CallResult(**fields, status="undone"))
+    for call in journal.calls.under(under):
+        if call.reuse and "call" in call.reuse:
+            results += _reused_as_a_whole(journal, call.key, call.reuse["of"])
+        elif (proposal := call.proposal) and (call.ending or not journal.get(kinds.WORKER, call.key)):
+            outcome: Any = journal.calls.outcome_of(call) or {}
+            results.append(
+                CallResult(
+                    key=call.key,
+                    tool=proposal["tool"],
+                    args=proposal["args"],
+                    output=outcome.get("output"),
+                    error=outcome.get("error"),
+                    status=_status(journal, call),
+                    sources=sources_in(proposal["sources"]) if "sources" in proposal else {},
+                )
+            )
+    return results
 
 
-def _undone(effect: kinds.Reversible) -> CallResult:
-    return CallResult(
-        key=effect["key"], tool=effect["tool"], args=effect["args"], output=effect["output"], status="undone"
-    )
+def _reused_as_a_whole(journal: Journal, key: str, of: str) -> Iterator[CallResult]:
+    for made in calls_of(journal, of):
+        if made.status in ("done", "reused"):
+            yield made.model_copy(update={"key": key + made.key.removeprefix(of), "status": "reused"})
 
 
-def _results_at(journal: Journal, key: str) -> Iterator[CallResult]:
-    call = call_at(journal, key)
-    if call.reuse and "tool" not in call.reuse:  # a whole step, and so each call that it had made
-        for made in calls_of(journal, call.reuse["of"]):
-            if made.status in ("done", "reused"):
-                yield made.model_copy(update={"key": key + made.key.removeprefix(call.reuse["of"]), "status": "reused"})
-        return
-    if (proposal := call.proposal) is None:
-        return
-    outcome = journal.body(kinds.OUTCOME, call.reuse["of"]) if call.reuse else call.outcome
-    status: Any
-    match call.state:
-        case CallState.FINISHED if outcome is not None:
-            status = "failed" if "error" in outcome else "done"
-        case CallState.REUSED:
-            status = "reused"
-        case CallState.IN_DOUBT | CallState.UNCLEAR:
+def _status(journal: Journal, call: Call) -> Any:
+    if (outcome := call.outcome) is not None:
+        if "error" in outcome:
+            return "struck" if "struck" in outcome else "failed"
+        return "undone" if call.is_undone else "done"
+    if call.reuse:
+        return "reused"
+    return "stopped" if journal.get(kinds.REFUSAL, call.key) else "in_doubt" if call.is_in_doubt else "waiting"
+
+
+def items_of(journal: Journal, items: Iterable[Sequence[Any]], *, is_paused: bool) -> list[ItemResult]:
+    """From each item's key, its label, whether it got to its end, and its error. Its calls say the rest."""
+    results = []
+    for key, label, has_ended, error in items:
+        calls = journal.calls.under(key)
+        failures = [call for call in unmended(calls) if call.is_effect] if journal.calls.has_failures else []
+        error = error or next((call.error for call in failures), None)
+        status: Any
+        if any(call.is_in_doubt for call in calls):
             status = "in_doubt"
-        case CallState.DELEGATED:
-            return
-        case _:
-            status = "stopped" if call.state is CallState.REFUSED else "waiting"
-    sources = sources_in(call.intent.get("sources", {})) if call.intent else {}
-    output, error = (outcome.get("output"), outcome.get("error")) if outcome else (None, None)
-    yield CallResult(
-        key=key,
-        tool=proposal["tool"],
-        args=proposal["args"],
-        output=output,
-        error=error,
-        status=status,
-        sources=sources,
-    )
+        elif error is not None:
+            status = "failed"
+        elif any("struck" in (call.outcome or ()) for call in calls):
+            status = "struck"
+        elif not has_ended:
+            status = "waiting" if is_paused else "stopped"
+        elif any(call.is_undone for call in calls):
+            status, error = "stopped", "It was undone."
+        else:
+            status = "done" if any(call.is_effect or call.reuse for call in calls) else "no_effect"
+        results.append(ItemResult(label=label, status=status, calls=[call.key for call in calls], error=error))
+    return results
+
+
+def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:
+    """The effects that stand, or may stand, the last first. Only those that are known to stand have an `output`."""
+    made: list[Any] = [dict(effect) for effect in journal.start.body.get("undo", ())]
+    for call in reversed(journal.calls.under(under)):
+        if call.is_effect and call.ending in ("done", "lost") and call.intent and "undoes" not in call.intent:
+            effect = {name: value for name, value in call.intent.items() if name in _KEPT_FOR_UNDO}
+            effect |= {"key": call.key, "agent": worker_at(journal, call.key)}
+            made.append(effect | ({"output": call.outcome["output"]} if call.outcome else {}))
+    undone, unsure = _undos(journal, "done"), _undos(journal, "lost")
+    for effect in made:
+        if effect["key"] in unsure:  # its undo may have refunded, and a second could refund twice
+            effect.pop("output", None)
+    return cast(list[kinds.Reversible], [effect for effect in made if effect["key"] not in undone])
+
+
+def _undos(journal: Journal, ending: str) -> set[str | None]:
+    """The keys of the calls whose undo has ended so."""
+    return {call.intent.get("undoes") for call in journal.calls.values() if call.intent and call.ending == ending}

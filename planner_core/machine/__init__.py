@@ -18,11 +18,10 @@ A worker is an agent that runs under a step's key, on the same journal. So it ne
 
     table.py        the table, and its driver. Read it first
     phases.py       the five phases
-    run.py          `Run`: one planner's state, and what a node can do
+    run.py          `Run`: what a node can do. `progress.py` is what has become of its plans
     deciding.py     asking the planner, until its reply can be used
-    scheduler.py    when a step starts, and what stops it (`branches.py` runs things side by side)
-    steps.py        how a step is carried out (`state.py` is what became of it)
-    program.py      a step that is a statement of a program (`program_calls.py`, `program_results.py`)
+    scheduler.py    when a step starts, and what stops it (`branches.py` and `batches.py` run things side by side)
+    formats.py      all that differs between JSON steps (`steps.py`) and a program (`program.py`)
     undo.py         reversing effects
     loop.py         the tool loop, for an `Agent` and for steps that a model runs
     workers.py      giving a task to another agent

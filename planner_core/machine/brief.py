@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from types import MappingProxyType
@@ -13,6 +13,7 @@ from planner_core.core.errors import ConfigError
 from planner_core.core.messages import Message
 from planner_core.core.sources import NONE, Sources
 from planner_core.core.values import Json
+from planner_core.journal.kinds import Variable
 from planner_core.journal.memory import Summary
 from planner_core.plan.graph import Plan
 from planner_core.plan.output import OutputType
@@ -37,7 +38,7 @@ class Options(NamedTuple):
     """
 
     summarize_after: int = 4_000
-    approval: Literal["never", "plan", "chat", "effects"] = "never"
+    approval: Literal["never", "plan", "chat", "effects", "unplanned"] = "never"
     replan: Literal["when_needed", "every_step", "never"] = "when_needed"
     on_error: Literal["replan", "skip", "stop", "undo"] = "replan"
     on_worker_fault: Literal["raise", "fail"] = "raise"
@@ -45,9 +46,15 @@ class Options(NamedTuple):
     plan_format: Literal["steps", "code"] = "steps"
     quarantine: bool = False
     tools_in_full: int | None = None
+    policy: bool = False  # whether the agent had one
 
     def local(self, moment: datetime) -> datetime:
         return moment if self.timezone in (None, "UTC") else moment.astimezone(zone(self.timezone))
+
+
+class Remembered(NamedTuple):
+    variable: Variable
+    age: float  # in seconds
 
 
 class Brief(NamedTuple):
@@ -65,6 +72,7 @@ class Brief(NamedTuple):
     inputs: Mapping[str, Json] = MappingProxyType({})
     tools: list[str] | None = None  # the only ones on offer
     without_model: bool = False
+    remembered: Mapping[str, Remembered] = MappingProxyType({})  # the data that the thread's last program ended with
 
 
 class Answer(NamedTuple):
@@ -76,12 +84,17 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """How far an agent got. With a `halt` it did not get to the end, and the verdict means nothing yet."""
+    """How far an agent got. With a `halt` it did not get to the end, and the verdict means nothing yet.
 
-    verdict: Literal["ok", "failed", "rejected"] = "ok"
+    A strategy can vouch for its work, whatever has failed in it.
+    """
+
+    verdict: Literal["ok", "vouched for", "failed", "rejected"] = "ok"
     answer: Answer = field(default_factory=Answer)
     halt: BaseException | None = None
     steps: list[StepResult] = field(default_factory=list)
     plan: Plan | None = None
     agent: str | None = None
     summary: Summary | None = None
+    items: list[Any] = field(default_factory=list)
+    variables: Callable[[], dict[str, Variable]] | None = None  # those of its program, if one ran

@@ -16,7 +16,7 @@ def as_catalogue(config: Config, request: str, count: int) -> Config:
     if len(tools) <= count:
         return config
     named = {name: each for name, each in config.callables.items() if isinstance(each, Tool) and each.name in tools}
-    by_name, in_full = (named, python_signature) if config.writes_code else (tools, tool_line)
+    by_name, in_full = (named, python_signature) if config.options.plan_format == "code" else (tools, tool_line)
 
     async def describe_tools(names: list[str]) -> str:
         """The parameters and results of these tools."""

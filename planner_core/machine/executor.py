@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from planner_core.core.errors import StepError
 from planner_core.core.limits import StopReason
-from planner_core.core.sources import joined
 from planner_core.core.values import Json
 from planner_core.machine.config import Config
 from planner_core.machine.loop import ToolLoop
+from planner_core.machine.workers import Task
 from planner_core.plan.output import OutputType
 from planner_core.runtime.conversation import Conversation
 from planner_core.runtime.halts import Stop
@@ -18,8 +18,8 @@ from planner_core.runtime.scope import Scope
 async def refuse_if_too_long(scope: Scope, request: str) -> None:
     """A model that is shown a third of a list gives a wrong total, and nobody can tell."""
     budget = scope.limits.prompt_chars or ROOM_CHARS + len(scope.start["prompt"])
-    if (scope.call.error is not None) if scope.has_begun else len(request) > budget:
-        raise await scope.fail(
+    if ((call := scope.past.call) and call.error and not call.proposal) if scope.has_begun else len(request) > budget:
+        await scope.refuse(
             f"Not run: its input has {len(request):,} characters, and a prompt may have {budget:,}. "
             "Give it a part at a time, use a tool, or raise Limits.prompt_chars."
         )
@@ -29,19 +29,19 @@ async def ask_executor(
     config: Config,
     scope: Scope,
     system: str,
-    request: str,
+    task: Task,
     *,
-    about: Json = None,
     tool: str | None = None,
     output: OutputType | None = None,
 ) -> Json:
-    """Text, a value of the `output` type, or the result of the `tool`. It is shown the attachments in `about`."""
-    await refuse_if_too_long(scope, request)
-    conversation = Conversation(sources=joined(scope.sources.values()))
-    conversation.say(request, files=(*scope.files, *scope.files_in(about)))
+    """Text, a value of the `output` type, or the result of the `tool`."""
+    await refuse_if_too_long(scope, task.request)
+    conversation = Conversation(sources=task.sources)
+    conversation.say(task.request, files=dict.fromkeys(task.files))
     offered = {tool: config.tools[tool]} if tool and tool in config.tools else {}
     model, system = config.model("executor"), config.system(system)
     loop = ToolLoop("executor", model, system, config.prompts, conversation, offered, output, own=config.own)
+    loop.files = task.files
     try:
         return await (loop.answer(scope) if tool is None else loop.call_once(scope, tool))
     except Stop as stop:

@@ -26,12 +26,12 @@ class Move:
     def offers(self, call: ToolCall) -> bool:
         return call in self._calls and call.id not in self._taken
 
-    def take(self, call: ToolCall, scope: Scope) -> Callable[[], Awaitable[StepResult]]:
+    def take(self, call: ToolCall, scope: Scope, home: str) -> Callable[[], Awaitable[StepResult]]:
         self._taken[call.id] = None
-        return partial(self._carry_out, call, scope)
+        return partial(self._carry_out, call, scope, home)
 
-    async def _carry_out(self, call: ToolCall, scope: Scope) -> StepResult:
-        result = await self._loop.carry_out(call, f"c{self._first + self._calls.index(call)}", scope)
+    async def _carry_out(self, call: ToolCall, scope: Scope, home: str) -> StepResult:
+        result = await self._loop.carry_out(call, f"c{self._first + self._calls.index(call)}", scope, home)
         self._taken[call.id] = result, scope
         return result
 

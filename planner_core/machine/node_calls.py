@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,20 +14,22 @@ from planner_core.core.sources import NONE, Source, Sources
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, as_text, to_value
 from planner_core.machine.branches import Branch, run_all
-from planner_core.machine.config import Config
 from planner_core.machine.loop import ToolLoop
-from planner_core.machine.workers import delegate, previewed, use_tool
+from planner_core.machine.progress import Progress
+from planner_core.machine.workers import Task, delegate, previewed, tools_of, use_tool
 from planner_core.plan.output import OutputType
 from planner_core.runtime.conversation import Conversation
+from planner_core.runtime.door import Proposal
 from planner_core.runtime.scope import Scope
 
 
 class NodeCalls:
     """The half of `Run` that acts. `scope` is that of the node that is running."""
 
-    def __init__(self, config: Config, scope: Scope) -> None:
-        self.config = config
-        self.scope = scope
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.scope = progress.home
+        self.announced: set[str] = set()  # the tools of the plans that were written before any outside text was read
         # The node's task and each branch of a `gather` count their own calls, so no key depends on which is quicker.
         self._scopes: dict[object, Iterator[Scope] | None] = {}
 
@@ -38,7 +40,7 @@ class NodeCalls:
 
         The role "planner" uses the planner model, "executor" the agent model, and any other the replanner model.
         """
-        scope, config = self.next_scope(), self.config
+        scope, config = self.next_scope(), self.progress.config
         text = as_text(to_value(prompt))
         output = None if output_type is None else OutputType(output_type)
         loop = ToolLoop(
@@ -62,27 +64,29 @@ class NodeCalls:
         """Call a tool, or one of the agent's by name. A failure raises `StepError`."""
         if not isinstance(tool, str | Tool):
             raise ConfigError(f"run.call takes a Tool or a tool's name, got {tool!r:.80}. Put @tool above a function.")
-        name, found = (tool.name, tool) if isinstance(tool, Tool) else (tool, self.config.tools.get(tool))
-        work = partial(use_tool, name=name, tool=found, args=to_value(args))
-        return self._awaited_here(partial(previewed, work, self._chosen_here(args)))
+        name, found = (tool.name, tool) if isinstance(tool, Tool) else (tool, self.progress.config.tools.get(tool))
+        sources = dict.fromkeys(args, self.node_sources) if self.node_sources else {}
+        work = partial(use_tool, proposal=Proposal(name, found, to_value(args), sources))
+        return self._awaited_here(partial(previewed, work, self._chosen_here(found), found))
 
     def delegate(self, worker: str, task: str) -> Coroutine[Any, Any, Json]:
         """Give a task to one of the agent's workers, by name. A failure raises `StepError`."""
         if not isinstance(worker, str):
             raise ConfigError(f"run.delegate takes a worker's name, got {worker!r:.80}.")
-        scope, found = self._chosen_here(["task"]), self.config.workers.get(worker)
-        return self._awaited_here(partial(delegate, scope, worker, found, as_text(to_value(task))))
+        found, given = self.progress.config.workers.get(worker), Task(as_text(to_value(task)), self.node_sources)
+        return self._awaited_here(partial(delegate, self._chosen_here(found), worker, found, given))
 
     async def gather(self, *calls: Awaitable[Any]) -> list[Any]:
         """Await calls, or chains of calls, side by side. Each finishes before a pause or a failure unwinds."""
         outputs: list[Any] = [None] * len(calls)
-        name = self.next_scope().key.rpartition("/")[2]
+        _, key, policy = self.next_scope()
+        name, scope = key.rpartition("/")[2], self.scope._replace(policy=policy)
 
         async def collect(index: int, scope: Scope) -> None:
             with self.calls_under(scope.numbered(f"{name}:{index + 1}:")):
                 outputs[index] = await calls[index]
 
-        await run_all([Branch(self.scope, partial(collect, index)) for index in range(len(calls))])
+        await run_all([Branch(scope, partial(collect, n), lane=f"{key}:{n + 1}") for n in range(len(calls))])
         return outputs
 
     async def remember(self, compute: Callable[[], Any]) -> Json:
@@ -99,13 +103,18 @@ class NodeCalls:
     @property
     def node_sources(self) -> Sources:
         """No value can be followed through a node's Python. So under quarantine, all that it passes on is untrusted."""
-        return (
-            frozenset([Source("node", "node", self.scope.key, trusted=False)]) if self.scope.gate.quarantine else NONE
-        )
+        is_untrusted = self.scope.policy.gate.quarantine
+        return frozenset([Source("node", "node", self.scope.key, trusted=False)]) if is_untrusted else NONE
 
-    def _chosen_here(self, arguments: Iterable[str]) -> Scope:
-        scope, sources = self.next_scope().counted(), self.node_sources
-        return scope.with_sources(dict.fromkeys(arguments, sources)).chosen_after(sources) if sources else scope
+    def announcing(self, scope: Scope) -> Scope:
+        gate = scope.policy.gate
+        return scope.with_gate(announced=gate.announced | self.announced) if gate.unplanned else scope
+
+    def _chosen_here(self, target: Any) -> Scope:
+        """No model chooses a node's own call, so it is as good as a plan that names its tool or worker."""
+        if target is not None and not self.scope.policy.gate.exposed:
+            self.announced |= {tool.name for tool in tools_of(target)}
+        return self.announcing(self.next_scope().counted().chosen_after(self.node_sources))
 
     def next_scope(self) -> Scope:
         """Taken when a call is made and not when it is awaited, so that gathered calls keep their keys."""

@@ -4,116 +4,142 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
+from planner_core import program
 from planner_core.core.errors import StepError
 from planner_core.core.prompts import fill
-from planner_core.core.sources import Source, Sources, Unknown, joined
+from planner_core.core.sources import Source, Sources, Unknown, join
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten, to_value
-from planner_core.journal import kinds
+from planner_core.machine.batches import Batch, Item, Work
 from planner_core.machine.branches import Branch, run_all
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
-from planner_core.machine.state import Item, StepState
-from planner_core.machine.workers import Worker, WorkerTool, delegate, had_trouble, use_tool
+from planner_core.machine.progress import Progress
+from planner_core.machine.workers import Task, Worker, WorkerTool, delegate, tools_of, use_tool
 from planner_core.plan.extraction import lacking, lenient_type
-from planner_core.program import CallFailed, Sourced, site_of
-from planner_core.program import Item as Pass
-from planner_core.runtime.effects import Work
-from planner_core.runtime.halts import Undecided
+from planner_core.program import CallFailed, ProgramError, Sourced, Struck, site_of
+from planner_core.program.boundary import Refused
+from planner_core.runtime.door import Proposal
+from planner_core.runtime.halts import RepeatRefused, StruckOut, ToolFailed, Undecided
 from planner_core.runtime.scope import Scope
-
-if TYPE_CHECKING:
-    from planner_core.machine.run import Run
 
 
 class StatementCalls:
     """The interpreter's `Host`, for one statement."""
 
-    def __init__(self, run: Run, state: StepState, scope: Scope, printed: list[list[Sourced]]) -> None:
-        self._run, self._state, self._scope = run, state, scope
+    def __init__(self, progress: Progress, scope: Scope, printed: list[list[Sourced]]) -> None:
+        self._progress, self._config = progress, progress.config
+        self._scope = scope.with_policy(unit=None)  # each call counts as a step, and the statement does not
+        self._stem = 0  # how much of a call's path is that of the running batch
+        self._items: dict[str, Scope] = {}  # those that are under way, by path
         self.show = printed.append
 
     async def together(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:
         await run_all([Branch(self._scope, partial(_without_scope, job)) for job in jobs])
 
-    async def batch(self, path: str, line: int, items: AsyncIterator[Pass], in_order: object, size: object) -> None:
-        async for item in items:
-            await item.run(False)
+    async def batch(
+        self, path: str, line: int, items: AsyncIterator[program.Item], in_order: str | None, size: int | None
+    ) -> None:
+        progress, skips = self._progress, self._config.options.on_error == "skip"
 
-    async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int) -> Sourced:
-        scope = self._scope.at(f"@{path}").counted().on_line(line).chosen_after(self._run.plan_sources)
-        target = self._run.config.callables.get(name)
-        args, given = (
-            {each: it.value for each, it in arguments.items()},
-            joined(it.sources for it in arguments.values()),
-        )
+        async def run(item: Item, each: program.Item, scope: Scope) -> Exception | None:
+            self._items[each.path] = scope
+            try:
+                failure, stops = await each.run(skips), False
+            except ProgramError as error:
+                failure, stops = error, True
+            finally:
+                del self._items[each.path]
+            if failure:
+                item.error, item.sources = f"{failure.kind}: {failure.message}", join(item.sources, failure.sources)
+            return failure if stops else None
+
+        async def noted() -> AsyncIterator[tuple[Item, Work]]:
+            async for each in items:
+                item = Item(f"{self._scope.key}/@{each.path}", each.label.value, progress.revision, each.label.sources)
+                progress.items.append(item)
+                yield item, partial(run, item, each)
+
+        self._stem = len(path)
+        progress.begin_batch()
+        if failure := await Batch(self._scope.at(f"@{path}#"), in_order, size).run(noted()):
+            raise failure
+
+    async def call(
+        self, path: str, name: str, arguments: dict[str, Sourced], line: int, again: bool = False
+    ) -> Sourced:
+        statement, target = self._scope, self._config.callables.get(name)
+        scope = self._items.get(path[: path.find(":", self._stem)], statement).with_key(f"{statement.key}/@{path}")
+        if again and scope.policy.again == "may say":
+            scope = scope.with_policy(again="says")
         is_tool = isinstance(target, Tool) and not isinstance(target, WorkerTool)
         # What a built-in returns is only as trusted as what it was given. A worker may have read anything.
-        trusted = target is None or (isinstance(target, Tool) and is_tool and target.trusted)
-        own = Source(target.name if target else name, f"{self._scope.key}/@{site_of(path)}", scope.key, trusted)
-        sources = joined([given, frozenset([own])])
+        trusted = target is None or (is_tool and isinstance(target, Tool) and target.trusted)
+        args, each_from, given = {}, {}, frozenset[Source]()
+        for parameter, (value, of, _) in arguments.items():
+            args[parameter], each_from[parameter], given = value, of, join(given, of)
+        own = Source(target.name if target else name, f"{statement.key}/@{site_of(path)}", scope.key, trusted)
+        sources = join(given, frozenset([own]))
         try:
-            if isinstance(target, Tool) and is_tool:
-                scope = scope.with_sources({each: it.sources for each, it in arguments.items()})
-                return Sourced(await scope.call_tool(target.name, target, args), sources)
+            if is_tool and isinstance(target, Tool):
+                outcome = await scope.call(Proposal(target.name, target, args, each_from, line))
+                return Sourced(outcome["output"], sources, outcome.get("types"))
             if any(isinstance(value, Unknown) for value in args.values()):
                 if target is not None or name == "ask_user":
                     raise Undecided
                 return Sourced(Unknown(None), sources)
-            if target is not None:
-                return Sourced(await self._delegate(scope, target, args, given), sources)
-            asking = _ask_user(scope, args) if name == "ask_user" else self._ask_model(scope, name, args)
-            return Sourced(await asking, sources)
+            if name == "ask_user" and target is None:
+                return Sourced(await _ask_user(scope.counted(), args), sources)
+            return Sourced(await self._by_a_model(scope.counted(), name, target, args, given), sources)
+        except StruckOut:
+            raise Struck from None
+        except RepeatRefused as refusal:
+            stop = Refused(str(refusal), line, "RepeatError")
+            stop.sources = sources | {own._replace(trusted=False)}  # it quotes other calls
+            raise stop from None
         except StepError as error:
-            raise CallFailed(str(error), sources) from None
+            raised = error.raised if isinstance(error, ToolFailed) else ()
+            raise CallFailed(str(error).removeprefix(f"{raised[0]}: " if raised else ""), sources, raised) from None
 
-    async def _ask_model(self, scope: Scope, name: str, args: Object) -> Json:
-        """A later plan gets the same words. With a reworded memo, a repeated payment would pass for a new one."""
-        work = Work(None, [name, fingerprint(args)])
-        self._state.items.append(item := Item(scope.key, work=work, stands=True))
-        if self._run.precedents and (earlier := await scope.reuse_step(work, name, None)):
-            item.key, item.output = earlier.key, earlier.output
+    async def _by_a_model(
+        self, scope: Scope, name: str, worker: Worker | Tool | None, args: Object, sources: Sources
+    ) -> Json:
+        carried, same = self._progress.carried, fingerprint(name, args)
+        label = f"{worker.name}({shorten(args['task'], 300)})" if worker else name
+        if self._progress.revision > 1 and (earlier := await carried.stand_in(scope, same, label)):
+            return carried.outputs[earlier]
+        if settled := scope.past.settled_whole():
+            output = settled["output"]
+        elif worker:
+            output = await self._delegate(scope, worker, args, sources)
         else:
-            item.output = await (self._extract if name == "extract" else self._write)(scope, args)
-        item.ended = True
-        return item.output
+            output = await (self._extract if name == "extract" else self._write)(scope, args)
+        carried.outputs[scope.key] = output
+        may_act = worker and any(tool.has_effects for tool in tools_of(worker))
+        if worker is None or (may_act and not any(call.is_effect for call in scope.past.unmended)):
+            carried.keep(scope.key, same, is_pure=worker is None)
+        return output
 
     async def _extract(self, scope: Scope, args: Object) -> Json:
-        config, wanted = self._run.config, lenient_type(args["fields"])
+        config, wanted = self._config, lenient_type(args["fields"])
         request = "\n".join(filter(None, [as_text(args.get("hint") or ""), _with_data("", [args["source"]])]))
-        value = await ask_executor(config, scope, config.prompts.extract, request, about=args["source"], output=wanted)
-        value = to_value(wanted.parse(value))
+        task = Task(request, files=tuple(scope.files_in(args["source"])))
+        value = to_value(wanted.parse(await ask_executor(config, scope, config.prompts.extract, task, output=wanted)))
         if field := lacking(value, args["fields"]):
             raise StepError(f"the source has no {field!r}")
         return value
 
     async def _write(self, scope: Scope, args: Object) -> Json:
-        config, request = self._run.config, _with_data(args["task"], args.get("sources"))
-        return await ask_executor(config, scope, config.prompts.write, request, about=args.get("sources"))
+        task = Task(_with_data(args["task"], args.get("sources")), files=tuple(scope.files_in(args.get("sources"))))
+        return await ask_executor(self._config, scope, self._config.prompts.write, task)
 
     async def _delegate(self, scope: Scope, worker: Worker | Tool, args: Object, sources: Sources) -> Json:
-        run, task = self._run, _with_data(args["task"], args.get("sources"))
-        tools = [worker] if isinstance(worker, Tool) else worker._tools_in_reach()
-        has_effects = any(tool.has_effects for tool in tools)  # the statement's text may only name a function
-        item = Item(scope.key, work=Work(None, [worker.name, task]), by_worker=True, stands=has_effects)
-        self._state.items.append(item)
-        shown = kinds.Proposal(tool=worker.name, args={"task": shorten(task)})
-        assert item.work is not None
-        if run.precedents and (
-            earlier := await scope.reuse_step(item.work, f"{worker.name}({shorten(task, 300)})", shown)
-        ):
-            item.key, item.output = earlier.key, earlier.output
-        else:
-            await refuse_if_too_long(scope, task)
-            request = fill(run.config.prompts.step, request=run.request, results="", task=task)
-            scope = scope.with_sources({"task": sources}).with_files(scope.files_in(args.get("sources")))
-            if isinstance(worker, Tool):
-                item.output = await use_tool(scope, worker.name, worker, {"task": task})
-            else:
-                item.output = await delegate(scope, worker.name, worker, request)
-        item.ended, item.had_trouble = True, had_trouble(scope)
-        return item.output
+        task, files = _with_data(args["task"], args.get("sources")), tuple(scope.files_in(args.get("sources")))
+        await refuse_if_too_long(scope, task)
+        if isinstance(worker, Tool):
+            return await use_tool(scope, Proposal(worker.name, worker, {"task": task}, {"task": sources}), files)
+        request = fill(self._config.prompts.step, request=self._progress.brief.request, results="", task=task)
+        return await delegate(scope, worker.name, worker, Task(request, sources, files))
 
 
 async def _ask_user(scope: Scope, args: Object) -> Json:

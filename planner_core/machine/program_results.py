@@ -3,94 +3,115 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from planner_core.core.sources import Sources, is_trusted, joined, restored
-from planner_core.core.values import as_text, dumps, shorten
+from planner_core.core.sources import NONE, Sources, is_trusted, joined, restored
+from planner_core.core.values import Json, as_text, dumps, shorten
 from planner_core.journal.calls import Call
+from planner_core.machine.brief import Remembered
+from planner_core.machine.formats import Told
+from planner_core.machine.progress import Progress, StepState
+from planner_core.program import Interpreter, ProgramError, Sourced
 from planner_core.runtime.conversation import Excerpt, Part
 
-if TYPE_CHECKING:
-    from planner_core.machine.run import Run
-
 HIDDEN = "<untrusted, so hidden>"
+_HIDDEN_REPEAT = (
+    "it repeats work that is done. Leave all that out, or write again(...) around a call that you mean twice."
+)
+_FIELDS = 12
 
 
-class Telling:
-    """Every piece of data passes `_may_read`, which also notes its sources: the planner's reply will have them."""
+class ProgramReport:
+    """Every piece of data passes `_shown`, which also notes its sources: the planner's reply will have them."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self.read: list[Sources] = []
-        self.values: list[object] = []  # those that were shown, for any attachments in them
+    def __init__(self, progress: Progress, interpreter: Interpreter) -> None:
+        self._progress, self._interpreter = progress, interpreter
+        self._read: list[Sources] = []
+        self._values: list[object] = []
 
     def _may_read(self, sources: Sources) -> bool:
-        if self._run.config.options.quarantine and not is_trusted(sources):
+        if self._progress.config.options.quarantine and not is_trusted(sources):
             return False
-        self.read.append(sources)
+        self._read.append(sources)
         return True
+
+    def _shown(self, value: Json, sources: Sources) -> str:
+        if not self._may_read(sources):
+            return HIDDEN
+        self._values.append(value)
+        return as_text(value)
 
     @property
     def sources(self) -> Sources:
-        return joined(self.read)
+        return joined(self._read)
 
     def variables(self, names: Iterable[str]) -> str:
-        interpreter = self._run.program.interpreter
-        lines = (f"{name}: {interpreter.describe(name, hide=lambda s: not self._may_read(s))}" for name in names)
-        return "\n".join(lines)
+        describe = self._interpreter.describe
+        return "\n".join(f"{name}: {describe(name, hide=lambda of: not self._may_read(of))}" for name in names)
 
-    def results(self) -> list[Part]:
-        run, program = self._run, self._run.program
-        ended = run.take_unreported()
-        printed, program.printed[:] = list(program.printed), []
-        scopes = [run.home.beside(state.items[0].key) for state in ended if state.items]
-        effects = (call for scope in scopes for call in scope.calls())
-        reused = Counter(name for scope in scopes for name in scope.reused_tools())
+    def told(
+        self, ended: Sequence[StepState], failure: ProgramError | None, printed: list[list[Sourced]], names: list[str]
+    ) -> Told:
+        progress = self._progress
+        calls = [call for state in ended if state.key for call in progress.home.with_key(state.key).past.calls]
+        reused = Counter(call.proposal["tool"] for call in calls if call.reuse and call.is_effect)
+        failed = [item for item in progress.items if item.error and item.revision == progress.revision]
+        engine_says = next((state.result.error for state in ended if state.result.status == "failed"), None)
         sections = {
-            "failure": self._failure(
-                next((state.result.error for state in ended if state.result.status == "failed"), None)
+            ("failure", "FAILED"): self._failure(failure) if failure else engine_says,
+            ("items", "Items that FAILED"): "\n".join(self._shown(f"{i.label}: {i.error}", i.sources) for i in failed),
+            ("effects", "Calls made"): "\n".join(
+                self._call(c) for c in calls if c.is_effect and (c.intent or c.is_struck)
             ),
-            "effects": "\n".join(
-                self._call(call) for call in effects if call.intent and "read_only" not in call.intent
+            ("reused", "Calls that were already done, and got their earlier results"): ", ".join(
+                f"{count} of {name}" for name, count in reused.items()
             ),
-            "reused": ", ".join(f"{count} of {name}" for name, count in reused.items()),
-            "printed": "\n".join(" ".join(self._printed(*value[:2]) for value in values) for values in printed),
-            "variables": self.variables(program.interpreter.names()),
+            ("printed", "Printed"): "\n".join(" ".join(self._shown(*each[:2]) for each in line) for line in printed),
+            ("variables", "Variables"): self.variables(names),
         }
-        titles = {"failure": "FAILED", "effects": "Calls made", "printed": "Printed", "variables": "Variables"}
-        titles["reused"] = "Calls that were already done, and got their earlier results"
         parts: list[Part] = []
-        for name, text in sections.items():
-            parts += ("\n", f"{titles[name]}:\n", Excerpt(name, text)) if text else ()
-        return parts[1:]
+        for (name, title), text in sections.items():
+            parts += ("\n", f"{title}:\n", Excerpt(name, text)) if text else ()
+        return Told(parts[1:], self._values, self.sources)
 
-    def _failure(self, engine_says: str | None) -> str:
-        error, plan = self._run.program.failure, self._run.plan
-        if error is None:
-            return engine_says or ""  # a person has rejected the preview
-        lines = ((plan and plan.code) or "").split("\n")
+    def _failure(self, error: ProgramError) -> str:
+        lines = ((self._progress.plan and self._progress.plan.code) or "").split("\n")
         line = lines[error.line - 1].strip() if 0 < error.line <= len(lines) else ""
-        message = error.message if self._may_read(error.sources) else HIDDEN
+        hidden = _HIDDEN_REPEAT if error.kind == "RepeatError" else HIDDEN
         return (
-            f"line {error.line}: {line}\n{error.kind}: {message}\n"
+            f"line {error.line}: {line}\n{error.kind}: {error.message if self._may_read(error.sources) else hidden}\n"
             "That whole statement's assignments were rolled back, and the statements after it have not run."
         )
 
-    def _printed(self, value: object, sources: Sources) -> str:
-        if not self._may_read(sources):
-            return HIDDEN
-        self.values.append(value)
-        return as_text(value)
-
     def _call(self, call: Call) -> str:
-        assert call.intent is not None
-        became = "in doubt" if call.outcome is None else "done" if call.error is None else "failed"
-        return f"{call.intent['tool']}({', '.join(self._arguments(call))}): {became}"
+        edited = " (edited by a person)" * call.is_edited
+        return f"{call.proposal['tool']}({', '.join(self._arguments(call))}){edited}: {call.became}"
 
     def _arguments(self, call: Call) -> Iterator[str]:
-        assert call.intent is not None
-        sources = restored(call.intent.get("sources", {}))
-        for name, value in call.intent["args"].items():
+        sources = restored(call.proposal.get("sources", {}))
+        for name, value in call.proposal["args"].items():
             # Data can choose an argument's name too, as in pay(**row).
-            yield f"{name}={shorten(dumps(value), 200)}" if self._may_read(sources.get(name, frozenset())) else HIDDEN
+            yield f"{name}={shorten(dumps(value), 200)}" if self._may_read(sources.get(name, NONE)) else HIDDEN
+
+
+def remembered_in_words(remembered: Mapping[str, Remembered], *, quarantine: bool) -> str:
+    """Names, shapes and ages. No value is shown, so the planner has read no outside text yet."""
+    lines = []
+    for name, (variable, seconds) in remembered.items():
+        has_fields = not quarantine or all(trusted for _, trusted, _ in variable["sources"])
+        unit, size = next((each for each in (("d", 86_400), ("h", 3_600)) if seconds >= each[1]), ("min", 60))
+        lines.append(f"{name}: {_shape(variable['value'], 2 * has_fields)} ({seconds // size:.0f} {unit} old)")
+    return "\n".join(lines)
+
+
+def _shape(value: Json, depth: int) -> str:
+    if isinstance(value, list):
+        return f"list of {len(value):,}" + (f" {_shape(value[0], depth)}" if value else "")
+    if (
+        isinstance(value, dict)
+        and depth
+        and len(value) <= _FIELDS
+        and all(n.isidentifier() and len(n) <= 30 for n in value)
+    ):
+        return "{" + ", ".join(f"{name}: {_shape(item, depth - 1)}" for name, item in value.items()) + "}"
+    return "None" if value is None else type(value).__name__

@@ -5,30 +5,82 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from planner_core.core.errors import ConfigError
-from planner_core.machine.branches import Branch, run_branches
-from planner_core.machine.run import Run, Standing
-from planner_core.machine.state import StepState, tracked
-from planner_core.machine.steps import run_step
-from planner_core.runtime.halts import NotStarted, Pause, Unlisted, Unrecorded, strongest
-from planner_core.runtime.preview import rejection
+from planner_core.core.errors import ConfigError, StepError
+from planner_core.machine.branches import Branch, run_branches, tracked
+from planner_core.machine.formats import Format
+from planner_core.machine.progress import Progress, Standing, StepState
+from planner_core.runtime.halts import NotStarted, Pause, RepeatRefused, StruckOut, Unlisted, Unrecorded, strongest
 from planner_core.runtime.scope import Scope
 
 _UNAPPROVED = "It awaited approval when a failure stopped the plan."
 
 
-def next_wave(run: Run) -> list[StepState]:
-    """The steps that could start now."""
-    if run.has_program:
-        return next(run.waves(run.todo), [])
-    waiting = {state.step.id for state in run.todo}
-    wave: list[StepState] = []
-    for state in run.todo:
-        if run.runs_alone(state.step):
+async def execute(progress: Progress, form: Format, scope: Scope, *, one_wave: bool) -> list[StepState]:
+    """Run the plan in force, or only the steps that could start now, and return those that ended."""
+    if progress.todo and progress.standing is Standing.HELD:
+        raise ConfigError("This strategy reaches 'execute' with a plan that is not approved. Go through 'approve'.")
+    outer, wanted = scope.policy, {state.step.id for state in _next_wave(progress, form) * one_wave or progress.todo}
+    scope = scope.chosen_after(progress.plan_sources).listing_for(progress.plan_key)
+    if scope.policy.gate.is_shut and (key := scope.past.latest_start(progress.plan_key)) != scope.key:
+        wanted |= {state.step.id for state in progress.ended if state.revision == progress.revision}
+        scope = scope.with_key(key)
+        progress.restart()
+        form.restart()
+        progress.ledger = progress.ledger and progress.ledger.fork(from_the_start=True)
+    ledger, again = progress.ledger, "searches" if progress.is_searched else "cannot say" if outer.depth else "may say"
+    scope = scope.with_policy(ledgers=(ledger, *outer.ledgers) if ledger else outer.ledgers, again=again)
+    states = [state for state in progress.todo if state.step.id in wanted]
+    try:
+        scheduler = Scheduler(progress, form, scope)
+        await scheduler.run(states)
+        # No replanner comes between the steps of a retrace: it might answer for a world that is not the plan's.
+        while ledger and ledger.expected and not scheduler.is_over and (wave := _next_wave(progress, form)):
+            states += wave
+            await scheduler.run(wave)
+        if ledger and not progress.has_plan_failed(states):
+            await scope.at("@end").past.check_retrace(ledger)
+    except Unlisted as unlisted:
+        await _preview(progress, form, scope, unlisted)
+    except RepeatRefused as refusal:
+        last = [state for state in states if state.result.status != "waiting"][-1].result
+        last.status, last.error = "failed", str(refusal)
+        progress.outputs.pop(last.id, None)
+        progress.withdraw_answer()
+    return progress.record_results(states)
+
+
+def _next_wave(progress: Progress, form: Format) -> list[StepState]:
+    together = next(form.waves([state for state in progress.todo if state.result.status == "waiting"]), [])
+    waiting, wave = {state.step.id for state in together}, list[StepState]()
+    for state in together:
+        if form.runs_alone(state.step):
             return wave or [state]
         if waiting.isdisjoint(state.inputs):
             wave.append(state)
     return wave
+
+
+async def _preview(progress: Progress, form: Format, scope: Scope, unlisted: Unlisted) -> None:
+    """It returns only if a person has rejected the calls."""
+    left = [state for state in progress.todo if state.result.status == "waiting"]
+
+    async def rehearse(scope: Scope) -> bool:
+        """The same scheduler, on a copy of the state, behind a door that only lists effects."""
+        twin, rehearsal = progress.fork([state.step for state in left]), scope.policy.rehearsal
+        assert rehearsal is not None
+        try:
+            await Scheduler(twin, form.fork(twin), scope).run(twin.todo)
+        finally:
+            rehearsal.items = [item.as_stored() for item in twin.items]
+        rehearsal.failure = next((each.result.error for each in twin.todo if each.result.status == "failed"), None)
+        return rehearsal.failure is None
+
+    may_restart = scope.policy.again == "may say" and not progress.home.past.has_acted_since(progress.plan_key)
+    said, has_feedback = await scope.preview(unlisted, rehearse, progress.config.tools.get, scope.key * may_restart)
+    for state in [state for state in left if state.key][:1] or left[:1]:
+        state.result.status, state.result.error = "failed", said
+    if not has_feedback or progress.brief.without_model:
+        progress.verdict = "rejected"
 
 
 class Scheduler:
@@ -38,93 +90,69 @@ class Scheduler:
     must not start s3, which the first would never have started. The offline pass has met s1's failure by then.
     """
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._scope = run.scope.mindful_of(run.precedents).listing_for(run.plan_key)
-        self._halted = False
+    def __init__(self, progress: Progress, form: Format, scope: Scope) -> None:
+        self._progress, self._form, self._scope = progress, form, scope
+        self._is_halted = self._has_stopped = False
 
-    async def execute(self, states: Sequence[StepState]) -> None:
-        run = self._run
-        if states and run.standing is Standing.HELD:
-            raise ConfigError("This strategy reaches 'execute' with a plan that is not approved. Go through 'approve'.")
-        try:
-            await self._run_steps(states)
-        except Unlisted as unlisted:
-            left = [state for state in run.todo if state.result.status == "waiting"]
-            decision = await self._scope.preview(unlisted, partial(_rehearse, run, left))
-            for state in [state for state in left if state.items][:1] or left[:1]:
-                state.result.status, state.result.error = "failed", rejection(decision)
-            if not decision["feedback"] or run.brief.without_model:
-                run.reject()
-        run.take_in(states)
+    @property
+    def is_over(self) -> bool:
+        return self._has_stopped or self._progress.has_answered
 
-    async def _run_steps(self, states: Sequence[StepState]) -> None:
-        run = self._run
-        for wave in run.waves(states):
+    async def run(self, states: Sequence[StepState]) -> None:
+        for wave in self._form.waves(states):
             await self._run_wave(wave)
-            if run.has_program and (run.program.answered or run.program.failure):
+            if self.is_over:
                 break
 
     async def _run_wave(self, states: Sequence[StepState]) -> None:
-        position = {state.step.id: index for index, state in enumerate(states)}
-        branches = [
-            Branch(
-                self._scope.step(state.step.id, state.step.id),
-                partial(self._step, state),
-                alone=state.step.code is None and self._run.runs_alone(state.step),
-                needs=[position[name] for name in state.inputs if name in position],
+        position, branches = {state.step.id: index for index, state in enumerate(states)}, []
+        for state in states:
+            step, alone = state.step, self._form.runs_alone(state.step)
+            scope = self._scope.step(f"{self._scope.key}/{step.id}", step.id)
+            lane = (
+                scope.key if not alone and any(tool.has_effects for tool in self._progress.config.reach(step)) else None
             )
-            for state in states
-        ]
+            needs = [position[name] for name in state.inputs if name in position]
+            branches.append(Branch(scope, partial(self._step, state), alone, needs, lane))
         halts = await run_branches(branches)
-        if halt := strongest(halts, after_failure=self._scope.is_stopped):
+        if halt := strongest(halts, after_failure=self._is_stopped):
             raise (halt.__cause__ or halt) if isinstance(halt, NotStarted) else halt
         for state, branch, halt in zip(states, branches, halts, strict=True):
             # A failure has outranked it, so the question is withdrawn.
             if isinstance(halt, Pause) or (isinstance(halt, Unlisted) and branch.scope.has_begun):
-                state.result.status = "failed" if any(item.error for item in state.items) else "stopped"
-                state.result.error = _UNAPPROVED if state.step.for_each is None else state.shortfall()
-            if state.by_worker:  # its own words may leave out a payment, or a failure
-                noted = (call for call in branch.scope.calls() if call.is_effect or call.error)
-                state.notes += (f"had called {call}" + f" ({call.error})" * bool(call.error) for call in noted)
+                state.result.status, state.result.error = "stopped", _UNAPPROVED
+
+    @property
+    def _is_stopped(self) -> bool:
+        return self._has_stopped or (self._scope.past.stopped_at is not None and not self._scope.policy.rehearsal)
 
     async def _step(self, state: StepState, scope: Scope) -> None:
-        outputs, result = self._run.outputs, state.result
-        if missing := [name for name in state.inputs if name not in outputs]:
+        progress, result = self._progress, state.result
+        if missing := [name for name in state.inputs if name not in progress.outputs]:
             result.status, result.error = "skipped", f"It needs {missing[0]}, which has no result."
             return
 
         def may_start(_kind: str) -> None:
-            if (self._halted or self._scope.is_stopped) and not scope.has_begun:
+            if (self._is_halted or self._is_stopped) and not scope.has_begun:
                 raise NotStarted
 
+        is_statement, state.key = state.step.code is not None, scope.key
         try:
-            if state.step.code is None:
-                await tracked(result, partial(run_step, self._run, state, self._failed), scope.watched(may_start))
-            else:
-                await tracked(result, partial(self._run.program.run_statement, self._run, state), scope, at_once=True)
+            here = scope if is_statement else scope.watched(may_start)
+            failure = await tracked(result, partial(self._form.run_step, state), here, at_once=is_statement)
         except Unrecorded as end:
             if scope.has_begun:
                 raise
             raise NotStarted from end  # perhaps it never would have started, so a recorded failure outranks this
         except BaseException as halt:
-            self._halted |= not isinstance(halt, Pause) or halt.in_doubt
+            self._is_halted |= not isinstance(halt, Pause) or halt.in_doubt
             raise
-        if result.status == "done":
-            outputs[state.step.id] = result.output
-        else:
-            self._failed()
-
-    def _failed(self) -> None:
-        self._halted |= self._scope.rehearsal is not None
-        if self._run.config.options.on_error != "skip":
-            self._scope.stop()
+        if failure is None:
+            progress.outputs[state.step.id] = result.output
+        elif is_statement or _stops_the_plan(failure, progress):
+            self._has_stopped = True
+            self._scope.past.stop()
 
 
-async def _rehearse(run: Run, left: Sequence[StepState], scope: Scope) -> bool:
-    """The same scheduler, on a copy of the state, behind a door that only lists effects."""
-    twin = run.fork([state.step for state in left], scope)
-    await Scheduler(twin)._run_steps(twin.todo)
-    assert scope.rehearsal is not None
-    scope.rehearsal.failure = next((each.result.error for each in twin.todo if each.result.status == "failed"), None)
-    return all(state.result.status in ("done", "waiting") for state in twin.todo)
+def _stops_the_plan(failure: StepError, progress: Progress) -> bool:
+    return progress.config.options.on_error != "skip" or isinstance(failure, RepeatRefused | StruckOut)

@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from planner_core.core.messages import Message
 from planner_core.core.prompts import fill
 from planner_core.core.schemas import fields_notation, notation
 from planner_core.core.tool import Tool
-from planner_core.machine.workers import WorkerTool
+from planner_core.machine.config import Config
+from planner_core.machine.workers import WorkerTool, tools_of
 from planner_core.plan.catalogue import one_line
 from planner_core.plan.reply_schemas import TEXT, answer_schema, decision_grammar, decision_schema
 from planner_core.plan.signature_text import python_signature
 from planner_core.runtime.model_call import Setup
 
-if TYPE_CHECKING:
-    from planner_core.machine.config import Config
 
-
-def for_steps(config: Config) -> Setup:
+def for_steps(config: Config, *, may_plan: bool) -> Setup:
+    """A call that may only answer has the same prompt, so that a provider's cache serves both."""
     prompts, (tools, workers) = config.prompts, config.on_offer
     listing = ["Tools:", *_tools(config, tools, tool_line)] if tools else ["There are no tools."]
     if workers:
         lines = (f"- {name}: {worker.description}" for name, worker in workers.items())
         listing.append(fill(prompts.workers, workers="\n".join(lines)))
     answer = config.output.schema if config.output else TEXT
+    system = _system(config, prompts.planner, listing + [prompts.will_use_step] * _must_announce(config))
+    if not may_plan:
+        return Setup(system, _examples(prompts.examples), (), answer_schema(answer), own=config.own)
     grammar = decision_grammar(answer, tools.values(), workers)
-    system = _system(config, prompts.planner, listing)
     return Setup(system, _examples(prompts.examples), (), decision_schema(answer), grammar, config.own)
 
 
@@ -41,14 +41,16 @@ def for_programs(config: Config) -> Setup:
         listing.append(f"def {name}(task: str, *sources)  # An agent. {' '.join(offered[name].description.split())}")
     if config.options.quarantine:
         listing.append(config.prompts.quarantine)
-    system = _system(config, config.prompts.programmer, listing)
+    system = _system(config, config.prompts.programmer, listing + [config.prompts.will_use] * _must_announce(config))
     return Setup(system, _examples(config.prompts.program_examples), own=config.own)
 
 
-def for_answers(config: Config) -> Setup:
-    """The same as for planning, so that a provider's cache serves both."""
-    schema = None if config.writes_code else answer_schema(config.output.schema if config.output else TEXT)
-    return Setup(config.planning.system, config.planning.examples, (), schema, own=config.own)
+def _must_announce(config: Config) -> bool:
+    """Whether it could read outside text, and then choose an effect."""
+    if config.options.approval != "unplanned" or config.options.quarantine:
+        return False
+    tools = [tool for each in config.callables.values() if config.offers(each) for tool in tools_of(each)]
+    return any(tool._gives_outside_text for tool in tools) and any(tool.has_effects for tool in tools)
 
 
 def tool_line(name: str, tool: Tool) -> str:

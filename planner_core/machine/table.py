@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ from planner_core.machine import phases
 from planner_core.machine.brief import Report
 from planner_core.machine.run import Run
 from planner_core.machine.workers import Worker
-from planner_core.runtime.halts import Halt, Stop
+from planner_core.runtime.halts import Halt, Stop, Unrecorded
 
 Node: TypeAlias = Callable[[Run], Any]
 Edges: TypeAlias = str | Sequence[str] | Mapping[str, str]
@@ -86,24 +87,34 @@ class Strategy:
 
 
 async def drive(strategy: Strategy, run: Run) -> Report:
-    name = strategy.start
-    visits: Counter[str] = Counter()
     try:
-        while name != DONE:
-            visits[name] += 1
-            if visits[name] > (most := run.home.limits.visits):
-                raise Stop(StopReason.VISITS, f"the limit visits={most} was reached at the node '{name}'")
-            await run.home.breathe()
-            scope = run.scope = run.home.at(f"{name}.{visits[name]}")
-            with run.calls_under(scope.numbered("@")):
-                choice = await awaited(strategy.nodes[name](run))
-            target = _target(name, strategy.edges[name], choice)
-            if scope.caller.listener is not None:
-                scope.emit(PhaseFinished, path=scope.path, phase=name, next=target, remaining=run.remaining)
-            name = target
+        try:
+            await _follow(strategy, run)
+        except Stop as stop:
+            if run.progress.config.options.on_error == "undo" and not run.is_rolled_back:
+                undoing = run.progress.home.at("@undo")
+                with contextlib.suppress(Unrecorded):  # the live pass will come here too
+                    stop.message += f".\n{await phases.undo_all(run, undoing, undoing)}".rstrip(".")
+            raise
     except (Halt, Exception) as halt:
         return run.report(halt)
     return run.report(None)
+
+
+async def _follow(strategy: Strategy, run: Run) -> None:
+    name, home, visits = strategy.start, run.progress.home, Counter[str]()
+    while name != DONE:
+        visits[name] += 1
+        if visits[name] > (most := home.limits.visits):
+            raise Stop(StopReason.VISITS, f"the limit visits={most} was reached at the node '{name}'")
+        await home.yield_to_loop()
+        scope = run.scope = home.at(f"{name}.{visits[name]}")
+        with run.calls_under(scope.numbered("@")):
+            choice = await awaited(strategy.nodes[name](run))
+        target = _target(name, strategy.edges[name], choice)
+        if scope.caller.listener is not None:
+            scope.emit(PhaseFinished, path=scope.policy.path, phase=name, next=target, remaining=run.remaining)
+        name = target
 
 
 def _target(name: str, edges: Mapping[str, str], choice: object) -> str:

@@ -13,6 +13,8 @@ from planner_core.core.sources import Source
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
 from planner_core.journal.kinds import Reversible
+from planner_core.runtime.door import Proposal
+from planner_core.runtime.policy import Gate
 from planner_core.runtime.scope import Scope
 
 _LISTED = 20
@@ -23,9 +25,11 @@ async def undo(
 ) -> tuple[str, bool]:
     """Say what was undone and what was not, and whether all was."""
     undone, left, failure = [], [], None
-    reversers: dict[Tool, Tool] = {}
+    reversers: dict[Tool, _Reverser] = {}
+    # The caller asked for it, so it waits for no list, stands in for no earlier call, and no limit cuts it short.
+    scope = scope.with_policy(gate=Gate(), ledgers=(), spending=())
     for number, effect in enumerate(effects, 1):
-        here, tool = scope.at(f"@{number}").undoing(effect["key"]), tool_of(effect)
+        here, tool = scope.at(f"@{number}"), tool_of(effect)
         label = f"{effect['tool']}({shorten(effect['args'], 200)})"
         if "output" not in effect:
             left.append(f"{label}: it is not known whether it took effect, or was undone")
@@ -35,13 +39,14 @@ async def undo(
             left.append(f"{label}: it has no undo")
         else:
             if tool and tool.undo and tool not in reversers:
-                reversers[tool] = _reverser(tool, tool.undo)
+                reversers[tool] = _Reverser(tool, tool.undo)
             try:
                 args = {"output": effect["output"], "args": effect["args"]}
                 # Or a planner under quarantine would read the original call's output in this one's arguments.
-                original = frozenset([Source(effect["tool"], effect["key"], effect["key"], trusted=False)])
-                here = here.with_sources(dict.fromkeys(args, original))
-                await here.call_tool(f"undo {effect['tool']}", tool and reversers.get(tool), args)
+                sources = dict.fromkeys(args, frozenset([Source(effect["tool"], effect["key"], effect["key"], False)]))
+                reverser = reversers[tool].of(effect) if tool in reversers else None
+                await here.call(Proposal(f"undo {effect['tool']}", reverser, args, sources, undoes=effect["key"]))
+                await here.past.free_identity(effect)
                 undone.append(label)
             except StepError as error:
                 failure = error
@@ -53,16 +58,23 @@ async def undo(
     return text or "There was nothing to undo.", not left
 
 
-def _reverser(tool: Tool, function: Callable[..., Any]) -> Tool:
-    wants_context = Signature(function, {}).context
+class _Reverser(Tool):
+    """Gives `undo` the output, and then the very arguments that were sent."""
 
-    def reverse(output: Any, args: Object, context: ToolContext[Any]) -> Any:
-        keywords = with_attachments(tool.validate(args), context.attachments)
-        return function(output, **keywords, **({wants_context: context} if wants_context else {}))
+    def __init__(self, tool: Tool, function: Callable[..., Any]) -> None:
+        wants_context = Signature(function, {}).context
 
-    async def reverse_here(output: Any, args: Object, context: ToolContext[Any]) -> Any:
-        return await reverse(output, args, context)
+        def reverse(output: Any, args: Object, context: ToolContext[Any]) -> Any:
+            sent = tool._restored(self._effect.get("asked", args), self._effect).keywords
+            extra = {wants_context: context} if wants_context else {}
+            return function(output, **with_attachments(sent, context.attachments), **extra)
 
-    return Tool(
-        "undo", function=reverse_here if inspect.iscoroutinefunction(function) else reverse, timeout=tool.timeout
-    )
+        async def reverse_here(output: Any, args: Object, context: ToolContext[Any]) -> Any:
+            return await reverse(output, args, context)
+
+        is_async = inspect.iscoroutinefunction(function)
+        super().__init__("undo", function=reverse_here if is_async else reverse, timeout=tool.timeout)
+
+    def of(self, effect: Reversible) -> Tool:
+        self._effect = effect
+        return self

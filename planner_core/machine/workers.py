@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from planner_core.core.attachments import Attachment
 from planner_core.core.checks import Check, checked, output_after, refused_by
+from planner_core.core.copies import copied
 from planner_core.core.errors import ReplayError, StepError
+from planner_core.core.limits import Limits
 from planner_core.core.prompts import fill
-from planner_core.core.sources import Source, Sources, joined
+from planner_core.core.sources import NONE, Source, Sources, joined
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, to_value
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, CallState
 from planner_core.machine.brief import Answer, Brief, Options, Report
 from planner_core.result import StopReason
+from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import Stop, Undecided, Unlisted
 from planner_core.runtime.mismatch import expect
-from planner_core.runtime.preview import rejection
 from planner_core.runtime.scope import Scope
 
 MAX_DEPTH = 8
@@ -32,16 +35,26 @@ _OWN_STOPS = (
 )
 
 
+class Task(NamedTuple):
+    """What a worker or the executor is asked, where that came from, and the attachments that go with it."""
+
+    request: str
+    sources: Sources = NONE
+    files: tuple[Attachment, ...] = ()
+
+
 class Worker(Protocol):
     name: str
     code: str
     description: str
     user_prompt: str
+    limits: Limits
     _check_input: Check | None
-    _check_output: Check | None
 
     def _options(self) -> Object:
         """Those of `Options` that it has, as they are recorded."""
+
+    def _output_check(self, speaker: str | None) -> Check | None: ...
 
     def _available(self, section: str | None) -> bool: ...
 
@@ -67,6 +80,13 @@ class WorkerTool(Tool):
         return any(tool.runs_alone for tool in self.worker._tools_in_reach())
 
 
+def tools_of(target: Worker | Tool) -> list[Tool]:
+    """The tools that calling it can get to."""
+    if isinstance(target, Tool) and not isinstance(target, WorkerTool):
+        return [target]
+    return list((target.worker if isinstance(target, WorkerTool) else target)._tools_in_reach())
+
+
 def available_in(section: str | None, offer: Worker | Tool) -> bool:
     if isinstance(offer, Tool):
         return not isinstance(offer, WorkerTool) or offer.worker._available(section)
@@ -79,21 +99,22 @@ def available(scope: Scope, offer: Worker | Tool) -> bool:
 
 def samples_in(scope: Scope, tools: Iterable[Tool]) -> Sources:
     """Under quarantine, a worker has read untrusted text as soon as a tool's description quotes a table's cells."""
-    quoting = (tool.name for tool in tools if tool._quotes_untrusted and scope.gate.quarantine)
+    quoting = (tool.name for tool in tools if tool._quotes_untrusted and scope.policy.gate.quarantine)
     return frozenset(Source(name, name, None, trusted=False) for name in quoting)
 
 
-async def use_tool(scope: Scope, name: str, tool: Tool | None, args: Json) -> Json:
-    """Call a tool, which may be an agent."""
-    if not isinstance(tool, WorkerTool) or (past := scope.call).intent or past.outcome or past.reuse:
-        return await scope.call_tool(name, tool, args)
-    if scope.rehearsal and not scope.has_begun:
+async def use_tool(scope: Scope, proposal: Proposal, files: tuple[Attachment, ...] = ()) -> Json:
+    """Call a tool, which may be an agent. It is then shown the `files`."""
+    tool = proposal.tool
+    if not isinstance(tool, WorkerTool) or ((call := scope.past.call) and (call.ending or call.reuse)):
+        return copied((await scope.call(proposal))["output"])
+    if scope.policy.rehearsal and not scope.has_begun:
         raise Undecided
-    keywords = await scope.clear_call(name, tool, args)
-    return await delegate(scope, tool.worker.name, tool.worker, keywords["task"], tool=name)
+    task = Task((await scope.clear(proposal))["task"], joined(proposal.sources.values()), files)
+    return await delegate(scope, tool.worker.name, tool.worker, task, tool=proposal.name)
 
 
-async def previewed(work: Callable[[Scope], Awaitable[Json]], scope: Scope) -> Json:
+async def previewed(work: Callable[[Scope], Awaitable[Json]], scope: Scope, tool: Tool | None) -> Json:
     """A call that no plan lists, such as a node's own. If a person must see it first, it is a list of one."""
     scope = scope.listing_for(scope.key)
 
@@ -104,25 +125,7 @@ async def previewed(work: Callable[[Scope], Awaitable[Json]], scope: Scope) -> J
     try:
         return await work(scope)
     except Unlisted as unlisted:
-        raise StepError(rejection(await scope.preview(unlisted, rehearse))) from None
-
-
-def failed_tools(scope: Scope) -> list[Call]:
-    """Of each tool that was called here or deeper, the last call, if it failed."""
-    if not scope.has_failures:
-        return []
-    last = {call.proposal["tool"]: call for call in scope.calls() if call.proposal}
-    return [call for call in last.values() if call.error is not None]
-
-
-def loose_ends(scope: Scope) -> list[Call]:
-    """The failures that a worker has left. Paying invoice 3 does not make up for failing to pay invoice 2."""
-    return [*failed_tools(scope), *scope.failed_effects()] if scope.has_failures else []
-
-
-def had_trouble(scope: Scope) -> bool:
-    """Whether a worker that answered has left work undone. A look-up that it got past is no proof of that."""
-    return any("read_only" not in (call.intent or ()) for call in loose_ends(scope))
+        raise StepError((await scope.preview(unlisted, rehearse, lambda _: tool))[0]) from None
 
 
 def prompt_for(scope: Scope, worker: Worker, request: str) -> str:
@@ -130,41 +133,46 @@ def prompt_for(scope: Scope, worker: Worker, request: str) -> str:
     return fill(worker.user_prompt, **{**scope.start.get("variables", {}), "input": request})
 
 
-async def delegate(scope: Scope, name: str, worker: Worker | None, request: str, tool: str | None = None) -> Json:
+async def delegate(scope: Scope, name: str, worker: Worker | None, task: Task, tool: str | None = None) -> Json:
     """A worker's answer, or `StepError`."""
-    if scope.rehearsal:
+    if scope.policy.rehearsal:
         if not scope.has_begun:
             raise Undecided  # what a worker will do is not known until it is asked
-        scope = scope.rehearsing(None)  # it has finished, so this only reads its records
-    state = scope.call.state
-    if state is not CallState.DELEGATED:
-        if state is CallState.FINISHED or worker is None or not available(scope, worker):
-            raise await scope.fail(f"The agent '{name}' is not available.")
-        if scope.depth >= MAX_DEPTH:
-            raise await scope.fail(f"Agents may be nested {MAX_DEPTH} deep, and '{name}' would be deeper.")
+        scope = scope.with_policy(rehearsal=None)  # it has finished, so this only reads its records
+    if scope.recall(kinds.WORKER) is None:
+        if ((call := scope.past.call) and call.outcome) or worker is None or not available(scope, worker):
+            await scope.refuse(f"The agent '{name}' is not available.")
+        if scope.policy.depth >= MAX_DEPTH:
+            await scope.refuse(f"Agents may be nested {MAX_DEPTH} deep, and '{name}' would be deeper.")
     elif worker is None:
         raise ReplayError(f"At '{scope.key}', the agent '{name}' was at work and is gone. Restore it, or cancel().")
-    began = await scope.record(kinds.WORKER, {"agent": name, "tool": tool, "options": worker._options()})
+    body: kinds.Delegation = {"agent": name, "tool": tool, "options": worker._options()}
+    limits = worker.limits._as_given()
+    began = await scope.record(kinds.WORKER, {**body, "limits": limits} if limits else body)
     expect(scope.key, "the agent", began["agent"], name)
-    if scope.is_strict:
-        expect(scope.key, "the options", began["options"], worker._options())
+    scope.past.expect_options(began["options"], worker._options())
     try:
-        output = await scope.spanned(
-            "worker", name, request, partial(_work, worker, request, Options(**began["options"]))
-        )
+        output = await scope.spanned("worker", name, task.request, partial(_work, worker, task, began))
     except StepError:
-        scope.question_repeats(True)
+        scope.past.close()
         raise
-    scope.question_repeats(bool(loose_ends(scope)))
+    finally:
+        scope.past.note_outside_text(name, tool or name, read=scope.chosen_after(task.sources).policy.gate.exposed)
+    if scope.past.unmended:
+        scope.past.close()
     return output
 
 
-async def _work(worker: Worker, request: str, options: Options, scope: Scope) -> Json:
-    request = await _checked(scope.at("check_input"), worker._check_input, request)
-    sources = joined(scope.sources.values())
-    brief = Brief(prompt_for(scope, worker, request), options, sources=sources, files=scope.files)
-    said, output, output_type, _ = _answer_in(await worker._perform(scope.for_worker(), brief), worker.name)
-    response = await _checked(scope.at("check_output"), worker._check_output, said)
+async def _work(worker: Worker, task: Task, began: kinds.Delegation, scope: Scope) -> Json:
+    request = await passed(scope.at("check_input"), worker._check_input, task.request)
+    brief = Brief(
+        prompt_for(scope, worker, request), Options(**began["options"]), sources=task.sources, files=task.files
+    )
+    report = await worker._perform(scope.for_worker(began.get("limits", {})), brief)
+    if "lenient" in began and report.agent:
+        report = replace(report, verdict="ok")
+    said, output, output_type, _ = _answer_in(report, worker.name, scope.key)
+    response = await passed(scope.at("check_output"), worker._output_check(report.agent), said)
     if output is not None and response != said:
         output = output_after(response)
     if output_type is None:
@@ -176,7 +184,7 @@ async def _work(worker: Worker, request: str, options: Options, scope: Scope) ->
     return await scope.at("output").remember(validated)
 
 
-async def _checked(scope: Scope, check: Check | None, text: str) -> str:
+async def passed(scope: Scope, check: Check | None, text: str) -> str:
     """A worker's own check on its task or its answer. A refusal fails the step."""
 
     async def verdict() -> Json:
@@ -193,9 +201,9 @@ async def _checked(scope: Scope, check: Check | None, text: str) -> str:
     return str(said["text"])
 
 
-def _answer_in(report: Report, name: str) -> Answer:
+def _answer_in(report: Report, name: str, key: str) -> Answer:
     """A worker's own trouble fails its step. A pause, a spent limit or a fault is the whole turn's."""
-    if isinstance(report.halt, Stop) and report.halt.reason in _OWN_STOPS:
+    if isinstance(report.halt, Stop) and (report.halt.reason in _OWN_STOPS or report.halt.worker == key):
         raise StepError(f"'{name}' stopped: {report.halt.message}")
     if report.halt is not None:
         raise report.halt

@@ -45,6 +45,7 @@ class Checker:
     workers: Collection[str]
     finished: Mapping[str, Json]
     runs_alone: Callable[[Step], bool]
+    restated: Collection[str] = ()  # the finished steps that the plan repeats word for word
     _steps: dict[str, Step] = field(default_factory=dict)
     _known: Object = field(default_factory=dict)
 
@@ -65,7 +66,7 @@ class Checker:
     def _names(self, step: Step) -> Iterator[str]:
         if not _ID.fullmatch(step.id) or step.id == ITEM:
             yield f"an id is up to 64 letters, digits, _ or -, and not '{ITEM}'"
-        if step.id in self.finished:
+        if step.id in self.finished and step.id not in self.restated:
             yield "a finished step has this id; give the new step a new id"
         if step.tool is not None and step.agent is not None:
             yield "give a tool or an agent, not both"

@@ -31,6 +31,7 @@ class Step(Data):
     for_each: str | list[Any] | None = None
     needs: list[str] = Field(default_factory=list)
     code: str | None = None
+    again: bool = False  # the call repeats an earlier plan's on purpose
 
     def inputs(self) -> list[str]:
         """The ids of the steps whose results this one needs, whether listed or referred to."""
@@ -54,6 +55,8 @@ class Step(Data):
             how = f"{self.tool}(arguments chosen at run time)" if self.tool else "model"
         if self.for_each is not None:
             how += f" for each of {as_text(self.for_each)}"
+        if self.again:
+            how += " again"
         if self.needs:
             how += f" after {', '.join(self.needs)}"
         # On one line, so that a task cannot pass for another step in what a person approves.
@@ -64,6 +67,7 @@ class Plan(Data):
     """Steps, each of which starts when its inputs are ready. `str(plan)` is the form shown for approval."""
 
     steps: list[Step]
+    will_use: list[str] = Field(default_factory=list)  # the tools that a later plan of this turn may need
 
     @classmethod
     def from_code(cls, text: str, *, first: int = 1) -> Plan:
@@ -102,7 +106,7 @@ class Plan(Data):
         return markup.page(markup.table(["Step", "Task", "By", "Arguments", "For each", "After"], rows))
 
     def to_value(self) -> Object:
-        return {"steps": to_value([step.model_dump(exclude_defaults=True) for step in self.steps])}
+        return dict(to_value(self.model_dump(exclude_defaults=True)))
 
     def known_values(self, results: Mapping[str, Json]) -> Object:
         """What each reference to one of these results stands for."""

@@ -122,6 +122,8 @@ def read_plan(plan: Plan | Json, *, first: int = 1) -> Plan:
         raise UnusableReply(f"a plan may have {MAX_STEPS:,} steps, and this has {len(steps):,}")
     read = Plan(steps=[_read_step(step, number) for number, step in enumerate(steps, 1)])
     if read.code is None:
+        announced = value.get("will_use") if isinstance(value, dict) else None
+        read.will_use = [name for name in announced if isinstance(name, str)] if isinstance(announced, list) else []
         return read
     if any(step.code is None for step in read.steps):
         raise UnusableReply("either every step is a statement of a program, or none has `code`")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from planner_core.core.schemas import options
 from planner_core.core.tool import Tool
@@ -38,20 +38,27 @@ def decision_schema(answer: Object) -> Object:
     Anthropic writes fields in this order, so it is that of the prompt. None asks for reasoning: Claude may refuse.
     """
     step = {"id": TEXT, "tool": TEXT, "agent": TEXT, "task": TEXT, "for_each": TEXT, "args": {"type": "object"}}
-    steps = {"type": "array", "items": closed({**step, "needs": _IDS}, "id")}
-    return with_definitions(closed({"steps": steps, "answer": embedded(answer)}), answer)
+    steps = {"type": "array", "items": closed({**step, "needs": _IDS, "again": {"type": "boolean"}}, "id")}
+    return with_definitions(closed({"steps": steps, "will_use": _IDS, "answer": embedded(answer)}), answer)
 
 
-def decision_grammar(answer: Object, tools: Iterable[Tool], workers: Collection[str]) -> Object:
+def decision_grammar(answer: Object, tools: Collection[Tool], workers: Collection[str]) -> Object:
     """The same with each tool's own arguments, which a small model needs."""
-    kinds = []
+    kinds: list[Object] = []
+    effects: Object = {
+        "type": "array",
+        "items": {"enum": [*(tool.name for tool in tools if tool.has_effects), *workers]},
+    }
     for tool in tools:
         kinds += _once_or_for_each("tool", {"const": tool.name}, args=_shape(tool.parameters, tool.parameters, 0))
     if workers:
         kinds += _once_or_for_each("agent", {"enum": list(workers)}, task=TEXT, needs=_IDS)
     kinds.append(closed({"id": TEXT, "task": TEXT, "needs": _IDS}, "id", "task", "needs"))
     steps = {"type": "array", "items": {"anyOf": kinds}}
-    replies = [closed({"steps": steps}, "steps"), closed({"answer": embedded(answer)}, "answer")]
+    replies = [
+        closed({"steps": steps, **({"will_use": effects} if effects["items"]["enum"] else {})}, "steps"),
+        closed({"answer": embedded(answer)}, "answer"),
+    ]
     return with_definitions({"anyOf": replies}, answer)
 
 

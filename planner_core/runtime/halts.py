@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from planner_core.core.errors import StepError
 from planner_core.journal.kinds import Entry
-from planner_core.result import Pending, StopReason
+from planner_core.result import StopReason
+
+
+class ToolFailed(StepError):
+    """`raised` names the class of the tool's exception, and its bases."""
+
+    raised: Sequence[str] = ()
+
+
+class RepeatRefused(StepError):
+    """The ledger has refused a call. It fails the plan, whatever a program or a tool loop would do of a failure."""
+
+
+class StruckOut(StepError):
+    """A person has struck the call from its list."""
 
 
 class Halt(BaseException):
@@ -13,19 +28,26 @@ class Halt(BaseException):
 
 
 class Pause(Halt):
-    """A person must decide something."""
+    """A person must decide something. `waits` has the kind of each thing, by its key."""
 
-    def __init__(self, *pending: Pending) -> None:
-        self.pending = list(pending)
-        self.in_doubt = any(item.kind == "in_doubt" for item in pending)
+    def __init__(self, waits: dict[str, str]) -> None:
+        self.waits = waits
+        self.in_doubt = "in_doubt" in waits.values()
+
+
+class Allowed(Halt):
+    """The policy has approved a list. As after a person's approval, the turn is run again."""
+
+
+class Forbidden(Halt):
+    """The policy has rejected a list, and so the turn."""
 
 
 class Stop(Halt):
-    """A limit is spent, or the model cannot go on."""
+    """A limit is spent, or the model cannot go on. `worker` is the key of the worker whose own limit it is."""
 
-    def __init__(self, reason: StopReason, message: str) -> None:
-        self.reason = reason
-        self.message = message
+    def __init__(self, reason: StopReason, message: str, worker: str | None = None) -> None:
+        self.reason, self.message, self.worker = reason, message, worker
 
 
 class Interrupted(Halt):
@@ -36,8 +58,7 @@ class Unrecorded(Halt):
     """Live work is forbidden, and the journal ends here."""
 
     def __init__(self, kind: str, key: str) -> None:
-        self.kind = kind
-        self.key = key
+        self.kind, self.key = kind, key
 
 
 class Unlisted(Halt):
@@ -52,15 +73,15 @@ class Undecided(Halt):
 
 
 class NotStarted(Halt):
-    """A step with no record was kept from starting."""
+    """A step or an item with no record was kept from starting."""
 
 
 def _rank(halt: BaseException) -> int:
     """A fault outranks a call in doubt, then a stop, then an approval."""
     if isinstance(halt, Pause):
-        return 3 if halt.in_doubt else 5
-    ranks: dict[type, int] = {Interrupted: 1, Unrecorded: 2, Stop: 4, Unlisted: 6, NotStarted: 7}
-    return ranks.get(type(halt), 0)
+        return 3 if halt.in_doubt else 6
+    ranks: dict[type, int] = {Interrupted: 1, Unrecorded: 2, Stop: 4, Forbidden: 4, Allowed: 5, Unlisted: 7}
+    return 8 if isinstance(halt, NotStarted) else ranks.get(type(halt), 0)
 
 
 def strongest(halts: Iterable[BaseException | None], *, after_failure: bool = False) -> BaseException | None:
@@ -69,9 +90,9 @@ def strongest(halts: Iterable[BaseException | None], *, after_failure: bool = Fa
     if not found:
         return None
     winner = min(found, key=_rank)
-    stopping = after_failure or any(isinstance(halt, Stop) for halt in found)
     if isinstance(winner, Pause):
-        by_id = {item.id: item for halt in found if isinstance(halt, Pause) for item in halt.pending}
-        pending = [item for item in by_id.values() if item.kind == "in_doubt" or not stopping]
-        return Pause(*pending) if pending else None
+        stopping = after_failure or any(isinstance(halt, Stop | Forbidden) for halt in found)
+        waits = {key: kind for halt in found if isinstance(halt, Pause) for key, kind in halt.waits.items()}
+        waits = {key: kind for key, kind in waits.items() if kind == "in_doubt" or not stopping}
+        return Pause(waits) if waits else None
     return None if isinstance(winner, Unlisted | NotStarted) and after_failure else winner

@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import json
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from planner_core.core.errors import ConfigError, PlannerError, ProviderError, describe
 from planner_core.core.limits import StopReason
 from planner_core.core.messages import Message, Reply, Request, ToolSpec
-from planner_core.core.model import Model
-from planner_core.core.retry import retrying
-from planner_core.core.usage import FIGURES, Tokens, Usage
-from planner_core.core.values import Json, Object, dumps, fingerprint, sha256, to_value
-from planner_core.events import ModelCalled
+from planner_core.core.model import Model, charges_of
+from planner_core.core.retry import LONGEST_RETRY_AFTER, retrying
+from planner_core.core.usage import Charge, Tokens
+from planner_core.core.values import Json, Object, dumps, fingerprint, sha256, shorten, to_value
 from planner_core.journal import kinds
-from planner_core.runtime.comparing import compare
+from planner_core.journal.events import model_called
+from planner_core.journal.log import Journal
+from planner_core.journal.records import Record
 from planner_core.runtime.conversation import Conversation, Fitted
 from planner_core.runtime.halts import Stop
+from planner_core.runtime.mismatch import expect
+from planner_core.runtime.policy import Policy
 from planner_core.runtime.spans import Span
-
-if TYPE_CHECKING:
-    from planner_core.runtime.scope import Scope
+from planner_core.runtime.turn import Mode, Turn
+from planner_core.version import __version__
 
 MODEL_RETRIES = 4
-LONGEST_RETRY_AFTER = 120
 ROOM_CHARS = 200_000  # without `Limits.prompt_chars`: what a prompt may hold beside its setup and the user's request
 _NAMED_CUTS = 20
 
@@ -83,178 +85,216 @@ class Prompt(NamedTuple):
     when_cut: Callable[[], Setup] | None = None
 
 
-async def ask_model(scope: Scope, conversation: Conversation, prompt: Prompt) -> tuple[Message, bool]:
-    recorded = scope.recall(kinds.MODEL)
-    body = await scope.record(kinds.MODEL, lambda: _call(scope, conversation, prompt), "model")
-    conversation.setup_ids = body.get("setup", conversation.setup_ids)
-    conversation.budget = body.get("budget", conversation.budget)
-    if recorded:
-        kept = {None: 0, kinds.MEMORY: len(scope.turn.memory)}.get(body["after"], conversation.stored)
-        if scope.is_strict:
-            setup, fitted = _fit(scope, conversation, prompt, conversation.budget)
-            compare(scope, body, conversation.setup_ids or {}, setup, fitted.messages[kept:])
-        # So a deploy that changes the prompts strands no paused turn.
-        conversation.were_sent(kept, [Message.from_value(value, scope.turn.files) for value in body["add"]])
-        conversation.shorten(body.get("shortened", {}))
-    if "cut" in body:
-        conversation.is_cut = True
-        conversation.page_chars = max(500, _room(scope, prompt.setup, conversation.budget) // 4)
-    reply = Message.from_value(body["reply"])
-    conversation.add(reply)
-    conversation.last_key, conversation.stored = scope.key, len(conversation.messages)
-    conversation.call_ids.update(call.id for call in reply.tool_calls)
-    return reply, "truncated" in body
+class EarlierReplies:
+    """A person approved calls that came from these. Asked again, a model might word them differently.
+
+    They are those of rehearsals, and of work that has started afresh. Each serves one real request that is equal.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        records = journal.all(kinds.MODEL)
+        restarted = max((ask.seq for ask in journal.all(kinds.ASK) if "afresh" in ask.body), default=0)
+        earlier = {record.key for record in records if "rehearsal" in record.body or record.seq < restarted}
+        used = {record.body.get("of") for record in records if record.key not in earlier}
+        self._replies: dict[str | None, deque[Record[kinds.ModelCall]]] = defaultdict(deque)
+        for record in records:
+            if record.key in earlier and record.key not in used and "of" not in record.body:
+                self._replies[record.body.get("request")].append(record)
+
+    def take(self, request: str, *, for_good: bool) -> Record[kinds.ModelCall] | None:
+        replies = self._replies.get(request)
+        return None if not replies else replies.popleft() if for_good else replies[0]
 
 
-def _room(scope: Scope, setup: Setup, budget: int | None) -> int:
-    budget = budget or scope.limits.prompt_chars
-    return ROOM_CHARS + len(scope.start["prompt"]) if budget is None else budget - setup.size
+@dataclass(slots=True)
+class ModelCall:
+    turn: Turn
+    key: str
+    policy: Policy
+    conversation: Conversation
+    prompt: Prompt
+    earlier: EarlierReplies | None  # only behind a gate
 
+    async def reply(self) -> tuple[Message, bool]:
+        turn, conversation = self.turn, self.conversation
+        recorded = turn.journal.body(kinds.MODEL, self.key)
+        body = await turn.once(self.key, self.policy, kinds.MODEL, self._call, "model")
+        conversation.setup_ids = body.get("setup", conversation.setup_ids)
+        conversation.budget = body.get("budget", conversation.budget)
+        if recorded:
+            kept = {None: 0, kinds.MEMORY: len(turn.memory)}.get(body["after"], conversation.stored)
+            if turn.mode is Mode.STRICT:
+                self._compare(body, kept)
+            # So a deploy that changes the prompts strands no paused turn.
+            conversation.were_sent(kept, [Message.from_value(value, turn.files) for value in body["add"]])
+            conversation.shorten(body.get("shortened", {}))
+        elif turn.caller.listener is not None and "of" not in body:
+            turn.caller.listener(model_called(body))
+        if "cut" in body:
+            conversation.is_cut = True
+            conversation.page_chars = max(500, self._room(self.prompt.setup, conversation.budget) // 4)
+        reply = Message.from_value(body["reply"])
+        conversation.add(reply)
+        conversation.last_key, conversation.stored = self.key, len(conversation.messages)
+        conversation.call_ids.update([call.id for call in reply.tool_calls])
+        return reply, "truncated" in body
 
-def _fit(scope: Scope, conversation: Conversation, prompt: Prompt, budget: int | None) -> tuple[Setup, Fitted]:
-    setup = prompt.setup
-    fitted = conversation.fitted(_room(scope, setup, budget))
-    if prompt.when_cut and (fitted.cuts or conversation.is_cut):
-        setup = prompt.when_cut()
-        fitted = conversation.fitted(_room(scope, setup, budget))
-    return setup, fitted
+    def _room(self, setup: Setup, budget: int | None) -> int:
+        budget = budget or self.policy.spending[0].limits.prompt_chars
+        return ROOM_CHARS + len(self.turn.journal.start.body["prompt"]) if budget is None else budget - setup.size
 
+    def _fit(self, budget: int | None) -> tuple[Setup, Fitted]:
+        setup = self.prompt.setup
+        fitted = self.conversation.fitted(self._room(setup, budget))
+        if self.prompt.when_cut and (fitted.cuts or self.conversation.is_cut):
+            setup = self.prompt.when_cut()
+            fitted = self.conversation.fitted(self._room(setup, budget))
+        return setup, fitted
 
-async def _call(scope: Scope, conversation: Conversation, prompt: Prompt) -> kinds.ModelCall:
-    """Send a prompt that fits the budget, and smaller ones for as long as the provider finds them too long."""
-    if (model := prompt.model) is None:
-        raise ConfigError(f"The {prompt.role} needs a model. Pass model=..., or set PLANNER_MODEL.")
-    budget, limit = conversation.budget, scope.limits.prompt_chars
-    setup, fitted = _fit(scope, conversation, prompt, budget)
-    if limit is not None and (size := setup.size + fitted.size) > limit:
-        raise Stop(
-            StopReason.PROMPT_CHARS, f"the {prompt.role} needs {size:,} characters, over the limit prompt_chars={limit}"
-        )
-    started = time.monotonic()
-    request_id = fingerprint(setup.ids, [each.to_value() for each in fitted.messages]) if scope.gate.is_shut else ""
-    rehearsed = scope.turn.rehearsed_reply(request_id)
-    while True:
-        messages = [*setup.examples, *fitted.messages]
-        request = Request(
-            prompt.role, setup.system, messages, setup.tools, prompt.tool_choice, setup.schema, setup.grammar
-        )
-        try:
-            reply = _again(rehearsed.body) if rehearsed else await _complete(scope, model, request, prompt.visible)
-            break
-        except ProviderError as error:
-            if not error.too_long:
-                if scope.depth > scope.faults_below:
-                    raise Stop(StopReason.MODEL_FAULT, str(error)) from error
+    async def _call(self) -> kinds.ModelCall:
+        """Send a prompt that fits the budget, and smaller ones for as long as the provider finds them too long."""
+        policy, prompt, role = self.policy, self.prompt, self.prompt.role
+        if (model := prompt.model) is None:
+            raise ConfigError(f"The {role} needs a model. Pass model=..., or set PLANNER_MODEL.")
+        budget, limit = self.conversation.budget, policy.spending[0].limits.prompt_chars
+        setup, fitted = self._fit(budget)
+        if limit is not None and (size := setup.size + fitted.size) > limit:
+            why = f"the {role} needs {size:,} characters, over the limit prompt_chars={limit}"
+            raise Stop(StopReason.PROMPT_CHARS, why)
+        started = time.monotonic()
+        digest = self.earlier and fingerprint(setup.ids, [each.to_value() for each in fitted.messages])
+        earlier = self.earlier.take(digest, for_good=not policy.is_for_rehearsal) if self.earlier and digest else None
+        while True:
+            messages = [*setup.examples, *fitted.messages]
+            request = Request(
+                role, setup.system, messages, setup.tools, prompt.tool_choice, setup.schema, setup.grammar
+            )
+            try:
+                reply = _again(earlier.body) if earlier else await self._complete(model, request)
+                break
+            except ProviderError as error:
+                if not error.too_long:
+                    if policy.depth > policy.faults_below:
+                        raise Stop(StopReason.MODEL_FAULT, str(error)) from error
+                    raise
+                refused, budget = fitted.size, setup.size + fitted.size * 3 // 4
+                setup, fitted = self._fit(budget)
+                if fitted.size >= refused:
+                    if not policy.path:
+                        raise  # no step can fail for it, and a resume with a larger model can go on
+                    why = f"the {role}'s prompt is too long for its model, and none of it may be left out. {error}"
+                    raise Stop(StopReason.PROMPT_CHARS, why.rstrip(".")) from error
+        body = self._body(model, setup, fitted, reply)
+        for name, blob_id in body.get("setup", {}).items():
+            await self.turn.store_blob(blob_id, setup.pieces[name])
+        body["seconds"] = round(time.monotonic() - started, 6)
+        if budget is not None and budget != self.conversation.budget:
+            body["budget"] = budget
+        if digest:
+            body["request"] = digest
+        if policy.is_for_rehearsal:
+            body["rehearsal"] = True
+        if earlier:
+            body["of"] = earlier.key
+            for spending in policy.spending:
+                spending.used["model_calls"] -= 1  # it was counted when it was given
+        return body
+
+    def _body(self, model: Model, setup: Setup, fitted: Fitted, reply: Reply) -> kinds.ModelCall:
+        turn, conversation, prompt = self.turn, self.conversation, self.prompt
+        after, stored = conversation.last_key, conversation.stored
+        if after is None and turn.memory and fitted.messages[: len(turn.memory)] == turn.memory:
+            after, stored = kinds.MEMORY, len(turn.memory)
+        body: kinds.ModelCall = {
+            "role": prompt.role,
+            "model": reply.model or model.name,
+            "step": self.policy.path or None,
+            "after": after,
+            "add": [message.to_value() for message in fitted.messages[stored:]],
+            "reply": _reply_value(reply, conversation.call_ids),
+            "usage": turn.charge(self.policy, model, reply.tokens, reply.model),
+            "seconds": 0,
+        }
+        if fitted.shortened:
+            body["shortened"] = {str(at): fitted.messages[at].content for at in fitted.shortened}
+        if setup.ids != conversation.setup_ids:
+            body["setup"], body["own"] = setup.ids, setup.own_id
+        if prompt.tool_choice != "auto":
+            body["tool_choice"] = prompt.tool_choice
+        if reply.truncated:
+            body["truncated"] = True
+        if reply.warnings:
+            body["warnings"] = to_value(reply.warnings)
+        if cuts := fitted.cuts:
+            conversation.were_sent(0, fitted.messages)
+            more = f", and {len(cuts) - _NAMED_CUTS:,} more" * (len(cuts) > _NAMED_CUTS)
+            warning = f"The {prompt.role} was shown only a part of {', '.join(cuts[:_NAMED_CUTS])}{more}."
+            body["cut"], body["warnings"] = True, [*body.get("warnings", ()), warning]
+        return body
+
+    async def _complete(self, model: Model, request: Request) -> Reply:
+        """A provider's fault is never recorded as an outcome, so a resume simply asks again."""
+        turn, policy, stream, visible = self.turn, self.policy, self.turn.caller.response, self.prompt.visible
+        charges: list[Charge] = []
+
+        async def attempt() -> Reply:
+            draft = ""
+
+            def on_text(text: str) -> None:
+                nonlocal draft
+                if stream and visible:
+                    stream.update(visible(draft := draft + text))
+
+            try:
+                is_streamed = stream and visible and not policy.depth
+                reply = await (model.complete(request, on_text) if is_streamed else model.complete(request))
+            except ProviderError as error:
+                charges.extend(charges_of(error))
                 raise
-            refused, budget = fitted.size, setup.size + fitted.size * 3 // 4
-            setup, fitted = _fit(scope, conversation, prompt, budget)
-            if fitted.size >= refused:
-                if not scope.path:
-                    raise  # no step can fail for it, and a resume with a larger model can go on
-                why = f"the {prompt.role}'s prompt is too long for its model, and none of it may be left out. {error}"
-                raise Stop(StopReason.PROMPT_CHARS, why.rstrip(".")) from error
-    body = await _body(scope, conversation, prompt, setup, fitted, reply)
-    body["seconds"] = round(time.monotonic() - started, 6)
-    if budget is not None and budget != conversation.budget:
-        body["budget"] = budget
-    if "rehearsal" in scope.about:
-        body["rehearsal"], body["request"] = True, request_id
-    if rehearsed:
-        body["of"] = rehearsed.key
-    elif scope.caller.listener is not None:
-        usage = Usage.model_validate({"calls": 1, **dict.fromkeys(FIGURES), **body["usage"]})
-        scope.emit(ModelCalled, path=scope.path, role=prompt.role, model=body["model"], usage=usage)
-    return body
+            charges.extend(reply.charges)
+            return reply
+
+        try:
+            call = retrying(attempt, MODEL_RETRIES, _passing, turn.caller.clock)
+            if not turn.caller.wants_spans:
+                return await turn.interruptibly(call)
+            with Span(turn, self.key, policy, "model", model.name, request) as span:
+                return span.replied(model, await turn.interruptibly(call))
+        except PlannerError:
+            raise
+        except Exception as error:
+            raise ProviderError(f"Model '{model.name}' failed: {describe(error)}") from error
+        finally:
+            for charge in charges:
+                usage, name = turn.charge(policy, model, charge.tokens, charge.model), charge.model or model.name
+                spent = kinds.Spent(
+                    role=request.role, model=name, step=policy.path or None, usage=usage, refused=charge.refused
+                )
+                await turn.journal.append(kinds.SPENT, self.key, spent)
+
+    def _compare(self, recorded: kinds.ModelCall, kept: int) -> None:
+        """The library's own wording counts only against the version that wrote it, so it can improve in a release."""
+        journal, key, ids = self.turn.journal, self.key, self.conversation.setup_ids or {}
+        setup, fitted = self._fit(self.conversation.budget)
+        then = {name: journal.blobs.get(blob_id) for name, blob_id in ids.items()}
+        messages = [message.to_value() for message in fitted.messages[kept:]]
+        if journal.start.body["version"] == __version__:
+            for name in {**ids, **setup.ids}:
+                if ids.get(name) != setup.ids.get(name):
+                    expect(key, f"the request's {name}", then.get(name), setup.pieces.get(name))
+            return expect(key, "the request's messages", recorded["add"], messages)
+        old, new = dumps([then, recorded["add"]]), dumps([setup.pieces, messages])
+        for text in setup.own:
+            if (spelt := dumps(text)[1:-1]) in new and spelt not in old:
+                expect(key, "your own prompts", "(no such text)", text)
+        if recorded.get("own", setup.own_id) != setup.own_id:
+            expect(key, "your own prompts", "(other texts)", shorten(list(setup.own), 200))
+        return None
 
 
 def _again(recorded: kinds.ModelCall) -> Reply:
-    said = Message.from_value(recorded["reply"])
-    return Reply(
-        said.content, said.tool_calls, Tokens(0, 0, 0, 0, 0), "truncated" in recorded, said.raw, model=recorded["model"]
-    )
-
-
-async def _body(
-    scope: Scope, conversation: Conversation, prompt: Prompt, setup: Setup, fitted: Fitted, reply: Reply
-) -> kinds.ModelCall:
-    turn, model = scope.turn, prompt.model
-    assert model is not None
-    after, stored = conversation.last_key, conversation.stored
-    if after is None and turn.memory and fitted.messages[: len(turn.memory)] == turn.memory:
-        after, stored = kinds.MEMORY, len(turn.memory)
-    body: kinds.ModelCall = {
-        "role": prompt.role,
-        "model": reply.model or model.name,
-        "step": scope.path or None,
-        "after": after,
-        "add": [message.to_value() for message in fitted.messages[stored:]],
-        "reply": _reply_value(reply, conversation.call_ids),
-        "usage": turn.charge(model, reply.tokens, reply.model),
-        "seconds": 0,
-    }
-    if fitted.shortened:
-        body["shortened"] = {str(at): fitted.messages[at].content for at in fitted.shortened}
-    if setup.ids != conversation.setup_ids:
-        body["setup"], body["own"] = setup.ids, setup.own_id
-        for name, blob_id in setup.ids.items():
-            await turn.store_blob(blob_id, setup.pieces[name])
-    if prompt.tool_choice != "auto":
-        body["tool_choice"] = prompt.tool_choice
-    if reply.truncated:
-        body["truncated"] = True
-    if reply.warnings:
-        body["warnings"] = to_value(reply.warnings)
-    if fitted.cuts:
-        conversation.were_sent(0, fitted.messages)
-    if cuts := fitted.cuts:
-        named = ", ".join(cuts[:_NAMED_CUTS]) + f", and {len(cuts) - _NAMED_CUTS:,} more" * (len(cuts) > _NAMED_CUTS)
-        body["cut"], body["warnings"] = (
-            True,
-            [*body.get("warnings", ()), f"The {prompt.role} was shown only a part of {named}."],
-        )
-    return body
-
-
-async def _complete(scope: Scope, model: Model, request: Request, visible: Callable[[str], str] | None) -> Reply:
-    """A provider's fault is never recorded as an outcome, so a resume simply asks again."""
-    stream = scope.caller.response
-    charged: list[ProviderError] = []
-
-    async def attempt() -> Reply:
-        try:
-            return await send()
-        except ProviderError as error:
-            charged.extend([error] * bool(error.tokens or error.refused))
-            raise
-
-    async def send() -> Reply:
-        if stream is None or visible is None or scope.depth:
-            return await model.complete(request)
-        draft = ""
-
-        def on_text(text: str) -> None:
-            nonlocal draft
-            draft += text
-            stream.update(visible(draft))
-
-        return await model.complete(request, on_text)
-
-    try:
-        with Span(scope, "model", model.name, request) as span:
-            reply = await scope.turn.outside(retrying(attempt, MODEL_RETRIES, _passing, scope.caller.clock))
-            span.replied(model, reply)
-            return reply
-    except PlannerError:
-        raise
-    except Exception as error:
-        raise ProviderError(f"Model '{model.name}' failed: {describe(error)}") from error
-    finally:
-        for fault in charged:
-            usage = scope.turn.charge(model, fault.tokens or Tokens(0, 0, 0, 0, 0))
-            spent = kinds.Spent(
-                role=request.role, model=model.name, step=scope.path or None, usage=usage, refused=fault.refused
-            )
-            await scope.turn.journal.append(kinds.SPENT, scope.key, spent)
+    said, free = Message.from_value(recorded["reply"]), Tokens(0, 0, 0, 0, 0)
+    return Reply(said.content, said.tool_calls, free, "truncated" in recorded, said.raw, model=recorded["model"])
 
 
 def _passing(error: Exception) -> bool:

@@ -3,39 +3,33 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from datetime import UTC, datetime
-from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
 from planner_core.core.attachments import Attachment
-from planner_core.core.awaiting import awaited
 from planner_core.core.copies import copied
-from planner_core.core.errors import StepError
 from planner_core.core.limits import Limits
 from planner_core.core.messages import Message
-from planner_core.core.model import Model
 from planner_core.core.sources import Sources, is_trusted
 from planner_core.core.tool import Tool
-from planner_core.core.values import Json, Object, fingerprint
+from planner_core.core.values import Json, Object
 from planner_core.events import Event
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, call_at, calls_under, failed_effects, has_failures, reversible
 from planner_core.journal.files import files_in
 from planner_core.journal.kinds import B, Kind
-from planner_core.plan.graph import Plan
-from planner_core.preview import listed
-from planner_core.result import Pending
-from planner_core.runtime import model_call, preview, rehearsal, repeats, spans, tool_call
-from planner_core.runtime.aftermath import Restated
+from planner_core.runtime.asking import ask_body, decided
 from planner_core.runtime.conversation import Conversation
-from planner_core.runtime.effects import Done, EarlierStep, Precedents, Work
-from planner_core.runtime.halts import Pause, Undecided, Unlisted
+from planner_core.runtime.door import Door, Proposal, aside
+from planner_core.runtime.halts import Undecided, Unlisted
 from planner_core.runtime.mismatch import expect
-from planner_core.runtime.model_call import Prompt
-from planner_core.runtime.preview import Gate, Rehearsal
-from planner_core.runtime.turn import Caller, EditCheck, Mode, Spends, Turn
+from planner_core.runtime.model_call import ModelCall, Prompt
+from planner_core.runtime.past import Past
+from planner_core.runtime.policy import Policy
+from planner_core.runtime.previews import Preview
+from planner_core.runtime.spans import Span
+from planner_core.runtime.spending import Spending
+from planner_core.runtime.turn import Caller, EditCheck, Spends
 
 T = TypeVar("T")
 
@@ -43,135 +37,125 @@ T = TypeVar("T")
 class Scope(NamedTuple):
     """A scope never changes. Going deeper makes a new one, so parallel branches cannot disturb each other."""
 
-    turn: Turn  # for `runtime/` alone
-    key: str = ""  # where the records of this work go
-    path: str = ""  # the ids of the steps that enclose it, as events and usage name them
-    unit: tuple[str, int] | None = None  # the key and size of what counts against `Limits.steps`
-    hooks: tuple[Callable[[str], None], ...] = ()  # each is told the kind of any live work first, and may refuse it
-    precedents: tuple[Precedents, ...] = ()  # what each enclosing planner had finished, the innermost first
-    depth: int = 0  # how many workers enclose it
-    model: Model | None = None  # for a worker that has none of its own
-    faults_below: float = math.inf  # in a worker deeper than this, a model's fault only stops that worker
-    nodes: Mapping[str, Any] = MappingProxyType({})  # the application's data that a tool may read here
-    files: tuple[Attachment, ...] = ()  # what a model or a worker that starts here is shown
-    sources: Mapping[str, Sources] = MappingProxyType({})  # those of each argument of the call that is made here
-    about: Mapping[str, Any] = MappingProxyType({})  # what else its intent says
-    gate: Gate = Gate()
-    rehearsal: Rehearsal | None = None
+    door: Door  # for `runtime/` alone
+    key: str  # where the records of this work go
+    policy: Policy
 
     # Going deeper.
 
     def at(self, name: str) -> Scope:
-        return self.beside(f"{self.key}/{name}" if self.key else name)
+        return Scope(self.door, f"{self.key}/{name}" if self.key else name, self.policy)
 
-    def beside(self, key: str) -> Scope:
-        return Scope(self.turn, key, *self[2:])  # quicker than `_replace`, and every call comes through here
+    def with_key(self, key: str) -> Scope:
+        return Scope(self.door, key, self.policy)
 
     def numbered(self, prefix: str) -> Iterator[Scope]:
         return (self.at(f"{prefix}{number}") for number in itertools.count(1))
 
-    def step(self, name: str, step_id: str) -> Scope:
-        key, path = f"{self.key}/{name}", f"{self.path}/{step_id}" if self.path else step_id
-        return self._replace(key=key, path=path, unit=(key, 1))
+    def with_policy(self, **changes: Any) -> Scope:
+        return Scope(self.door, self.key, self.policy._replace(**changes))
 
-    def named(self, step_id: str) -> Scope:
-        return self._replace(path=f"{self.path}/{step_id}" if self.path else step_id)
+    def with_gate(self, **changes: Any) -> Scope:
+        return self.with_policy(gate=self.policy.gate._replace(**changes))
+
+    def step(self, key: str, step_id: str) -> Scope:
+        spending, model, path, _, *rest = self.policy  # quicker than `_replace`, and every step comes through here
+        return Scope(self.door, key, Policy(spending, model, f"{path}/{step_id}" if path else step_id, (key, 1), *rest))  # type: ignore[arg-type]
 
     def counted(self, steps: int = 1) -> Scope:
-        return self._replace(unit=(self.key, steps))
+        return self.with_policy(unit=(self.key, steps))
 
     def watched(self, hook: Callable[[str], None]) -> Scope:
-        return self._replace(hooks=(*self.hooks, hook))
+        return self.with_policy(hooks=(*self.policy.hooks, hook))
 
-    def for_worker(self) -> Scope:
-        return self._replace(depth=self.depth + 1, nodes={}, files=(), sources={}, about={})
+    def in_lane(self, lane: str) -> Scope:
+        """For work that may overlap its neighbours."""
+        if self.policy.rehearsal:
+            self.policy.rehearsal.open_lane(lane)
+        return self.with_policy(lane=lane)
 
-    def for_agent(self, model: Model | None, nodes: Mapping[str, Any] | None = None) -> Scope:
-        return self._replace(model=model, nodes=self.nodes if nodes is None else nodes)
+    def for_worker(self, limits: Object) -> Scope:
+        """A worker's own limits hold as well as those around it."""
+        policy, spending = self.policy, self.policy.spending
+        if limits:
+            around = spending[0].limits
+            lower = {
+                name: min(filter(_is_set, (limit, getattr(around, name))), default=None)
+                for name, limit in limits.items()
+            }
+            spending = (Spending(self.door.turn.journal, around.replace(**lower), self.key), *spending)
+        return self.with_policy(spending=spending, depth=policy.depth + 1, unit=None, again="cannot say", nodes={})
 
-    def containing_faults(self) -> Scope:
-        return self._replace(faults_below=min(self.depth, self.faults_below))
-
-    def mindful_of(self, precedents: Precedents | None) -> Scope:
-        return self if precedents is None else self._replace(precedents=(precedents, *self.precedents))
-
-    def with_files(self, files: Iterable[Attachment]) -> Scope:
-        return self._replace(files=tuple(dict.fromkeys(files)))
-
-    def with_sources(self, sources: Mapping[str, Sources]) -> Scope:
-        return self._replace(sources=sources)
+    def gated(self, approval: str, policy: Callable[..., Any] | None, *, quarantine: bool = False) -> Scope:
+        """A worker can add to its caller's gate, but cannot open it."""
+        outer, approval = self.policy.gate, "never" if quarantine and approval == "unplanned" else approval
+        return self.with_gate(
+            effects=outer.effects or approval == "effects",
+            quarantine=outer.quarantine or quarantine,
+            unplanned=outer.unplanned or approval == "unplanned",
+            chat=outer.chat if outer.is_shut or outer.unplanned else approval not in ("never", "plan"),
+            policies=(*outer.policies, policy) if policy and policy not in outer.policies else outer.policies,
+        )
 
     def chosen_after(self, read: Sources) -> Scope:
-        """For a call that a model chose, having read from these sources."""
-        is_steered = self.gate.quarantine and not is_trusted(read)
-        return self._replace(gate=self.gate._replace(steered=True)) if is_steered else self
-
-    def on_line(self, line: int) -> Scope:
-        return self._replace(about={"line": line})
-
-    def undoing(self, key: str) -> Scope:
-        """An undo was asked for by the caller, so it waits for no list and stands in for no earlier call."""
-        return self._replace(about={"undoes": key}, gate=Gate(), precedents=())
-
-    def gated(self, *, effects: bool, quarantine: bool, chat: bool) -> Scope:
-        """A worker can add to its caller's gate, but cannot open it."""
-        outer = self.gate
-        chat = outer.chat if outer.is_shut else chat
-        gate = Gate(outer.effects or effects, outer.quarantine or quarantine, chat, steered=outer.steered)
-        return self._replace(gate=gate)
+        """For the calls that a model chose, having read from these sources."""
+        gate, outside = self.policy.gate, self.door.turn.outside
+        steered = gate.steered or (gate.quarantine and not is_trusted(read))
+        exposed = gate.exposed or (bool(outside) and any(source.name in outside for source in read))
+        is_same = (steered, exposed) == (gate.steered, gate.exposed)
+        return self if is_same else self.with_gate(steered=steered, exposed=exposed)
 
     def listing_for(self, owner: str) -> Scope:
-        return self._replace(gate=self.gate._replace(owner=owner)) if self.gate.is_shut else self
-
-    def rehearsing(self, rehearsal: Rehearsal | None) -> Scope:
-        return self._replace(rehearsal=rehearsal, precedents=tuple(each.fork() for each in self.precedents))
-
-    def aside(self) -> Scope:
-        """Where a rehearsal records what it really does."""
-        assert self.rehearsal is not None
-        key, about = f"{self.rehearsal.key}/{self.key}", {**self.about, "rehearsal": True}
-        return self._replace(key=key, about=about, rehearsal=None, unit=None, hooks=(), precedents=())
+        return self.with_gate(owner=owner) if self.policy.gate.is_shut else self
 
     # The door. Each of these returns what is recorded at this key, or else does the work and records it.
 
+    def call(self, proposal: Proposal) -> Awaitable[kinds.Outcome]:
+        """The outcome of a tool call that is done, or `StepError`. It is the record itself, and must not be changed."""
+        return self.door.call(self.key, self.policy, proposal)
+
+    def clear(self, proposal: Proposal) -> Awaitable[Object]:
+        assert proposal.tool is not None
+        return self.door.clear(self.key, self.policy, proposal, proposal.tool)
+
+    def refuse(self, error: str, proposal: Proposal | None = None) -> Awaitable[NoReturn]:
+        return self.door.refuse(self.key, self.policy, proposal, error)
+
     def ask_model(self, conversation: Conversation, prompt: Prompt) -> Awaitable[tuple[Message, bool]]:
         """The next reply, which also joins the conversation, and whether it was cut off."""
-        scope = self.aside() if self.rehearsal and not self.recall(kinds.MODEL) else self
-        return model_call.ask_model(scope, conversation, prompt)
-
-    def call_tool(self, name: str, tool: Tool | None, args: Json) -> Awaitable[Json]:
-        """The call's output, or `StepError`. `tool` is None if none has that name; a finished call needs none."""
-        if self.rehearsal:
-            return rehearsal.rehearse_call(self, self.rehearsal, tool, {"tool": name, "args": args})
-        return tool_call.call_tool(self, tool, {"tool": name, "args": args})
-
-    def clear_call(self, name: str, tool: Tool, args: Json) -> Awaitable[Object]:
-        """Check a call and get any approval that it needs, but only return its keywords. An agent will do the work."""
-        return tool_call.clear_call(self, tool, {"tool": name, "args": args})
+        door, key, policy = self
+        if policy.rehearsal and not self.recall(kinds.MODEL):
+            key, policy = aside(key, policy)
+        earlier = door.earlier_replies if policy.gate.is_shut else None
+        return ModelCall(door.turn, key, policy, conversation, prompt, earlier).reply()
 
     async def ask_person(
-        self, kind: kinds.Asked, shown: Object, check_edit: EditCheck, *, chat: bool = False
+        self, kind: kinds.Asked, shown: Object, check_edit: EditCheck, *, chat: bool
     ) -> kinds.Decision:
-        """A person's decision on what is shown. Until there is one, the turn pauses.
-
-        `check_edit` turns an approver's edit into what the decision stores, or raises `ValueError`.
-        """
-        if self.rehearsal and not self.recall(kinds.DECISION):
+        """A person's decision on what is shown. Until there is one, the turn pauses."""
+        turn = self.door.turn
+        if carried := self.recall(kinds.VALUE) or (kind == "question" and self.past.earlier_answer(shown)):
+            said: Any = {"approved": True, "value": (await self.record(kinds.VALUE, carried))["value"]}
+            return said  # type: ignore[no-any-return]
+        if self.policy.rehearsal and not self.recall(kinds.DECISION):
             raise Undecided
-        # The digest binds the answer to this thread, turn, place and content, so it can release nothing else.
-        digest = fingerprint(self.turn.journal.start.hash, self.key, shown)
-        asked = await self.record(kinds.ASK, {"kind": kind, "shown": shown, "digest": digest, "chat": chat})
-        expect(
-            self.key, "what was shown for approval", asked["shown"], {name: shown.get(name) for name in asked["shown"]}
-        )
-        if decision := self.recall(kinds.DECISION):
-            return decision
-        self.turn.edit_checks[self.key] = check_edit
-        raise Pause(_pending(self.key, asked))
+        then = (await self.record(kinds.ASK, ask_body(turn, self.key, kind, shown, chat=chat)))["shown"]
+        expect(self.key, "what was shown for approval", then, {name: shown.get(name) for name in then})
+        return decided(turn, self.key, self.policy, check_edit)[1]
 
-    def preview(self, unlisted: Unlisted, rehearse: Callable[[Scope], Awaitable[bool]]) -> Awaitable[kinds.Decision]:
-        """Pause with a list of the calls that `rehearse` finds. It returns only if a person has rejected them."""
-        return preview.preview(self, unlisted, rehearse)
+    async def preview(
+        self,
+        unlisted: Unlisted,
+        rehearse: Callable[[Scope], Awaitable[bool]],
+        tool_named: Callable[[str], Tool | None],
+        afresh: str | None = None,
+    ) -> tuple[str, bool]:
+        """Pause with a list of the calls that `rehearse` finds. It returns only once they are rejected."""
+
+        def on(policy: Policy) -> Awaitable[bool]:
+            return rehearse(Scope(self.door, self.key, policy))
+
+        return await Preview(self.door.turn, self.policy, on, tool_named, afresh).rejection(unlisted)
 
     async def remember(self, compute: Callable[[], Awaitable[Json]]) -> Json:
         """A value that could come out differently a second time, such as the time or a new id."""
@@ -183,126 +167,78 @@ class Scope(NamedTuple):
 
     def record(self, kind: Kind[B], body: B | Callable[[], Awaitable[B]], spends: Spends | None = None) -> Awaitable[B]:
         """Fix a choice of the engine's own, such as a plan. If one is recorded already, that one is returned."""
-        if self.rehearsal and self.recall(kind) is None:
-            return awaited(body() if callable(body) else body)
-        return self.turn.once(self, kind, body, spends)
+        return self.door.turn.once(self.key, self.policy, kind, body, spends)
 
-    async def fail(self, error: str, call: kinds.Proposal | None = None) -> StepError:
-        """Record a failure for which no tool ran, so that a resume meets it too."""
-        outcome: kinds.Outcome = {"error": error}
-        if call:
-            outcome = {"tool": call["tool"], "args": call["args"], **outcome}
-        return StepError((await self.record(kinds.OUTCOME, outcome))["error"])
-
-    def reuse_step(self, work: Work, label: str, shown: kinds.Proposal | None) -> Awaitable[Done | None]:
-        """The same step of an earlier plan, if it must not be done again. `shown` is for a person to be asked."""
-        return repeats.reuse_step(self, work, label, shown)
+    def recall(self, kind: Kind[B]) -> B | None:
+        """A choice that was fixed here."""
+        return self.door.turn.journal.body(kind, self.key)
 
     def interruptibly(self, wait: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """Wait for something slow and harmless, which a cancel or a time limit may cut short."""
-        return self.turn.outside(wait)
+        return self.door.turn.interruptibly(wait)
 
-    def breathe(self) -> Awaitable[None]:
-        return self.turn.breathe()
+    def yield_to_loop(self) -> Awaitable[None]:
+        return self.door.turn.yield_to_loop()
+
+    # Reporting.
 
     def emit(self, kind: Callable[..., Event], news: str | None = "", **fields: Any) -> None:
         """`news` tells apart the events of one kind at this key. With None, the event is news on every live pass."""
-        if not self.rehearsal:
-            self.turn.emit(kind, None if news is None else self.key + news, fields)
+        if not self.policy.rehearsal:
+            self.door.turn.emit(kind, None if news is None else self.key + news, fields)
 
-    def spanned(
-        self, work: Literal["worker", "item"], name: str, given: Json, do: Callable[[Scope], Awaitable[Json]]
-    ) -> Awaitable[Json]:
-        """Do the work, and report its start and end if any of it is live."""
-        return spans.around(self, work, name, given, do) if self.caller.wants_spans else do(self)
+    async def spanned(
+        self, work: Literal["worker", "item"], name: str, given: Json, do: Callable[[Scope], Awaitable[T]]
+    ) -> T:
+        """Do work that holds other work. Its start is reported with the first of that which is live."""
+        if not self.caller.wants_spans or self.policy.rehearsal:
+            return await do(self)
+        span, raised = Span(self.door.turn, self.key, self.policy, work, name, given), None
 
-    def stop(self) -> None:
-        """Say that a step under this scope has failed, and that no other may start. The live pass will know it."""
-        if not self.rehearsal:
-            self.turn.stop(self.key)
+        def start(_kind: str) -> None:
+            span.__enter__()
 
-    def question_repeats(self, in_question: bool) -> None:
-        """Say whether a person must be asked before an effect that was made here, or deeper, is made again."""
-        self.turn.effects.question_repeats(self.key, in_question)
+        try:
+            span.output = output = await do(self.watched(start))
+            return output
+        except BaseException as error:
+            raised = error
+            raise
+        finally:
+            span.__exit__(None, raised, None)
 
     # Looking, which changes nothing.
 
     @property
-    def is_stopped(self) -> bool:
-        return self.turn.is_stopped(self.key)
+    def past(self) -> Past:
+        return Past(*self)
 
     @property
     def has_begun(self) -> bool:
         """Whether anything is recorded here or deeper."""
-        return self.turn.journal.has(self.key)
-
-    @property
-    def has_failures(self) -> bool:
-        return has_failures(self.turn.journal, self.key)
-
-    @property
-    def call(self) -> Call:
-        return call_at(self.turn.journal, self.key)
-
-    def recall(self, kind: Kind[B]) -> B | None:
-        return self.turn.journal.body(kind, self.key)
-
-    def calls(self) -> list[Call]:
-        """The calls that were begun, or have failed, here or deeper."""
-        return calls_under(self.turn.journal, self.key)
-
-    def failed_effects(self) -> list[Call]:
-        return failed_effects(self.calls())
-
-    def reused_tools(self) -> list[str]:
-        """The tool of each call, here or deeper, for which an earlier one stood in."""
-        return [record.body["tool"] for record in self.turn.journal.all(kinds.REUSE, self.key) if "tool" in record.body]
-
-    def reversible(self) -> list[kinds.Reversible]:
-        """The effects that were made here or deeper and still stand, the last first."""
-        return reversible(self.turn.journal, self.key)
+        return self.door.turn.journal.calls.has_begun(self.key)
 
     def files_in(self, value: Json) -> list[Attachment]:
-        return list(files_in(value, self.turn.files)) if self.turn.files else []
-
-    def was_rejected(self) -> bool:
-        """Whether a person has rejected anything here or deeper."""
-        return any(not record.body["approved"] for record in self.turn.journal.all(kinds.DECISION, self.key))
-
-    def precedents_of(self, steps: Iterable[EarlierStep], restated: Restated) -> Precedents:
-        """What these steps have done, for the plan that is recorded here."""
-        return self.turn.effects.precedents(self.key, steps, restated, self.depth)
+        files = self.door.turn.files
+        return list(files_in(value, files)) if files else []
 
     @property
     def start(self) -> kinds.Start:
-        return self.turn.journal.start.body
+        return self.door.turn.journal.start.body
 
     @property
     def limits(self) -> Limits:
-        return self.turn.limits
+        return self.policy.spending[0].limits
 
     @property
     def now(self) -> datetime:
         """When the turn began. The clock is not read again, so every pass sees the same date."""
-        return datetime.fromtimestamp(self.turn.journal.start.time, UTC)
-
-    def format_of(self, kind: Kind[Any]) -> int | None:
-        record = self.turn.journal.get(kind, self.key)
-        return record.format if record else None
+        return datetime.fromtimestamp(self.door.turn.journal.start.time, UTC)
 
     @property
     def caller(self) -> Caller:
-        return self.turn.caller
-
-    @property
-    def is_strict(self) -> bool:
-        return self.turn.mode is Mode.STRICT
+        return self.door.turn.caller
 
 
-def _pending(key: str, ask: kinds.Ask) -> Pending:
-    shown = dict(ask["shown"])
-    if known := shown.pop("known", None):
-        shown["plan"] = Plan(**shown["plan"]).with_values(known)
-    if "calls" in shown:
-        shown["calls"] = [listed(entry) for entry in shown["calls"]]
-    return Pending(kind=ask["kind"], id=key, digest=ask["digest"], **shown)
+def _is_set(limit: float | None) -> bool:
+    return limit is not None

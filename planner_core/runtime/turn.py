@@ -6,38 +6,36 @@ import asyncio
 import copy
 import enum
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.clock import Clock
 from planner_core.core.limits import Limits
 from planner_core.core.messages import Message
 from planner_core.core.model import Model
+from planner_core.core.signatures import ToolContext
+from planner_core.core.tool import Tool
 from planner_core.core.usage import FIGURES, Tokens
-from planner_core.core.values import Json, Object
+from planner_core.core.values import Json, Object, sha256
 from planner_core.events import Event, Listener, ResponseStream
 from planner_core.journal import kinds
+from planner_core.journal.calls import is_under
 from planner_core.journal.endings import blob_ids
 from planner_core.journal.kinds import B, Kind
 from planner_core.journal.log import Journal
-from planner_core.journal.records import Record
 from planner_core.result import StopReason
-from planner_core.runtime.effects import Effects
 from planner_core.runtime.halts import Halt, Interrupted, Stop, Unrecorded
-from planner_core.runtime.preview import Lists
+from planner_core.runtime.policy import Policy
 from planner_core.runtime.spending import Spending
-
-if TYPE_CHECKING:
-    from planner_core.runtime.scope import Scope
 
 T = TypeVar("T")
 Spends: TypeAlias = Literal["model", "tool", "replan"]
-EditCheck: TypeAlias = Callable[[Any], Object]
+EditCheck: TypeAlias = Callable[[Any], Object | Awaitable[Object]]
 
-CALLS_PER_BREATH = 100
+CALLS_PER_YIELD = 100
 HEAVY_CHARS = 1_000_000
 
 
@@ -55,6 +53,7 @@ class Caller:
     clock: Clock
     deps: Any = None
     nodes: Any = None
+    owners: Mapping[Tool, str] = field(default_factory=dict)  # of the tools that share their name with another
     listener: Listener | None = None
     wants_spans: bool = False
     response: ResponseStream | None = None
@@ -66,43 +65,28 @@ class Turn:
     def __init__(self, journal: Journal, caller: Caller) -> None:
         self.journal = journal
         self.caller = caller
-        self.effects = Effects(journal)
-        self.memory = (
-            [Message.from_value(message) for message in journal.before.body["memory"]] if journal.before else []
-        )
-        self.lists = Lists(journal)
+        self.mode = Mode.OFFLINE
+        self.spending = Spending(journal, Limits(**journal.start.body["limits"]))
+        self.memory = [Message.from_value(each) for each in journal.before.body["memory"]] if journal.before else []
         self.files: dict[str, Attachment] = {}  # by id
         self.edit_checks: dict[str, EditCheck] = {}  # for each question that is open, by key
-        self.unsaved: dict[str, tuple[kinds.Proposal, kinds.Outcome]] = {}  # effects that have ended, until stored
-        self._mode = Mode.OFFLINE
+        self.outside: set[str] = set()  # the tools and workers whose results outsiders may have written
+        self.stopped: dict[str, int] = {}  # the plans and batches in which a failure was met, and at which item
         self._calls = 0
-        self._next_breath = 0.0
-        self._spending = Spending(journal)
-        self._slots = asyncio.Semaphore(self._spending.limits.parallel)
+        self._next_yield = 0.0
         self._blobs = set(blob_ids(journal))
-        self._replies = {r.body["request"]: r for r in journal.all(kinds.MODEL) if "rehearsal" in r.body}
         self._reached: set[str] = set()
-        self._stopped: set[str] = set()
+        self._abandoned: list[str] = []
         self._reported: set[object] = set()
         self._halt: Halt | None = None
         self._waiting: dict[asyncio.Task[Any], bool] = {}  # the tasks that are outside, and whether in an effect
         self._cut: set[asyncio.Task[Any]] = set()
 
-    @property
-    def mode(self) -> Mode:
-        return self._mode
-
-    @property
-    def limits(self) -> Limits:
-        return self._spending.limits
-
     @contextmanager
-    def one_pass(self, mode: Mode) -> Iterator[None]:
-        """Around one run of the turn's code, from its start."""
-        self._mode, self.effects = mode, Effects(self.journal)
-        deadline = None
-        if mode is Mode.LIVE and (seconds := self._spending.limits.seconds) is not None:
-            left, stop = seconds - self._spending.seconds, self._spending.spent(StopReason.SECONDS)
+    def in_mode(self, mode: Mode) -> Iterator[None]:
+        self.mode, deadline = mode, None
+        if mode is Mode.LIVE and (seconds := self.spending.limits.seconds) is not None:
+            left, stop = seconds - self.spending.seconds(), self.spending.spent(StopReason.SECONDS)
             deadline = asyncio.get_running_loop().call_later(left, self.interrupt, stop)
             if left <= 0:
                 self.interrupt(stop)
@@ -112,111 +96,127 @@ class Turn:
             if deadline:
                 deadline.cancel()
 
-    # The door.
-
     async def once(
-        self, scope: Scope, kind: Kind[B], work: B | Callable[[], Awaitable[B]], spends: Spends | None = None
+        self,
+        key: str,
+        policy: Policy,
+        kind: Kind[B],
+        work: B | Callable[[], Awaitable[B]],
+        spends: Spends | None = None,
     ) -> B:
-        """Return the recorded outcome if there is one; otherwise do the work and record its outcome."""
-        if (body := self.journal.body(kind, scope.key)) is not None:
-            self.reach(scope)
+        """Return what is recorded at this key, or else do the work and record it. A rehearsal records nothing."""
+        if (body := self.journal.body(kind, key)) is not None:
+            self.reach(key, policy)
             return body
-        self.insist_on_live(scope, kind)
-        is_call = spends in ("model", "tool")
-        if is_call:
-            await self._slots.acquire()
+        if policy.rehearsal:
+            return await work() if callable(work) else work
+        self.insist_on_live(key, kind)
+        held = []
         try:
-            if is_call:
-                await self.breathe()
-            self._admit(scope, kind, spends)
+            if spends in ("model", "tool"):
+                for spending in policy.spending:
+                    await spending.slots.acquire()
+                    held.append(spending.slots)
+                await self.yield_to_loop()
+            self.admit(key, policy, kind, spends)
             body = await work() if callable(work) else work
             if self.journal.longest > HEAVY_CHARS:
-                await self._breathe_deeply()
-            await self.journal.append(kind, scope.key, body)
+                await self._yield_by_the_clock()
+            await self.journal.append(kind, key, body)
             if self.journal.longest > HEAVY_CHARS:
-                await self._breathe_deeply()
+                await self._yield_by_the_clock()
             return body
         except Stop as stop:
             # Recorded, because which branch meets a limit depends on timing, and a replay must stop at the same one.
-            await self.journal.append(
-                kinds.REFUSAL, scope.key, kinds.Refusal(reason=stop.reason.value, message=stop.message)
-            )
+            refusal = kinds.Refusal(reason=stop.reason.value, message=stop.message)
+            if stop.worker:
+                refusal["worker"] = stop.worker
+            await self.journal.append(kinds.REFUSAL, key, refusal)
             raise
         finally:
-            if is_call:
-                self._slots.release()
+            for slots in held:
+                slots.release()
 
-    async def breathe(self) -> None:
+    async def yield_to_loop(self) -> None:
         """Let other tasks run. With instant tools and a store in memory, nothing else would."""
         self._calls += 1
-        if self._calls % CALLS_PER_BREATH == 0:
+        if self._calls % CALLS_PER_YIELD == 0:
             await asyncio.sleep(0)
         if self.journal.longest > HEAVY_CHARS:
-            await self._breathe_deeply()
+            await self._yield_by_the_clock()
 
-    async def _breathe_deeply(self) -> None:
+    async def _yield_by_the_clock(self) -> None:
         """Each pass over megabytes of rows takes a while, so in a turn that has them, others get in between."""
-        if time.monotonic() > self._next_breath:
+        if time.monotonic() > self._next_yield:
             await asyncio.sleep(0.001)
-            self._next_breath = time.monotonic() + 0.05
+            self._next_yield = time.monotonic() + 0.05
 
-    def insist_on_live(self, scope: Scope, kind: str) -> None:
+    def insist_on_live(self, key: str, kind: str) -> None:
         """The journal lacks this record. Halt, unless the work may be done now."""
-        if refusal := self.journal.body(kinds.REFUSAL, scope.key):
-            raise Stop(StopReason(refusal["reason"]), refusal["message"])
-        if self._mode is not Mode.LIVE:
-            raise Unrecorded(kind, scope.key)
+        if refusal := self.journal.body(kinds.REFUSAL, key):
+            raise Stop(StopReason(refusal["reason"]), refusal["message"], refusal.get("worker"))
+        if self.mode is not Mode.LIVE:
+            raise Unrecorded(kind, key)
 
-    def _admit(self, scope: Scope, kind: str, spends: Spends | None) -> None:
+    def admit(self, key: str, policy: Policy, kind: str, spends: Spends | None) -> None:
         # After a failed append, another process may own the turn, and may be making this very call.
         if self.journal.broken is not None:
             raise self.journal.broken
         if isinstance(self._halt, Interrupted):
             raise Interrupted
-        for hook in scope.hooks:
+        for hook in policy.hooks:
             hook(kind)
-        if self._halt is not None and spends is not None:
+        if self._halt is not None and spends is not None and policy.spending:  # an undo has no limits
             raise self._halt
-        if scope.unit:
-            self._spending.count_steps(scope.unit, live=True)
-        if spends is not None:
-            self._spending.admit(spends)
+        unit = policy.unit or ((key, 1) if spends == "tool" else None)
+        for spending in policy.spending:
+            if unit:
+                spending.count_steps(*unit, live=True)
+            if spends is not None:
+                spending.admit(spends)
 
     # What the offline pass learns.
 
-    def reach(self, scope: Scope) -> None:
+    def reach(self, key: str, policy: Policy, *, is_call: bool = False) -> None:
         """Note that the code has come to recorded work."""
-        self._reached.add(scope.key)
-        if scope.unit:
-            self._spending.count_steps(scope.unit, live=False)
+        self._reached.add(key)
+        if unit := policy.unit or ((key, 1) if is_call else None):
+            for spending in policy.spending:
+                spending.count_steps(*unit, live=False)
+
+    def abandon(self, key: str) -> None:
+        """The work at this key, which made no effect, starts afresh under another."""
+        self._abandoned.append(key)
+        self.spending.forget_steps(key)
 
     def unreached(self, kind: Kind[Any]) -> str | None:
         """The key of a record that the code has passed by. It may be about to make that call under another key."""
-        real = (record.key for record in self.journal.all(kind) if "rehearsal" not in record.body)
-        return next((key for key in real if key not in self._reached), None)
+        keys = (record.key for record in self.journal.all(kind) if "rehearsal" not in record.body)
+        passed = (key for key in keys if key not in self._reached)
+        return next((key for key in passed if not any(is_under(key, each) for each in self._abandoned)), None)
 
-    def stop(self, key: str) -> None:
-        self._stopped.add(key)
+    # For tool calls.
 
-    def is_stopped(self, key: str) -> bool:
-        return key in self._stopped
+    def idempotency_key(self, key: str) -> str:
+        return sha256(self.journal.start.hash + key)[:32]
+
+    def context(self, policy: Policy, idempotency_key: str) -> ToolContext[Any]:
+        start, deps = self.journal.start.body, self.caller.deps
+        return ToolContext(start["user_id"], start["thread_id"], deps, idempotency_key, policy.nodes, [], self.files)
 
     # For model calls.
-
-    def rehearsed_reply(self, request: str) -> Record[kinds.ModelCall] | None:
-        """A person approved calls that came from this reply. Asked again, a model might word them differently."""
-        return self._replies.get(request)
 
     async def store_blob(self, blob_id: str, value: Json) -> None:
         if blob_id not in self._blobs:
             self._blobs.add(blob_id)
             await self.journal.append(kinds.BLOB, "", kinds.Blob(id=blob_id, value=value))
 
-    def charge(self, model: Model, tokens: Tokens, replied: str | None = None) -> Object:
+    def charge(self, policy: Policy, model: Model, tokens: Tokens, replied: str | None = None) -> Object:
         """Count a reply against the limits, and return those of its figures that are known."""
         figures = (*tokens, self.caller.cost(model, tokens, replied))
         known = {name: figure for name, figure in zip(FIGURES, figures, strict=True) if figure is not None}
-        self._spending.add_usage(known)
+        for spending in policy.spending:
+            spending.add_usage(known)
         return known
 
     # Cancellation.
@@ -229,7 +229,7 @@ class Turn:
                 self._cut.add(task)
                 task.cancel()
 
-    async def outside(self, call: Coroutine[Any, Any, T], *, has_effects: bool = False) -> T:
+    async def interruptibly(self, call: Coroutine[Any, Any, T], *, has_effects: bool = False) -> T:
         """Await a model or a tool. Only these waits are ever cancelled, so an append is never left half known."""
         # An effect's intent is stored by now. Dropping the call here would leave a doubt where there need be none.
         if self._halt is not None and not has_effects:
@@ -258,5 +258,5 @@ class Turn:
             return
         is_news = key is None or (kind, key) not in self._reported
         self._reported.add((kind, key))
-        if is_news and self._mode is Mode.LIVE:
+        if is_news and self.mode is Mode.LIVE:
             self.caller.listener(kind(**copy.deepcopy(fields)))  # a listener must not change what steps see

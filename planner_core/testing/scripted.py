@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from planner_core.core.awaiting import awaited
@@ -66,6 +67,6 @@ def _reply(request: Request, given: Any) -> Reply:
 
 
 def _counted(request: Request, reply: Reply) -> Reply:
-    read = len(request.system) + sum(len(message.content) for message in request.messages)
+    read = len(request.system) + sum(map(len, map(attrgetter("content"), request.messages)))
     written = len(reply.text) + sum(len(call.name) + len(str(call.args)) for call in reply.tool_calls)
     return replace(reply, tokens=Tokens(read // 4 + 1, written // 4 + 1, 0, 0, 0))

@@ -5,7 +5,7 @@ import asyncio
 import jsonschema
 import pytest
 
-from planner_core import ProviderError
+from planner_core import ProviderError, Thread
 from tests.helpers import call, plan, prompt_of
 from tests.integrations.web import Shop, body, cancelled, resolved, run
 
@@ -181,3 +181,26 @@ async def test_a_message_that_is_overtaken_by_a_pause_does_not_decide_it(approva
     assert (await shop.say()).ending == "interrupt"
     is_paused.set()
     assert ((await early).ending, shop.made, len(shop.model.requests)) == ("interrupt", [], 1)
+
+
+@pytest.mark.parametrize("is_paying", [True, False])
+async def test_a_cancel_that_is_overtaken_by_an_approval_stops_nothing(is_paying, monkeypatch):
+    shop = Shop("pay(1)\npay(2)\nanswer('Paid.')", REFUND, approval="plan", rights={})
+    [waiting], cancel, approving = (await shop.say()).interrupts, Thread.cancel, []
+
+    async def overtaken(thread, **options):
+        shop.bank_is_open.clear()
+        approving.append(asyncio.create_task(shop.thread().approve((await thread.result()).pending[0].digest)))
+        await shop.is_paying.wait()
+        if not is_paying:
+            shop.bank_is_open.set()
+            await approving[0]
+            await shop.agent.run("Next", "ann", thread_id="t")
+        try:
+            return await cancel(thread, **options)
+        finally:
+            shop.bank_is_open.set()
+
+    monkeypatch.setattr(Thread, "cancel", overtaken)
+    assert (await shop.resume(cancelled(waiting))).ending == ("success" if is_paying else "interrupt")
+    assert ((await approving[0]).ok, shop.made) == (True, [("pay", 1), ("pay", 2)])

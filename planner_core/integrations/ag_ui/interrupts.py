@@ -137,7 +137,7 @@ async def answers_in(entries: Sequence[ResumeEntry], result: Result[Any], user: 
         # Ending the turn would take its doubt off every list, and the next turn could make the call again.
         if not user.may_settle and any(item.kind == "in_doubt" for item in result.pending):
             raise Refusal("not_allowed", "The turn cannot be given up until someone has settled its call in doubt.")
-        return [Answer(cancelled[0], partial(thread.cancel, by=user.id), is_yes=False)]
+        return [Answer(cancelled[0], partial(thread.cancel, by=user.id, head=result.head), is_yes=False)]
     answers = [answer for item, entry in given if (answer := await _answer(item, entry.payload, user, thread))]
     return sorted(answers, key=lambda answer: not answer.is_yes)  # a rejection withdraws the calls that still wait
 

@@ -1,0 +1,144 @@
+"""A person's word on a paused turn: whether they may give it, and what is recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import Any, cast
+
+from planner_core.agents.runner import Runner
+from planner_core.core.awaiting import awaited
+from planner_core.core.errors import ApprovalError, ThreadBusyError
+from planner_core.core.values import Object, to_value
+from planner_core.journal import kinds
+from planner_core.journal.endings import last_ending, lost_calls, write_settled
+from planner_core.journal.kinds import Kind
+from planner_core.journal.log import Journal
+from planner_core.journal.waits import PAUSED, Wait, open_wait
+from planner_core.result import Result
+from planner_core.runtime.identity import free
+
+_VERDICT = re.compile(r"\s*(?:(?P<yes>yes|ok|approve)|no|cancel|reject)\s*[.!]*\s*", re.IGNORECASE | re.ASCII)
+
+
+class _UnfitEdit(ApprovalError):
+    pass
+
+
+def open_waits(journal: Journal) -> list[Wait]:
+    waits = []
+    for item in last_ending(journal)["result"]["pending"] if journal.status in PAUSED else ():
+        waits.append(wait := open_wait(journal, item["kind"], item["key"]))
+        wait.name = item["id"] if wait.kind == "in_doubt" else wait.name
+    return waits
+
+
+def awaiting(journal: Journal, digest: str) -> Wait:
+    for wait in open_waits(journal):
+        if wait.name == digest and wait.kind != "in_doubt":
+            if wait.kind == "question":
+                raise ApprovalError("That is a question. Answer it with reply(), or cancel() the turn.")
+            return wait
+    said = [record for kind in (kinds.VOTE, kinds.DECISION) for record in journal.all(kind)]
+    if heard := [record for record in said if record.body["digest"] == digest]:
+        if heard[-1].kind == kinds.DECISION:
+            raise ApprovalError("That item has been decided already. See thread.result() for what came of it.")
+        if not heard[-1].body.keys().isdisjoint(("strike", "edits")):
+            raise ApprovalError("That list has been changed since. Take the new one from thread.result().pending.")
+    was_shown = heard or any(ask.body["digest"] == digest for ask in journal.all(kinds.ASK))
+    if (was_shown or said) and journal.status in ("running", "failed") and not journal.ended:
+        raise ThreadBusyError("The turn is not paused. Try again when it is, or resume() it if nothing is running it.")
+    raise ApprovalError(f"Nothing pending has the digest {digest!r:.80}. Take it from thread.result().pending.")
+
+
+async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag: str | None = None) -> Result[Any]:
+    if said["approved"] and wait.deadline is not None and runner.caller.clock.time() > wait.deadline:
+        raise ApprovalError("That list has expired. Call resume() for a fresh one.")
+    await runner.prepare()
+    if wait.key not in runner.turn.edit_checks:
+        raise ApprovalError(
+            f"The code no longer asks for a decision at '{wait.key}'. Restore it, or cancel() the turn."
+        )
+    if edit is not None or (wait.kind == "question" and said["approved"]):
+        try:
+            said = said | await awaited(runner.turn.edit_checks[wait.key](edit))
+        except ValueError as error:
+            what = "reply" if wait.kind == "question" else "edit"
+            raise _UnfitEdit(f"The {what} is not valid, so the item is still pending: {error}") from None
+    body = to_value({**said, "digest": wait.name})
+    is_decided = not said["approved"] or _is_enough(runner.journal, wait, body)
+    await runner.take_over(kinds.DECISION if is_decided else kinds.VOTE, wait.key, body, tag)
+    return await runner.finish()
+
+
+def _is_enough(journal: Journal, wait: Wait, approval: Any) -> bool:
+    """Whether this approval meets the requirement, with those before it; or `ApprovalError` if it breaches it."""
+    before, by = wait.require, approval["by"]
+    wait.hear(approval)
+    if (require := wait.require) is None:
+        return True
+    if not isinstance(by, str) or not by.strip():
+        raise ApprovalError("The policy asks who approves. Pass by='...'.")
+    *others, name = (each.strip().casefold() for each in wait.approved_by)
+    if name == (journal.user_id or "").strip().casefold() and any(r and r["not_requester"] for r in (before, require)):
+        raise ApprovalError(
+            f"{by!r:.80} has asked for these calls, and the policy wants somebody else to approve them."
+        )
+    if name in others:
+        raise ApprovalError(f"{by!r:.80} has approved this already. It takes {require['approvers']} different people.")
+    return len(wait.approved_by) >= require["approvers"]
+
+
+async def expire(runner: Runner) -> Result[Any] | None:
+    """Replace a list that has expired with a fresh one."""
+    for wait in open_waits(runner.journal):
+        if wait.deadline is not None and runner.caller.clock.time() > wait.deadline:
+            return await decide(runner, wait, {"approved": False, "by": None, "expired": True, "feedback": None})
+    return None
+
+
+async def hear(runner: Runner, message: kinds.Said, tag: str | None) -> Result[Any]:
+    """A message can answer a question, or decide what was proposed in chat, and nothing else."""
+    journal, said = runner.journal, {**message, "by": runner.journal.user_id}
+    waits = [wait for wait in open_waits(journal) if cast(kinds.Ask, journal.body(kinds.ASK, wait.key))["chat"]]
+    # If the response was withheld, the user has not seen it, and an "ok" is about something else.
+    wait = waits[0] if len(waits) == 1 and last_ending(journal).get("checked") != "withheld" else None
+    verdict = _VERDICT.fullmatch(message["input"].strip())
+    if wait and wait.kind == "question":
+        with contextlib.suppress(_UnfitEdit):  # it is none of the choices, so the question is asked again
+            return await decide(runner, wait, {"approved": True, **said}, message["input"], tag)
+    elif wait and (verdict or "without_model" not in journal.start.body):  # with no model, nobody can take feedback
+        decision = {"approved": bool(verdict and verdict["yes"]), "feedback": None if verdict else message["input"]}
+        return await decide(runner, wait, decision | said, tag=tag)
+    await journal.append(kinds.MESSAGE, "", message, tag=tag)
+    return runner.last_result()
+
+
+async def settle(runner: Runner, call_id: str, said: Object) -> Result[Any]:
+    """`said` is an outcome, or else leave to try again."""
+    journal, is_retry = runner.journal, said.keys() == {"by"}
+    waits = {wait.name: wait for wait in open_waits(journal) if wait.kind == "in_doubt"}
+    is_idle = journal.status not in (None, "running", *PAUSED)
+    left = {lost["id"]: lost for lost in (lost_calls(journal, str(journal.status)) if is_idle else ())}
+    found = [name for name in (*waits, *left) if call_id in (name, name.rpartition("/")[2])]
+    if len(found) != 1:
+        known = ", ".join([*waits, *left]) or "none (after a crash, resume() finds them)"
+        raise ApprovalError(f"{call_id!r} does not name one call in doubt. The calls in doubt are: {known}.")
+    if lost := left.get(found[0]):
+        if is_retry:
+            raise ApprovalError(
+                "Its turn is not waiting for it. Settle it with output= or error=, or resume() the turn."
+            )
+        runner.check(ApprovalError, runs=False)
+        await write_settled(journal, lost, cast(kinds.Outcome, said))
+        await free(journal, lost.get("claim") if "error" in said else None)
+        return runner.last_result()
+    wait, kind = waits[found[0]], cast(Kind[Any], kinds.RETRY if is_retry else kinds.OUTCOME)
+    await runner.prepare()
+    if is_retry and not _is_enough(journal, wait, vote := {**said, "approved": True, "digest": wait.name}):
+        kind, said = kinds.VOTE, vote
+    await runner.take_over(kind, wait.key, said)
+    if "error" in said:
+        await free(journal, journal.calls[wait.key].proposal.get("claim"))
+        await runner.retrace()  # this failure is a stop, and must be known before anything is scheduled
+    return await runner.finish()

@@ -1,0 +1,117 @@
+"""The one set of arguments that a call has, from the guard to the undo."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import datetime
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
+
+import pydantic
+
+from planner_core.core.copies import copied
+from planner_core.core.validation import ArgumentError
+from planner_core.core.values import Json, Object, shorten, to_value
+
+Path: TypeAlias = Sequence[str | int]
+
+_NUMBER = re.compile(r"\s*[+-]?[\d.]+\s*")
+_NOT_GIVEN: Any = object()
+
+
+class Arguments(NamedTuple):
+    """`keywords` are what the function gets, and `sent` is the same as JSON, to be shown and recorded.
+
+    `generated` are the paths of the values that a `default_factory` made, which differ from call to call.
+    """
+
+    keywords: Object
+    sent: Object
+    generated: Sequence[Path] = ()
+
+
+def arguments_of(keywords: Object, asked: Object, generated: Sequence[str]) -> Arguments:
+    """From validated keywords; or `ArgumentError`, if validation has changed what a value means."""
+    paths: list[Path] = [(name,) for name in generated]
+    sent = {}
+    for name, value in keywords.items():
+        given = asked.get(name, _NOT_GIVEN)
+        if value is given and type(value) in (str, int):
+            sent[name] = value
+        elif (written := _written(value, given, (name,), paths)) is not _NOT_GIVEN:
+            sent[name] = written
+    return Arguments(keywords, sent, paths)
+
+
+def _written(value: Any, given: Json, path: tuple[str | int, ...], generated: list[Path]) -> Json:
+    if _changes_meaning(given, value):
+        wanted = f"a {type(value).__name__}" + " as ISO text" * isinstance(value, datetime.date | datetime.time)
+        raise ArgumentError([(str(path[0]), f"{'.'.join(map(str, path))}: must be {wanted}, got {shorten(given, 80)}")])
+    if isinstance(value, pydantic.RootModel):
+        return _written(value.root, given, path, generated)
+    if isinstance(value, list | tuple | deque):
+        items = given if isinstance(given, list) and len(given) == len(value) else [_NOT_GIVEN] * len(value)
+        return [_written(item, items[at], (*path, at), generated) for at, item in enumerate(value)]
+    if fields := list(_fields(value)):
+        sent, before = {}, given if isinstance(given, dict) else {}
+        for name, item, has_factory in fields:
+            if has_factory and name not in before:
+                generated.append((*path, name))
+            if (written := _written(item, before.get(name, _NOT_GIVEN), (*path, name), generated)) is not _NOT_GIVEN:
+                sent[name] = written
+        return sent
+    if not hasattr(value, "get_secret_value"):  # two secrets must not pass for one
+        with contextlib.suppress(ValueError):  # a default may be an object that JSON cannot express
+            return to_value(value)
+    return given
+
+
+def _fields(value: Any) -> Iterator[tuple[str, Any, bool]]:
+    """Each field under the name that a caller gives it, and whether a factory makes its default."""
+    declared = getattr(type(value), "__pydantic_fields__", None)
+    if declared is not None:
+        for name, field in declared.items():
+            alias = field.validation_alias if isinstance(field.validation_alias, str) else name
+            yield alias, getattr(value, name), field.default_factory is not None
+        yield from ((name, item, False) for name, item in (getattr(value, "__pydantic_extra__", None) or {}).items())
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        for field in (field for field in dataclasses.fields(value) if field.init):
+            yield field.name, getattr(value, field.name), field.default_factory is not dataclasses.MISSING
+    elif isinstance(value, dict) and all(type(name) is str for name in value):
+        yield from ((name, item, False) for name, item in value.items())
+
+
+def _changes_meaning(given: Json, value: Any) -> bool:
+    """pydantic reads digits as seconds since 1970, true as 1, and a long integer as the nearest float."""
+    if isinstance(value, datetime.date | datetime.time):
+        return isinstance(given, int | float) or (isinstance(given, str) and bool(_NUMBER.fullmatch(given)))
+    if type(value) in (int, float, Decimal):
+        return isinstance(given, bool) or (isinstance(given, int) and isinstance(value, float) and given != value)
+    return False
+
+
+def without_generated(call: Mapping[str, Any]) -> Json:
+    """The `args` of a recorded call, less the values that do not count in telling it from another."""
+    args = copied(call["args"]) if call.get("generated") else call["args"]
+    for *way, name in call.get("generated", ()):
+        _at(args, way).pop(name, None)
+    return args
+
+
+def as_given(asked: Object, call: Mapping[str, Any]) -> Object:
+    """What validates to a recorded call's `args`: those asked for, with its generated values and a person's edit."""
+    given: Object = copied(asked)
+    for *way, name in call.get("generated", ()):
+        with contextlib.suppress(LookupError, TypeError):
+            _at(given, way)[name] = _at(call["args"], way)[name]
+    return given | dict(call.get("changes", {}))
+
+
+def _at(value: Json, path: Path) -> Json:
+    for part in path:
+        value = value[part]
+    return value

@@ -1,0 +1,110 @@
+"""Running the items of a list: a program's loop, or a step's `for_each`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from planner_core.core.sources import NONE, Sources
+from planner_core.core.values import Json
+from planner_core.events import BatchStarted, ItemFinished
+from planner_core.machine.branches import attempt
+from planner_core.runtime.halts import NotStarted, strongest
+from planner_core.runtime.scope import Scope
+
+
+@dataclass(slots=True)
+class Item:
+    """One pass, under the plan with this `revision`. `sources` are those of its label and its error."""
+
+    key: str
+    label: str
+    revision: int
+    sources: Sources = NONE
+    has_begun: bool = False
+    has_ended: bool = False
+    error: str | None = None
+    output: Json = None
+    call: str = ""  # what a JSON step did for it, in words
+
+    def as_stored(self) -> list[Any]:
+        return [self.key, self.label, self.has_ended, self.error]
+
+
+Work: TypeAlias = Callable[[Scope], Awaitable[Exception | None]]  # gives the failure, if that stops the list
+
+
+class Batch:
+    """After a failure or a halt, an item that has any record runs to its end, and one with none does not start.
+
+    An item's key is that of the `scope` and its number. `in_order` says why items cannot overlap, if they cannot.
+    """
+
+    def __init__(self, scope: Scope, in_order: str | None, size: int | None, *, has_effects: bool = True) -> None:
+        self._scope, self._in_order, self._size, self._has_effects = scope, in_order, size, has_effects
+        self._halts: list[BaseException] = []
+        self._failures: dict[int, Exception] = {}
+        self._stopped_at = None if scope.policy.rehearsal else scope.past.stopped_at
+        self._last: int | None = None  # the last item that may run, once the list has stopped
+
+    async def run(self, items: AsyncIterator[tuple[Item, Work]]) -> Exception | None:
+        """The earliest failure that stopped it. A list of known size is taken to its end, to account for every item."""
+        scope, number = self._scope, 0
+        if self._has_effects:
+            scope.emit(BatchStarted, path=scope.policy.path, size=self._size, in_order=self._in_order)
+        slots = asyncio.Semaphore(scope.limits.parallel)
+        async with asyncio.TaskGroup() as group:
+            try:
+                async for item, work in items:
+                    if not self._may_run(number):
+                        if self._size is None:
+                            break
+                    elif self._in_order or any(ledger.may_retrace for ledger in scope.policy.ledgers):
+                        await self._run_item(number, item, work)
+                    else:
+                        await slots.acquire()
+                        group.create_task(self._run_item(number, item, work)).add_done_callback(
+                            lambda _: slots.release()
+                        )
+                    number += 1
+            except Exception as error:  # from the list itself; the group would cut the running items short
+                self._failures[number] = error
+        if halt := strongest(self._halts, after_failure=bool(self._failures)):
+            raise halt
+        return self._failures[min(self._failures)] if self._failures else None
+
+    def _may_run(self, number: int) -> bool:
+        if not (self._halts or self._failures or self._stopped_at is not None):
+            return True
+        if self._last is None or (number > self._last and self._in_order is None and self._size is None):
+            self._last = max(self._scope.past.last_item(), self._stopped_at or 0)
+        return number <= self._last
+
+    async def _run_item(self, number: int, item: Item, work: Work) -> None:
+        scope = self._scope.with_key(item.key)
+        if self._in_order is None:
+            if not (scope.has_begun or self._may_run(number)):
+                return
+
+            def may_start(_kind: str) -> None:
+                if (self._halts or self._failures or self._stopped_at is not None) and not scope.has_begun:
+                    raise NotStarted
+
+            scope = (scope.in_lane(item.key) if self._has_effects else scope).watched(may_start)
+        if scope.policy.rehearsal and self._has_effects:
+            scope = scope.with_policy(item=item.key)
+
+        async def run(scope: Scope) -> None:
+            if failure := await work(scope):
+                self._failures[number] = failure
+                if self._in_order is None:
+                    self._scope.past.stop(number)
+            item.has_ended = True
+
+        if halt := await attempt(run, scope):
+            self._halts.append(halt)
+        item.has_begun = item.has_ended or scope.has_begun
+        if item.has_ended and self._has_effects and scope.caller.listener:
+            scope.emit(ItemFinished, path=scope.policy.path, item=scope.past.item(item.as_stored()))

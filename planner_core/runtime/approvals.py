@@ -1,0 +1,193 @@
+"""Allowed? The entries of the approved lists, and a rehearsal's entries for a new one.
+
+An approval is of calls, not of a position. Each entry is good once, for a call with just those arguments. Entries may
+be passed over, but calls that do not overlap keep the order in which they were shown.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple, cast
+
+from planner_core.core.sources import Unknown
+from planner_core.core.values import Json, Object, as_text
+from planner_core.journal import kinds
+from planner_core.journal.calls import forms
+from planner_core.journal.log import Journal
+from planner_core.journal.waits import Wait, entries_used, wait_at
+from planner_core.runtime.ledger import Asked
+
+_ANY_LANE = "*"
+
+
+class Grant(NamedTuple):
+    """An entry of an approved list."""
+
+    wait: Wait
+    position: int
+
+    @property
+    def entry(self) -> kinds.Entry:
+        return self.wait.entries[self.position]
+
+    @property
+    def place(self) -> kinds.Listed:
+        return {"list": self.wait.key, "entry": self.position}
+
+    @property
+    def origin(self) -> str:
+        """What stands for its result in a rehearsal."""
+        return f"{self.wait.key}#{self.position}"
+
+
+def list_key(owner: str, number: int) -> str:
+    return f"{owner}/preview.{number}"
+
+
+def lists_of(journal: Journal, owner: str) -> list[Wait]:
+    """Those that were shown for a plan, a model's reply or a node's call. They all lapse with it."""
+    numbers = count(1)
+    return list(iter(lambda: wait_at(journal, list_key(owner, next(numbers))), None))
+
+
+class Approvals:
+    def __init__(self, journal: Journal, lists: Sequence[Wait]) -> None:
+        last = lists[-1].decision if lists else {"approved": True}
+        self.is_open = last is None or not (last["approved"] or "expired" in last)  # so no listed call may go on
+        self._journal = journal
+        self._lists = {wait.key: wait for wait in lists if wait.decision and wait.decision["approved"]}
+        self._free: dict[Hashable, deque[Grant]] = defaultdict(deque)
+        self._used: dict[str, str | None] = {}  # by origin, the key of the call; None in a rehearsal
+        self._last: dict[tuple[str, str | None], int] = {}  # the position last used, by list and lane
+        self._struck_items: set[tuple[str, str | None]] = set()
+        self._waiting: dict[str, list[Grant]] = defaultdict(list)  # for the result of this origin
+        self._ready = list(self._grants())  # not yet in `_free`
+        for (key, position), call in entries_used(journal).items() if self._lists else ():
+            if key in self._lists:
+                self.use(Grant(self._lists[key], position), call, journal.calls[call].proposal.get("lane"))
+
+    def _grants(self) -> Iterator[Grant]:
+        return (Grant(wait, position) for wait in self._lists.values() for position in range(len(wait.entries)))
+
+    def find(self, call: Asked) -> Grant | None:
+        ready, self._ready = self._ready, []
+        for grant in ready:
+            self._offer(grant)
+        for form in forms(call):
+            alike = self._free.get(form, deque())
+            while alike and not self.is_free(alike[0], _ANY_LANE + "new"):
+                alike.popleft()
+            if found := next((grant for grant in alike if self.is_free(grant, call.get("lane"))), None):
+                return found
+        return None
+
+    def is_free(self, grant: Grant, lane: str | None) -> bool:
+        key, entry = grant.wait.key, grant.entry
+        if grant.origin in self._used or ((key, entry.get("item")) in self._struck_items and "struck" not in entry):
+            return False
+        before = [_ANY_LANE] if lane is None else [None, lane]
+        return "read_only" in entry or all(self._last.get((key, each), -1) < grant.position for each in before)
+
+    def use(self, grant: Grant, key: str | None, lane: str | None) -> None:
+        self._used[grant.origin] = key
+        self._ready += self._waiting.pop(grant.origin, ())
+        if "struck" in grant.entry and "item" in grant.entry:  # its other effects were approved with this one
+            self._struck_items.add((grant.wait.key, grant.entry["item"]))
+        for each in () if "read_only" in grant.entry else (lane, _ANY_LANE):
+            self._last[grant.wait.key, each] = max(grant.position, self._last.get((grant.wait.key, each), -1))
+
+    def outstanding(self) -> list[kinds.Entry]:
+        return [grant.entry for grant in self._grants() if self.is_free(grant, None)]
+
+    def _offer(self, grant: Grant) -> None:
+        """Make an entry findable, once the results that it takes are known."""
+        entry: Any = grant.entry
+        entry = {**entry, "args": entry["before"]} if "before" in entry else entry
+        unknown = {name: _unknown(grant.wait.key, each) for name, each in entry.get("unknown", {}).items()}
+        for origin in (part.origin for each in unknown.values() for part in _parts(each) if part.origin):
+            if origin not in self._used:
+                return self._waiting[origin].append(grant)
+            if (key := self._used[origin]) and not ((call := self._journal.calls.get(key)) and call.outcome):
+                return self._ready.append(grant)
+        for spell in (str, as_text) if unknown else ():  # as a program, and as a JSON step, puts a value in a text
+            try:
+                known = {name: self._value(each, spell) for name, each in unknown.items()}
+            except (LookupError, TypeError, ValueError):
+                return None
+            args = entry.get("asked", entry["args"]) | known
+            self._free[forms({"tool": entry["tool"], "owner": entry.get("owner"), "args": args})[0]].append(grant)
+        for form in () if unknown else forms(entry):
+            self._free[form].append(grant)
+        return None
+
+    def _value(self, unknown: Unknown, spell: Any) -> Json:
+        if any(self._used.get(part.origin or "") is None for part in _parts(unknown)):
+            return unknown  # it is computed, or comes from a call that is only rehearsed
+        if unknown.parts:
+            return "".join(part if isinstance(part, str) else spell(self._value(part, spell)) for part in unknown.parts)
+        value = cast(Object, self._journal.calls[self._used[unknown.origin or ""] or ""].outcome)["output"]
+        for field in unknown.fields:
+            value = json.loads(value) if isinstance(value, str) else value
+            value = value[int(field) if isinstance(value, list) else field]
+        return value
+
+
+def _parts(unknown: Unknown) -> list[Unknown]:
+    return [part for part in unknown.parts if isinstance(part, Unknown)] or [unknown]
+
+
+def _unknown(list_key: str, recorded: Object | None) -> Unknown:
+    if recorded is None:
+        return Unknown(None)
+    if "parts" in recorded:
+        return Unknown(None, (), tuple(p if isinstance(p, str) else _unknown(list_key, p) for p in recorded["parts"]))
+    return Unknown(f"{recorded.get('list', list_key)}#{recorded['of']}", tuple(recorded["fields"]))
+
+
+class Rehearsal:
+    """The calls that a rehearsal has found, and that no approved list has. What it really does goes under `key`."""
+
+    def __init__(self, key: str, approvals: Approvals) -> None:
+        self.key, self.approvals = key, approvals
+        self.identities: dict[str, Unknown] = {}
+        self.awaits_look_up = False  # so the rest would be guesswork
+        self.failure: str | None = None
+        self.items: list[Any] = []
+        self._found: list[tuple[int, kinds.Entry]] = []
+        self._lanes: dict[str | None, int] = {}
+        self._places = count()
+
+    def open_lane(self, lane: str) -> None:
+        """Overlapping work is listed in the order in which it starts, whichever is quicker."""
+        self._lanes[lane] = next(self._places)
+
+    def add(self, entry: kinds.Entry) -> Unknown:
+        self._found.append((self._lanes.get(entry.get("lane"), next(self._places)), entry))
+        self.awaits_look_up |= "read_only" in entry
+        return Unknown(None if "read_only" in entry else entry["key"])
+
+    def entries(self) -> list[kinds.Entry]:
+        ordered = [entry for _, entry in sorted(self._found, key=lambda found: found[0])]
+        positions = {entry["key"]: position for position, entry in enumerate(ordered)}
+
+        def recorded(unknown: Unknown) -> Object | None:
+            if unknown.parts:
+                return {"parts": [part if isinstance(part, str) else recorded(part) for part in unknown.parts]}
+            if unknown.origin is None:
+                return None
+            earlier, _, position = unknown.origin.rpartition("#")
+            of = (
+                {"of": positions[unknown.origin]}
+                if unknown.origin in positions
+                else {"of": int(position), "list": earlier}
+            )
+            return of | {"fields": list(unknown.fields)}
+
+        for entry in cast(list[Object], ordered):
+            if unknown := {name: recorded(each) for name, each in entry["args"].items() if isinstance(each, Unknown)}:
+                entry |= {part: entry[part] | dict.fromkeys(unknown) for part in ("args", "asked") if part in entry}
+                entry["unknown"] = unknown
+        return ordered

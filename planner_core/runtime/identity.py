@@ -1,0 +1,115 @@
+"""Already done? For a tool whose `identity` names the arguments that make a call what it is.
+
+Within a turn, the journal knows. Beyond it, each identity has a small log in the store, named by a hash, whose last
+line says which call holds it. An append names its line's number, so of two processes only one can claim it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+from collections import defaultdict
+
+from planner_core.core.arguments import without_generated
+from planner_core.core.errors import ThreadBusyError
+from planner_core.core.store import CLAIM_PREFIX
+from planner_core.core.tool import Tool
+from planner_core.core.values import Object, dumps, fingerprint
+from planner_core.journal import kinds
+from planner_core.journal.calls import Call, forms
+from planner_core.journal.endings import turn_at
+from planner_core.journal.log import Journal, from_store
+from planner_core.runtime.ledger import Asked, Verdict
+
+_FREE = dumps({"free": True})
+
+
+class Identities:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._keys: dict[str, dict[str, None]] = defaultdict(dict)  # of this turn's calls, for each identity
+        self._lines: dict[str, int] = {}  # how long each log was when it was read
+        self._turns: dict[str, Journal | None] = {}  # other turns, by the hash of their first record
+        self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # one call at a time, for each identity
+
+    def name(self, tool: Tool, call: Asked) -> str:
+        start, args = self._journal.start.body, without_generated(call)
+        reach = None if tool.once == "store" else start["user_id"] or [start["thread_id"]]
+        return CLAIM_PREFIX + fingerprint(reach, call["tool"], [args.get(name) for name in tool.identity])
+
+    def note(self, name: str, key: str) -> None:
+        self._keys[name][key] = None
+
+    async def verdict(self, name: str, key: str, tool: Tool, call: Asked) -> Verdict | None:
+        """None if no other call holds this identity."""
+        own = (self._journal.calls.get(each) for each in reversed(self._keys[name]) if each != key)
+        if first := next((each for each in own if each and each.stands), None):
+            return _by_ending(call, first, "")
+        if not self._is_claimed_in_the_store(tool):
+            return None
+        lines = await from_store(self._journal.store.read(name))
+        self._lines[name] = len(lines)
+        holder: Object = json.loads(lines[-1] if lines else _FREE)
+        if "free" in holder or holder["start"] == self._journal.start.hash:
+            return None
+        if (turn := await self._turn_of(holder)) is None:
+            return Verdict("refuse", None, "made elsewhere")
+        first = turn.calls.get(holder["key"])
+        if first is None or first.intent is None:  # it is about to be sent, unless its turn has ended
+            return None if turn.ended else Verdict("ask", None, "under way")
+        if not first.stands:
+            return None
+        is_own = turn.start.body["user_id"] == self._journal.user_id
+        if not is_own or (self._journal.user_id is None and turn.thread_id != self._journal.thread_id):
+            return (
+                Verdict("refuse", None, "made elsewhere")
+                if first.ending == "done"
+                else Verdict("ask", None, "under way")
+            )
+        if first.ending == "done" and tool.once is None:
+            return Verdict("ask", first, "same identity")
+        return _by_ending(call, first, " elsewhere")
+
+    def holder(self, name: str) -> str:
+        """The line that a verdict from the store was about."""
+        return f"{name}#{self._lines[name] - 1}"
+
+    async def claim(self, name: str, key: str, tool: Tool) -> kinds.Claimed | None:
+        """Comes before the intent. `ThreadBusyError` if another call has claimed it since the verdict."""
+        self.note(name, key)
+        if not self._is_claimed_in_the_store(tool):
+            return None
+        start, store = self._journal.start, self._journal.store
+        line = self._lines.pop(name) if name in self._lines else len(await from_store(store.read(name)))
+        holder = {"thread": self._journal.thread_id, "turn": start.seq, "start": start.hash, "key": key}
+        await from_store(store.append(name, line, dumps(holder), labels={}))
+        return {"log": name, "line": line}
+
+    def _is_claimed_in_the_store(self, tool: Tool) -> bool:
+        start = self._journal.start.body
+        is_only_turn = start["temporary"] and start["user_id"] is None and tool.once != "store"
+        return tool.once != "turn" and not is_only_turn
+
+    async def _turn_of(self, holder: Object) -> Journal | None:
+        turn = self._turns.get(holder["start"])
+        if turn is None or not ((call := turn.calls.get(holder["key"])) and call.outcome):
+            turn = await turn_at(self._journal.of_thread(holder["thread"]), holder["turn"])
+            turn = self._turns[holder["start"]] = turn if turn and turn.start.hash == holder["start"] else None
+        return turn
+
+
+async def free(journal: Journal, claim: kinds.Claimed | None) -> None:
+    """After a refusal or an undo. The call's own records say so too, but only for as long as its thread is kept."""
+    if claim:
+        with contextlib.suppress(ThreadBusyError):  # it has been freed, or taken over
+            await from_store(journal.store.append(claim["log"], claim["line"] + 1, _FREE))
+
+
+def _by_ending(call: Asked, first: Call, where: str) -> Verdict:
+    if first.ending != "done":
+        return Verdict("ask", first, f"{first.ending}{where}")
+    if first.proposal.get("owner") != call.get("owner"):
+        return Verdict("ask", first, "other tool")
+    is_same = not set(forms(call)).isdisjoint(forms(first.proposal))
+    return Verdict("reuse", first) if is_same else Verdict("refuse", first, "other arguments")

@@ -1,0 +1,121 @@
+"""Running a tool, and telling how it ended. No other code runs one."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+from typing import Any
+
+from planner_core.core.attachments import Attachment
+from planner_core.core.awaiting import awaited
+from planner_core.core.conversions import to_recorded
+from planner_core.core.copies import is_small
+from planner_core.core.doubt import leaves_doubt
+from planner_core.core.errors import InDoubtError, RefusedError, describe, scrub
+from planner_core.core.retry import retrying
+from planner_core.core.signatures import ToolContext
+from planner_core.core.tool import Tool
+from planner_core.core.values import MAX_RESULT_CHARS, Json, Object, dumps_quickly, shorten, to_value
+from planner_core.journal import kinds
+from planner_core.journal.files import packed
+from planner_core.runtime.turn import Turn
+
+
+class ReplyLost(Exception):
+    """The tool has ended, and nobody knows whether it acted."""
+
+
+async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[Any]) -> kinds.Outcome:
+    """The call's outcome, or `ReplyLost`."""
+    earlier: list[BaseException] = []  # the errors of attempts that were tried again
+
+    def attempt() -> Any:
+        return tool.invoke(copy.deepcopy(keywords), context)  # or a retry would get what the last attempt has changed
+
+    def may_retry(error: Exception) -> bool:
+        earlier.append(error)
+        return True
+
+    is_unsafe = not tool.idempotent or tool._is_keyed
+    try:
+        call = retrying(attempt, tool.retries, may_retry, turn.caller.clock) if tool.retries else None
+        result = await turn.interruptibly(call or tool.invoke(keywords, context), has_effects=not tool.idempotent)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+            raise
+        unclear = [each for each in (*earlier, error) if not _is_refusal(tool, each)]
+        # To call a lost reply a failure would let a program say "declined", though the bank may have paid.
+        for each in unclear if tool.has_effects else ():
+            if isinstance(each, InDoubtError) or (is_unsafe and leaves_doubt(each)):
+                raise ReplyLost(describe(each)) from None
+        outcome: kinds.Outcome = {"error": shorten(to_value(describe(error))), "raised": _class_names(error)}
+        if not unclear:
+            outcome["refused"] = True
+        if isinstance(error, asyncio.CancelledError):
+            outcome["gave_up"] = True
+    else:
+        try:
+            outcome = _stored(turn, result) if is_small(result) else await asyncio.to_thread(_stored, turn, result)
+        except Exception as error:
+            if not tool.idempotent:
+                raise ReplyLost(f"The result cannot be stored: {describe(error)}") from None
+            outcome = {"error": shorten(to_value(f"The result cannot be stored: {describe(error)}"))}
+        if tool.refused_if and "output" in outcome and _is_refusal(tool, result):
+            outcome = {"error": scrub(shorten(outcome["output"]))}
+            if all(_is_refusal(tool, each) for each in earlier):
+                outcome["refused"] = True
+        elif not tool.read_only and tool._reports_errors and _reports_an_error(outcome.get("output")):
+            outcome = {"error": scrub(shorten(outcome["output"]))}
+    if context.warnings:
+        outcome["warnings"] = to_value([str(warning) for warning in context.warnings])
+    return outcome
+
+
+async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[Any]) -> kinds.Outcome | None:
+    """What the tool's `find` says that a call gave. None proves nothing: the call may still be on its way."""
+
+    async def look() -> Any:
+        assert tool.find is not None
+        async with asyncio.timeout(tool.timeout):
+            if inspect.iscoroutinefunction(tool.find):
+                return await tool.find(context, **keywords)
+            return await awaited(await asyncio.to_thread(tool.find, context, **keywords))
+
+    try:
+        found = await turn.interruptibly(look())
+        return None if found is None else {**_stored(turn, found), "found": True}
+    except Exception as error:
+        context.warnings.append(f"Its find failed: {describe(error)}.")
+        return None
+
+
+def _is_refusal(tool: Tool, ended: object) -> bool:
+    try:
+        return isinstance(ended, RefusedError) or bool(tool.refused_if and tool.refused_if(ended))
+    except Exception:  # it was written for results and has met an exception, or the other way round
+        return False
+
+
+def _reports_an_error(output: Json) -> bool:
+    if isinstance(output, dict):
+        return bool(output.get("error")) or output.get("ok") is False or output.get("success") is False
+    return isinstance(output, str) and output.lstrip()[:6].lower() == "error:"
+
+
+def _class_names(error: BaseException) -> list[str]:
+    return [kind.__name__ for kind in type(error).__mro__ if kind not in (object, BaseException)]
+
+
+def _stored(turn: Turn, result: Any) -> kinds.Outcome:
+    """The result as a resumed turn would read it, so that a live turn sees the same."""
+    files: list[Attachment] = []
+    value, types = to_recorded(result, attach=files.append)
+    if len(value if isinstance(value, str) else dumps_quickly(value)) > MAX_RESULT_CHARS:
+        raise ValueError(f"it is longer than {MAX_RESULT_CHARS:,} characters; return a part, or a file's path")
+    outcome: kinds.Outcome = {"output": value} if types is None else {"output": value, "types": types}
+    if files:
+        turn.files |= {file.id: file for file in files}
+        outcome["attached"] = packed(turn.journal, files)
+    return outcome

@@ -1,0 +1,164 @@
+"""Already done? Calls in, a verdict out.
+
+Two calls are *the same* if they have one tool and the same arguments. One plan may ask for a call twice, and gets two.
+The ledger is about later work. The *trail* is the effects that this turn has finished since its last plan that did not
+fail.
+
+1. A new plan may begin by retracing the trail, from its earliest match to its end, in order, through workers too.
+   Those calls are reused, and look-ups between them get their recorded results. A call that is also the same as an
+   unmended failure is never reused: after a Failed one it is put to a person, and after a Refused one rule 3 holds.
+2. If a plan that has begun to retrace makes another effect, or ends, too early, it fails there. Nothing new has run.
+3. Any other repeat of a finished effect, letter case and spacing aside, is not made, unless the tool is `idempotent`.
+   The plan fails there.
+4. No `except` catches these failures. The planner is told the earlier result, and may use it, or say `again`.
+5. A worker cannot say so, and nobody can for an earlier turn's effect. Those repeats are put to a person.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from planner_core.core.values import Json
+from planner_core.journal.calls import Call, forms
+
+Asked: TypeAlias = Mapping[str, Any]  # a `kinds.Proposal`
+# Whether the caller says that it means a second call. A search means every step, even one that has just failed.
+Again: TypeAlias = Literal["cannot say", "may say", "says", "searches"]
+
+KEY_SECONDS = 24 * 3600  # for so long, a service is taken to remember an idempotency key
+
+
+class Verdict(NamedTuple):
+    """To `make` a call that has an `earlier` one is to send it under that one's idempotency key."""
+
+    action: Literal["make", "reuse", "refuse", "ask"]
+    earlier: Call | None = None
+    why: str = ""
+
+
+MAKE = Verdict("make")
+
+
+def judge(call: Asked, ledgers: Sequence[Ledger], failure: Call | None, again: Again, now: float) -> Verdict:
+    """`ledgers` are those of the plans that enclose the call, the innermost first. `failure` is the same call's."""
+    if "read_only" in call:
+        recorded = next(filter(None, (ledger.look_up(call) for ledger in ledgers)), None)
+        return Verdict("reuse", recorded, "retraces") if recorded else MAKE
+    for ledger in ledgers:
+        step = None if again == "says" else ledger.step_for(call)
+        if step and failure is None:
+            return Verdict("reuse", step, "retraces")  # rule 1
+        if not step and (expected := ledger.expected) and not ledger.may_pass(call):
+            return Verdict("refuse", expected, "too early")  # rule 2
+    if failure and failure.ending == "failed":
+        is_safe = again == "searches" or _is_safe_to_repeat(call, failure, now)
+        return Verdict("make" if is_safe else "ask", failure, "failed")
+    for ledger in ledgers:
+        if (earlier := ledger.finished_like(call)) is None or (again == "says" and not ledger.is_of_earlier_turns):
+            continue
+        if _is_safe_to_repeat(call, earlier, now):
+            return Verdict("make", ledger.with_unused_key(call))
+        if ledger.is_of_earlier_turns or again != "may say":
+            return Verdict("ask", earlier, "earlier turn" if ledger.is_of_earlier_turns else "repeat")  # rule 5
+        return Verdict("refuse", earlier, "repeat")  # rule 3
+    return Verdict("make", None if again == "says" else failure)
+
+
+def _is_safe_to_repeat(call: Asked, earlier: Call, now: float) -> bool:
+    return bool(call["idempotent"]) and ("keyed" not in call or now - earlier.time < KEY_SECONDS)
+
+
+class Ledger:
+    """What one plan must not do again: the `finished` effects before it, and the `trail` with its look-ups."""
+
+    def __init__(self, finished: Iterable[Call], trail: Sequence[Call] = (), *, of_earlier_turns: bool = False) -> None:
+        self.is_of_earlier_turns = of_earlier_turns
+        self._finished: dict[Hashable, deque[Call]] = defaultdict(deque)
+        self._trail: list[Call] = []
+        self._earliest: dict[Hashable, int] = {}
+        self._look_ups: dict[tuple[int, Hashable], Call] = {}  # by the position of the effect that follows
+        self._next: int | None = None  # None until the plan's first effect
+        self._keys_used: set[str] = set()
+        self.add(finished)
+        # Work that overlapped is taken lane by lane, as it would have run in order.
+        began = {call.proposal["lane"]: call.seq for call in reversed(trail) if "lane" in call.proposal}
+        for call in sorted(trail, key=lambda call: began.get(call.proposal.get("lane"), call.seq)):
+            for form in forms(call.proposal):
+                if call.is_effect:
+                    self._earliest.setdefault(form, len(self._trail))
+                else:
+                    self._look_ups.setdefault((len(self._trail), form), call)
+            self._trail += [call] * call.is_effect
+        self._positions = {call.key: position for position, call in enumerate(self._trail)}
+
+    def add(self, finished: Iterable[Call]) -> None:
+        for call in (call for call in finished if call.is_effect):
+            for form in forms(call.proposal, _loosely):
+                self._finished[form].append(call)
+
+    @property
+    def may_retrace(self) -> bool:
+        return (self._next or 0) < len(self._trail)
+
+    @property
+    def expected(self) -> Call | None:
+        """The effect that must come next, if the plan has begun to retrace and has not got to the end."""
+        return self._trail[self._next] if self._next is not None and self.may_retrace else None
+
+    def step_for(self, call: Asked) -> Call | None:
+        if self._next is None:
+            matches = [self._earliest[form] for form in forms(call) if form in self._earliest]
+            return self._trail[min(matches)] if matches else None
+        step = self.expected
+        return step if step and not set(forms(call)).isdisjoint(forms(step.proposal)) else None
+
+    def has(self, key: str) -> bool:
+        return key in self._positions
+
+    def can_retrace_from(self, key: str) -> bool:
+        return key in self._positions and self._next in (None, self._positions[key])
+
+    def look_up(self, call: Asked) -> Call | None:
+        found = (self._look_ups.get((self._next, form)) for form in forms(call)) if self._next and self.expected else ()
+        return next(filter(None, found), None)
+
+    def may_pass(self, call: Asked) -> bool:
+        """Lanes have no order. So between two of them, a call in a lane is not too early."""
+        at = self._next or 0
+        before, lane = (each.proposal.get("lane") for each in self._trail[at - 1 : at + 1])
+        return "lane" in call and lane is not None and lane != before
+
+    def finished_like(self, call: Asked) -> Call | None:
+        return next((self._finished[form][-1] for form in forms(call, _loosely) if form in self._finished), None)
+
+    def with_unused_key(self, call: Asked) -> Call | None:
+        """Each earlier key serves one repeat: a second call in one plan is a second call."""
+        alike = (each for form in forms(call, _loosely) for each in self._finished.get(form, ()))
+        return next((each for each in alike if each.intent and each.intent["id"] not in self._keys_used), None)
+
+    def note(self, effect: Asked, reused: Call | None) -> None:
+        """The plan has asked for an effect, and the ledger has not refused it."""
+        self._keys_used.add(((reused and reused.intent) or effect).get("id", ""))
+        if reused and "retraces" in effect and reused.key in self._positions:
+            self._next = self._positions[reused.key] + 1
+        elif self._next is not None and self.step_for(effect):  # by its identity, or by a person's word
+            self._next += 1
+        elif self._next is None and "of" not in effect:
+            self._next = len(self._trail)
+
+    def fork(self, *, from_the_start: bool = False) -> Ledger:
+        twin = copy.copy(self)
+        twin._next, twin._keys_used = (None, set()) if from_the_start else (self._next, set(self._keys_used))
+        return twin
+
+
+def _loosely(value: Json) -> Hashable:
+    text = "".join(str(value).split()).casefold()
+    with contextlib.suppress(ArithmeticError):
+        return number if (number := Decimal(text)).is_finite() else text  # 10, 10.0 and "10.00" are one amount
+    return text

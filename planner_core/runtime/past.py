@@ -1,0 +1,207 @@
+"""`Past`: what has happened at and under one key, for the floors above, which read no record."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from planner_core.core.values import Json, Object
+from planner_core.journal import kinds
+from planner_core.journal.calls import Call, unmended
+from planner_core.journal.results import items_of, reversible
+from planner_core.preview import ItemResult
+from planner_core.runtime.approvals import lists_of
+from planner_core.runtime.door import Door, failure_of
+from planner_core.runtime.halts import Pause
+from planner_core.runtime.identity import free
+from planner_core.runtime.ledger import Ledger, Verdict
+from planner_core.runtime.mismatch import expect_options
+from planner_core.runtime.policy import Policy
+from planner_core.runtime.turn import Mode
+from planner_core.runtime.verdicts import words_for
+
+
+class Past(NamedTuple):
+    door: Door
+    key: str
+    policy: Policy
+
+    # Calls.
+
+    @property
+    def call(self) -> Call | None:
+        return self.door.turn.journal.calls.get(self.key)
+
+    @property
+    def calls(self) -> Sequence[Call]:
+        return [call for call in self.door.turn.journal.calls.under(self.key) if call.proposal]
+
+    @property
+    def unmended(self) -> list[Call]:
+        return unmended(self.calls) if self.door.turn.journal.calls.has_failures else []
+
+    @property
+    def was_rejected(self) -> bool:
+        return any(not record.body["approved"] for record in self.door.turn.journal.all(kinds.DECISION, self.key))
+
+    @property
+    def has_acted(self) -> bool:
+        return bool(self.key) and any(call.is_effect and (call.intent or call.reuse) for call in self.calls)
+
+    def has_acted_since(self, plan: str) -> bool:
+        """Or has a person been asked about a call, whose answer would be lost if the plan started afresh?"""
+        return any(call.was_asked or call.doubt or (call.intent and call.is_effect) for call in self._since(plan))
+
+    def amended_since(self, plan: str) -> list[Call]:
+        """The calls that a person has struck or edited."""
+        calls = self._since(plan) if self.door.turn.journal.all(kinds.DECISION) else ()
+        return [call for call in calls if call.is_struck or (call.intent and "changes" in call.intent)]
+
+    def _since(self, plan: str) -> list[Call]:
+        adopted = self.door.turn.journal.get(kinds.PLAN, plan)
+        return [call for call in self.calls if adopted and call.seq > adopted.seq]
+
+    @property
+    def began_deeper(self) -> bool:
+        """Whether a model was asked for the call, which then has its records further down."""
+        journal = self.door.turn.journal
+        return not any([self.call, journal.get(kinds.WORKER, self.key), journal.get(kinds.REFUSAL, self.key)])
+
+    @property
+    def is_by_a_model(self) -> bool:
+        return self.call is None or self.door.turn.journal.get(kinds.WORKER, self.key) is not None
+
+    def expect_options(self, recorded: Object, now: Object) -> None:
+        if self.door.turn.mode is Mode.STRICT:
+            expect_options(self.door.turn.journal.start.body["version"], self.key, recorded, now)
+
+    @property
+    def args_as_asked(self) -> Json:
+        """Those of a call that an earlier release recorded, which put results into SQL by other rules."""
+        ask, call = self.door.turn.journal.body(kinds.ASK, self.key), self.call
+        first: Any = {**ask["shown"], **ask} if ask else call and call.intent
+        return first["args"] if first and "as_asked" in first else None
+
+    def item(self, item: Sequence[Any]) -> ItemResult:
+        return items_of(self.door.turn.journal, [item], is_paused=False)[0]
+
+    def reversible(self) -> list[kinds.Reversible]:
+        """The effects that still stand, the last first."""
+        return reversible(self.door.turn.journal, self.key)
+
+    async def free_identity(self, effect: kinds.Reversible) -> None:
+        if self.door.turn.mode is Mode.LIVE:
+            await free(self.door.turn.journal, effect.get("claim"))
+
+    def note_outside_text(self, *names: str, read: bool = False) -> None:
+        """What a worker says is outside text, if it has read any."""
+        outside = self.door.turn.outside
+        if read or any(call.proposal["tool"] in outside for call in self.calls):
+            outside.update(names)
+
+    def is_outside(self, name: str) -> bool:
+        return name in self.door.turn.outside
+
+    # Failures, which the live pass knows of before it starts anything.
+
+    def stop(self, at_item: int = 0) -> None:
+        if not self.policy.rehearsal:
+            self.door.turn.stopped[self.key] = max(at_item, self.stopped_at or 0)
+
+    @property
+    def stopped_at(self) -> int | None:
+        return self.door.turn.stopped.get(self.key)
+
+    def last_item(self) -> int:
+        """The number of the last item that has a record, if each item's key is this one and its number."""
+        keys = (key[len(self.key) :] for key in self.door.turn.journal.calls.keys_in_use() if key.startswith(self.key))
+        return max((int(found[0]) for key in keys if (found := re.match(r"\d+", key))), default=-1)
+
+    # The ledger.
+
+    def ledger(self, plan: str, *, trail_after: str | None, only: Iterable[str] | None = None) -> Ledger | None:
+        """For the plan that is recorded at one key. The trail begins with the plan at another, or with the turn."""
+        journal = self.door.turn.journal
+        first, last = (
+            record.seq if (record := journal.get(kinds.PLAN, key or "")) else 0 for key in (trail_after, plan)
+        )
+        calls = [call for key in ([self.key] if only is None else only) for call in journal.calls.under(key)]
+        finished = journal.calls.made(call for call in calls if call.seq < last)
+        if not any(call.is_effect for call in finished):
+            return None
+        return Ledger(finished, journal.calls.made(call for call in calls if first < call.seq < last))
+
+    def close(self) -> None:
+        """A worker may be asked for this work again with no new plan. Its effects are earlier work from now on."""
+        if effects := [call for call in self.door.turn.journal.calls.made(self.calls) if call.is_effect]:
+            self.door.close(effects)
+
+    def reopen(self) -> None:
+        self.door.reopen(self.key)
+
+    async def check_retrace(self, ledger: Ledger) -> None:
+        """At the end of a plan: fail it if it has retraced only a part of the trail."""
+        if ledger.expected:
+            said = words_for(Verdict("refuse", ledger.expected, "too early"), None)
+            await self.door.refuse(self.key, self.policy, None, said, facts={"repeat": True})
+
+    # Work that a model does, which is reused as a whole: done again, its calls might be worded differently.
+
+    async def reuse_whole(self, of: str, label: str) -> bool:
+        """Let the work at `of` stand in for this one, if it has no effects or they are the next of the trail."""
+        effects = self._effects_at(of)
+        if effects and not (self.policy.ledgers and self.policy.ledgers[0].can_retrace_from(effects[0].key)):
+            return False
+        await self.door.turn.once(self.key, self.policy, kinds.REUSE, {"call": label, "of": of, "retraces": True})
+        self._retrace(effects)
+        return True
+
+    def reused_whole(self) -> str | None:
+        """The key of the work that stands in for this one."""
+        if (call := self.call) is None or call.reuse is None or "call" not in call.reuse:
+            return None
+        self.door.turn.reach(self.key, self.policy)
+        self._retrace(self._effects_at(call.reuse["of"]) if "retraces" in call.reuse else ())
+        return call.reuse["of"]
+
+    def settled_whole(self) -> kinds.Outcome | None:
+        """Format 2 could put a whole step to a person. That verdict stands."""
+        if (call := self.call) is None or call.doubt is None or call.doubt.get("args", {}).keys() != {"task"}:
+            return None
+        if call.is_in_doubt:
+            raise Pause({self.key: "in_doubt"})
+        if call.outcome and call.error:
+            raise failure_of(call.outcome)
+        return call.outcome
+
+    def _effects_at(self, key: str) -> list[Call]:
+        calls = self.door.turn.journal.calls
+        return [call for call in calls.made(calls.under(key)) if call.is_effect]
+
+    def _retrace(self, effects: Iterable[Call]) -> None:
+        for effect in effects:
+            self.door.note(self.policy, {**effect.proposal, "of": effect.key, "retraces": True}, effect)
+
+    # Starting afresh.
+
+    def latest_start(self, plan: str) -> str:
+        """The key under which the plan runs: a new one for each preview here that was approved or has expired."""
+        key, turn = self.key, self.door.turn
+        for number, wait in enumerate(lists_of(turn.journal, plan), 1):
+            ask, said = turn.journal.body(kinds.ASK, wait.key), wait.decision
+            if ask and ask.get("afresh") == key and said and (said["approved"] or "expired" in said):
+                turn.abandon(key)
+                key = f"{self.key}-{number}"
+        return key
+
+    def earlier_answer(self, question: Object) -> kinds.Value | None:
+        """A person's answer to the same question before the plan started afresh. Each serves once."""
+        journal = self.door.turn.journal
+        restarted = max((ask.seq for ask in journal.all(kinds.ASK) if "afresh" in ask.body), default=0)
+        used = {record.body.get("of") for record in journal.all(kinds.VALUE) if record.seq > restarted}
+        for ask in journal.all(kinds.ASK):
+            said = journal.body(kinds.DECISION, ask.key)
+            if said and ask.seq < restarted and ask.body["shown"] == question and ask.key not in used:
+                return {"value": said["value"], "of": ask.key}
+        return None
