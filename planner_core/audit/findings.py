@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from planner_core.audit.edits import edits_in
-from planner_core.core.values import Json, Object, dumps, fingerprint, shorten
+from planner_core.audit.edits import edits_in, same
+from planner_core.core.values import Json, Object, dumps, shorten
 from planner_core.core.visible import visible
 from planner_core.journal.records import Record
 
@@ -36,10 +36,6 @@ def demand(holds: object, otherwise: str) -> None:
         raise Breach(otherwise)
 
 
-def same(one: Json, other: Json) -> bool:
-    return fingerprint(one) == fingerprint(other)  # unlike ==, this tells 1 from true
-
-
 def call_text(tool: str | None, args: Json) -> str:
     return f"{tool}({shorten(dumps(args), 200)})"
 
@@ -53,18 +49,32 @@ class Findings:
         self.read_only: set[str] = set()  # the tools that needed no list under approval="effects"
         self.accepted: set[str] = set()  # the parameters that took untrusted data under quarantine, with no list
         self._edits: list[str] = []
+        self._converted: list[str] = []
+        self._by_policy: list[str] = []
         self._by_owner: list[str] = []
         self._by_nobody: list[str] = []
+
+    def called(self, intent: Record[Any], kind: str, *, is_edited: bool) -> None:
+        body = intent.body
+        self.calls["edited" if is_edited else kind] += 1
+        if not _extends(body["args"], body.get("asked", body["args"]) | body.get("changes", {})):
+            self._converted.append(str(intent.seq))
 
     def decided(self, decision: Record[Any], asked: Object, owner: str | None) -> None:
         body = decision.body
         if not body["approved"] or asked["kind"] == "question":
             return
+        if "policy" in body:
+            self._by_policy.append(str(decision.seq))
+            return
         is_named = body["by"] is not None and str(body["by"]).strip()
         if not is_named or body["by"] == owner:
             (self._by_owner if is_named else self._by_nobody).append(str(decision.seq))
         if edits := edits_in(body, asked["shown"]):
-            who, what = dumps(body["by"]) if is_named else "someone unnamed", asked["shown"].get("tool", "the plan")
+            who, what = (
+                dumps(body["by"]) if is_named else "someone unnamed",
+                asked["shown"].get("tool", "the plan" if "plan" in body else "a list"),
+            )
             self._edits.append(f"In record {decision.seq}, {who} edited {what}: {shorten('; '.join(edits), 500)}")
 
     def notes(self) -> list[str]:
@@ -82,11 +92,27 @@ class Findings:
                 "These took untrusted data with no approval, which is right only if the tool accepts it there: "
                 f"{_some(sorted(self.accepted))}."
             )
+        if self._converted:
+            yield (
+                "The tool's validation changed a value that was asked for, which only its code can justify, in record "
+                f"{_some(self._converted)}."
+            )
         yield from self._edits
+        if self._by_policy:
+            yield f"The policy approved a list, and no person, in record {_some(self._by_policy)}."
         if self._by_owner:
             yield f"The thread's owner approved their own request, in record {_some(self._by_owner)}."
         if self._by_nobody:
             yield f"The approver has no name, in record {_some(self._by_nobody)}."
+
+
+def _extends(sent: Json, asked: Json) -> bool:
+    """Whether they differ only by defaults."""
+    if isinstance(sent, dict) and isinstance(asked, dict):
+        return all(name in sent and _extends(sent[name], asked[name]) for name in asked)
+    if isinstance(sent, list) and isinstance(asked, list) and len(sent) == len(asked):
+        return all(map(_extends, sent, asked))
+    return same(sent, asked)
 
 
 def _some(names: list[str]) -> str:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from planner_core.audit.exports import opened, read_export
 from planner_core.audit.verification import check
 from planner_core.core.errors import ConfigError, StoreError
-from planner_core.core.store import Store
+from planner_core.core.store import CLAIM_PATTERN, Store
+from planner_core.journal.endings import settled_tag
 from planner_core.journal.log import from_store
 from planner_core.journal.records import Record
 
@@ -23,27 +26,39 @@ async def load_thread(path: str | os.PathLike[str], store: str | Store) -> str:
         raise ConfigError(f"'{path}' is of a thread that was erased, so it has no bodies to load. Keep it as a file.")
     if export.redacted:
         raise ConfigError(f"'{path}' is redacted, so it cannot be loaded. Export the thread without --redact.")
+    if re.fullmatch(CLAIM_PATTERN, export.thread_id or ""):
+        raise ConfigError(f"'{path}' cannot be loaded: its id, '{export.thread_id}', is kept for a tool's identity.")
     verification, records = check(export)
     if not verification.ok or export.thread_id is None:
         raise StoreError(f"'{path}' was not loaded. {verification.problem}")
-    owner = records[0].body["user_id"] or ""
     async with opened(store) as target:
         present = await from_store(target.read(export.thread_id))
         if present[: len(export.lines)] != export.lines[: len(present)]:
             raise ConfigError(f"The store holds a different thread '{export.thread_id}'. Load into another store.")
-        starts = [record.body for record in records if record.kind == "turn"]
-        for record, text in list(zip(records, export.lines, strict=True))[len(present) :]:
-            status, turn_id = _status(record), record.body.get("turn_id")
-            start = starts[record.turn]
-            agent = {"agent": start["name"]} if "lease" in start else {}  # so that `recover` finds the turn
-            labels = None if status is None else {"status": status, "user_id": owner, **agent}
-            tag = f"turn:{turn_id}" if turn_id else None
-            await from_store(target.append(export.thread_id, record.seq, text, labels=labels, tag=tag))
+        for record, text, labels in list(zip(records, export.lines, _labels(records), strict=True))[len(present) :]:
+            await from_store(target.append(export.thread_id, record.seq, text, labels=labels, tag=_tag(record)))
     return export.thread_id
+
+
+def _labels(records: list[Record[Any]]) -> Iterator[dict[str, str] | None]:
+    """What a listing shows of the thread after each record. `recover` finds its turns by `agent`."""
+    start, before = records[0].body, {}
+    for record in records:
+        if record.kind == "turn" and record.seq:
+            start, before = record.body, records[record.seq - 1].body
+        labels = {"user_id": start["user_id"] or ""} | ({"agent": start["name"]} if "lease" in start else {})
+        labels |= {"lost": "yes"} if "lost" in (record.body if "result" in record.body else before) else {}
+        yield {"status": status, **labels} if (status := _status(record)) else None
+
+
+def _tag(record: Record[Any]) -> str | None:
+    if record.kind == "settled":
+        return settled_tag(record.body["turn"], record.body["key"])
+    return f"turn:{turn_id}" if (turn_id := record.body.get("turn_id")) else None
 
 
 def _status(record: Record[Any]) -> str | None:
     if record.kind in ("pause", "end"):
         return str(record.body["result"]["status"])
     settles = record.kind == "outcome" and ("by" in record.body or "late" in record.body)
-    return "running" if record.kind in ("turn", "claim", "decision", "retry") or settles else None
+    return "running" if record.kind in ("turn", "claim", "vote", "decision", "retry") or settles else None

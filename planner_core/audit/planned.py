@@ -8,15 +8,15 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from planner_core.audit.findings import demand, same
+from planner_core.audit.edits import same
+from planner_core.audit.findings import demand
 from planner_core.core.errors import StepError
 from planner_core.core.values import Json, Object
 from planner_core.plan.graph import Plan, Step
 from planner_core.plan.programs import identifiers
-from planner_core.plan.references import ITEM, find_references, resolve, resolve_arguments
+from planner_core.plan.references import ARITHMETIC, ITEM, SQL, find_references, resolve, resolve_arguments
 
-SQL = {"contentMediaType": "application/sql"}
-
+_SCHEMAS: list[Object] = [{}, {"contentMediaType": SQL}, {"contentMediaType": ARITHMETIC}]
 _COMMENT = re.compile(r"^\s*#[^{\n]*$", re.MULTILINE)  # with a brace, it could be a line of an f-string
 
 
@@ -68,6 +68,7 @@ class Work:
     steps: dict[str, Step] = field(default_factory=dict)
     cleared: bool = False
     fixed: bool = False
+    has_acted: bool = False  # since the plan was put in force
     begun: dict[str, str] = field(default_factory=dict)  # the node under which each step runs
     outputs: dict[str, Json] = field(default_factory=dict)
     loops: dict[str, _Loop] = field(default_factory=dict)
@@ -78,11 +79,13 @@ class Work:
 
     def adopt(self, plan: Object) -> None:
         self.plan, self.steps = plan, {step.id: step for step in Plan(**plan).steps}
+        self.restart()
+
+    def restart(self) -> None:
         self.program.adopt(self.steps.values())
         for name in self.steps:
-            demand(name not in self.outputs, f"it plans the finished step '{name}' again")
-            self.begun.pop(name, None)
-            self.loops.pop(name, None)
+            for known_of_steps in (self.begun, self.loops, self.outputs):
+                known_of_steps.pop(name, None)
 
     def begin(self, name: str, node: str) -> None:
         """Note a step's record. No step has one before its inputs do, or under two nodes."""
@@ -122,10 +125,10 @@ class Work:
 
 
 def follows(planned: Object, actual: Json, values: Mapping[str, Json]) -> bool:
-    """Whether a step's arguments resolve to these. The records do not say which parameters take SQL, so any may."""
+    """Whether a step's arguments resolve to these. The records do not say which parameters take code, so any may."""
     fits = isinstance(actual, dict) and planned.keys() == actual.keys()
     return fits and all(
-        any(_follows(planned[name], actual[name], values, schema) for schema in ({}, SQL)) for name in planned
+        any(_follows(planned[name], actual[name], values, schema) for schema in _SCHEMAS) for name in planned
     )
 
 

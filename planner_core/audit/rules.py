@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from planner_core.audit.findings import Findings, call_text, demand, same
+from planner_core.audit.approvals import Approvals
+from planner_core.audit.edits import same
+from planner_core.audit.findings import Findings, call_text, demand
 from planner_core.audit.keys import Position, position
-from planner_core.audit.lists import ApprovedLists
 from planner_core.audit.planned import Work, follows, known
 from planner_core.audit.undos import Undos
-from planner_core.core.values import Json, Object, fingerprint
+from planner_core.core.values import Json, Object
 from planner_core.journal.records import Record
 
 
@@ -19,7 +20,7 @@ class Rules:
     def __init__(self, start: Record[Any], findings: Findings, before: Rules | None) -> None:
         self._start = start
         self._findings = findings
-        self._lists = ApprovedLists(self._body, findings)
+        self._approvals = Approvals(start, self._body, findings)
         self._undos: Undos = Undos(start.body, before._undos if before else None)
         self._agents = {"": Work(start.body["options"])}
         self._latest: dict[tuple[str, str], Record[Any]] = {}
@@ -27,25 +28,31 @@ class Rules:
     def check(self, record: Record[Any]) -> None:
         at = position(record.key, self._agents)
         agent = self._agents[at.scope]
-        if record.kind in ("ask", "decision", "outcome", "worker", "items"):
+        if record.kind in ("outcome", "worker", "items"):
             demand(not self._body(record.kind, record.key), f"it is a second '{record.kind}' at the same key")
-        demand(not self._body("end", ""), "it follows the end of its turn")
+        if self._body("end", "") and record.kind != "settled":
+            # A call that was left behind can be settled later. The end is then written again, so that it is last.
+            is_due = self._is_later("settled", "end", "") and record.kind in ("end", "claim")
+            demand(is_due, "it follows the end of its turn")
         if at.step:
             agent.begin(at.step, at.node)
         match record.kind:
             case "plan":
                 agent.adopt(record.body["plan"])
                 agent.plan_key = record.key
-                agent.cleared = agent.options["approval"] in ("never", "effects") and not record.body["approval"]
+                agent.cleared = agent.options["approval"] not in ("plan", "chat") and not record.body["approval"]
+                agent.has_acted = False
                 agent.fixed = not self._body("model", record.key)  # no model wrote it, so it was given
             case "ask":
                 self._ask(record, agent)
-            case "decision":
+            case "vote" | "retry" if record.kind == "retry" or self._body("intent", record.key):
+                self._approvals.hear_retry(record, self._latest.get(("intent", record.key)))
+            case "vote" | "decision":
                 self._decision(record, agent)
             case "intent":
                 self._intent(record, at, agent)
             case "worker":
-                held = self._body("ask", record.key) and not self._body("decision", record.key).get("approved")
+                held = self._approvals.is_withheld(record.key)
                 demand(not held, f"it starts '{record.body['agent']}' without the approval that was asked for")
                 self._call(record, at, agent, record.body["tool"], ...)
                 self._agents[record.key] = Work(record.body["options"], agent)
@@ -53,62 +60,80 @@ class Rules:
                 agent.loop(at.step, record.body["count"])
             case "outcome":
                 self._outcome(record, at, agent)
+            case "settled":
+                self._settled(record.body)
             case "reuse" if "tool" in record.body:
-                demand("output" in self._body("outcome", record.body["of"]), "it reuses a call that gave no result")
+                result = record.body.get("outcome") or self._body("outcome", record.body["of"])
+                demand("output" in result, "it reuses a call that gave no result")
         self._latest[record.kind, record.key] = record
 
     def _body(self, kind: str, key: str) -> Object:
         record = self._latest.get((kind, key))
         return record.body if record else {}
 
+    def _is_later(self, kind: str, other: str, key: str) -> bool:
+        one, two = (record.seq if (record := self._latest.get((each, key))) else -1 for each in (kind, other))
+        return one > two
+
     def _ask(self, record: Record[Any], agent: Work) -> None:
-        shown = record.body["shown"]
-        digest = fingerprint(self._start.hash, record.key, shown)
-        demand(record.body["digest"] == digest, "its digest is not that of what was shown")
+        self._approvals.ask(record, agent)
         demand(not self._body("intent", record.key), "it asks for approval of a call that has begun")
         if record.body["kind"] == "plan":
-            demand(same(shown["plan"], agent.plan), "the plan shown for approval is not the plan in force")
+            demand(
+                same(record.body["shown"]["plan"], agent.plan), "the plan shown for approval is not the plan in force"
+            )
             agent.cleared = False
-        elif record.body["kind"] == "effects":
-            self._lists.add(record.key, shown["calls"], agent)
 
     def _decision(self, record: Record[Any], agent: Work) -> None:
-        asked = self._body("ask", record.key)
-        demand(asked and asked["digest"] == record.body["digest"], "its digest is not that of what was asked")
-        can_edit = {"plan": "plan", "tool": "args", "question": "value"}.get(asked["kind"])
-        demand(record.body.keys() & {"plan", "args", "value"} <= {can_edit}, "it edits what cannot be edited")
-        self._findings.decided(record, asked, self._start.body["user_id"])
-        if asked["kind"] == "plan" and record.body["approved"]:
-            demand(same(asked["shown"]["plan"], agent.plan), "the plan that it approves has been replaced")
+        asked = self._approvals.hear(record)
+        if asked.kind == "plan" and asked.decision.get("approved"):
+            demand(same(asked.shown["plan"], agent.plan), "the plan that it approves has been replaced")
             if "plan" in record.body:
                 agent.adopt(record.body["plan"])
             agent.cleared = agent.fixed = True
+        elif "afresh" in asked.ask.body and (asked.decision.get("approved") or "expired" in asked.decision):
+            demand(not agent.has_acted, "it starts a plan afresh that has made an effect")
+            agent.restart()
 
     def _outcome(self, record: Record[Any], at: Position, agent: Work) -> None:
         key, body = record.key, record.body
         if "late" in body:
             doubts = self._body("pause", "").get("result", {}).get("pending", ())
-            is_due = any(item["kind"] == "in_doubt" and item["id"] == key for item in doubts)
+            is_due = any(item["kind"] == "in_doubt" and item["key"] == key for item in doubts)
             demand(is_due, "it is a late outcome, but the turn was not paused in doubt on that call")
+        if "struck" in body:
+            self._approvals.struck(body["struck"])
         if "output" in body:
-            is_settled_repeat = "by" in body and "of" in self._body("doubt", key)
+            is_settled_repeat = ("by" in body or "found" in body) and "of" in self._body("doubt", key)
             demand(self._body("intent", key) or is_settled_repeat, "it is the result of a call that was never begun")
             if at.step and not at.rehearsed:
                 agent.keep(at.step, at.item, body["output"])
         self._undos.ended(key, self._body("intent", key), body)
 
+    def _settled(self, body: Object) -> None:
+        ending = self._body("end", "") or self._body("pause", "")
+        is_lost = any((each["turn"], each["key"]) == (body["turn"], body["key"]) for each in ending.get("lost", ()))
+        demand(is_lost, "it settles a call that was not left in doubt")
+        if body["turn"] == self._start.seq:
+            key = body["key"]
+            outcome = self._latest["intent", key]._replace(kind="outcome", body=body["outcome"])
+            at = position(key, self._agents)
+            self._outcome(outcome, at, self._agents[at.scope])
+            self._latest["outcome", key] = outcome
+
     def _intent(self, record: Record[Any], at: Position, agent: Work) -> None:
-        key, tool, args = record.key, record.body["tool"], record.body["args"]
+        key, tool = record.key, record.body["tool"]
         demand(not self._body("outcome", key), f"it calls '{tool}' again after the call had an outcome")
-        if earlier := self._latest.get(("intent", key)):
-            retry = self._latest.get(("retry", key))
-            allowed = earlier.body["idempotent"] or (retry and retry.seq > earlier.seq)
-            demand(allowed, f"it repeats '{tool}', which is not idempotent, and nobody chose to retry it")
+        if earlier := self._body("intent", key):
+            is_safe = earlier["idempotent"] and not self._is_later("doubt", "intent", key)
+            allowed = is_safe or self._is_later("retry", "intent", key)
+            demand(allowed, f"it repeats '{tool}', which was in doubt, and nobody chose to retry it")
             sent = [
-                [each.get(name) for name in ("tool", "args", "listed", "undoes")]
-                for each in (earlier.body, record.body)
+                [each.get(name) for name in ("tool", "args", "listed", "undoes")] for each in (earlier, record.body)
             ]
             demand(same(*sent), f"it is another attempt at '{tool}', and differs from the first")
+        elif self._body("doubt", key):
+            demand(self._is_later("retry", "doubt", key), f"it repeats an earlier '{tool}', and nobody chose to")
         self._undos.begun(record, agent.options)
         demand(at.rehearsed == ("rehearsal" in record.body), "it and its key differ on whether it is a rehearsal's")
         if at.rehearsed or "undoes" in record.body:
@@ -117,16 +142,13 @@ class Rules:
             )
             self._findings.calls["rehearsal" if at.rehearsed else "undo"] += 1
             return
-        if asked := self._body("ask", key):
-            decision = self._body("decision", key)
-            demand(decision.get("approved"), f"it calls '{tool}' without the approval that was asked for")
-            approved = [asked["shown"]["tool"], decision.get("args", asked["shown"]["args"])]
-            fault = f"it calls {call_text(tool, args)}, but {call_text(*approved)} was approved"
-            demand(same([tool, args], approved), fault)
-            args = asked["shown"]["args"]  # an approver's edit may differ from the plan; what was proposed may not
-        elif not earlier:
-            self._lists.check(record, agent)
-        self._call(record, at, agent, tool, args)
+        if not earlier:
+            self._approvals.check(record, agent)
+        for each in () if "read_only" in record.body else agent.and_callers():
+            each.has_acted = True
+        # The plan is held to what it asked for, before validation and before a person's edit.
+        proposed = self._body("ask", key).get("shown", record.body)
+        self._call(record, at, agent, tool, proposed.get("asked", proposed["args"]))
 
     def _call(self, record: Record[Any], at: Position, agent: Work, tool: str | None, args: Json) -> None:
         """Check a tool call, or with `...` for `args`, a worker's start."""
@@ -146,8 +168,10 @@ class Rules:
             is_planner = "replan" in agent.options
             demand(at.call and at.by_model != is_planner, "it is a call at a key where the engine makes none")
             kind = "strategy" if is_planner else "worker" if at.scope else "agent"
-        was_edited = record.kind == "intent" and not same(args, record.body["args"])
-        self._findings.calls["edited" if was_edited else kind] += record.kind == "intent"
+        if record.kind == "intent":
+            self._findings.called(
+                record, kind, is_edited="changes" in record.body or "edits" in self._body("decision", record.key)
+            )
 
     def _planned(self, record: Record[Any], at: Position, agent: Work, tool: str | None, args: Json) -> str:
         step = agent.steps[at.step or ""]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from planner_core.audit.findings import demand, same
+from planner_core.audit.edits import same
+from planner_core.audit.findings import demand
 from planner_core.core.values import Object
 from planner_core.journal.records import Record
 

@@ -93,7 +93,6 @@ FORGERIES = [
     (repeat("execute.2/s10/@1.1", "execute.2/s10/@1.0"), "execute.2/s10/@1.0", "no model asked"),
     (repeat("execute.2/s10/@1.1", "execute.2/s10", ("model", "execute.2/s10/@1")), "execute.2/s10", "not a direct"),
     (let_a_model_choose, f"{MAIL}/@1.1", "changed the fixed arguments"),
-    (change("plan", "replan.1/@1", plan={"steps": [{"id": "s1"}]}), "replan.1/@1", "finished step 's1' again"),
     (change("plan", "plan.1/@1", plan=7), "plan.1/@1", "writes no such body"),
     (change("turn", "", thread_id="t2"), "", "another thread"),
     (remove(("turn", "")), "", "should begin turn 0"),
