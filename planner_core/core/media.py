@@ -6,7 +6,6 @@ import base64
 import contextlib
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import core_schema
@@ -18,7 +17,8 @@ BYTES = (bytes, bytearray, memoryview, io.BytesIO)
 
 _SNIFFED_BYTES = 2_048
 _CONTENT = ("data", "base64", "blob", "url", "file_data")
-_SCHEMA = {"type": "object", "properties": {"attachment": {"type": "string"}}, "required": ["attachment"]}
+_SCHEMA: dict[str, Any] = {"type": "object", "properties": {"attachment": {"type": "string"}}, "required": ["attachment"]}
+_SCHEMA["additionalProperties"] = True  # a reference has its name and type too
 
 
 def bytes_of(thing: Any) -> bytes:
@@ -56,11 +56,11 @@ def _block_bytes(block: dict[Any, Any]) -> bytes:
     return b""
 
 
-@dataclass(frozen=True)
 class _Wanted:
     """An argument that names an attachment. Validating needs no bytes, so they are put in only for the call."""
 
-    name: str
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 def _wanted(value: Any) -> _Wanted:
