@@ -134,7 +134,8 @@ class Scope(NamedTuple):
     ) -> kinds.Decision:
         """A person's decision on what is shown. Until there is one, the turn pauses."""
         turn = self.door.turn
-        if carried := self.recall(kinds.VALUE) or (kind == "question" and self.past.earlier_answer(shown)):
+        is_new_question = kind == "question" and not self.recall(kinds.ASK)
+        if carried := self.recall(kinds.VALUE) or (is_new_question and self.past.earlier_answer(shown)):
             said: Any = {"approved": True, "value": (await self.record(kinds.VALUE, carried))["value"]}
             return said  # type: ignore[no-any-return]
         if self.policy.rehearsal and not self.recall(kinds.DECISION):
