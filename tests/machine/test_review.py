@@ -1,0 +1,316 @@
+"""Reviewing a list of calls: today's data, further lists, strikes, edits and policies."""
+
+from datetime import timedelta
+
+import pytest
+
+from planner_core import Agent, ApprovalError, ConfigError, Limits, Plan, PlanAndExecuteAgent, Require, Step, tool
+from planner_core.testing import ScriptedModel
+from tests.helpers import call, plan
+from tests.machine.office import Office, pay
+from tests.machine.test_effects import Calendar
+
+PAY_ALL = "for n in due():\n    pay(n)\nanswer('All paid')"
+
+
+def office_with(due, **faults):
+    office = Office(**faults)
+    return office.having(tool(lambda: [n for n in due if f"pay {n}" not in office.log], name="due", read_only=True))
+
+
+def keys(paused, *positions):
+    return [paused.pending[0].calls[position].key for position in positions]
+
+
+def statuses(of):
+    return [item.status for item in of.items]
+
+
+# Today's data.
+
+
+async def test_two_previews_of_one_job_pay_once():
+    office = office_with("12").hire(approval="effects")
+    previews = [await office.ask(code=PAY_ALL, thread_id=name) for name in "ab"]
+    results = [await office.agent.thread(it.thread_id, user_id="u").approve(it.pending[0].digest) for it in previews]
+    assert office.log == ["pay 1", "pay 2"]
+    assert results[0].warnings == [] and results[1].warnings[0].startswith("Approved, but no longer asked for")
+
+
+@pytest.mark.parametrize("replan", ["when_needed", "every_step"])
+async def test_what_was_put_on_hold_after_the_preview_is_not_done_and_is_reported(replan):
+    held = set()
+    office = Office().having(tool(lambda: sorted(held), name="on_hold", read_only=True))
+    code = "done = []\nheld = on_hold()\nfor e in 'abc':\n    if e not in held:\n        done.append(door(e))\nanswer(done)"
+    paused = await office.hire(approval="effects", replan=replan).ask(code=code)
+    held.update("ab")
+    result = await office.approve(paused)
+    assert (office.log, result.output, statuses(result)) == (["door c"], ["r1"], ["no_effect", "no_effect", "done"])
+    assert 'door({"what":"a","memo":""}); door({"what":"b"' in result.warnings[0]
+
+
+async def test_json_steps_start_afresh_too():
+    due = ["1", "2"]
+    steps = plan(call("a", "due"), Step(id="b", tool="pay", for_each="{{a}}", args={"what": "{{item}}"}))
+    office = office_with(due)
+    paused = await office.run(steps, "Paid.", plan_format="steps", approval="effects")
+    due.remove("1")
+    assert ((await office.approve(paused)).ok, office.log) == (True, ["pay 2"])
+
+
+async def test_answers_and_replies_carry_over_by_equal_input_and_are_not_counted_again():
+    due = ["1", "2"]
+    office = office_with(due)
+    code = "memos = {n: ask_user(f'Memo for {n}?') + write('Thank', n) for n in due()}\nfor n in memos:\n    pay(n, memos[n])\nanswer(1)"  # noqa: E501
+    await office.run(code, "thanks1.", "thanks2.", approval="effects")
+    await office.thread.reply("one")
+    paused = await office.thread.reply("two")
+    due.remove("1")
+    result = await office.approve(paused)
+    assert (result.ok, result.calls[-1].args, result.usage.calls) == (True, {"what": "2", "memo": "twothanks2."}, 3)
+
+
+async def test_a_default_that_a_deploy_adds_is_shown_before_it_is_sent():
+    sent = []
+    office = Office().having(tool(lambda amount: sent.append(amount), name="wire")).hire(approval="effects")
+    first = await office.ask(code="wire(5)")
+    deployed = tool(lambda amount, currency="USD": sent.append(currency), name="wire")
+    office.having(deployed).hire(approval="effects", store=office.agent.store)
+    second = await office.thread.approve(first.pending[0].digest)
+    assert (second.pending[0].calls[0].args, sent) == ({"amount": 5, "currency": "USD"}, [])
+    await office.thread.approve(second.pending[0].digest)
+    assert sent == ["USD"]
+
+
+# Further lists.
+
+
+async def test_a_call_that_is_not_listed_is_asked_about_alone_and_the_rest_stands():
+    office = Office(refused=["pay 3", "pay 7"]).hire(approval="effects")
+    code = "for n in '0123456789':\n    try:\n        mail(f'Paid: {pay(n)}')\n    except Exception:\n        book(n)"
+    result, lists = await office.ask(code=code), []
+    while result.pending:
+        lists.append([each.tool for each in result.pending[0].calls])
+        assert ("does not cover" in result.response) == (len(lists) > 1)
+        result = await office.approve(result)
+    assert (lists, len(office.log)) == ([["pay", "mail"] * 10, ["book"], ["book"]], 18)
+
+
+@pytest.mark.parametrize("plan_format", ["code", "steps"])
+async def test_text_that_quotes_a_result_is_shown_and_matched_in_that_form(plan_format):
+    office = Office()
+    steps = plan(call("a", "pay", what="7"), call("b", "mail", what="Paid: {{a}}!"))
+    first = "mail(f\"Paid: {pay('7')}!\")" if plan_format == "code" else steps
+    paused = await office.run(first, "Done.", plan_format=plan_format, approval="effects")
+    assert paused.pending[0].calls[1].unknown == {"what": '"Paid: " + result of call 1 + "!"'}
+    assert ((await office.approve(paused)).ok, office.log) == (True, ["pay 7", "mail Paid: r1!"])
+
+
+async def test_a_list_that_cannot_finish_is_refused_before_its_first_effect():
+    office = office_with("12345").hire(approval="effects", limits=Limits(steps=5))
+    result = await office.ask(code=PAY_ALL)
+    assert (result.stop_reason, office.log) == ("steps", [])
+    office.hire(approval="effects", limits=Limits(steps=6))
+    assert (await office.approve(await office.ask(code=PAY_ALL))).ok
+
+
+async def test_a_guarded_row_is_marked_and_shown_wherever_it_is():
+    office = office_with([str(n) for n in range(50)])
+    office.having(office.effect("pay", needs_approval=lambda args, context: args["what"] == "45"))
+    paused = await office.hire(approval="effects").ask(code=PAY_ALL)
+    assert [line.split()[0] for line in paused.response.splitlines() if "NEEDS APPROVAL" in line] == ["46"]
+    assert "and 9 more" in paused.response
+
+
+async def test_a_preview_goes_item_by_item_and_names_those_that_are_passed_over():
+    code = "for who in ['ann', 'bo', 'cy']:\n    if who != 'bo':\n        door(who)\n        mail(who)"
+    paused = await Office().hire(approval="effects").ask(code=code)
+    assert statuses(paused.pending[0]) == ["waiting", "no_effect", "waiting"]
+    assert paused.pending[0].items[2].calls == keys(paused, 2, 3)
+    assert '"cy":\n  3  door(what="cy", memo="")\n  4  mail(' in paused.response
+    assert 'Nothing will be done for 1 item:\n  "bo"' in paused.response
+
+
+async def test_the_model_is_shown_the_list_that_feedback_is_about():
+    office = office_with("12")
+    paused = await office.run(PAY_ALL, "Sorry.", approval="effects")
+    await office.ask("Strike out row 2")
+    assert paused.pending and 'Strike out row 2\nThey were shown:\npay: 2 calls\n  #  what  memo\n  1  "1"' in office.told
+
+
+# Strikes and edits.
+
+
+async def test_a_struck_call_skips_its_item_and_the_engine_sums_up():
+    office = Office().hire(approval="effects")
+    paused = await office.ask(code="for n in '123':\n    pay(n)\n    mail(n)\nanswer('All 3 paid')")
+    result = await office.approve(paused, strike=keys(paused, 2), edits={keys(paused, 4)[0]: {"memo": "late"}})
+    assert (office.log, statuses(result)) == (["pay 1", "mail 1", "pay 3", "mail 3"], ["done", "struck", "done"])
+    assert result.ok and result.response.splitlines() == [
+        "Calls made: 2 of pay; 2 of mail.",
+        'Edited by a person: pay({"what":"3","memo":"late"}).',
+        'Struck by a person, and not made: pay({"what":"2","memo":""}).',
+    ]
+    (review,) = await office.thread.reviews()
+    assert (review.status, review.calls[2].struck, review.calls[4].edited) == ("approved", True, {"memo": ""})
+    assert [each.made_as is not None for each in review.calls] == [True, True, True, False, True, True]
+
+
+async def test_the_planner_is_told_what_ran_in_place_of_the_programs_answer():
+    office = Office()
+    paused = await office.run("mail('ann')\nanswer('Sent to ann')", "Sent to bo.", approval="effects")
+    result = await office.approve(paused, edits={keys(paused, 0)[0]: {"what": "bo"}})
+    assert (result.response, 'mail(what="bo", memo="") (edited by a person)' in office.told) == ("Sent to bo.", True)
+
+
+@pytest.mark.parametrize("plan_format", ["code", "steps"])
+async def test_outside_a_loop_a_strike_ends_the_plan(plan_format):
+    office, steps = Office(), plan(*(call(name, "pay", what=name) for name in "abc"))
+    first = "pay('a')\npay('b')\npay('c')\nanswer(1)" if plan_format == "code" else steps
+    paused = await office.run(first, "Paid a.", approval="effects", plan_format=plan_format)
+    result = await office.approve(paused, strike=keys(paused, 1))
+    assert (result.response, office.log, "struck" in office.told) == ("Paid a.", ["pay a"], True)
+
+
+async def test_the_other_effects_of_an_item_with_a_struck_call_are_asked_about_again():
+    office = Office().hire(approval="effects")
+    paused = await office.ask(code="for n in '12':\n    for part in 'ab':\n        pay(n + part)\n    mail(n)")
+    again = await office.approve(paused, strike=keys(paused, 0))
+    assert [each.args["what"] for each in again.pending[0].calls] == ["1b", "1"]
+    await office.approve(again)
+    assert office.log == ["pay 1b", "mail 1", "pay 2a", "pay 2b", "mail 2"]
+
+
+async def test_a_tool_loop_hears_of_a_strike():
+    office = Office()
+    agent = office.clerk([pay("1"), pay("2")], "Paid one.", approval="effects")
+    paused = await agent.run("go", "u", thread_id="t")
+    result = await agent.thread("t", user_id="u").approve(paused.pending[0].digest, strike=keys(paused, 0))
+    assert (result.ok, office.log, [each.status for each in result.calls]) == (True, ["pay 2"], ["struck", "done"])
+
+
+async def test_an_edit_of_a_guarded_call_keeps_its_other_arguments():
+    @tool(needs_approval=True)
+    def purge(days: int, dry_run: bool = False) -> list:
+        return [days, dry_run]
+
+    office = Office().having(purge).hire()
+    result = await office.approve(await office.ask(code="purge(10, True)"), args={"days": 5})
+    assert result.calls[0].output == [5, True]
+
+
+@pytest.mark.parametrize("changes", [{"what": []}, {"whom": "x"}, "x"])
+async def test_an_edit_gets_the_usual_checks(changes):
+    office = Office().hire(approval="effects")
+    paused = await office.ask(code="pay('1')")
+    for amendment in ({"edits": {keys(paused, 0)[0]: changes}}, {"strike": ["nothing"]}):
+        with pytest.raises(ApprovalError, match="still pending"):
+            await office.thread.approve(paused.pending[0].digest, **amendment)
+    assert await office.thread.result() == paused
+
+
+async def test_an_edit_cannot_get_round_an_identity():
+    office = Office()
+    office.having(office.effect("pay", identity=("what",))).hire(approval="effects")
+    paused = await office.ask(code="pay('1')\npay('2')")
+    await office.approve(paused, edits={keys(paused, 1)[0]: {"what": "1"}})
+    assert office.log == ["pay 1"]
+
+
+# Policies.
+
+
+def by_total(calls, context):
+    total = sum(int(each.args["what"]) for each in calls if each.tool == "pay")
+    if total > 10_000:
+        raise ValueError("That is over the budget.")
+    return Require(approvers=0) if total < 500 else Require(2, not_requester=True, expires=timedelta(days=2))
+
+
+async def test_a_small_run_goes_ahead_unasked_and_a_huge_one_is_rejected():
+    office = Office().hire(policy=by_total)
+    assert (await office.ask(code="pay('100')\npay('200')")).ok
+    assert [(each.status, each.require.approvers) for each in await office.thread.reviews()] == [("approved", 0)]
+    rejected = await office.ask(code="pay('20000')")
+    assert (rejected.status, "over the budget" in rejected.response, len(office.log)) == ("rejected", True, 2)
+
+
+async def test_a_policy_sees_the_turns_effects_so_far():
+    office = Office()
+    agent = Agent(model=ScriptedModel([pay("300"), pay("301")]), tools=office.tools, policy=by_total)
+    assert ((await agent.run("go")).status, office.log) == ("needs_approval", ["pay 300"])
+
+
+async def test_two_other_people_must_approve():
+    office = Office().hire(policy=by_total)
+    paused = await office.ask(code="pay('600')")
+    digest = paused.pending[0].digest
+    half = await office.approve(paused, by="ann")
+    assert (half.pending[0].approved_by, half.pending[0].digest, office.log) == (["ann"], digest, [])
+    for by, why in ((None, "by="), ("u", "somebody else"), ("Ann ", "already")):
+        with pytest.raises(ApprovalError, match=why):
+            await office.thread.approve(digest, by=by)
+    with pytest.raises(ApprovalError, match="somebody else"):
+        await office.ask("yes")
+    office.hire(store=office.agent.store)  # the requirement is in the record
+    assert ((await office.thread.approve(digest, by="bo")).ok, office.log) == (True, ["pay 600"])
+
+
+async def test_a_change_voids_earlier_approvals_and_asks_the_policy_again():
+    office = Office().hire(policy=by_total)
+    paused = await office.ask(code="for n in ['600', '700']:\n    pay(n)")
+    await office.approve(paused, by="ann")
+    with pytest.raises(ApprovalError, match="over the budget"):
+        await office.approve(paused, by="bo", edits={keys(paused, 0)[0]: {"what": "60000"}})
+    struck = await office.approve(paused, by="bo", strike=keys(paused, 1))
+    assert struck.pending[0].approved_by == ["bo"]
+    with pytest.raises(ApprovalError, match="changed since"):
+        await office.approve(paused, by="cy")
+    result = await office.approve(struck, by="ann", edits={keys(paused, 0)[0]: {"what": "60"}})
+    assert (result.status, office.log) == ("done", ["pay 60"])
+
+
+async def test_after_expiry_a_resume_lists_todays_calls():
+    clock, due = Calendar(), ["600", "700"]
+    office = office_with(due).hire(policy=by_total, clock=clock)
+    paused = await office.ask(code=PAY_ALL)
+    await office.approve(paused, by="ann")
+    clock.days, due[1] = 3, "800"
+    with pytest.raises(ApprovalError, match="expired"):
+        await office.approve(paused, by="bo")
+    fresh = await office.checked(office.thread.resume())
+    assert ([each.args["what"] for each in fresh.pending[0].calls], fresh.pending[0].approved_by) == (due, [])
+    await office.approve(await office.approve(fresh, by="ann"), by="bo")
+    assert office.log == ["pay 600", "pay 800"]
+
+
+async def test_to_send_a_call_again_takes_as_many_people():
+    sent = []
+
+    def pay(what: str) -> None:
+        sent.append(what)
+        raise TimeoutError
+
+    office = Office().having(pay).hire(policy=by_total)
+    lost = await office.approve(await office.approve(await office.ask(code="pay('600')"), by="ann"), by="bo")
+    half = await office.settle(lost, retry=True, by="ann")
+    assert (half.pending[0].approved_by, len(sent)) == (["ann"], 1)
+    await office.settle(half, retry=True, by="bo")
+    assert len(sent) == 2
+
+
+@pytest.mark.parametrize(
+    ("code", "options"), [("guarded('1')", {}), ("mail(book('1'))", {}), ("mail(due()[0])", {"quarantine": True})]
+)
+async def test_no_approvers_never_releases_what_needs_care(code, options):
+    office = office_with("1")
+    office.having(office.effect("guarded", needs_approval=True)).hire(policy=lambda *_: Require(0), **options)
+    paused = await office.ask(code=code)
+    assert (paused.pending[0].require.approvers, office.log) == (1, [])
+
+
+async def test_a_policy_must_give_a_requirement_and_goes_only_with_lists_of_effects():
+    with pytest.raises(ConfigError, match="cannot go with"):
+        PlanAndExecuteAgent(policy=by_total, approval="plan")
+    with pytest.raises(ConfigError, match="must return a Require"):
+        await PlanAndExecuteAgent(tools=Office().tools, policy=lambda *_: True).run("go", plan=Plan.from_code("pay(1)"))
