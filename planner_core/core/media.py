@@ -17,8 +17,12 @@ BYTES = (bytes, bytearray, memoryview, io.BytesIO)
 
 _SNIFFED_BYTES = 2_048
 _CONTENT = ("data", "base64", "blob", "url", "file_data")
-_SCHEMA: dict[str, Any] = {"type": "object", "properties": {"attachment": {"type": "string"}}, "required": ["attachment"]}
-_SCHEMA["additionalProperties"] = True  # a reference has its name and type too
+_SCHEMA = {
+    "type": "object",
+    "properties": {"attachment": {"type": "string"}},
+    "required": ["attachment"],
+    "additionalProperties": True,  # a reference has its name and type too
+}
 
 
 def bytes_of(thing: Any) -> bytes:

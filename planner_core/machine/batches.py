@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from planner_core.core.sources import NONE, Sources
 from planner_core.core.values import Json
 from planner_core.events import BatchStarted, ItemFinished
-from planner_core.machine.branches import attempt
+from planner_core.machine.branches import attempt, unless_never_started
 from planner_core.runtime.halts import NotStarted, strongest
 from planner_core.runtime.scope import Scope
 
@@ -44,20 +44,22 @@ class Batch:
 
     def __init__(self, scope: Scope, in_order: str | None, size: int | None, *, has_effects: bool = True) -> None:
         self._scope, self._in_order, self._size, self._has_effects = scope, in_order, size, has_effects
-        self._halts: list[BaseException] = []
+        self._halts: dict[int, BaseException] = {}  # by item
         self._failures: dict[int, Exception] = {}
         self._stopped_at = None if scope.policy.rehearsal else scope.past.stopped_at
         self._last: int | None = None  # the last item that may run, once the list has stopped
 
     async def run(self, items: AsyncIterator[tuple[Item, Work]]) -> Exception | None:
         """The earliest failure that stopped it. A list of known size is taken to its end, to account for every item."""
-        scope, number = self._scope, 0
+        scope, taken = self._scope, list[Item]()
         if self._has_effects:
             scope.emit(BatchStarted, path=scope.policy.path, size=self._size, in_order=self._in_order)
         slots = asyncio.Semaphore(scope.limits.parallel)
         async with asyncio.TaskGroup() as group:
             try:
                 async for item, work in items:
+                    number = len(taken)
+                    taken.append(item)
                     if not self._may_run(number):
                         if self._size is None:
                             break
@@ -68,17 +70,21 @@ class Batch:
                         group.create_task(self._run_item(number, item, work)).add_done_callback(
                             lambda _: slots.release()
                         )
-                    number += 1
             except Exception as error:  # from the list itself; the group would cut the running items short
-                self._failures[number] = error
-        if halt := strongest(self._halts, after_failure=bool(self._failures)):
-            raise halt
+                self._failures[len(taken)] = error
+        if self._halts or self._failures:
+            # Whether an item with no record got its turn before the stop is chance, so none counts as run.
+            for item in taken[max(scope.past.last_item(), *self._failures, -1) + 1 :] if not self._in_order else ():
+                item.has_begun = item.has_ended = False
+            halt = strongest((self._halts[number] for number in sorted(self._halts)), after_failure=bool(self._failures))
+            if halt:
+                raise (halt.__cause__ or halt) if isinstance(halt, NotStarted) else halt
         return self._failures[min(self._failures)] if self._failures else None
 
     def _may_run(self, number: int) -> bool:
         if not (self._halts or self._failures or self._stopped_at is not None):
             return True
-        if self._last is None or (number > self._last and self._in_order is None and self._size is None):
+        if self._last is None:
             self._last = max(self._scope.past.last_item(), self._stopped_at or 0)
         return number <= self._last
 
@@ -104,7 +110,7 @@ class Batch:
             item.has_ended = True
 
         if halt := await attempt(run, scope):
-            self._halts.append(halt)
+            self._halts[number] = halt if scope.has_begun else unless_never_started(halt)
         item.has_begun = item.has_ended or scope.has_begun
         if item.has_ended and self._has_effects and scope.caller.listener:
             scope.emit(ItemFinished, path=scope.policy.path, item=scope.past.item(item.as_stored()))

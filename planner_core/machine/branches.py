@@ -82,6 +82,15 @@ async def attempt(work: Callable[[Scope], Awaitable[object]], scope: Scope) -> B
     return None
 
 
+def unless_never_started(halt: BaseException) -> BaseException:
+    """Work with no record may have been kept from starting, so a recorded failure outranks the journal's end there."""
+    if not isinstance(halt, Unrecorded):
+        return halt
+    never = NotStarted()
+    never.__cause__ = halt
+    return never
+
+
 async def tracked(
     result: StepResult, work: Callable[[Scope], Awaitable[Json]], scope: Scope, *, at_once: bool = False
 ) -> StepError | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from planner_core.core.errors import ConfigError, StepError
-from planner_core.machine.branches import Branch, run_branches, tracked
+from planner_core.machine.branches import Branch, run_branches, tracked, unless_never_started
 from planner_core.machine.formats import Format
 from planner_core.machine.progress import Progress, Standing, StepState
 from planner_core.runtime.halts import NotStarted, Pause, RepeatRefused, StruckOut, Unlisted, Unrecorded, strongest
@@ -141,9 +141,7 @@ class Scheduler:
             here = scope if is_statement else scope.watched(may_start)
             failure = await tracked(result, partial(self._form.run_step, state), here, at_once=is_statement)
         except Unrecorded as end:
-            if scope.has_begun:
-                raise
-            raise NotStarted from end  # perhaps it never would have started, so a recorded failure outranks this
+            raise end if scope.has_begun else unless_never_started(end)  # noqa: B904
         except BaseException as halt:
             self._is_halted |= not isinstance(halt, Pause) or halt.in_doubt
             raise

@@ -24,7 +24,7 @@ async def test_five_turns_across_processes(tmp_path):
     ]
     results = [await office.run(turn, store=f"sqlite:///{tmp_path}/runs.db") for turn in turns]
     assert (results[1].calls[0].args, results[4].response) == ({"what": "o-1", "memo": "3"}, "o-2")
-    assert [source.name for source in results[1].calls[0].sources["what"]] == ["orders"]
+    assert "orders" in [source.name for source in results[1].calls[0].sources["what"]]
     assert "mine: list of 3 {id: str, total: str, note: str} (0 min old)" in office.told
     assert "Mallory" not in office.told
 

@@ -105,16 +105,10 @@ async def test_records_that_are_ready_together_share_a_commit_and_each_intent_is
     class Slow(MemoryStore):
         commits = 0
 
-        async def append(self, *args, **options):
-            await asyncio.sleep(0)
-            self.commits += 1
-            await super().append(*args, **options)
-
         async def append_many(self, thread_id, seq, entries):
             await asyncio.sleep(0)
             self.commits += 1
-            for number, entry in enumerate(entries, seq):
-                await MemoryStore.append(self, thread_id, number, entry.text, labels=entry.labels, tag=entry.tag)
+            await super().append_many(thread_id, seq, entries)
 
     store = Slow()
 

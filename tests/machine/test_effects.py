@@ -136,7 +136,7 @@ async def test_an_amount_is_the_same_in_any_spelling():
 
 async def test_look_ups_between_reused_effects_get_their_recorded_results():
     office, owed = Office(), {"A": "10", "B": "20"}
-    office.having(tool(lambda: owed[office.log[-1][-1]], name="owed", read_only=True))
+    office.having(tool(lambda: owed[office.log[-1][-1]], name="owed", read_only=True, trusted=True))
     selecting = "door('A')\nsum_a = owed()\ndoor('B')\n"
     await office.run(selecting + "broken()", selecting + "pay(sum_a)\nanswer(1)")
     assert office.log == ["door A", "door B", "pay 10"]
@@ -486,7 +486,7 @@ async def test_a_generated_value_is_kept_from_the_list_to_the_undo_and_tells_no_
     result = await office.approve(paused)
     assert result.ok and (await office.thread.undo()).ok
     assert refs == [paused.pending[0].calls[0].args["booking"]["ref"]] * 2
-    assert result.calls[0].args == {"booking": {"room": "A", "ref": refs[0]}}
+    assert next(it for it in result.calls if it.tool == "reserve").args == {"booking": {"room": "A", "ref": refs[0]}}
 
 
 class Payment(BaseModel):
