@@ -8,6 +8,7 @@ import io
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from planner_core.context.files import pdf_pages
 from planner_core.core.attachments import PDF, Attachment
 from planner_core.core.errors import ConfigError, describe, require
 from planner_core.core.memo import Memo
@@ -107,9 +108,9 @@ def _within(side: int, attachment: Attachment) -> Attachment:
 def _text_of(attachment: Attachment) -> str:
     if attachment.media_type != PDF:
         raise ConfigError("It is an image.")
-    pypdf = require("pypdf", "pdf")
+    require("pypdfium2", "pdf")  # or its absence would read as damage
     try:
-        pages = [page.extract_text().strip() for page in pypdf.PdfReader(io.BytesIO(attachment.data)).pages]
+        pages = [page.strip() for page in pdf_pages(attachment.data)]
     except Exception as error:  # a damaged file can raise almost anything
         raise ConfigError(f"It is a PDF that is damaged or locked ({describe(error):.200}).") from None
     if not any(pages):
