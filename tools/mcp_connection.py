@@ -12,13 +12,23 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
-from planner_core.core.errors import ConfigError, InDoubtError, RefusedError, describe, require, scrub, secrets_in
+from planner_core.core.errors import (
+    ConfigError,
+    InDoubtError,
+    RefusedError,
+    SignInError,
+    describe,
+    require,
+    scrub,
+    secrets_in,
+)
 from planner_core.core.validation import schema_validator
 from planner_core.core.values import Json, Object, dumps, shorten
 
 MAX_PAGES = 1_000
+_SIGN_IN = -32042
 # No such method, bad parameters, and the protocol's own four. A tool can raise any of them half way through its work.
-_DECLINED = (-32601, -32602, -32020, -32021, -32022, -32042)
+_DECLINED = (-32601, -32602, -32020, -32021, -32022, _SIGN_IN)
 _TURNED_AWAY = (401, 403, 404, 405, 406, 407, 413, 415, 429)  # HTTP statuses that come before any tool runs
 _NO_OUTPUT: Object = {"outputSchema": None}
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
@@ -185,6 +195,10 @@ class _Session:
 
     def _failure(self, error: Exception, responses: list[Any]) -> Exception:
         reason = self._connection.explain(error, responses)
+        if links := tuple(map(self._connection.scrub, _sign_in_links(error))):
+            sign_in = SignInError(f"The MCP server wants a person to open {' and '.join(links)} first: {reason}")
+            sign_in.links = links
+            return sign_in
         if getattr(error, "code", None) in _DECLINED and not isinstance(
             error, self._connection.mcp.SessionNotFoundError
         ):
@@ -199,6 +213,13 @@ class _Session:
         if not responses and not {type(error).__name__, type(error.__cause__).__name__}.isdisjoint(_NEVER_SENT):
             return RefusedError(f"The MCP server could not be reached: {reason}")
         return InDoubtError(f"No usable answer came from the MCP server: {reason}")
+
+
+def _sign_in_links(error: Any) -> list[str]:
+    details = error.data if getattr(error, "code", None) == _SIGN_IN else None
+    asks = details.get("elicitations") if isinstance(details, dict) else None
+    links = [ask.get("url") for ask in asks if isinstance(ask, dict)] if isinstance(asks, list) else []
+    return [link for link in links if isinstance(link, str) and link.startswith(("https://", "http://"))]
 
 
 async def _list(client: Any) -> list[Any]:

@@ -44,7 +44,12 @@ def describe(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     if (body := _http_body(error)) and body not in text and not hasattr(error, "body"):  # an SDK quotes it by itself
         text += f"\nThe response said: {body}"
-    return scrub(_URL_QUERY.sub(lambda query: re.sub(r"=[^&#]*", "=***", query[0]), text))
+    links = error.links if isinstance(error, SignInError) else ()
+
+    def hidden(query: re.Match[str]) -> str:
+        return query[0] if text.endswith(links, 0, query.end()) else re.sub(r"=[^&#]*", "=***", query[0])
+
+    return scrub(_URL_QUERY.sub(hidden, text))
 
 
 def _http_body(error: BaseException) -> str:
@@ -147,3 +152,9 @@ def require(module: str, extra: str) -> ModuleType:
 
 class RefusedError(Exception):
     """For a tool to raise when it is certain that nothing happened, so that the call may be asked for again."""
+
+
+class SignInError(RuntimeError):
+    """A person must first open the `links` that the message names, so `describe` leaves just those whole."""
+
+    links: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from planner_core import ConfigError, InDoubtError, PlanAndExecuteAgent
+from planner_core import ConfigError, InDoubtError, Plan, PlanAndExecuteAgent
 from planner_core.core.errors import RefusedError
 from planner_core.core.values import to_value
 from planner_core.testing import ScriptedModel
@@ -305,6 +305,24 @@ async def test_a_protocol_error_is_a_failure_that_may_have_acted_and_keeps_its_d
         with pytest.raises(RuntimeError, match="No session with the bank.*https://bank.test/sign-in"):
             await pay(status=status, error={"code": code, "message": "No session with the bank", "data": details})
     assert len(old_server.sessions) == 1  # it was not sent again
+
+
+@pytest.mark.parametrize("job", [plan(call("s1", "pay")), Plan.from_code("pay()")], ids=["steps", "program"])
+@pytest.mark.parametrize("code", [-32042, -32602])
+async def test_a_sign_in_link_stays_whole_and_no_other_query_does(old_server, job, code):
+    link = "https://bank.test/sign-in?state=s1&next=%2Fpay"
+    others = f"See https://bank.test/log?key=hush1, {link}&key=hush2 and https://else.test/sign-in?state=hush3"
+    details = {"elicitations": [{"mode": "url", "url": link, "message": others}, "odd", {"url": 7}]}
+    error = {"code": code, "message": others, "data": details}
+    async with mcp_tools(old_server.url) as (remote,):
+
+        async def pay():
+            return await remote(status=200, error=error)
+
+        model = ScriptedModel(["Please sign in."])
+        result = await PlanAndExecuteAgent(model=model, tools=[pay]).run("Pay", plan=job)
+    for said in (result.calls[0].error, model.requests[0].messages[-1].content):
+        assert (f"{link} " in said, "hush" in said) == (code == -32042, False)
 
 
 async def test_faulty_entries_cost_no_other_tool(old_server):
