@@ -45,8 +45,14 @@ def warnings_of(journal: Journal, *, is_done: bool) -> list[str]:
         # A later call may have been its correction, or the next payment. Only a reader can tell.
         left = {call: None for call in unmended(journal.calls.under(""), by_any_call=False) if _was_sent_effect(call)}
         left |= {call: None for call in left_failing(journal) if call.is_effect or worker_at(journal, call.key)}
-        warnings += (f"{call}, and was not made later with these arguments." for call in left)
+        warnings += map(_not_made, left)
     return list(dict.fromkeys(warnings))
+
+
+def _not_made(call: Call) -> str:
+    if "repeat" in (call.outcome or ()):  # to call it a failure would invite somebody to pay by hand
+        return f"{in_words(call.proposal)}: asked for again, and not made again."
+    return f"{call}, and was not made later with these arguments."
 
 
 def _was_sent_effect(call: Call) -> bool:
