@@ -64,6 +64,14 @@ async def test_when_all_fail_each_cause_is_named_and_the_shortest_wait_counts():
     assert (raised.value.retryable, raised.value.retry_after) == (True, 2)
 
 
+async def test_a_turns_usage_counts_the_model_that_failed():
+    models = [Stub("a", ProviderError(tokens=Tokens(100, 3))), Stub("b", Reply("Hi.", tokens=Tokens(7, 1)))]
+    agent = Agent(model=models, store="memory")
+    result = await agent.run("Go")
+    assert (result.usage.input_tokens, result.usage.output_tokens, set(result.usage.by_model)) == (107, 4, {"a", "b"})
+    await assert_replays(agent, result)
+
+
 async def test_the_tokens_of_a_model_that_failed_are_charged_under_its_name():
     paid = Stub("a", ProviderError(tokens=Tokens(100, 3)))
     reply = await model_from([paid, Stub("free", ProviderError()), Stub("b")]).complete(HELLO)

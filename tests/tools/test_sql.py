@@ -9,7 +9,7 @@ import sys
 import pandas as pd
 import pytest
 
-from planner_core import ConfigError, PlanAndExecuteAgent, Step
+from planner_core import ConfigError, Plan, PlanAndExecuteAgent, Step
 from planner_core.plan.signature_text import python_signature
 from planner_core.testing import ScriptedModel
 from planner_core.tools import calculator, tables
@@ -285,6 +285,15 @@ async def test_a_reference_stays_a_value(params, sales):
     )
     agent = PlanAndExecuteAgent(model=ScriptedModel([steps, "1.3"]), tools=tables(sales, params=params))
     assert (await agent.run("Add it up")).steps[1].output == [{"t": 1.3}]
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+async def test_a_program_binds_params_by_default(sales, is_given):
+    code = """answer(sql("SELECT count(*) AS n FROM sales_2026 WHERE shop = :s", {"s": "L'Atelier"})[0]["n"])"""
+    model = ScriptedModel([] if is_given else [Plan.from_code(code)])
+    agent = PlanAndExecuteAgent(model=model, tools=tables(sales), plan_format="code")
+    result = await agent.run("Count them", plan=Plan.from_code(code) if is_given else None)
+    assert (result.ok, result.response) == (True, "2")
 
 
 def test_by_default_only_programs_get_params(sales):
