@@ -76,7 +76,9 @@ class Batch:
             # Whether an item with no record got its turn before the stop is chance, so none counts as run.
             for item in taken[max(scope.past.last_item(), *self._failures, -1) + 1 :] if not self._in_order else ():
                 item.has_begun = item.has_ended = False
-            halt = strongest((self._halts[number] for number in sorted(self._halts)), after_failure=bool(self._failures))
+            halt = strongest(
+                (self._halts[number] for number in sorted(self._halts)), after_failure=bool(self._failures)
+            )
             if halt:
                 raise (halt.__cause__ or halt) if isinstance(halt, NotStarted) else halt
         return self._failures[min(self._failures)] if self._failures else None

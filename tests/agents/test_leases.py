@@ -46,6 +46,10 @@ class Bank:
         await self.inside()
         return task
 
+    @property
+    def sent_again(self):
+        return {"thread_id": self.thread_id, "turn_id": "once", "plan": plan(call("s1", "pay"))}
+
     async def inside(self):
         await self.entered.wait()
         self.entered.clear()
@@ -183,8 +187,8 @@ async def test_recover_takes_only_turns_with_its_name_and_a_lease():
 async def test_a_request_sent_twice_waits_for_its_live_runner(store):
     bank = Bank()
     first = await bank.begin(bank.agent(store), "pay", turn_id="once")
-    second = asyncio.create_task(bank.agent(store).run("Go", "u", thread_id=bank.thread_id, turn_id="once"))
-    attached = await bank.agent(store).start("Go", "u", thread_id=bank.thread_id, turn_id="once")
+    second = asyncio.create_task(bank.agent(store).run("Go", "u", **bank.sent_again))
+    attached = await bank.agent(store).start("Go", "u", **bank.sent_again)
     assert (await attached.result()).status == "running"
     bank.go.set()
     assert await first == await second

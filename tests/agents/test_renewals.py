@@ -60,7 +60,7 @@ async def test_a_request_sent_again_after_an_outage_waits_for_its_live_runner():
     store.holds = down
     await shows(bank, agent, False)
     del store.holds
-    again = asyncio.create_task(bank.agent(store).run("Go", "u", thread_id=bank.thread_id, turn_id="once"))
+    again = asyncio.create_task(bank.agent(store).run("Go", "u", **bank.sent_again))
     await asyncio.sleep(1.5)
     bank.go.set()
     assert await running == await again
@@ -71,7 +71,7 @@ async def test_a_request_sent_again_takes_over_from_a_dead_runner():
     pod = Pod(store)
     zombie = await bank.begin(bank.agent(pod), "pay", turn_id="once")
     await pod.freeze()
-    assert (await bank.agent(store).run("Go", "u", thread_id=bank.thread_id, turn_id="once")).status == "in_doubt"
+    assert (await bank.agent(store).run("Go", "u", **bank.sent_again)).status == "in_doubt"
     bank.go.set()
     with pytest.raises(ThreadBusyError):
         await zombie
@@ -94,7 +94,7 @@ async def test_a_runner_that_was_taken_over_stops_asking_for_the_lease():
     hung = await bank.begin(agent, "look")
     resumed = asyncio.create_task(bank.agent(store).thread(bank.thread_id, user_id="u").resume())
     await bank.inside()
-    await until(lambda: asyncio.sleep(0, not agent._keeper._work))
+    await until(lambda: asyncio.sleep(0, not agent._renewer._work))
     bank.go.set()
     assert (await resumed).ok
     with pytest.raises(ThreadBusyError):
@@ -141,7 +141,7 @@ async def test_nothing_begins_if_the_lease_cannot_be_taken():
     store.holds, agent = down, bank.agent(store)
     with pytest.raises(StoreError, match="down"):
         await agent.start("Go", "u", plan=plan(call("s1", "pay")))
-    assert (bank.paid, await agent.threads(), agent._keeper._thread) == ([], [], None)
+    assert (bank.paid, await agent.threads(), agent._renewer._thread) == ([], [], None)
 
 
 def test_a_started_turn_whose_loop_ends_is_left_for_recover(tmp_path):
@@ -155,7 +155,7 @@ def test_a_started_turn_whose_loop_ends_is_left_for_recover(tmp_path):
     asyncio.run(start_and_leave())
     bank.go.set()
     (result,) = asyncio.run(bank.agent(store).recover())
-    assert (result.ok, bank.looks, len(bank.paid), agent._keeper._work) == (True, 2, 1, set())
+    assert (result.ok, bank.looks, len(bank.paid), agent._renewer._work) == (True, 2, 1, set())
 
 
 def test_run_sync_renews_from_one_thread_which_aclose_ends(postgres_url):

@@ -113,9 +113,9 @@ async def test_rejected_cancelled_failed_and_doubtful_turns_replay():
     await agent.run("Pay.", "u1", thread_id="t1")
     await assert_replays(agent, await thread.cancel(), "u1")
     result = await agent.run("Pay.", "u1", thread_id="t1")
-    await assert_replays(agent, await thread.approve(result.pending[0].digest), "u1")
+    await assert_replays(agent, paused := await thread.approve(result.pending[0].digest), "u1")
     with pytest.raises(ProviderError) as fault:
-        await thread.settle("s1", output="paid")
+        await thread.settle(paused.pending[0].id, output="paid")
     await assert_replays(agent, fault.value.result, "u1")
 
 

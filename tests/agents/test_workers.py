@@ -81,7 +81,7 @@ async def test_a_typed_workers_fields_can_be_referred_to():
 async def test_eight_workers_run_at_once_in_eight_slots():
     barrier = asyncio.Barrier(8)
 
-    @tool(idempotent=True)
+    @tool(read_only=True)
     async def meet() -> int:
         return await barrier.wait()
 

@@ -243,7 +243,7 @@ async def test_an_approver_sees_and_edits_the_tools_own_arguments():
     paused, log = await run(agent)
     (item,), thread = paused.pending, agent.thread("t1", user_id="u1", deps=log)
     assert (item.tool, item.args) == ("open", {"code": 41, "tries": 1})
-    for bad in ({"code": "ten"}, {"tries": 2}, {"state": {"code": 7}}):
+    for bad in ({"code": "ten"}, {"tries": "two"}, {"state": {"code": 7}}):
         with pytest.raises(ApprovalError):
             await thread.approve(item.digest, args=bad)
     result = await thread.approve(item.digest, args={"code": 7})
@@ -351,8 +351,8 @@ async def test_an_action_whose_agent_is_not_available_is_left_out(option, as_too
 async def test_rejecting_the_plan_of_an_actions_agent_rules_the_action_out():
     porter = agent_of(door(), enter(), name="Porter", approval="plan")
     agent = agent_of(GOAPAction("ask", {}, {"inside": True}, run=porter))
-    paused, _ = await run(agent)
-    result = await agent.thread("t1", user_id="u1").reject(paused.pending[0].digest)
+    paused, log = await run(agent)
+    result = await agent.thread("t1", user_id="u1", deps=log).reject(paused.pending[0].digest)
     assert (result.status, result.pending) == ("stopped", [])
     assert "'ask' was rejected" in result.response
     await assert_replays(agent, result, "u1")

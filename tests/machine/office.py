@@ -43,7 +43,9 @@ class Office:
         script = [Plan.from_code(it) if isinstance(it, str) and not it.endswith(".") else it for it in replies]
         self.model = ScriptedModel(script)
         model = {"model": self.model} if replies else {}
-        self.agent = PlanAndExecuteAgent(**{"tools": self.tools, "plan_format": "code", "store": "memory", **model, **options})
+        self.agent = PlanAndExecuteAgent(
+            **{"tools": self.tools, "plan_format": "code", "store": "memory", **model, **options}
+        )
         self.thread = self.agent.thread("t", user_id="u")
         return self
 

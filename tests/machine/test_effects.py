@@ -100,7 +100,9 @@ async def test_a_call_that_is_also_an_unmended_refusal_is_not_reused():
         refunds.append(to)
 
     office = Office().having(refund)
-    result = await office.run("for to in 'aab':\n    refund(to)", "for to in 'ab':\n    refund(to)\nanswer('All')", "No.")
+    result = await office.run(
+        "for to in 'aab':\n    refund(to)", "for to in 'ab':\n    refund(to)\nanswer('All')", "No."
+    )
     assert (result.ok, refunds, "was done already" in office.told) == (False, ["a"], True)
 
 
@@ -199,7 +201,9 @@ async def test_a_result_that_reports_an_error_is_a_failure(result, is_declared):
 
 async def test_a_look_ups_result_is_data_unless_it_declares_otherwise():
     log = tool(lambda: "Error: disk full", name="log", read_only=True)
-    user = tool(lambda: "Error: no such user", name="user", read_only=True, refused_if=lambda it: it.startswith("Error"))
+    user = tool(
+        lambda: "Error: no such user", name="user", read_only=True, refused_if=lambda it: it.startswith("Error")
+    )
     result = await Office().having(log, user).run("try:\n    user()\nexcept Exception:\n    answer(log())")
     assert (result.ok, result.response) == (True, "Error: disk full")
 
@@ -274,7 +278,9 @@ def card(*faults, **options):
     return Office().having(charge), charges
 
 
-@pytest.mark.parametrize("faults", [[TimeoutError()] * 3, [InDoubtError()] * 3, [TimeoutError(), *[RefusedError()] * 2]])
+@pytest.mark.parametrize(
+    "faults", [[TimeoutError()] * 3, [InDoubtError()] * 3, [TimeoutError(), *[RefusedError()] * 2]]
+)
 async def test_a_keyed_call_whose_reply_stays_lost_is_in_doubt(faults):
     office, charges = card(*faults, retries=2)
     result = await office.run("try:\n    charge(10)\nexcept Exception:\n    answer('declined')", clock=Calendar())
@@ -406,7 +412,9 @@ async def week(office, user, thread, code="answer(pay('7'))"):
 
 def with_identity(once, **faults):
     office = Office(**faults)
-    return office.having(office.effect("pay", identity=("what",), once=once, undo=lambda output, what, memo: None)).hire()
+    return office.having(
+        office.effect("pay", identity=("what",), once=once, undo=lambda output, what, memo: None)
+    ).hire()
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ from planner_core.testing import ScriptedModel
 from tests.helpers import call, plan, prompt_of, statuses
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def echo(value):
     return value
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def increment(number: int) -> int:
     return number + 1
 
@@ -34,7 +34,7 @@ async def test_a_question_that_needs_no_tool_takes_one_call_and_no_plan():
 async def test_eight_sync_look_ups_overlap_and_take_two_model_calls():
     everyone = threading.Barrier(8, timeout=30)
 
-    @tool(idempotent=True)
+    @tool(read_only=True)
     def look(n: int) -> int:
         everyone.wait()
         return n * n
@@ -56,11 +56,11 @@ async def test_a_chain_of_five_takes_two_model_calls_in_any_listed_order():
 async def test_a_step_starts_when_its_own_inputs_are_ready():
     released = asyncio.Event()
 
-    @tool(idempotent=True)
+    @tool(read_only=True)
     async def slow():
         await asyncio.wait_for(released.wait(), 30)
 
-    @tool(idempotent=True)
+    @tool(read_only=True)
     async def release(after):
         released.set()
 
@@ -73,7 +73,8 @@ async def test_a_step_starts_when_its_own_inputs_are_ready():
     [
         ({}, "+a+b-a-b+c-c+d-d+e-e"),
         ({"sequential": False}, "+a+b+c+d+e-a-b-c-d-e"),
-        ({"idempotent": True, "sequential": True}, "+a+b-a-b+c-c+d-d+e-e"),
+        ({"idempotent": True}, "+a+b-a-b+c-c+d-d+e-e"),
+        ({"read_only": True, "sequential": True}, "+a+b-a-b+c-c+d-d+e-e"),
     ],
 )
 async def test_effects_run_alone_and_in_plan_order(options, expected):
@@ -84,7 +85,7 @@ async def test_effects_run_alone_and_in_plan_order(options, expected):
         await asyncio.sleep(0)
         log.append(f"-{name}")
 
-    tools = [tool(work, name="read", idempotent=True), tool(work, name="write", **options)]
+    tools = [tool(work, name="read", read_only=True), tool(work, name="write", **options)]
     steps = [call(name, "write" if name in "cd" else "read", name=name) for name in "abcde"]
     await run([plan(*steps), "done"], tools)
     assert "".join(log) == expected
@@ -93,7 +94,7 @@ async def test_effects_run_alone_and_in_plan_order(options, expected):
 async def test_parallel_caps_the_calls_in_flight():
     in_flight, seen = [], []
 
-    @tool(idempotent=True)
+    @tool(read_only=True)
     async def work(n: int):
         in_flight.append(n)
         await asyncio.sleep(0)
@@ -247,7 +248,7 @@ async def test_prompts_can_be_replaced():
 
 
 def test_one_agent_serves_concurrent_runs_and_successive_loops():
-    @tool(idempotent=True)
+    @tool(read_only=True)
     async def whose(context: ToolContext[int]) -> str:
         await asyncio.sleep(0)
         return f"{context.user_id}:{context.deps}"

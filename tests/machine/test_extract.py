@@ -44,4 +44,4 @@ async def test_a_field_of_three_types_may_not_be_missing():
 async def test_a_date_is_as_untrusted_as_its_source_and_reaches_a_tool_as_text():
     office = Office("pay(extract(mail(), {'it': date})['it'])\nanswer(1)", {"it": "2026-03-08"}, quarantine=True)
     (call,) = (await office.run()).pending[0].calls
-    assert (call.args, call.untrusted) == ({"invoice": "2026-03-08"}, ["invoice"])
+    assert (call.args, call.untrusted) == ({"invoice": "2026-03-08", "amount": 1, "iban": ""}, ["invoice"])

@@ -5,11 +5,12 @@ import itertools
 
 import pytest
 
-from planner_core import Agent, PlanAndExecuteAgent, Step, ToolCall, tool
+from planner_core import Agent, PlanAndExecuteAgent, RefusedError, Step, ToolCall, tool
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
 
 GIVES_UP = ["", "", ""]
+RETRY = {"retry": True}
 JOB = plan(Step(id="a", task="pay", agent="clerk"))
 
 
@@ -31,12 +32,17 @@ class Office:
         self.model = ScriptedModel(clerk)
         self.clerk = Agent("clerk", model=self.model, tools=[self.pay])
 
-    async def run(self, *replies, workers=None):
+    async def run(self, *replies, workers=None, verdict=None, ok=True):
+        """With a `verdict`, one repeat must be put to a person. `paid_by_then` is what had been paid at that pause."""
         model = ScriptedModel([*replies, "done"])
         agent = PlanAndExecuteAgent(model=model, tools=[self.pay], workers=workers or [self.clerk], store="memory")
-        result = await agent.run("go")
-        assert result.ok
-        await assert_replays(agent, result)
+        result = await agent.run("go", "u", thread_id="t")
+        if verdict:
+            assert (result.status, "should be made again" in result.response) == ("in_doubt", True)
+            self.paid_by_then = list(self.paid)
+            result = await agent.thread("t", user_id="u").settle(result.pending[0].id, **verdict)
+        assert (result.status, result.ok) == ("done", ok)
+        await assert_replays(agent, result, "u")
         return result
 
     @property
@@ -47,13 +53,14 @@ class Office:
 
 async def test_a_retried_worker_does_not_repeat_its_effects():
     office = Office([pay("x"), *GIVES_UP, pay("x"), pay("y"), *GIVES_UP, pay("y"), pay("z"), pay("x"), "paid"])
-    await office.run(JOB, JOB, plan(Step(id="b", task="try harder", agent="clerk")))
+    await office.run(JOB, JOB, plan(Step(id="b", task="try harder", agent="clerk")), verdict={"output": 1})
     assert (office.paid, office.receipts) == (["x", "y", "z"], [2, 3, 1])
 
 
 async def test_each_finished_effect_stands_in_for_one_call_also_side_by_side():
     office = Office([[pay("x")] * 2, *GIVES_UP, [pay("x")] * 3, "paid"], sequential=False)
-    await office.run(JOB, JOB)
+    await office.run(JOB, JOB, verdict=RETRY)
+    assert office.paid_by_then == ["x"] * 2
     assert (office.paid, office.receipts) == (["x"] * 3, [1, 2, 3])
 
 
@@ -63,17 +70,18 @@ async def test_a_direct_call_in_the_new_plan_does_not_repeat_it_either():
     assert (office.paid, result.steps[-1].output) == (["x"], 1)
 
 
-async def test_a_look_up_is_made_again():
-    office = Office([pay("x"), *GIVES_UP, pay("x"), "seen"], idempotent=True)
+@pytest.mark.parametrize(("option", "calls"), [("read_only", 2), ("idempotent", 1)])
+async def test_a_look_up_is_made_again_and_an_idempotent_effect_is_retraced(option, calls):
+    office = Office([pay("x"), *GIVES_UP, pay("x"), "seen"], **{option: True})
     await office.run(JOB, JOB)
-    assert office.paid == ["x", "x"]
+    assert office.paid == ["x"] * calls
 
 
 async def test_the_effect_of_an_item_that_succeeded_is_not_taken_for_that_of_another():
     office = Office([pay("x"), "paid", *GIVES_UP, pay("x"), "paid"])
     each = plan(Step(id="a", task="pay", agent="clerk", for_each=["May", "June"]))
-    await office.run(each, each)
-    assert office.paid == ["x", "x"]
+    await office.run(each, each, verdict=RETRY)
+    assert (office.paid_by_then, office.paid) == (["x"], ["x", "x"])
 
 
 async def test_only_the_planner_that_sent_the_worker_takes_over_its_effects():
@@ -84,10 +92,10 @@ async def test_only_the_planner_that_sent_the_worker_takes_over_its_effects():
     assert office.paid == ["x", "y", "x"]
 
 
-async def test_a_worker_that_succeeded_may_act_the_same_way_for_a_new_task():
+async def test_a_worker_that_succeeded_needs_leave_to_act_the_same_way_for_a_new_task():
     office = Office([pay("x"), "paid", pay("x"), "paid"])
-    await office.run(JOB, plan(Step(id="b", task="pay for June", agent="clerk")))
-    assert office.paid == ["x", "x"]
+    await office.run(JOB, plan(Step(id="b", task="pay for June", agent="clerk")), verdict=RETRY)
+    assert (office.paid_by_then, office.paid) == (["x"], ["x", "x"])
 
 
 @pytest.mark.parametrize(
@@ -111,8 +119,9 @@ async def test_an_effect_is_known_again_after_an_edit_or_in_another_spelling(fir
     result = await agent.run("go", "u", thread_id="t")
     if edit:
         result = await agent.thread("t", user_id="u").approve(result.pending[0].digest, args=edit)
-    assert (paid, result.ok) == ([80], True)
-    assert "already done" in model.requests[-1].messages[-1].content
+    assert (paid, [each.status for each in result.calls], result.ok) == ([80], ["done", "failed"], False)
+    assert [warning.partition("): ")[2] for warning in result.warnings] == ["asked for again, and not made again."]
+    assert "was done already" in model.requests[-1].messages[-1].content
     await assert_replays(agent, result, "u")
 
 
@@ -123,7 +132,7 @@ async def test_finished_items_of_a_model_run_list_are_not_sent_again_by_another_
 
     def mail(to: str) -> None:
         if to in busy:
-            raise ValueError("busy")
+            raise RefusedError("busy")
         sent.append(to)
 
     def script(request):
@@ -131,17 +140,22 @@ async def test_finished_items_of_a_model_run_list_are_not_sent_again_by_another_
             return ToolCall("mail", {"to": request.messages[0].content.partition("work on: ")[2][0]})
         if request.role == "planner":
             return {"steps": [each]}
-        return {"steps": [{**each, "id": "s2", **change}]} if busy and busy.pop() else "done"
+        if busy and busy.pop():
+            return {"steps": [{**each, "id": "s2", **change}]}
+        told = request.messages[-1].content
+        return plan(Step(id="s3", tool="mail", args={"to": "a"}, again=True)) if "was done already" in told else "done"
 
     agent = PlanAndExecuteAgent(model=ScriptedModel(script), tools=[mail], store="memory")
     result = await agent.run("go")
-    assert (sent, result.ok) == (["a", "c", "a", "b"], True)
+    assert (sent, result.ok) == (["a", "b", "c", "a"], True)
+    assert [step.status for step in result.steps] == ["failed", "failed", "done"]  # the second "a" needed `again`
     await assert_replays(agent, result)
 
 
-async def test_a_repeated_item_that_had_failed_still_runs():
+@pytest.mark.parametrize("fault", [RefusedError("busy"), ValueError("busy")])
+async def test_a_repeated_item_that_had_failed_is_not_taken_for_the_one_that_succeeded(fault):
     office = Office([])
-    outcomes = iter([1, ValueError("busy"), 2])
+    outcomes = iter([1, fault, 2])
 
     def pay(to: str) -> int:
         if isinstance(outcome := next(outcomes), Exception):
@@ -150,7 +164,12 @@ async def test_a_repeated_item_that_had_failed_still_runs():
 
     office.pay = tool(pay)
     each = plan(Step(id="a", tool="pay", for_each=["x", "x"], args={"to": "{{item}}"}))
-    assert (await office.run(each, each)).steps[-1].output == [1, 2]
+    again = plan(Step(id="b", tool="pay", args={"to": "x"}, again=True))
+    if isinstance(fault, RefusedError):
+        result = await office.run(each, each, again)
+    else:
+        result = await office.run(each, again, verdict=RETRY)
+    assert [each.output for each in result.calls if each.status != "failed"] == [1, 2]
 
 
 async def test_a_rejected_item_is_named_with_those_that_it_kept_from_running():
@@ -160,21 +179,25 @@ async def test_a_rejected_item_is_named_with_those_that_it_kept_from_running():
     each = plan(Step(id="a", tool="pay", for_each=["big", "small", "huge"], args={"to": "{{item}}"}))
     paused = await agent.run("go", "u", thread_id="t", plan=each)
     (step,) = (await agent.thread("t", user_id="u").reject(paused.pending[0].digest)).steps
-    assert (office.paid, step.status) == (["small"], "failed")
+    assert (office.paid, step.status) == ([], "failed")
     for text in (step.error, model.requests[0].messages[-1].content):
-        assert "failed: item 0 (big): A person rejected" in text and "did not run: item 2 (huge)" in text
+        assert (
+            "failed: item 0 (big): A person rejected" in text and "did not run: item 1 (small); item 2 (huge)" in text
+        )
 
 
 @pytest.mark.parametrize(("finished", "asked"), [(1, 2), (2, 2), (2, 1)])
-@pytest.mark.parametrize("by_clerk", [False, True])
-async def test_like_calls_are_counted(finished, asked, by_clerk):
+@pytest.mark.parametrize("by", ["planner", "planner that says again", "clerk"])
+async def test_like_calls_of_one_plan_are_all_made_and_those_of_a_later_one_only_if_meant(finished, asked, by):
     office = Office([[pay("x")] * asked, "paid"])
-    first, again = (
-        plan(*(call(f"{name}{n}", "pay", to="x") for n in range(count)))
-        for name, count in (("s", finished), ("t", asked))
-    )
-    await office.run(first, JOB if by_clerk else again)
-    assert len(office.paid) == max(finished, asked)
+    first = plan(*(call(f"s{n}", "pay", to="x") for n in range(finished)))
+    later = plan(*(Step(id=f"t{n}", tool="pay", args={"to": "x"}, again="again" in by) for n in range(asked)))
+    if by == "clerk":
+        agent = PlanAndExecuteAgent(model=ScriptedModel([first, JOB]), tools=[office.pay], workers=[office.clerk])
+        assert (await agent.run("go")).status == "in_doubt"
+    else:
+        await office.run(first, later, ok="again" in by)
+    assert len(office.paid) == finished + asked * ("again" in by)
 
 
 async def test_another_agent_s_tool_of_the_same_name_is_another_effect():
@@ -202,5 +225,6 @@ async def test_an_agent_as_a_tool_is_retried_only_by_a_replan_and_may_then_act_f
     office.pay = office.clerk.as_tool("ask")
     may, june = (plan(Step(id=month, tool="ask", task=f"Pay for {month}")) for month in ("May", "June"))
     ask = ToolCall("ask", {"task": "pay"})
-    result = await office.run(may, ask, may, ask, june, ask)
+    result = await office.run(may, ask, may, ask, june, ask, verdict=RETRY)
+    assert office.paid_by_then == ["x"]
     assert (office.paid, [step.status for step in result.steps]) == (["x", "x"], ["failed", "done", "done"])

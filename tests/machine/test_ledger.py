@@ -4,12 +4,23 @@ import asyncio
 
 import pytest
 
-from planner_core import Agent, ConfigError, InDoubtError, PlanAndExecuteAgent, ProviderError, Step, ToolCall, tool
+from planner_core import (
+    Agent,
+    ConfigError,
+    InDoubtError,
+    Plan,
+    PlanAndExecuteAgent,
+    ProviderError,
+    RefusedError,
+    Step,
+    ToolCall,
+    tool,
+)
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan, prompt_of, statuses
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def broken() -> str:
     raise ValueError("down")
 
@@ -42,30 +53,44 @@ class Hotel:
 
 BOOK, CANCEL, FAIL = call("a", "book", room=1), call("c", "cancel", ref="ref-1"), call("x", "broken")
 AGAIN = call("b", "book", room=1)
+FAILS = Plan(steps=[BOOK, FAIL], will_use=["cancel"])
 BY_CLERK = Step(id="a", agent="clerk", task="Book room 1")
 
 
 @pytest.mark.parametrize("again", [True, False])
 @pytest.mark.parametrize(
-    ("plans", "options"),
+    ("plans", "options", "told"),
     [
-        ([plan(BOOK, FAIL), plan(CANCEL, AGAIN)], {}),
-        ([plan(BOOK, FAIL), plan(CANCEL, AGAIN)], {"cancel_is_idempotent": True}),
-        ([plan(BOOK, CANCEL, FAIL), plan(AGAIN)], {}),
-        (
-            [plan(BY_CLERK, FAIL), plan(CANCEL, BY_CLERK.model_copy(update={"id": "b"}))],
-            {"clerk": [ToolCall("book", {"room": 1}), "ref-1", ToolCall("book", {"room": 1}), "ref-3"]},
-        ),
+        ([FAILS, plan(CANCEL, AGAIN)], {}, 'was done already, and gave "ref-1"'),
+        ([FAILS, plan(CANCEL, AGAIN)], {"cancel_is_idempotent": True}, 'was done already, and gave "ref-1"'),
+        ([plan(BOOK, CANCEL, FAIL), plan(AGAIN)], {}, 'but not cancel({"ref":"ref-1"})'),
     ],
 )
-async def test_a_repeat_after_a_different_effect_is_put_to_a_person(plans, options, again):
-    hotel = Hotel(*plans, **options)
+async def test_a_repeat_after_a_different_effect_fails_the_plan_until_it_says_again(plans, options, told, again):
+    hotel = Hotel(*plans, *[plan(Step(id="z", tool="book", args={"room": 1}, again=True))] * again, **options)
+    result = await hotel.run()
+    assert (result.ok, hotel.log) == (again, ["book", "cancel"] + ["book"] * again)
+    assert (statuses(result)["b"], result.steps[-1].output == "ref-3") == ("failed", again)
+    assert told in hotel.model.requests[2].messages[-1].content
+    await assert_replays(hotel.agent, result, "u")
+
+
+async def test_an_effect_that_was_not_announced_waits_once_a_look_ups_error_has_been_read():
+    hotel = Hotel(plan(BOOK, FAIL), plan(CANCEL))
+    (item,) = (await hotel.run()).pending
+    assert ([each.tool for each in item.calls], hotel.log) == (["cancel"], ["book"])
+
+
+@pytest.mark.parametrize("again", [True, False])
+async def test_a_workers_repeat_after_a_different_effect_is_put_to_a_person(again):
+    book, later = ToolCall("book", {"room": 1}), BY_CLERK.model_copy(update={"id": "b"})
+    hotel = Hotel(plan(BY_CLERK, FAIL), plan(CANCEL, later), clerk=[book, "ref-1", book, "Booked."])
     paused = await hotel.run()
     assert (paused.status, hotel.log) == ("in_doubt", ["book", "cancel"])
-    assert "'cancel' has run since" in paused.response
+    assert 'done earlier in this turn, and gave "ref-1"' in paused.response
     await assert_replays(hotel.agent, paused, "u")
     result = await hotel.thread.settle(paused.pending[0].id, **{"retry": True} if again else {"output": "ref-1"})
-    assert (result.ok, hotel.log[2:], result.steps[-1].output) == (
+    assert (result.ok, hotel.log[2:], result.calls[-1].output) == (
         True,
         ["book"] * again,
         "ref-3" if again else "ref-1",
@@ -89,10 +114,15 @@ async def test_a_worker_that_pays_and_then_apologises_does_not_pay_again(then):
     retry = plan(Step(id="b", agent="clerk", task="Please try once more"))
     hotel = Hotel(plan(BY_CLERK), retry, clerk=[book, ToolCall("broken"), *then, "Sorry.", book, "Booked."])
     result = await hotel.run()
-    assert (hotel.log, result.ok, result.calls[-1].status) == (["book"], True, "reused")
+    if then:  # its step did not fail, so there is nothing to retrace
+        assert (result.status, hotel.log) == ("in_doubt", ["book"])
+        result = await hotel.thread.settle(result.pending[0].id, output="ref-1")
+    else:
+        assert result.calls[-1].status == "reused"
+        assert "was already done" in hotel.agent._workers["clerk"]._models["agent"].requests[-1].messages[-1].content
+    assert (hotel.log, result.ok, result.calls[-1].output) == (["book"], True, "ref-1")
     told = prompt_of(hotel.model.requests[1])
     assert 'had called book({"room":1}): done' in told and "had called broken({}): failed (ValueError: down)" in told
-    assert "was already done" in hotel.agent._workers["clerk"]._models["agent"].requests[-1].messages[-1].content
     await assert_replays(hotel.agent, result, "u")
 
 
@@ -146,10 +176,12 @@ async def test_calls_that_share_an_identity_are_one_effect(memo, status, replann
     await assert_replays(agent, result)
 
 
-async def test_a_failed_call_frees_its_identity_and_one_in_doubt_holds_it():
+async def test_a_refused_call_frees_its_identity_and_one_that_may_have_acted_holds_it():
     first, second = call("a", "pay", invoice=7), call("b", "pay", invoice=7, memo="again")
-    agent, paid = payer(plan(first), plan(second), faults=[ValueError()])
+    agent, paid = payer(plan(first), plan(second), faults=[RefusedError()])
     assert ((await agent.run("go")).ok, paid) == (True, [7])
+    agent, paid = payer(plan(first), plan(second), faults=[ValueError()])
+    assert ([item.id for item in (await agent.run("go")).pending], paid) == (["execute.2/b"], [])
     agent, paid = payer(plan(first, second), faults=[InDoubtError()], sequential=False)
     assert ([item.id for item in (await agent.run("go")).pending], paid) == (["execute.1/a"], [])
 

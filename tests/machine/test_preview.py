@@ -2,7 +2,18 @@
 
 import pytest
 
-from planner_core import Agent, ApprovalError, ConfigError, Plan, PlanAndExecuteAgent, Step, Strategy, ToolCall, tool
+from planner_core import (
+    Agent,
+    ApprovalError,
+    ConfigError,
+    Plan,
+    PlanAndExecuteAgent,
+    RefusedError,
+    Step,
+    Strategy,
+    ToolCall,
+    tool,
+)
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
 from tests.machine.invoices import DONE, JOB, Office
@@ -30,12 +41,14 @@ async def test_one_approval_releases_the_real_calls():
     assert (paused.status, office.log) == ("needs_approval", [])
     assert [event.step.id for event in events if event.type == "step_finished"] == ["s1", "s2", "s3"]
     assert (
-        '  4  "i3"     13      "PT3"' in paused.response
+        '  4  "i3"     13.0    "PT3"' in paused.response
         and "iban: came from open_invoices, purchase_order" in paused.response
     )
     result, (shown,) = await lists_of(office, paused)
     assert (result.ok, office.log, shown.complete, result.usage.calls) == (True, DONE, True, 1)
-    assert [(each.tool, each.args) for each in shown.calls] == [(each.tool, each.args) for each in result.calls[7:]]
+    look_ups, made = [each.tool for each in result.calls[:14]], result.calls[14:]
+    assert look_ups == ["open_invoices", *["purchase_order"] * 6] * 2  # the approval is checked against today's data
+    assert [(each.tool, each.args) for each in shown.calls] == [(each.tool, each.args) for each in made]
 
 
 async def test_a_thousand_calls_take_one_approval_and_stay_readable():
@@ -79,7 +92,7 @@ async def test_a_model_call_of_the_rehearsal_is_not_made_again():
 
 async def test_a_list_lapses_when_its_plan_fails():
     code = "for name in 'abc':\n    pay(name)\nanswer('ok')"
-    office = previewing(code, code, faults={"b": ValueError()})
+    office = previewing(code, code, faults={"b": RefusedError()})
     result, lists = await lists_of(office)
     assert (result.ok, [[each.args["invoice"] for each in one.calls] for one in lists]) == (True, [[*"abc"], [*"bc"]])
 
@@ -88,7 +101,7 @@ async def test_a_rejection_cannot_be_caught_and_feedback_goes_to_the_replanner()
     code = "try:\n    pay('a')\nexcept Exception:\n    pass\nanswer('Paid.')"
     office = previewing(code, code)
     paused = await office.run()
-    with pytest.raises(ApprovalError, match="cannot be edited"):
+    with pytest.raises(ApprovalError, match="edits="):
         await office.approve(paused, args={})
     again = await office.run("Only on Monday")
     assert (again.status, "Only on Monday" in office.told) == ("needs_approval", True)

@@ -11,6 +11,7 @@ from planner_core import (
     Plan,
     PlanAndExecuteAgent,
     PlannerError,
+    RefusedError,
     StoreError,
     ToolCall,
     tool,
@@ -75,11 +76,11 @@ async def test_a_drafted_procedure_runs_again_with_no_model():
 
 async def test_a_failed_statement_is_rolled_back_and_written_again_and_its_effects_are_not_repeated():
     rest = JOB[JOB.index("# Pay what") :]
-    office = Office(JOB, rest, faults={"i3": ValueError("the account is closed")})
+    office = Office(JOB, rest, faults={"i3": RefusedError("the account is closed")})
     result = await finished(office)
     assert (result.ok, result.response, office.log) == (True, "Paid 4 of 6 invoices, 48.00 in all.", DONE)
     assert statuses(result) == {"s1": "done", "s2": "done", "s3": "done", "s4": "failed", "s5": "done", "s6": "done"}
-    for said in ("line 8: pay(", "the account is closed", 'pay(invoice="i1", amount=11, iban="PT1"): done', "due: "):
+    for said in ("line 8: pay(", "the account is closed", 'pay(invoice="i1", amount=11.0, iban="PT1"): done', "due: "):
         assert said in office.told
 
 
@@ -102,7 +103,9 @@ async def test_try_catches_a_failure_but_never_a_doubt():
     office = Office(code, faults={"a": ValueError(), "b": TimeoutError()})
     paused = await finished(office)
     assert (paused.status, office.log) == ("in_doubt", ["ticket a"])
-    assert (await office.thread.settle(paused.pending[0].id, output={})).ok
+    result = await office.thread.settle(paused.pending[0].id, output={})
+    assert (result.status, result.response, result.ok) == ("done", "ok", False)  # "a" is still not paid
+    assert [item.status for item in result.items] == ["failed", "done"]
 
 
 async def test_faults_go_back_with_their_lines_and_the_same_program_is_asked_for_differently():
@@ -166,7 +169,7 @@ async def test_a_worker_is_a_function_and_is_not_asked_twice_for_the_same():
         "Chief Clerk", "Files.", model=ScriptedModel([ToolCall("file"), "Filed."]), tools=[tool(lambda: 1, name="file")]
     )
     code = "for n in [1]:\n    said = chief_clerk('File', {'n': n})\n    pay(said)\nanswer(said)"
-    office = Office(code, code, workers=[clerk], faults={"Filed.": ValueError()})
+    office = Office(code, code, workers=[clerk], faults={"Filed.": RefusedError()})
     result = await finished(office)
     assert (result.response, [call.status for call in result.calls]) == ("Filed.", ["done", "failed", "reused", "done"])
     assert "def chief_clerk(task" in office.model.requests[0].system
@@ -215,10 +218,16 @@ async def test_a_long_print_can_be_read_on():
     assert (await finished(office)).warnings and '"i750"' in prompt_of(office.model.requests[-1])
 
 
-def test_options_that_cannot_hold_are_refused():
-    for options in ({"plan_format": "code", "on_error": "skip"}, {"quarantine": True}):
-        with pytest.raises(ConfigError):
-            PlanAndExecuteAgent(**options)
+def test_quarantine_needs_programs():
+    with pytest.raises(ConfigError, match="plan_format"):
+        PlanAndExecuteAgent(quarantine=True)
+
+
+async def test_a_program_can_skip_an_item_that_fails():
+    office = Office("for n in 'abc':\n    pay(n)\nanswer('ok')", faults={"b": ValueError()}, on_error="skip")
+    result = await finished(office)
+    assert (result.ok, office.log) == (False, ["pay a", "pay c"])
+    assert [item.status for item in result.items] == ["done", "failed", "done"]
 
 
 BUSY = """\

@@ -4,13 +4,15 @@ import itertools
 
 import pytest
 
-from planner_core import Agent, Plan, PlanAndExecuteAgent, Step, Strategy, ToolCall, tool
+from planner_core import Agent, Plan, PlanAndExecuteAgent, RefusedError, Step, Strategy, ToolCall, tool
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan, prompt_of
 
+RETRYING = "try:\n    clerk('Pay 7')\nexcept Exception:\n    {}\nanswer(1)"
+
 
 class Desk:
-    """Each call is logged. One that is in `busy` fails the first time."""
+    """Each call is logged. One that is in `busy` is refused the first time."""
 
     def __init__(self, *busy):
         self.log, self.busy = [], set(busy)
@@ -20,7 +22,7 @@ class Desk:
         def function(what: str, memo: str = "") -> str:
             if (entry := f"{name} {what}") in self.busy:
                 self.busy.remove(entry)
-                raise ValueError("busy")
+                raise RefusedError("busy")
             self.log.append(entry)
             return "ref"
 
@@ -36,6 +38,10 @@ class Desk:
         result = await self.agent.run("go", "u", thread_id="t")
         await assert_replays(self.agent, result, "u")
         return result
+
+    @property
+    def told(self):
+        return self.model.requests[-1].messages[-1].content
 
     async def settle(self, paused, **verdict):
         result = await self.agent.thread("t", user_id="u").settle(paused.pending[0].id, **verdict)
@@ -54,13 +60,21 @@ async def test_a_worker_that_is_called_through_a_function_is_not_asked_again():
 
 
 @pytest.mark.parametrize(("verdict", "payments"), [({"output": "ref"}, 1), ({"retry": True}, 2)])
-@pytest.mark.parametrize("retry", ["clerk('Pay 7')", "pay('7')"])
-async def test_what_a_failed_worker_did_is_not_repeated_by_an_except(retry, verdict, payments):
-    desk = Desk("receipt 7")
-    clerk = desk.clerk(pay("7"), ToolCall("receipt", {"what": "7"}), "Sorry.", pay("7"), "Paid.")
-    paused = await desk.run(f"try:\n    clerk('Pay 7')\nexcept Exception:\n    {retry}\nanswer(1)", workers=[clerk])
+async def test_what_a_failed_worker_did_is_not_repeated_by_an_except(verdict, payments):
+    desk, receipt = Desk("receipt 7"), ToolCall("receipt", {"what": "7"})
+    clerk = desk.clerk(pay("7"), receipt, "Sorry.", pay("7"), receipt, "Paid.")
+    paused = await desk.run(RETRYING.format("clerk('Pay 7')"), workers=[clerk])
     assert (paused.status, "should be made again" in paused.response, desk.log) == ("in_doubt", True, ["pay 7"])
-    assert ((await desk.settle(paused, **verdict)).ok, desk.log) == (True, ["pay 7"] * payments)
+    assert ((await desk.settle(paused, **verdict)).ok, desk.log) == (True, ["pay 7"] * payments + ["receipt 7"])
+
+
+@pytest.mark.parametrize(("then", "payments"), [("", 1), ("again(pay('7'))\n", 2)])
+async def test_nor_by_the_programs_own_call(then, payments):
+    desk = Desk("receipt 7")
+    clerk = desk.clerk(pay("7"), ToolCall("receipt", {"what": "7"}), "Sorry.")
+    result = await desk.run(RETRYING.format("pay('7')"), f"{then}answer(receipt('7'))", workers=[clerk])
+    assert (result.ok, desk.log) == (True, ["pay 7"] * payments + ["receipt 7"])
+    assert "was done already" in desk.told
 
 
 async def test_nor_by_an_agent_that_asks_it_again():
@@ -75,12 +89,15 @@ async def test_a_later_payment_does_not_hide_a_failed_one_from_the_next_plan(aga
     desk = Desk("pay 2")
     clerk = desk.clerk(*[pay("1"), pay("2"), pay("3"), "Finished."] * 2)
     result = await desk.run("print(clerk('Pay all'))", f"answer(clerk({again!r}))", workers=[clerk])
+    for finished in "13":  # the first plan did not fail, so a worker's repeats are put to a person
+        assert (result.status, result.pending[0].args["what"]) == ("in_doubt", finished)
+        result = await desk.settle(result, output="ref")
     assert (result.ok, result.warnings, desk.log) == (True, [], ["pay 1", "pay 3", "pay 2"])
 
 
 async def test_nor_from_the_caller():
     result = await Desk("pay 1").clerk(pay("1"), pay("2"), "All paid.").run("go")
-    assert result.warnings == ['pay({"what":"1"}): failed, and was not made later with these arguments.']
+    assert result.warnings == ['pay({"what":"1","memo":""}): failed, and was not made later with these arguments.']
 
 
 @pytest.mark.parametrize("approval", ["never", "effects"])
@@ -114,15 +131,24 @@ async def test_a_plan_does_not_repeat_a_move():
     ],
 )
 async def test_an_effect_that_may_have_been_reversed_is_not_skipped(first, second, busy):
-    result = await Desk(busy).run(first, second)
-    assert (result.status, "may have reversed it" in result.response) == ("in_doubt", True)
+    desk = Desk(busy)
+    result = await desk.run(first, second, {"answer": "I cannot."})
+    assert (result.ok, len(desk.log), "was done already" in desk.told) == (False, 2, True)
+    assert "reused" not in [each.status for each in result.calls]
 
 
 async def test_a_reworded_loop_asks_nobody_and_the_replanner_hears_of_the_reuse():
     desk = Desk()
-    result = await desk.run("pay('1')\npay('2')", "for n in '123':\n    pay(n)", "answer(1)")
+    result = await desk.run("pay('1')\npay('2')\n1 / 0", "for n in '123':\n    pay(n)", "answer(1)")
     assert (result.ok, desk.log) == (True, ["pay 1", "pay 2", "pay 3"])
-    assert "earlier results:\n2 of pay" in prompt_of(desk.model.requests[-1])
+    assert "earlier results:\n2 of pay" in desk.told
+
+
+async def test_after_a_plan_that_did_not_fail_there_is_nothing_to_retrace():
+    desk = Desk()
+    result = await desk.run("pay('1')\npay('2')", "for n in '123':\n    pay(n)", "answer(pay('3'))")
+    assert (result.ok, desk.log) == (True, ["pay 1", "pay 2", "pay 3"])
+    assert 'pay({"what":"1","memo":""}) was done already' in desk.told
 
 
 async def test_two_tools_of_one_name_do_not_share_an_identity_silently():
@@ -148,26 +174,36 @@ async def test_an_agent_hears_that_its_call_was_edited():
     agent = Agent(model=model, tools=[Desk().logged("pay", needs_approval=True)])
     paused = await agent.run("go", "u", thread_id="t")
     await agent.thread("t", user_id="u").approve(paused.pending[0].digest, args={"what": "20"})
-    assert 'What ran was pay({"what":"20"})' in prompt_of(model.requests[-1])
+    assert 'What ran was pay({"what":"20","memo":""})' in prompt_of(model.requests[-1])
 
 
 async def test_a_plan_is_judged_as_a_person_edited_it():
     desk, program = Desk("receipt 7"), "book('A')\ncancel('A')\nreceipt('7')"
-    first = await desk.run(program, program, approval="plan")
+    first = await desk.run(program, program, {"answer": "I cannot."}, approval="plan")
     thread = desk.agent.thread("t", user_id="u")
     second = await thread.approve(first.pending[0].digest)
-    assert (await thread.approve(second.pending[0].digest, plan=Plan.from_code("book('A')"))).status == "in_doubt"
+    result = await thread.approve(second.pending[0].digest, plan=Plan.from_code("book('A')"))
+    assert (result.ok, desk.log, "but not cancel(" in desk.told) == (False, ["book A", "cancel A"], True)
 
 
-@pytest.mark.parametrize(("task", "memo", "status"), [("Pay May", "reworded", "done"), ("Pay June", "", "in_doubt")])
-async def test_a_worker_that_got_past_a_failed_look_up_neither_pays_twice_nor_skips(task, memo, status):
+async def after_a_failed_look_up(task, memo):
     desk = Desk()
     desk.tools.append(tool(lambda: 1 / 0, name="cache", read_only=True))
-    again = ToolCall("pay", {"what": "rent", **({"memo": memo} if memo else {})})
-    clerk = desk.clerk(ToolCall("cache"), pay("rent"), "Paid.", again, "Paid.")
-    result = await desk.run("print(clerk('Pay May'))", f"answer(clerk({task!r}))", workers=[clerk])
-    assert (result.status, desk.log) == (status, ["pay rent"])
-    assert not result.ok or result.warnings[0].startswith("cache({}): failed")
+    clerk = desk.clerk(
+        ToolCall("cache"), pay("rent"), "Paid.", ToolCall("pay", {"what": "rent", "memo": memo}), "Paid."
+    )
+    return desk, await desk.run("print(clerk('Pay May'))", f"answer(clerk({task!r}))", "answer(1)", workers=[clerk])
+
+
+async def test_a_worker_that_got_past_a_failed_look_up_neither_pays_twice_nor_skips():
+    desk, result = await after_a_failed_look_up("Pay June", "")
+    assert (result.status, desk.log) == ("in_doubt", ["pay rent"])
+
+
+async def test_the_same_task_again_does_not_let_a_worker_reword_a_payment():
+    desk, result = await after_a_failed_look_up("Pay May", "reworded")
+    assert desk.log == ["pay rent"]
+    assert result.status == "in_doubt" or result.warnings[0].startswith("cache({}): failed")
 
 
 async def test_a_worker_that_was_dropped_at_its_preview_is_not_revived_by_a_later_payment():

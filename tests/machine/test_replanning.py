@@ -11,6 +11,7 @@ from planner_core import (
     PlanAndExecuteAgent,
     Price,
     ProviderError,
+    RefusedError,
     Reply,
     Step,
     StopReason,
@@ -33,11 +34,11 @@ class Shop:
             self.keys.append(context.idempotency_key)
             if name in self.failing:
                 self.failing.remove(name)
-                raise ValueError(f"no {name}")
+                raise RefusedError(f"no {name}")
             return name
 
         self.model = ScriptedModel(replies)
-        tools = [tool(work, name="pay"), tool(work, name="look", idempotent=True)]
+        tools = [tool(work, name="pay"), tool(work, name="look", read_only=True)]
         self.agent = PlanAndExecuteAgent(clock=InstantClock(), model=self.model, tools=tools, store="memory", **options)
         result = await self.agent.run("go")
         await assert_replays(self.agent, result)
@@ -54,7 +55,7 @@ async def test_a_replan_repairs_a_failure_and_keeps_the_idempotency_key():
     assert shop.keys[0] == shop.keys[1] != shop.keys[3]
     assert [step.status for step in result.steps] == ["failed", "done", "done", "done"]
     assert result.ok
-    assert "FAILED: ValueError: no a" in prompt_of(shop.model.requests[1])
+    assert "FAILED: RefusedError: no a" in prompt_of(shop.model.requests[1])
 
 
 async def test_an_answer_after_a_failure_is_done_but_not_ok():
@@ -89,12 +90,16 @@ async def test_every_step_replans_after_each_wave_and_going_on_is_not_counted():
     assert result.ok
 
 
-async def test_a_finished_effect_is_not_run_again_under_any_id():
-    shop = Shop(failing=["c"])
-    again = plan(call("a", "pay", name="a"), call("a2", "pay", name="a"), call("c2", "pay", name="c"))
+@pytest.mark.parametrize("ids", [["a"], ["a2"], ["a", "a2"]])
+async def test_a_finished_effect_is_not_run_again_under_any_id(ids):
+    shop, is_retraced = Shop(failing=["c"]), len(ids) == 1
+    again = plan(*(call(name, "pay", name="a") for name in ids), call("c2", "pay", name="c"))
     result = await shop.run([FRAGILE, again, "done"])
-    assert shop.log == ["a", "ab", "c", "c"]
-    assert (result.ok, result.steps[-2].output) == (True, "a")
+    assert (result.ok, shop.log) == (is_retraced, ["a", "ab", "c"] + ["c"] * is_retraced)
+    assert [(each.status, each.output) for each in result.calls[3:5]] == [
+        ("reused", "a"),
+        ("done", "c") if is_retraced else ("failed", None),
+    ]
     assert "already done" in prompt_of(shop.model.requests[-1])
 
 
@@ -106,13 +111,23 @@ async def test_a_look_up_can_be_repeated_and_one_plan_can_ask_for_an_effect_twic
     assert len(set(shop.keys)) == 4
 
 
-@pytest.mark.parametrize("name", ["pay", "look"])
-async def test_a_failed_item_is_named_and_no_finished_item_runs_again(name):
+@pytest.mark.parametrize(
+    ("name", "log", "output"),
+    [
+        ("look", "xyzxy", ["x", "y", "z", "x"]),
+        (
+            "pay",
+            "xyyz",
+            ["x", "y", "z", None],
+        ),  # it stops at "y", and a later second "x" needs `again`
+    ],
+)
+async def test_a_failed_item_is_named_and_no_finished_item_runs_again(name, log, output):
     shop = Shop(failing=["y"])
     each = plan(Step(id="a", tool=name, for_each=["x", "y", "z", "x"], args={"name": "{{item}}"}))
     result = await shop.run([each, each, "done"])
     assert "item 1 (y)" in result.steps[0].error
-    assert (shop.log, result.steps[1].output) == (["x", "y", "z", "x", "y"], ["x", "y", "z", "x"])
+    assert ("".join(shop.log), result.steps[1].output, result.ok) == (log, output, name == "look")
 
 
 async def test_what_a_failed_worker_had_done_is_told_to_the_replanner_and_the_next_attempt():

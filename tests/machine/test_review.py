@@ -135,7 +135,9 @@ async def test_the_model_is_shown_the_list_that_feedback_is_about():
     office = office_with("12")
     paused = await office.run(PAY_ALL, "Sorry.", approval="effects")
     await office.ask("Strike out row 2")
-    assert paused.pending and 'Strike out row 2\nThey were shown:\npay: 2 calls\n  #  what  memo\n  1  "1"' in office.told
+    assert (
+        paused.pending and 'Strike out row 2\nThey were shown:\npay: 2 calls\n  #  what  memo\n  1  "1"' in office.told
+    )
 
 
 # Strikes and edits.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from planner_core import Attachment, PlanAndExecuteAgent, Step, ThreadBusyError, tool
+from planner_core import Attachment, PlanAndExecuteAgent, RefusedError, Step, ThreadBusyError, tool
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
 from tests.machine.invoices import Office
@@ -50,7 +50,7 @@ async def test_it_waits_for_doubts_and_can_be_in_doubt_itself():
 async def test_it_uses_the_arguments_that_were_really_sent():
     undone = []
     office = Office(
-        "pay('a')\nanswer('ok')", pay={"needs_approval": True, "undo": lambda _, **args: undone.append(args)}
+        "pay('a')\nanswer('ok')", "Paid b.", pay={"needs_approval": True, "undo": lambda _, **args: undone.append(args)}
     )
     await office.approve(await office.run(), args={"invoice": "b", "amount": "2"})
     await office.thread.undo()
@@ -63,7 +63,7 @@ async def test_a_reversed_call_no_longer_stands_in_for_a_repeat(identity):
         plan(Step(id="w", agent="lead", task="Pay")),
         plan(call("a", "pay", invoice="a"), call("b", "pay", invoice="b")),
     )
-    office = Office(job, job, "Done.", plan_format="steps", faults={"b": ValueError()}, pay={"identity": identity})
+    office = Office(job, job, "Done.", plan_format="steps", faults={"b": RefusedError()}, pay={"identity": identity})
     lead = PlanAndExecuteAgent(
         name="lead", model=ScriptedModel([steps, steps, "Paid."]), tools=office.tools, on_error="undo"
     )
