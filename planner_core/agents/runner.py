@@ -17,7 +17,7 @@ from planner_core.core.limits import Limits
 from planner_core.core.messages import Message
 from planner_core.core.sources import Source
 from planner_core.journal import kinds
-from planner_core.journal.endings import lost_calls, result_of, stored_fields, turn_at, write_end, write_pause
+from planner_core.journal.endings import result_of, stored_fields, turn_at, write_end, write_pause
 from planner_core.journal.files import files_in, read_files
 from planner_core.journal.kinds import B, Kind
 from planner_core.journal.log import Journal
@@ -137,7 +137,7 @@ class Runner:
             halt = error
             fields, _ = await screened(conclude(journal, replace(report, halt=error)), check)
         result = result_of(journal, fields)
-        if not is_kept and (journal.ended or result.status == "cancelled") and not lost_calls(journal, result.status):
+        if not is_kept and (journal.ended or result.status == "cancelled") and not result.pending:
             await journal.store.delete(journal.thread_id)
         if isinstance(halt, Exception):
             fault = as_fault(halt)

@@ -22,6 +22,8 @@ def is_small(thing: object) -> bool:
     """Whether converting it would hold up the event loop for no more than a moment."""
     if type(thing) in _PLAIN:
         return True
+    if type(thing) is dict and len(thing) <= _SMALL and _PLAIN.issuperset(map(type, thing.values())):
+        return True
     waiting, seen = [thing], 0
     while waiting and seen <= _SMALL:
         thing = waiting.pop()

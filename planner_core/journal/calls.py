@@ -105,6 +105,7 @@ class Calls(dict[str, Call]):
         self.ended: list[Call] = []  # in the order of their outcomes
         self.has_failures = False
         self._under: dict[str, list[Call]] = {}  # has each key at or under which anything is recorded
+        self._enclosing: dict[str, list[list[Call]]] = {"": []}
 
     def under(self, key: str) -> Sequence[Call]:
         return self._under.get(key, ()) if key else list(self.values())
@@ -121,9 +122,9 @@ class Calls(dict[str, Call]):
         if (call := self.get(key)) is None:
             is_call = kind in _OF_A_CALL and (kind != kinds.ASK or body["kind"] == "tool")
             call = self.setdefault(key, Call(record)) if is_call else None
-            while key and (call or key not in self._under):
-                self._under.setdefault(key, []).extend([call] if call else ())
-                key = key[: max(key.rfind("/"), key.rfind(":"), 0)]
+            self._under.setdefault(key, [])
+            for calls in (self._under[key], *self._around(key)):
+                calls += (call,) if call else ()
             if call is None:
                 return
         if kind == kinds.INTENT:
@@ -143,6 +144,13 @@ class Calls(dict[str, Call]):
             call.was_edited = "edits" in body
         if call.intent is None and "tool" in body and kind in _OF_A_CALL:
             call.proposal = body
+
+    def _around(self, key: str) -> list[list[Call]]:
+        """The lists of the keys that enclose this one."""
+        parent = key[: max(key.rfind("/"), key.rfind(":"), 0)]
+        if parent not in self._enclosing:
+            self._enclosing[parent] = [self._under.setdefault(parent, []), *self._around(parent)]
+        return self._enclosing[parent]
 
     def settle(self, settled: kinds.Settled) -> None:
         self._end(self[settled["key"]], settled["outcome"])

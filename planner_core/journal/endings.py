@@ -96,7 +96,7 @@ def lost_calls(journal: Journal, status: str) -> list[kinds.Lost]:
     earlier = journal.before.body.get("lost", ()) if journal.before else ()
     lost = [each for each in earlier if (each["turn"], each["key"]) not in settled]
     for call in () if status in PAUSED or status == "running" else journal.calls.values():
-        if call.is_lost:
+        if call.outcome is None and call.is_lost:
             left = {"turn": journal.start.seq, "key": call.key, "id": attempt_id(journal, call), "time": call.time}
             left |= {name: call.proposal[name] for name in ("tool", "args", "claim") if name in call.proposal}
             lost.append(cast(kinds.Lost, left | {"reason": reason_of(call)}))
@@ -180,7 +180,7 @@ def _packed(journal: Journal, fields: Object) -> Object:
         }
 
     def pack(value: Json) -> Object:
-        if len(text := dumps_quickly(value)) <= _SHORT:
+        if value is None or len(text := dumps_quickly(value)) <= _SHORT:
             return {"value": value}
         if source := sources().get(text):
             return source

@@ -26,10 +26,16 @@ OUTAGE_WAITS = (0.1, 0.2, 0.4, 0.8, 1.5, 2, 2, 2, 3, 3)  # seconds, 15 in all
 async def from_store(operation: Awaitable[T]) -> T:
     try:
         return await operation
-    except PlannerError:
-        raise
     except Exception as error:
-        raise StoreError(f"The store failed: {describe(error)}") from error
+        raise as_store_error(error)  # noqa: B904
+
+
+def as_store_error(error: Exception) -> PlannerError:
+    if isinstance(error, PlannerError):
+        return error
+    fault = StoreError(f"The store failed: {describe(error)}")
+    fault.__cause__ = error
+    return fault
 
 
 class Journal:
@@ -57,7 +63,8 @@ class Journal:
         self.effects_in_flight: dict[
             str, kinds.Outcome | None
         ] = {}  # by key, from the intent until the outcome is stored
-        self._queued: list[tuple[Record[Any], Entry]] = []  # chained to `last`, and not stored yet
+        self._queued: list[Record[Any]] = []  # chained to `last`, and not stored yet
+        self._entries: list[Entry] = []  # the same as a store takes them, but for those that are being written
         self._is_writing = False
         self._waiting: list[asyncio.Future[None]] = []
         self._reset(None)
@@ -193,7 +200,7 @@ class Journal:
         """
         if self.broken is not None:
             raise self.broken
-        last = self._queued[-1][0] if self._queued else self.last
+        last = self._queued[-1] if self._queued else self.last
         if last and last.key_id and last.key_id != (self._audit_key and self._audit_key.id):
             raise other_key(self.thread_id)
         seq, previous = (last.seq + 1, last.hash) if last else (0, chain_start(self.thread_id))
@@ -201,7 +208,8 @@ class Journal:
         record, text = write_record(seq, turn, kind, key, self._clock.time(), body, previous, self._audit_key)
         if len(text) > self.longest:
             self.longest = len(text)
-        self._queued.append((record, Entry(text, None if status is None else self._labels(status, record), tag)))
+        self._queued.append(record)
+        self._entries.append(Entry(text, None if status is None else self._labels(status, record), tag))
         while self._is_writing:
             self._waiting.append(written := asyncio.get_running_loop().create_future())
             await written
@@ -209,15 +217,17 @@ class Journal:
                 return record
             if self.broken is not None:
                 raise self.broken
-        self._is_writing, batch = True, self._queued[:]
+        self._is_writing, entries, self._entries = True, self._entries, []
         try:
-            await self._write(batch[0][0].seq, [entry for _, entry in batch])
-            for stored, _ in batch:
-                self._note(stored)
-            del self._queued[: len(batch)]
+            try:
+                await append_all(self.store, self.thread_id, self._queued[0].seq, entries)
+            except Exception as error:
+                await self._write_again(self._queued[0].seq, entries, error)
+            for _ in entries:
+                self._note(self._queued.pop(0))
         except BaseException as error:
             # The records may have been stored or not, so only a fresh read can say where the turn stands.
-            self.broken, self._queued = error, []
+            self.broken, self._queued, self._entries = error, [], []
             raise
         finally:
             self._is_writing = False
@@ -237,23 +247,21 @@ class Journal:
             labels["lost"] = "yes"
         return labels
 
-    async def _write(self, seq: int, entries: Sequence[Entry]) -> None:
+    async def _write_again(self, seq: int, entries: Sequence[Entry], error: Exception) -> None:
         """While a payment is under way, a short outage is waited out. Giving up would lose a receipt that is known."""
-        waits, tried = iter(OUTAGE_WAITS), False
-        while True:
+        for wait in OUTAGE_WAITS if self.effects_in_flight else ():
+            if not isinstance(as_store_error(error), StoreError):
+                break
+            await self._clock.sleep(wait)
             try:
-                for text in await from_store(self.store.read(self.thread_id, seq)) if tried else ():
+                for text in await self.store.read(self.thread_id, seq):
                     if not entries or text != entries[0].text:
                         break
                     seq, entries = seq + 1, entries[1:]  # it was stored, and only the store's reply was lost
-                if entries:
-                    await from_store(append_all(self.store, self.thread_id, seq, entries))
-                return
-            except StoreError:
-                if not self.effects_in_flight or (wait := next(waits, None)) is None:
-                    raise
-            tried = True
-            await self._clock.sleep(wait)
+                return await append_all(self.store, self.thread_id, seq, entries) if entries else None
+            except Exception as again:
+                error = again
+        raise as_store_error(error)
 
     def _note(self, record: Record[Any]) -> None:
         if record.kind == kinds.TURN and self.records:

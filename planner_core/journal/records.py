@@ -21,6 +21,7 @@ _LINE = re.compile(
     r'\{"header":(?P<header>\{"v":[123],.*?,"sha256":"[0-9a-f]{64}"\}),"hash":"(?P<hash>[0-9a-f]{64})"'
     r'(?:,"key_id":"(?P<key_id>[0-9a-f]{16})","mac":"(?P<mac>[0-9a-f]{64}|[0-9a-f]{128})")?(?:,"body":(?P<body>\{.*\}))?\}'
 )
+_quoted = json.encoder.encode_basestring
 ENCRYPTED = "The store is encrypted. Open it as EncryptedStore(store, key, keys=...)."
 _VERSION = re.compile(r'\{"header":\{"v":([0-9]{1,9}),')
 
@@ -51,7 +52,7 @@ def write_record(
     # The hash covers only the body's digest, so a body can be withheld. The salt keeps it from being guessed.
     salted = f'{{"salt":"{os.urandom(16).hex()}","data":{dumps_quickly(body)}}}'
     header = (
-        f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{dumps_quickly(key)},'
+        f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{_quoted(key) if key.isascii() else dumps_quickly(key)},'
         f'"time":{now},"sha256":"{hashlib.sha256(salted.encode()).hexdigest()}"}}'
     )
     link = hashlib.sha256((previous + header).encode()).hexdigest()

@@ -13,16 +13,17 @@ from planner_core.journal.records import Record
 from planner_core.preview import ItemResult, sources_in
 from planner_core.result import CallResult
 
+_PAID = (kinds.MODEL, kinds.SPENT)
 _NAMED = 10  # calls, in one warning
 _KEPT_FOR_UNDO = ("tool", "args", "asked", "generated", "changes", "claim", "as_asked")
 
 
 def is_paid_for(record: Record[Any]) -> bool:
-    return record.kind in (kinds.MODEL, kinds.SPENT) and "of" not in record.body
+    return record.kind in _PAID and "of" not in record.body
 
 
 def usage_of(records: Iterable[Record[Any]]) -> Usage:
-    return add_up([record.body for record in records if is_paid_for(record)])
+    return add_up([record.body for record in records if record.kind in _PAID and "of" not in record.body])
 
 
 def left_failing(journal: Journal, *, by_any_call: bool = True) -> list[Call]:
@@ -119,21 +120,22 @@ def items_of(journal: Journal, items: Iterable[Sequence[Any]], *, is_paused: boo
     results = []
     for key, label, has_ended, error in items:
         calls = journal.calls.under(key)
-        failures = [call for call in unmended(calls) if call.is_effect] if journal.calls.has_failures else []
-        error = error or next((call.error for call in failures), None)
+        if error is None and journal.calls.has_failures:
+            error = next((call.error for call in unmended(calls) if call.is_effect), None)
+        became = {_status(journal, call) for call in calls if call.is_effect or call.reuse}
         status: Any
-        if any(call.is_in_doubt for call in calls):
+        if "in_doubt" in became:
             status = "in_doubt"
         elif error is not None:
             status = "failed"
-        elif any("struck" in (call.outcome or ()) for call in calls):
+        elif "struck" in became:
             status = "struck"
         elif not has_ended:
             status = "waiting" if is_paused else "stopped"
-        elif any(call.is_undone for call in calls):
+        elif "undone" in became:
             status, error = "stopped", "It was undone."
         else:
-            status = "done" if any(call.is_effect or call.reuse for call in calls) else "no_effect"
+            status = "done" if became else "no_effect"
         results.append(ItemResult(label=label, status=status, calls=[call.key for call in calls], error=error))
     return results
 

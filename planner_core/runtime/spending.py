@@ -27,6 +27,7 @@ class Spending:
         self.slots = asyncio.Semaphore(limits.parallel)
         self.steps = 0
         replans = sum(record.body["replan"] for record in journal.all(kinds.PLAN, worker))
+        self._caps = {spends: [n for n in names if getattr(limits, n) is not None] for spends, names in _CHECKED.items()}
         self.used: dict[str, Any] = {"replans": replans, "model_calls": 0, "tokens": 0, "cost": 0}  # None if unknown
         self._counted: dict[str, int] = {}
         self._journal = journal
@@ -66,9 +67,9 @@ class Spending:
         """Count a live model call or replan, or refuse it."""
         if self._worker and self.limits.seconds is not None:  # the turn's own limit is a timer, which cuts calls short
             self.used["seconds"] = self.seconds()
-        for name in _CHECKED[spends]:
+        for name in self._caps[spends]:
             used, limit = self.used.get(name, 0), getattr(self.limits, name)
-            if limit is not None and (used is None or used >= limit):
+            if used is None or used >= limit:
                 unknown = ", as far as can be told: a provider reported no usage" * (used is None)
                 raise self.spent(StopReason(name), unknown)
         if spends != "tool":
