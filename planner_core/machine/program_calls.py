@@ -21,6 +21,7 @@ from planner_core.program import CallFailed, ProgramError, Sourced, Struck, site
 from planner_core.program.boundary import Refused
 from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import RepeatRefused, StruckOut, ToolFailed, Undecided
+from planner_core.runtime.past import Whole
 from planner_core.runtime.scope import Scope
 
 
@@ -105,19 +106,18 @@ class StatementCalls:
         self, scope: Scope, name: str, worker: Worker | Tool | None, args: Object, sources: Sources
     ) -> Json:
         carried, same = self._progress.carried, fingerprint(name, args)
-        label = f"{worker.name}({shorten(args['task'], 300)})" if worker else name
-        if self._progress.revision > 1 and (earlier := await carried.stand_in(scope, same, label)):
-            return carried.outputs[earlier]
-        if settled := scope.past.settled_whole():
-            output = settled["output"]
-        elif worker:
+        task = shorten(args["task"]) if worker else None
+        whole = Whole(worker.name, f"{worker.name}({shorten(task, 300)})", task) if worker else Whole(name, name)
+        if self._progress.revision > 1 and (earlier := await carried.stand_in(scope, same, whole)):
+            return earlier[0]
+        if worker:
             output = await self._delegate(scope, worker, args, sources)
         else:
             output = await (self._extract if name == "extract" else self._write)(scope, args)
         carried.outputs[scope.key] = output
         may_act = worker and any(tool.has_effects for tool in tools_of(worker))
         if worker is None or (may_act and not any(call.is_effect for call in scope.past.unmended)):
-            carried.keep(scope.key, same, is_pure=worker is None)
+            carried.keep(scope.key, same, for_good=worker is None or scope.past.has_acted)
         return output
 
     async def _extract(self, scope: Scope, args: Object) -> Json:

@@ -26,6 +26,7 @@ from planner_core.plan.references import (
 )
 from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import RepeatRefused, StruckOut, Undecided
+from planner_core.runtime.past import Whole
 from planner_core.runtime.scope import Scope
 
 _LABEL_CHARS = 300
@@ -94,7 +95,8 @@ class _StepCalls:
             state.result.output = [item.output for item in state.items]
         if shortfall := _shortfall(state.items):
             for key, same in () if self._has_effects else self._same.items():
-                progress.carried.keep(key, same)  # a look-up may be repeated, but not as the price of retrying a list
+                # A look-up may be repeated, but not as the price of retrying a list.
+                progress.carried.keep(key, same, for_good=False)
             raise (RepeatRefused if isinstance(failure, RepeatRefused) else StepError)(shortfall)
         is_unknown = scope.policy.rehearsal and any(isinstance(item.output, Unknown) for item in state.items)
         return Unknown(None) if is_unknown else state.result.output
@@ -138,11 +140,10 @@ class _StepCalls:
         item.call += f"({shorten(args if is_direct else text, _LABEL_CHARS)})"
         item.call += f" for {item.label}" if ITEM in values and not is_direct else ""
         same = fingerprint(step.tool, step.agent, args if is_direct else [text, self._state.inputs, values.get(ITEM)])
-        if self._progress.revision > 1 and (earlier := await carried.stand_in(scope, same, item.call)):
+        whole = Whole(self._name, item.call, text if step.agent else None, is_direct)
+        if self._progress.revision > 1 and (earlier := await carried.stand_in(scope, same, whole)):
             item.call += _NOT_AGAIN
-            return carried.outputs[earlier]
-        if not is_direct and (settled := scope.past.settled_whole()):
-            return settled["output"]
+            return earlier[0]
         faults = self._to_mend(args, scope) if is_direct else None
         if is_direct and faults is None:
             output = await self._call(args, item, scope)
@@ -151,7 +152,7 @@ class _StepCalls:
             output = await self._ask(f"{text}\n{mend}".strip() if mend else text, values, scope)
         self._same[item.key] = same
         if self._has_effects and scope.past.is_by_a_model and not any(call.is_effect for call in scope.past.unmended):
-            carried.keep(item.key, same)
+            carried.keep(item.key, same, for_good=scope.past.has_acted)
         return output
 
     async def _call(self, args: Json, item: Item, scope: Scope) -> Json:

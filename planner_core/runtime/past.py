@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from planner_core.core.values import Json, Object
+from planner_core.core.values import Json, Object, dumps, shorten
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, unmended
 from planner_core.journal.results import items_of, reversible
@@ -20,6 +20,15 @@ from planner_core.runtime.mismatch import expect_options
 from planner_core.runtime.policy import Policy
 from planner_core.runtime.turn import Mode
 from planner_core.runtime.verdicts import words_for
+
+
+class Whole(NamedTuple):
+    """A step, or a program's call of a model. `task` is a worker's. One that `is_direct` names its arguments."""
+
+    name: str
+    label: str
+    task: str | None = None
+    is_direct: bool = False
 
 
 class Past(NamedTuple):
@@ -148,32 +157,36 @@ class Past(NamedTuple):
 
     # Work that a model does, which is reused as a whole: done again, its calls might be worded differently.
 
-    async def reuse_whole(self, of: str, label: str) -> bool:
-        """Let the work at `of` stand in for this one, if it has no effects or they are the next of the trail."""
-        effects = self._effects_at(of)
-        if effects and not (self.policy.ledgers and self.policy.ledgers[0].can_retrace_from(effects[0].key)):
-            return False
-        await self.door.turn.once(self.key, self.policy, kinds.REUSE, {"call": label, "of": of, "retraces": True})
-        self._retrace(effects)
-        return True
+    async def as_a_whole(self, work: Whole, earlier: str | None, output: Json) -> tuple[str | None, Json]:
+        """The key of the work that stands in for this one, or else what a person says that it gave; or neither.
 
-    def reused_whole(self) -> str | None:
-        """The key of the work that stands in for this one."""
-        if (call := self.call) is None or call.reuse is None or "call" not in call.reuse:
-            return None
-        self.door.turn.reach(self.key, self.policy)
-        self._retrace(self._effects_at(call.reuse["of"]) if "retraces" in call.reuse else ())
-        return call.reuse["of"]
-
-    def settled_whole(self) -> kinds.Outcome | None:
-        """Format 2 could put a whole step to a person. That verdict stands."""
-        if (call := self.call) is None or call.doubt is None or call.doubt.get("args", {}).keys() != {"task"}:
-            return None
+        The same work at `earlier` gave `output`. It stands in if it has no effects, or they are the next of the trail.
+        """
+        door, key, policy = self
+        if earlier and not door.turn.journal.calls.has_begun(key):
+            effects = self._effects_at(earlier)
+            if not effects or (policy.ledgers and policy.ledgers[0].can_retrace_from(effects[0].key)):
+                await door.turn.once(key, policy, kinds.REUSE, {"call": work.label, "of": earlier, "retraces": True})
+                self._retrace(effects)
+                return earlier, None
+            said = Verdict("ask" if work.task or policy.again != "may say" else "refuse", effects[0], "repeat")
+            reason = words_for(said, None, earlier=work.label, output=shorten(dumps(output), 300))
+            if said.action == "refuse":
+                await door.refuse(key, policy, None, reason, facts={"repeat": True})
+            doubt = kinds.Doubt(tool=work.name, args={"task": work.task or work.label}, of=earlier, reason=reason)
+            await door.turn.once(key, policy, kinds.DOUBT, doubt)
+            raise Pause({key: "in_doubt"})
+        if (call := self.call) and call.reuse and "call" in call.reuse:
+            door.turn.reach(key, policy)
+            self._retrace(self._effects_at(call.reuse["of"]) if "retraces" in call.reuse else ())
+            return call.reuse["of"], None
+        if call is None or call.was_asked or call.intent or (work.is_direct and call.proposal):
+            return None, None  # what is recorded here is a call, which the door takes up
         if call.is_in_doubt:
-            raise Pause({self.key: "in_doubt"})
+            raise Pause({key: "in_doubt"})
         if call.outcome and call.error:
             raise failure_of(call.outcome)
-        return call.outcome
+        return None, call.outcome
 
     def _effects_at(self, key: str) -> list[Call]:
         calls = self.door.turn.journal.calls

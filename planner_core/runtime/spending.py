@@ -27,7 +27,9 @@ class Spending:
         self.slots = asyncio.Semaphore(limits.parallel)
         self.steps = 0
         replans = sum(record.body["replan"] for record in journal.all(kinds.PLAN, worker))
-        self._caps = {spends: [n for n in names if getattr(limits, n) is not None] for spends, names in _CHECKED.items()}
+        self._caps = {
+            spends: [n for n in names if getattr(limits, n) is not None] for spends, names in _CHECKED.items()
+        }
         self.used: dict[str, Any] = {"replans": replans, "model_calls": 0, "tokens": 0, "cost": 0}  # None if unknown
         self._counted: dict[str, int] = {}
         self._journal = journal

@@ -43,11 +43,11 @@ _WORDS = {
 }
 
 
-def words_for(verdict: Verdict, tool: Tool | None) -> str:
+def words_for(verdict: Verdict, tool: Tool | None, **given: str) -> str:
     facts = {"identity": " and ".join(tool.identity if tool else ())}
     if earlier := verdict.earlier:
         output = shorten(dumps((earlier.outcome or {}).get("output")), 300)
         result = f"it gave {output}" if earlier.ending == "done" else "it may have acted"
         facts |= {"earlier": in_words(earlier.proposal), "key": earlier.key, "output": output, "result": result}
         facts["error"] = shorten(earlier.error, 300)
-    return fill(_WORDS[verdict.action, verdict.why], **facts)
+    return fill(_WORDS[verdict.action, verdict.why], **facts | given)
