@@ -15,6 +15,7 @@ from decimal import Decimal
 from typing import Any
 
 import pydantic
+from pydantic.json_schema import GenerateJsonSchema
 
 from planner_core.core.values import SAME_KEYS, Json, Object, as_text, to_value
 
@@ -83,3 +84,30 @@ def from_recorded(value: Json, marks: Json | None, make_set: Callable[[list[Any]
         return {part(name, name, marks.get("keys", {})): part(name, item) for name, item in value.items()}
     items = [part(str(at), item) for at, item in enumerate(value)]
     return items if "as" not in marks else tuple(items) if marks["as"] == "tuple" else make_set(items)
+
+
+class ResultSchema(GenerateJsonSchema):
+    """Makes the schema of a tool's result. Under "python" it names each type that marks will restore."""
+
+    def decimal_schema(self, schema: Any) -> Object:
+        return {"type": "string", "python": "Decimal"}
+
+    def timedelta_schema(self, schema: Any) -> Object:
+        written = super().timedelta_schema(schema)
+        return written | ({"python": "timedelta"} if written.get("type") == "string" else {})
+
+    def dict_schema(self, schema: Any) -> Object:
+        kind = {"int": "int", "float": "float", "bool": "bool", "decimal": "Decimal", "tuple": "tuple"}
+        keys = kind.get(schema.get("keys_schema", {}).get("type"))
+        return super().dict_schema(schema) | ({"propertyNames": {"python": keys}} if keys else {})
+
+    def model_schema(self, schema: Any) -> Object:
+        return _closed(super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> Object:
+        return _closed(super().dataclass_schema(schema))
+
+
+def _closed(written: Object) -> Object:
+    """A class has the fields that it declares and no others, unless it says so."""
+    return {"additionalProperties": False} | written if "properties" in written else written

@@ -7,6 +7,7 @@ import re
 from planner_core.core.schemas import Notation
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, dumps, to_value
+from planner_core.plan.programs import identifiers
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "object": "dict"}
 _ABOUT_STEPS = re.compile(r'(?<=\. )[^.\n]*"\{\{s1\.\w+\}\}"\.')  # a sentence on references, which programs lack
@@ -19,14 +20,12 @@ def python_signature(name: str, tool: Tool) -> str:
     """
     writer = _Python(tool.parameters)
     ways = writer.calls(tool.parameters)
-    by_name = ["*"] if "properties" not in tool.parameters or len(ways) > 1 else []  # then no order is defined
-    calls = dict.fromkeys(
-        f"def {name}({', '.join(by_name + listed if (listed := writer.parameters(way)) else [])})" for way in ways
-    )
+    by_name = "properties" not in tool.parameters or len(ways) > 1  # then no order is defined
+    calls = dict.fromkeys(f"def {name}({', '.join(writer.parameters(way, by_name))})" for way in ways)
     remarks = {
         f"{parameter}: {field['description']}": None
         for way in ways
-        for parameter, field in way.get("properties", {}).items()
+        for parameter, field in zip(identifiers(_fields(way)), _fields(way).values(), strict=True)
         if isinstance(field, dict) and field.get("description")
     }
     arrow = ""
@@ -41,6 +40,10 @@ def python_signature(name: str, tool: Tool) -> str:
     return "\n".join(map(_one_line, others)) + "\n" * bool(others) + _one_line(last) + _comment(comment)
 
 
+def _fields(way: Object) -> Object:
+    return way.get("properties") or {}
+
+
 def _one_line(text: str) -> str:
     return " ".join(line.strip() for line in text.splitlines())
 
@@ -53,23 +56,30 @@ class _Python(Notation):
     ANY, OBJECT = "Any", "dict"
     LIST, TUPLE, MAP, DEFINITION = "list[{}]", "tuple[{}]", "dict[{}, {}]", "({} := {})"
 
-    def parameters(self, way: Object) -> list[str]:
-        parts = []
-        for name, field in way.get("properties", {}).items():
-            part = name if (shape := self.of(field)) == self.ANY else f"{name}: {shape}"
+    def parameters(self, way: Object, by_name: bool) -> list[str]:
+        fields, after_optional = _fields(way), False
+        parts = ["*"] if by_name and fields else []
+        for spelled, (name, field) in zip(identifiers(fields), fields.items(), strict=True):
+            part = spelled if (shape := self.of(field)) == self.ANY else f"{spelled}: {shape}"
             if name not in way.get("required", ()):
-                has_default = isinstance(field, dict) and "default" in field
+                has_default, after_optional = isinstance(field, dict) and "default" in field, True
                 part += f" = {self.literal(field['default']) if has_default else '...'}"
+            elif after_optional and not by_name:  # in Python, only one that is given by name may follow an optional one
+                parts, by_name = [*parts, "*"], True
             parts.append(part)
         return [*parts, "**others"] if way.get("additionalProperties") else parts
 
     def shape(self, shape: Object) -> str:
         if shape.get("required") == ["attachment"] == list(shape.get("properties", ())):
             return "Attachment"
+        if "python" in shape.get("propertyNames", ()):
+            return self.MAP.format(shape["propertyNames"]["python"], self.of(shape.get("additionalProperties")))
         return super().shape(shape).replace("list[Any]", "list")
 
     def plain(self, shape: Object) -> str:
         name = _TYPES.get(str(shape.get("type")), self.ANY)
+        if "python" in shape:
+            return str(shape["python"])
         return f"str({shape['format']})" if name == "str" and "format" in shape else name
 
     def key(self, name: str) -> str:

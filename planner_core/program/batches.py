@@ -143,7 +143,8 @@ class Passes:
         run, scope, take, undo = self.run, self.scope, self.take, self.run.undo
         if not self.in_order:
             run, scope = copy.copy(run), {name: it for name, it in scope.items() if name not in self.sharing.own}
-            run.later = later = []
+            later: list[Any] = []
+            run.later = later
             run.variables = scope if self.scope is run.variables else run.variables
             take = take and partial(_take_later, run, take)
             self.apart[count] = later, scope

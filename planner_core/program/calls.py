@@ -14,9 +14,9 @@ from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import Json, Object, to_value
 from planner_core.program.boundary import CallFailed, Outside, ProgramError, Refused, Sourced, declares_text
 from planner_core.program.containers import Dict, Iter, List, Members, Tuple
-from planner_core.program.describing import to_json
+from planner_core.program.describing import length, to_json
 from planner_core.program.pulling import drain
-from planner_core.program.run import Run
+from planner_core.program.run import ITEM, Run
 from planner_core.program.shapes import schema_of, typed
 from planner_core.program.values import (
     NOTHING,
@@ -113,6 +113,18 @@ def call_at_once(run: Run, callee: Value, *values: Value) -> Value:
         run.hurried = hurried
 
 
+def as_native(run: Run, function: Value) -> Callable[..., Any]:
+    """A function of the program for one of Python's own to call, with plain values."""
+
+    def native(*plain: Any) -> Any:
+        seen, result = run.seen, call_at_once(run, function, *map(run.made, plain))
+        run.seen = seen
+        run.spend(5 * ITEM + length(given := run.plain(result)))
+        return given
+
+    return native
+
+
 async def call_builtin(run: Run, builtin: Builtin, values: list[Value], named: dict[str, Value]) -> Value:
     """Its result gains the sources of all its arguments."""
     assert builtin.op
@@ -130,7 +142,7 @@ async def call_builtin(run: Run, builtin: Builtin, values: list[Value], named: d
         except Exception as error:
             _refuse_unknown_arguments(run, builtin, error, values, named)
             return run.recover(error, [*values, *named.values()], f"{builtin.name}()", 0, builtin.mutates)
-        return gaining(await result if builtin.waits else result, sources)
+        return gaining(result if type(result) is tuple else await result, sources)
     except NotKnown as error:
         return run.recover(error, [*values, *named.values()], "", 0, builtin.mutates)
 
@@ -186,8 +198,11 @@ def match_arguments(tool: Outside, values: Sequence[T], named: Mapping[str, T]) 
             faults.append(f"has no parameter `{name[:60]}`")
         arguments[name] = value
     faults += [f"needs `{name}`" for name in schema.get("required", ()) if name not in arguments]
-    takes = "task, *sources" if gathers else ", ".join(names)
-    return arguments, [f"{tool.name}() {fault}: it is {tool.name}({takes})" for fault in faults[:5]]
+    return arguments, [f"{tool.name}() {fault}: it is {usage(tool)}" for fault in faults[:5]]
+
+
+def usage(tool: Outside) -> str:
+    return f"{tool.name}({'task, *sources' if takes_sources(tool) else ', '.join(tool.spellings)})"
 
 
 async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dict[str, Value]) -> Value:
@@ -230,6 +245,9 @@ async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dic
     finally:
         decimal.setcontext(ours)
     plain = received(result, tool.returns) if tool.kind in ("lookup", "effect") else result.value
+    if type(plain) is str and len(plain) > 1 and tool.kind in ("lookup", "effect") and not declares_text(tool.returns):
+        plain = f"{plain} "[:-1]  # a copy, which no other text can be
+        run.world.untyped[id(plain)] = plain
     if shape or type(plain) is not list or len(plain) <= _PIECE:
         return run.wrap(typed(plain, shape) if shape else plain), result.sources
     items = List()  # a long list comes in pieces, between which the event loop gets a turn

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from planner_core.core.schemas import options
 from planner_core.core.values import Json, Object, to_value
 from planner_core.program.boundary import Outside, ProgramError, with_built_ins
-from planner_core.program.calls import match_arguments
+from planner_core.program.calls import match_arguments, usage
 from planner_core.program.facts import body_of, facts_of, names_in, parameters_of, parts_of
 from planner_core.program.library import BUILT_INS, CLOCK, members
 from planner_core.program.methods import METHODS
@@ -19,6 +19,7 @@ from planner_core.program.values import Builtin
 MAX_FAULTS = 20
 Shape: TypeAlias = tuple[Json, Object] | None  # a schema and the root of its references, where that is known
 Names: TypeAlias = dict[str, Shape]
+_LITERAL: Shape = {"description": "a text that the program spells out"}, {}
 
 
 def check(
@@ -90,6 +91,8 @@ class _Checker:
                     self.assign(each, shape, names)
             case ast.AnnAssign():
                 pass
+            case ast.Constant(value=str()):
+                return _LITERAL
             case ast.AugAssign(target=ast.Name(id=name)):
                 self.block([ast.copy_location(ast.Name(name, ast.Load()), node), node.value], names)
                 names[name] = None
@@ -143,7 +146,10 @@ class _Checker:
         if len(self.faults) > MAX_FAULTS:
             return ""
         close = difflib.get_close_matches(name[:80], [*names, *self.tools, *BUILT_INS], 1, 0.75)
-        return f": did you mean `{close[0]}`?" if close else "."
+        close = [it for it in self.tools if it in (name.rpartition("_")[0], name.partition("_")[2])] or close
+        return (
+            f": did you mean `{usage(self.tools[close[0]]) if close[0] in self.tools else close[0]}`?" if close else "."
+        )
 
     def module(self, node: ast.expr, names: Names) -> Builtin | None:
         """The built-in that a name surely stands for."""
@@ -164,6 +170,11 @@ class _Checker:
                 return shape
         elif (module := self.module(node.value, names)) and f"{module.name}.{key}" not in BUILT_INS:
             self.fault(node, f"`{module.name}.{key}` is not available. There are: {members(module.name) or 'none'}")
+        if isinstance(node.value, ast.Name) and (tool := self.tools.get(node.value.id)) and type(key) is str:
+            is_text = shape == _LITERAL and isinstance(node, ast.Subscript)
+            if is_text or node.value.id not in names:
+                self.fault(node, f"`{tool.name}` is a tool: call it for its record, as in {usage(tool)}[{key!r}]")
+                return None
         if shape is None or key is None or isinstance(node.ctx, ast.Store):
             return None
         if type(key) is int:
@@ -178,9 +189,12 @@ class _Checker:
             return None if {key, None} & self.added else (fields[key], shape[1])
         if kind == "array":
             self.fault(node, f"`{written}` is a list, so it has no field {key!r}: loop over it, or take [0]")
+        elif key in self.seen or "python" in kinds[0]:
+            pass
         elif kind in ("string", "integer", "number", "boolean"):
-            self.fault(node, f"`{written}` is a plain {kind}, so it has no field {key!r}: use it as it is")
-        elif fields and not kinds[0].get("additionalProperties") and not {key, None} & self.added:
+            advice = f", or if it is JSON write json.loads({written})[{key!r}]" * (kind == "string")
+            self.fault(node, f"`{written}` is a plain {kind}, so it has no field {key!r}: use it as it is{advice}")
+        elif fields and kinds[0].get("additionalProperties") is False and not {key, None} & self.added:
             self.fault(node, f"`{written}` has no field {key!r}. It has: {', '.join(fields)}")
         return None
 
@@ -225,7 +239,7 @@ class _Checker:
                 self.fault(node, fault)
             fields = arguments.get("fields") if "built_in" in tool.parameters else None
             if isinstance(fields, ast.Dict) and all(isinstance(key, ast.Constant) for key in fields.keys):
-                return {"properties": {str(key.value): {} for key in fields.keys}}, {}  # type: ignore[union-attr]
+                return {"properties": {str(key.value): {} for key in fields.keys}, "additionalProperties": False}, {}  # type: ignore[union-attr]
         return (tool.returns, tool.returns) if tool.returns else None
 
 

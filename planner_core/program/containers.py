@@ -16,14 +16,14 @@ class Container:
     order = NONE  # what chose the items' places: everything that is read takes these
     extent = NONE  # what chose the length and the keys
     known = True  # false once a rehearsal may have changed it in an unknown way
+    named: Any = None  # what has its attributes, as the named tuple that it was made from
     owner: object = None  # of an iterator or a defaultdict: the run that made it
 
 
 class List(Container, list[Value]): ...
 
 
-class Tuple(Container, tuple[Value, ...]):
-    named: Any = None  # the named tuple that it was made from
+class Tuple(Container, tuple[Value, ...]): ...
 
 
 class Dict(Container, dict[Any, Value]):
@@ -54,6 +54,7 @@ class Iter(Container, list[Any]):
     whole: Op | None = None  # a quicker way to take all of it, if none has been taken
     path: Path = None
     calm = True  # stepping it runs none of the program's code
+    running = False
     acts = False  # stepping it may make an effect, or change something
 
 

@@ -30,7 +30,7 @@ def brief(value: Value, depth: int = 0) -> tuple[str, Sources]:
     if isinstance(data, Container):
         sources = join(sources, join(data.order, data.extent))
     if isinstance(data, Dict) and data:
-        keys = ", ".join(_short(key) for key in islice(data, 12)) + f", ... ({len(data):,})" * (len(data) > 12)
+        keys = ", ".join(shortly(key) for key in islice(data, 12)) + f", ... ({len(data):,})" * (len(data) > 12)
         return f"a {name} with keys {keys}", sources
     if isinstance(data, List | Tuple | Set | Dict):
         if not data or depth > 1:
@@ -40,7 +40,7 @@ def brief(value: Value, depth: int = 0) -> tuple[str, Sources]:
     if data is None or type(data) is bool:
         return str(data), sources
     if isinstance(data, (str, int, float, Decimal, datetime.timedelta, *DATES)):
-        return f"the {'text' if name == 'str' else name} {_short(data)}", sources
+        return f"the {'text' if name == 'str' else name} {shortly(data)}", sources
     return f"a {name}", sources
 
 
@@ -57,11 +57,20 @@ def label(value: Value, depth: int = 0) -> Sourced:
     return Sourced(words if len(words) <= 80 else f"{words[:77]}...", sources)
 
 
-def _short(data: Any) -> str:
+def shortly(data: Any) -> str:
     if type(data) is tuple:
         return "(...)"
     text = repr(data[:61]) if type(data) is str else str(data)
     return text if len(text) <= 62 else text[:60] + "..."
+
+
+def length(plain: Any, indent: int = 0, depth: int = 1) -> int:
+    """Roughly how long a plain value is as text."""
+    if isinstance(plain, dict):
+        plain = plain.items()
+    if isinstance(plain, str) or not hasattr(plain, "__iter__") or type(plain) is range:
+        return len(plain) if isinstance(plain, str) else len(repr(plain))
+    return sum(2 + indent * depth + length(item, indent, depth + 1) for item in plain)
 
 
 def to_json(plain: Any) -> Json:

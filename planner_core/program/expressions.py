@@ -22,6 +22,7 @@ from planner_core.program.values import (
     NUMBERS,
     UNKNOWN,
     Builtin,
+    Function,
     NotKnown,
     Op,
     Scope,
@@ -103,7 +104,7 @@ def _dict(c: Compiler, node: ast.Dict) -> Code:
 
 
 def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
-    convert = {ord("r"): repr, ord("a"): ascii, ord("s"): str}.get(node.conversion)
+    convert = node.conversion > 0 and text.CONVERSIONS[chr(node.conversion)]
 
     def op(run: Run, value: Value, spec: Value | None = None) -> Value:
         return text.formatted(run, run.made(text.as_text(run, value, convert)) if convert else value, spec)
@@ -310,7 +311,7 @@ def _call(c: Compiler, node: ast.Call) -> Code:
 
 def _method(name: str, run: Run, holder: Value) -> Value:
     """What is called by `holder.name(...)`, where the tables have no such method."""
-    if type(run.open(holder)) is Builtin:
+    if type(run.open(holder)) in (Builtin, Function):
         return library.attribute(run, holder, (name, NONE))
     raise methods.missing(run, holder, (name, NONE))
 

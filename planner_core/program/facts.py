@@ -12,7 +12,7 @@ from planner_core.program.methods import MUTATING
 
 # Reading what these make can change it, or run code.
 _RESTLESS = {"iter", "zip", "enumerate", "reversed", "map", "filter", "chain", "from_iterable", "islice", "defaultdict"}
-_RESTLESS |= {"accumulate", "groupby"}
+_RESTLESS |= {"accumulate", "groupby", "cycle"}
 # These have finished with their arguments when they return.
 _CONSUMERS = {"list", "tuple", "set", "dict", "sorted", "sum", "min", "max", "any", "all", "next", "join", "Counter"}
 _SHOWN = {"print", "answer"}

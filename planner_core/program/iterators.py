@@ -157,6 +157,31 @@ def _islice_of(run: Run, iterable: Value, /, *bounds: Value) -> Value:
     return lazy(run, _islice, iterate(run, iterable), 0, wanted or range(wanted.start, wanted.start)), NONE
 
 
+async def _cycle(run: Run, state: Iter) -> Value | None:
+    if item := await pull(run, state[0], state):
+        state.append(item)
+    elif len(state) > 2:
+        item, state[1] = state[2 + state[1]], (state[1] + 1) % (len(state) - 2)
+    return item
+
+
+def _count(run: Run, start: Value = (0, NONE), step: Value = (1, NONE)) -> Value:
+    steps = lazy(run, _cycle, iterate(run, (Tuple([step]), NONE)), 0)
+    return _accumulate_of(run, (steps, NONE), initial=start)
+
+
+async def _reduce(run: Run, function: Value, iterable: Value, /, *initial: Value) -> Value:
+    totals, last = (
+        _calling(run, _accumulate, function, iterate(run, iterable), *(initial or [None]), bool(initial))[0],
+        None,
+    )
+    while item := await pull(run, totals):
+        last = item
+    if last is None:
+        raise run.fail("TypeError", "reduce() was given no items, and nothing to start from")
+    return gaining(last, totals.extent)
+
+
 def over(run: Run, items: list[Value]) -> Value:
     """An iterator over items that were worked out already."""
     return iterate(run, run.collected(List(items))), NONE
@@ -237,6 +262,11 @@ async def sorted_(run: Run, iterable: Value, /, *, key: Value = NOTHING, reverse
     return List([row[0] for row in rows]), run.seen
 
 
+async def best_few(largest: bool, run: Run, n: Value, iterable: Value, key: Value = NOTHING) -> Value:
+    items = await sorted_(run, iterable, key=key, reverse=(largest, NONE))
+    return run.apply(lambda run, n: (List(items[0][: max(run.plain(n), 0)]), items[1]), [n], "heapq", 0)
+
+
 async def sort(run: Run, holder: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
     return operators.replace(run, holder, gaining(await sorted_(run, holder, key=key, reverse=reverse), reverse[1]))
 
@@ -296,6 +326,9 @@ FUNCTIONS: dict[str, Op] = {
     "chain": lambda run, *parts: _flatten(run, (Tuple(parts), NONE)),
     "chain.from_iterable": _flatten,
     "islice": _islice_of,
+    "itertools.cycle": lambda run, iterable, /: (lazy(run, _cycle, iterate(run, iterable), 0, calm=False), NONE),
+    "itertools.count": _count,
+    "functools.reduce": _reduce,
     "accumulate": _accumulate_of,
     "groupby": lambda run, iterable, key=NOTHING: _calling(run, _groups, key, iterate(run, iterable), None, None, 0),
     **{name: partial(filled, kind) for name, kind in {"set": Set, "dict": Dict, "Counter": Counter}.items()},

@@ -1,17 +1,13 @@
 """Every name that a program has without defining it, and the modules that it may import."""
 
-import datetime
 import decimal
-import inspect
 import itertools
 import json
-import math
-import operator
 from functools import cache, partial
 from typing import Any
 
 from planner_core.core.sources import NONE, join
-from planner_core.program import iterators, methods, operators, text
+from planner_core.program import iterators, methods, modules, operators, text
 from planner_core.program.boundary import ProgramError
 from planner_core.program.containers import DefaultDict, Dict, List, Tuple
 from planner_core.program.describing import type_name
@@ -51,14 +47,11 @@ async def _print(run: Run, *values: Value, sep: Value = NOTHING, end: Value = NO
 def error_of(kind: str, run: Run, /, *values: Value) -> Value:
     for value in values:
         text.as_text(run, value)  # pays for the message
-    made = Exception if kind == "JSONDecodeError" else ERRORS[kind]
-    given = tuple(map(run.plain, values))
-    return Caught(tuple(each.__name__ for each in ERRORS[kind].__mro__), str(made(*given)), given), run.seen
+    return Caught.of(ERRORS[kind], *map(run.plain, values)), run.seen
 
 
 def caught(error: ProgramError) -> Any:
-    classes = ERRORS.get(error.kind, Exception).__mro__
-    return error.caught or Caught(tuple(each.__name__ for each in classes), error.message, (error.message,))
+    return error.caught or Caught.of(ERRORS.get(error.kind, Exception), error.message)
 
 
 def is_a(run: Run, data: Any, kinds: Value) -> bool:
@@ -98,33 +91,17 @@ def _from_text(native: Any, run: Run, /, *values: Value, **named: Value) -> Valu
     return pure(native, 0)(run, *values, **named)  # type: ignore[no-any-return]
 
 
-def _combinatoric(native: Any, run: Run, /, *values: Value, repeat: Value = (1, NONE)) -> Value:
-    if native is itertools.product:
-        run.room_for_items(len(values) * (width := run.plain(repeat)) + sum(map(run.length, values)) * width)
-        rows = native(*map(run.items, values), repeat=width)
-    else:
-        sizes = [run.plain(size) for size in values[1:]]
-        run.room_for_items(sum(sizes))
-        rows = native(run.items(values[0]), *sizes) if values else native()
+def _rows_of(native: Any, run: Run, /, *values: Value, **named: Value) -> Value:
+    """One of the functions of `itertools` that make tuples of the items that they are given."""
+    given = [run.plain(it) if type(it[0]) is int else run.items(it) for it in values]
+    options = {name: it if name == "fillvalue" else run.plain(it) for name, it in named.items()}
+    sizes = [it if type(it) is int else len(it) + 1 for it in (*given, options.get("r", 0))]
+    run.room_for_items(sum(sizes) * options.get("repeat", 1))
     made = []
-    for row in rows:
+    for row in native(*given, **options):
         run.room_for_items(len(row) + 3)
-        made.append((Tuple(row), NONE))
+        made.append((Tuple(item or NOTHING for item in row), NONE))
     return iterators.over(run, made)
-
-
-def _statistic(name: str, run: Run, numbers: Value, /) -> Value:
-    import statistics  # slow to import, and seldom used
-
-    data = [run.plain(item) for item in run.items(numbers)]
-    run.spend(500 + 20 * len(data))
-    if name != "mode" and not all(isinstance(each, int | float | decimal.Decimal) for each in data):
-        raise TypeError
-    if name == "mode":
-        data = [run.key(item) for item in run.items(numbers)]
-    elif name != "median" and not all(map(math.isfinite, data)):
-        raise ValueError
-    return run.made(vars(statistics)[name](data))
 
 
 def _itemgetter(run: Run, first: Value, /, *others: Value) -> Value:
@@ -134,20 +111,6 @@ def _itemgetter(run: Run, first: Value, /, *others: Value) -> Value:
 def _get_items(run: Run, keys: Value, holder: Value, /) -> Value:
     items = [operators.index(run, holder, key) for key in run.items(keys)]
     return items[0] if len(items) == 1 else (Tuple(items), NONE)
-
-
-def _now(run: Run, tz: Value = NOTHING) -> Value:
-    now, zone = run.world.now, run.plain(tz)
-    return run.made(now.replace(tzinfo=None) if zone is None else methods.in_zone(run, now).astimezone(zone))
-
-
-def _from_timestamp(run: Run, seconds: Value, tz: Value = NOTHING) -> Value:
-    zone = run.plain(tz)
-    try:
-        moment = datetime.datetime.fromtimestamp(run.plain(seconds), zone or methods.in_zone(run, run.world.now).tzinfo)
-    except OSError:
-        raise OverflowError from None
-    return run.made(moment if zone else moment.replace(tzinfo=None))
 
 
 _GET_ITEMS = Builtin("itemgetter", _get_items)
@@ -165,7 +128,8 @@ _LAZY: dict[str, Op] = iterators.FUNCTIONS | {
     "answer": _answer,
     "will_use": lambda run, *tools: NOTHING,
 }
-_EAGER: dict[str, Op] = {
+_ROWS = ["product", "combinations", "permutations", "pairwise", "zip_longest"]
+_EAGER: dict[str, Op] = modules.FUNCTIONS | {
     "list": lambda run, items=_EMPTY: run.collected(List(run.items(items))),
     "tuple": lambda run, items=_EMPTY: run.collected(Tuple(run.items(items))),
     "dict.fromkeys": lambda run, keys, item=NOTHING: operators.fill(run, Dict(), ((k, item) for k in run.items(keys))),
@@ -178,40 +142,10 @@ _EAGER: dict[str, Op] = {
     "pow": partial(operators.arithmetic, "**"),
     **{native.__name__: pure(native) for native in (abs, divmod, chr, ord, range)},
     **{kind: partial(error_of, kind) for kind in ERRORS},
-    **{kind.__name__: pure(kind) for kind in (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)},
-    "timezone": pure(datetime.timezone),
-    "date.today": lambda run: (run.world.now.date(), NONE),
-    "date.fromisoformat": pure(datetime.date.fromisoformat),
-    "date.fromordinal": pure(datetime.date.fromordinal),
-    "date.fromisocalendar": pure(datetime.date.fromisocalendar),
-    "time.fromisoformat": pure(datetime.time.fromisoformat),
-    "time.time": lambda run: (methods.in_zone(run, run.world.now).timestamp(), NONE),
-    "datetime.now": _now,
-    "datetime.today": _now,
-    "datetime.fromisoformat": pure(datetime.datetime.fromisoformat),
-    "datetime.fromtimestamp": _from_timestamp,
-    "datetime.combine": pure(datetime.datetime.combine),
-    "datetime.strptime": text.strptime,
-    "product": partial(_combinatoric, itertools.product),
-    "combinations": partial(_combinatoric, itertools.combinations),
-    "permutations": partial(_combinatoric, itertools.permutations),
+    **{name: partial(_rows_of, vars(itertools)[name]) for name in _ROWS},
+    "heapq.nlargest": partial(iterators.best_few, True),
+    "heapq.nsmallest": partial(iterators.best_few, False),
     "itemgetter": _itemgetter,
-    "json.dumps": text.dumps,
-    "json.loads": text.loads,
-    "math.fsum": lambda run, items: run.made(math.fsum([run.plain(item) for item in run.items(items)])),
-    "math.gcd": pure(math.gcd, 100),
-    **{
-        f"math.{native.__name__}": pure(native)
-        for native in (
-            *(math.ceil, math.floor, math.trunc, math.sqrt, math.pow, math.exp, math.log, math.log2, math.log10),
-            *(math.sin, math.cos, math.tan, math.asin, math.acos, math.atan, math.atan2, math.radians, math.degrees),
-            *(math.hypot, math.fabs, math.isclose, math.isnan, math.isinf, math.isfinite),
-        )
-    },
-    **{
-        f"statistics.{name}": partial(_statistic, name)
-        for name in ("mean", "fmean", "median", "mode", "stdev", "pstdev", "variance", "pvariance")
-    },
 }
 _ROUNDINGS = [f"ROUND_{way}" for way in ("HALF_UP", "HALF_EVEN", "HALF_DOWN", "UP", "DOWN", "CEILING", "FLOOR")]
 # What each module has that is also there without an import. `datetime` and `time` are a module and a type at once.
@@ -219,26 +153,16 @@ _SHARED = {
     "datetime": ["date", "datetime", "time", "timedelta", "timezone"],
     "collections": ["defaultdict", "Counter"],
     "decimal": ["Decimal", "InvalidOperation", "DivisionByZero", *_ROUNDINGS],
-    "itertools": ["chain", "islice", "groupby", "accumulate", "product", "combinations", "permutations"],
+    "itertools": ["chain", "islice", "groupby", "accumulate", *_ROWS],
     "operator": ["itemgetter"],
     "json": ["JSONDecodeError"],
-    "math": [],
-    "statistics": [],
-    "time": [],
+    "zoneinfo": ["ZoneInfo"],
 }
-MODULES = tuple(_SHARED)
-BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in MODULES}
-BUILT_INS |= {
-    name: Builtin(name, op, inspect.iscoroutinefunction(op), name in _EAGER) for name, op in (_LAZY | _EAGER).items()
-}
+MODULES = [*_SHARED, "math", "statistics", "time", "re", "csv", "io", "calendar", "textwrap", "string", "unicodedata"]
+MODULES += ["difflib", "bisect", "heapq", "functools", "copy"]
+BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in MODULES} | modules.CONSTANTS
+BUILT_INS |= {name: Builtin(name, op, name in _EAGER) for name, op in (_LAZY | _EAGER).items()}
 BUILT_INS |= {"true": True, "false": False, "null": None, "__name__": "__main__"} | {way: way for way in _ROUNDINGS}
-BUILT_INS |= {"math.pi": math.pi, "math.e": math.e, "math.inf": math.inf, "math.nan": math.nan}
-BUILT_INS |= {"timezone.utc": datetime.UTC, "datetime.UTC": datetime.UTC}
-BUILT_INS |= {
-    f"{kind.__name__}.{end}": operator.attrgetter(end)(kind)
-    for kind in (datetime.date, datetime.datetime, datetime.time)
-    for end in ("min", "max")
-}
 BUILT_INS |= {f"{module}.{name}": BUILT_INS[name] for module, names in _SHARED.items() for name in names}
 CLOCK = ("today", "now")
 
@@ -258,6 +182,8 @@ def attribute(run: Run, holder: Value, name: Value) -> Value:
         if data.name == "str" and name[0] in text.METHODS:
             return Builtin(name[0], methods.METHODS[str][name[0]].op, drains=True), sources
         raise run.refuse(f"`{path}` is not available. There are: {members(data.name) or 'none'}")
+    if type(data) is Function and (own := BUILT_INS.get(f"{data.code.name}.{name[0]}")) and "" in data.bound:
+        return Function(own, {}, data.bound), sources
     method = methods.METHODS.get(type(data), {}).get(name[0])
     if method and not (isinstance(data, Dict) and name[0] in data):
         return Function(method, {}, {"": holder}), NONE

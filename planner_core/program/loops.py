@@ -37,6 +37,8 @@ class Loop:
 
     async def over(self, run: Run, scope: Scope, source: Value, chosen: Container, take: Take | None, into: Any) -> Any:
         """Run all the passes. `chosen` gathers the sources of their number, and in `order` those of the filters."""
+        if id(source[0]) in run.world.untyped:  # an MCP server sends a list of one text as that text
+            raise run.refuse("a tool gave {}, and no list: loop over [it], or for its letters over list(it)", source)
         path = run.path
         try:
             if self.sharing.calls_out and not run.hurried:
@@ -185,7 +187,7 @@ class Comprehension(Loop):
 
     async def whole(self, run: Run, state: Iter, take: Take, into: Container) -> None:
         (scope, source), path, control = state, run.path, run.control
-        state[:], run.path = [scope, None], state.path
+        state[:], run.path, state.whole, state.running = [scope, None], state.path, None, True
         try:
             await self.over(run, dict(scope), source, state, take, into)
         except NotKnown:
@@ -193,7 +195,7 @@ class Comprehension(Loop):
             self.skip(run, scope[""])
             raise
         finally:
-            run.path, run.control = path, control
+            run.path, run.control, state.running = path, control, False
 
     async def step(self, run: Run, state: Iter) -> Value | None:
         scope = state[0]

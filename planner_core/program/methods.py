@@ -4,21 +4,27 @@ import collections
 import datetime
 import inspect
 import operator
+import re
+import types
 from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from planner_core.core.sources import NONE, Unknown, join
-from planner_core.program import iterators, operators, text
+from planner_core.program import iterators, operators, patterns, text
 from planner_core.program.boundary import Outside
+from planner_core.program.calls import as_native
 from planner_core.program.containers import Counter, DefaultDict, Dict, Iter, List, Set, Tuple, View
 from planner_core.program.run import ITEM, Run
-from planner_core.program.values import NOTHING, Builtin, Caught, Function, Op, Value, gaining
+from planner_core.program.values import CALLABLE, NOTHING, Builtin, Caught, Function, Op, Value, gaining
 
 MUTATING = {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault"}
 MUTATING |= {"popitem", "add", "discard", "subtract", "difference_update", "intersection_update"}
+MUTATING |= {"write", "writerow", "writerows", "writeheader"}
 _KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort", "add", "extend", "update"}
+_KEEP_ITERATORS |= {"isdisjoint", "issuperset"}  # Python's stop early, so ours refuse one
 
 
 def pure(native: Callable[..., Any], steps: int = ITEM) -> Op:
@@ -26,7 +32,10 @@ def pure(native: Callable[..., Any], steps: int = ITEM) -> Op:
 
     def op(run: Run, /, *values: Value, **named: Value) -> Value:
         run.spend(steps)
-        return run.made(native(*map(run.plain, values), **{name: run.plain(it) for name, it in named.items()}))
+        options = {
+            name: as_native(run, it) if isinstance(it[0], CALLABLE) else run.plain(it) for name, it in named.items()
+        }
+        return run.made(native(*map(run.plain, values), **options))
 
     return op
 
@@ -101,7 +110,7 @@ def _setdefault(run: Run, holder: Value, key: Value, default: Value = NOTHING, /
 def _pop_key(run: Run, holder: Value, key: Value, default: Value | None = None, /) -> Value:
     item, plain = _get(run, holder, key, default or NOTHING), run.key(key)
     if default is None and plain not in holder[0]:
-        raise run.fail("KeyError", "{} is not in {}: test with `in` first", key, holder)
+        raise run.no_key(key, holder)
     run.change(holder, run.seen).pop(plain, None)
     return item
 
@@ -166,6 +175,11 @@ def _astimezone(run: Run, moment: Value, tz: Value = NOTHING) -> Value:
     return run.made(there)
 
 
+def _of_match(name: str, run: Run, match: Value, /, *values: Value, **named: Value) -> Any:
+    run.room_for_text((len(values) + 1) * sum(end - start for start, end in match[0].regs))
+    return pure(vars(re.Match)[name])(run, match, *values, **named)
+
+
 _SEQUENCE: dict[str, Op] = {"index": _index, "count": pure(operator.countOf)}
 _ANY: dict[str, Op] = {"clear": _clear, "copy": _copy}
 _DICT: dict[str, Op] = _ANY | {part: partial(view, part) for part in ("keys", "values", "items")}
@@ -205,19 +219,18 @@ _TABLES: dict[type, dict[str, Any]] = {
     },
     int: {"is_integer": pure(lambda number: True)},
     float: _own(float, "is_integer"),
-    Decimal: _own(Decimal, "quantize normalize to_integral_value is_zero"),
+    Decimal: _own(Decimal, "quantize normalize to_integral_value is_zero is_nan is_finite copy_abs"),
     datetime.date: _DAY | _own(datetime.date, "isoformat weekday isoweekday replace toordinal"),
     datetime.datetime: _DAY
-    | _own(datetime.datetime, "isoformat weekday isoweekday replace toordinal date time utcoffset")
+    | _own(datetime.datetime, "isoformat weekday isoweekday replace toordinal date time utcoffset dst tzname")
     | {"astimezone": _astimezone, "timestamp": lambda run, at: run.made(in_zone(run, run.plain(at)).timestamp())},
     datetime.time: _MOMENT | _own(datetime.time, "isoformat replace"),
     datetime.timedelta: _own(datetime.timedelta, "total_seconds"),
+    re.Pattern: patterns.METHODS,
+    re.Match: {name: partial(_of_match, name) for name in ("group", "groups", "groupdict", "start", "end", "span")},
 }
 METHODS = {
-    kind: {
-        name: Builtin(name, op, inspect.iscoroutinefunction(op), name not in _KEEP_ITERATORS, name in MUTATING)
-        for name, op in table.items()
-    }
+    kind: {name: Builtin(name, op, name not in _KEEP_ITERATORS, name in MUTATING) for name, op in table.items()}
     for kind, table in _TABLES.items()
 }
 _NATIVE: dict[type, type] = {Set: set, Counter: collections.Counter, DefaultDict: collections.defaultdict}
@@ -228,6 +241,10 @@ _ATTRIBUTES: dict[type, str] = {
     datetime.timedelta: "days seconds microseconds",
     type(datetime.date.min.isocalendar()): "year week weekday",
     Caught: "args",
+    re.Pattern: "pattern groups",
+    re.Match: "lastgroup lastindex",
+    types.SimpleNamespace: "fieldnames",
+    ZoneInfo: "key",
 }
 
 
@@ -236,7 +253,7 @@ def field(run: Run, holder: Value, name: Value) -> Value:
     if type(holder[0]) is Unknown or (isinstance(holder[0], Dict) and name[0] in holder[0]):
         return operators.index(run, holder, name)
     data = run.open(holder)
-    data = data.named or data if type(data) is Tuple else data
+    data = data.named or data if type(data) in (Tuple, Iter) else data
     if name[0] in _ATTRIBUTES.get(type(data), "").split():
         return run.made(getattr(data, name[0]))
     raise missing(run, holder, name)

@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from planner_core.program import text
 from planner_core.program.boundary import ProgramError
 from planner_core.program.calls import call_at_once
 from planner_core.program.containers import Container, Counter, DefaultDict, Dict, List, Set, Tuple, View
+from planner_core.program.describing import shortly
 from planner_core.program.run import ITEM, Run
 from planner_core.program.values import NOTHING, NUMBERS, Builtin, Function, Op, Value, gaining
 
@@ -221,6 +223,8 @@ def index(run: Run, holder: Value, key: Value) -> Value:
         if plain in data:
             return data[plain][0], join(data[plain][1], join(around, data.order))
         return _missing(run, holder, key)
+    if type(data) is re.Match:
+        return run.made(data[plain])
     if type(data) not in (List, Tuple, str, range) or type(plain) not in (int, bool, slice):
         raise wrong_index(run, holder, key)
     if type(plain) is not slice and not -len(data) <= plain < len(data):
@@ -239,7 +243,7 @@ def _missing(run: Run, holder: Value, key: Value) -> Value:
     if type(data) is Counter:
         return 0, run.seen
     if type(data) is not DefaultDict or data.factory[0] is None:
-        raise run.fail("KeyError", "{} is not a key of {}. Use one of those, or .get(key)", key, holder)
+        raise run.no_key(key, holder)
     item = call_at_once(run, data.factory)
     run.seen = NONE
     store(run, holder, key, item)
@@ -250,18 +254,22 @@ def wrong_index(run: Run, holder: Value, key: Value, kind: str = "TypeError") ->
     advice = ""
     if type(key[0]) is str and type(holder[0]) in (List, Tuple):
         advice = ": loop over it, or take one item first, as in rows[0]"
+    elif type(key[0]) is str and type(holder[0]) is str and holder[0].lstrip()[:1] in ("{", "["):
+        advice = ": it is JSON in text, so put json.loads(...) around the call that gave it"
     elif type(key[0]) is str and type(holder[0]) in (str, int):
         wanted = "string" if type(holder[0]) is str else "integer"
         takers = [
-            f"{tool.name}({name}=...)"
+            f"{tool.name}({name}={shortly(holder[0])})[{shortly(key[0])}]"
             for tool in run.world.outside.values()
-            for name, schema in list(tool.parameters.get("properties", {}).items())[:1]
-            if isinstance(schema, dict)
+            for name, schema in zip(
+                list(tool.spellings)[:1], tool.parameters.get("properties", {}).values(), strict=False
+            )
+            if tool.kind == "lookup"
+            and isinstance(schema, dict)
             and schema.get("type") == wanted
             and len(tool.parameters.get("required", ())) < 2
-        ]
-        advice = ": it is not a record. Remove that [...] to use it as it is"
-        advice += f", or get its record from a tool that takes such a value: {', '.join(takers[:8])}" * bool(takers)
+        ][:8]
+        advice = ": it is not a record. Use it as it is" + "".join(f", or call {each}" for each in takers)
     return run.fail(kind, "{} cannot be indexed by {}" + advice, holder, key)
 
 
@@ -291,7 +299,7 @@ def delete(run: Run, holder: Value, key: Value) -> Value:
     if not isinstance(data := run.open(holder), List | Dict):
         raise run.fail("TypeError", "nothing can be deleted from {}", holder)
     if isinstance(data, Dict) and run.key(key) not in data:
-        raise run.fail("KeyError", "{} is not in {}: test with `in` first", key, holder)
+        raise run.no_key(key, holder)
     run.seen = NONE
     item, at = index(run, holder, key), run.plain(key)
     run.spend(0 if at == -1 or isinstance(data, Dict) else len(data) >> 7)

@@ -59,12 +59,13 @@ def cursor(run: Run, value: Value) -> Cursor:
 async def pull(run: Run, source: Iter, taker: Container | None = None) -> Value | None:
     """The next item, if there is one. `taker` is what has a length that depends on this one's."""
     path, control = run.path, run.control
-    if run.pulls > _MAX_PULLS:
+    if run.pulls > _MAX_PULLS or source.running:
         raise Refused("generators are nested too deeply, or one uses itself: make a list")
     if run.spend(2 * ITEM):
         await run.rest()
     run.touch(source)
-    run.pulls, run.control, source.whole = run.pulls + 1, join(control, join(source.extent, source.order)), None
+    run.pulls, run.control = run.pulls + 1, join(control, join(source.extent, source.order))
+    source.whole, source.running = None, True
     try:
         if not source.known:
             raise NotKnown
@@ -73,7 +74,7 @@ async def pull(run: Run, source: Iter, taker: Container | None = None) -> Value 
         source.known = False
         raise
     finally:
-        run.pulls, run.path, run.control = run.pulls - 1, path, control
+        run.pulls, run.path, run.control, source.running = run.pulls - 1, path, control, False
     if taker is not None:
         taker.extent = join(taker.extent, join(source.extent, source.order))
     return item and gaining(item, source.order)
@@ -87,7 +88,6 @@ async def feed(run: Run, value: Value, take: Take, into: Container) -> None:
             take(each)
         return
     if whole := source.whole:
-        source.whole = None
         await whole(run, source, take, into)
     while not whole and (item := await pull(run, source)):
         take(item)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import collections.abc
+import csv
 import datetime
 import decimal
+import enum
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,7 +42,8 @@ class World:
     left: int
     variables: Scope = field(default_factory=dict)
     keys_by_hash: dict[int, list[Any]] = field(default_factory=dict)
-    date_forms: set[str] = field(default_factory=set)
+    prepared: dict[Any, Any] = field(default_factory=dict)  # patterns and the like, which are dear the first time
+    untyped: dict[int, str] = field(default_factory=dict)  # texts that tools gave without declaring so, by id
     observed: set[Any] = field(default_factory=set)  # the fields of all that has come in
     running: list[Ledger] = field(default_factory=list)
 
@@ -121,6 +125,12 @@ class Run:
         refusal.sources = error.sources
         return refusal
 
+    def no_key(self, key: Value, holder: Value) -> ProgramError:
+        error = self.fail("KeyError", "{} is not a key of {}. Use one of those, or test with `in`", key, holder)
+        error.caught = Caught.of(KeyError, self.plain(key))
+        error.sources = join(error.sources, self.seen)
+        return error
+
     def apply(self, op: Op, values: Sequence[Value], name: str, line: int, mutates: bool = False) -> Value:
         self.seen = NONE
         try:
@@ -137,11 +147,14 @@ class Run:
             if mutates:
                 self.forget(values[0])
             return UNKNOWN, self.note(values)
+        given = " and ".join("{}" for _ in values[:4]) or "nothing"
         if isinstance(error, ArithmeticError | LookupError | ValueError | TypeError):
-            kind, given = type(error), " and ".join("{}" for _ in values[:4]) or "nothing"
-            words = f"{name} cannot take {given}{advice(error, name, values)}"
+            kind, words = type(error), f"{name} cannot take {given}{advice(error, name, values)}"
+            theirs = str(error) if name in ("int()", "float()") and kind is ValueError else None  # in every version
             error = self.fail(kind.__name__, words, *values[:4])
-            error.caught = Caught(tuple(each.__name__ for each in kind.__mro__), error.message, (error.message,))
+            error.caught = Caught.of(kind, theirs or error.message)
+        elif isinstance(error, AttributeError | csv.Error | re.error):
+            error = self.refuse(f"{name} cannot take {given}", *values[:4])
         if isinstance(error, ProgramError):
             error.line = error.line or line
         raise error from None
@@ -298,7 +311,7 @@ class Run:
             if plain.is_snan():
                 raise self.refuse("a signalling NaN is not available")
         if not isinstance(plain, dict | list | tuple | Members):
-            return plain
+            return plain.value if isinstance(plain, enum.Enum) else plain
         if depth > MAX_DEPTH:
             raise Refused(f"a value may be nested {MAX_DEPTH} deep at most")
         self.room_for_items(len(plain) + 1)

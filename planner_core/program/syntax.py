@@ -58,7 +58,7 @@ def parse(text: str) -> list[ast.stmt]:
 
 def _parse(text: str) -> ast.Module:
     try:
-        return ast.parse(text)
+        return ast.parse(text, feature_version=(3, 11))
     except SyntaxError:
         # Python 3.11 refuses `f"{row["name"]}"`. Put a name in the place of each such string, and swap it back after.
         spans = _strings_in_fields(text)
@@ -77,7 +77,7 @@ def _parse(text: str) -> ast.Module:
             assert isinstance(statement, ast.Expr)
             return ast.increment_lineno(statement.value, node.lineno - 1)
 
-    tree = ast.parse(text)
+    tree = ast.parse(text, feature_version=(3, 11))
     Restore().visit(tree)
     if stem in ast.dump(tree):  # it stood in a format, or before `=`
         raise SyntaxError("inside an f-string, use the other kind of quote")

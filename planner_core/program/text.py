@@ -3,38 +3,31 @@
 import datetime
 import json
 import re
+import string
 from collections.abc import Callable
 from typing import Any
 
 from planner_core.core.sources import Unknown
-from planner_core.program.boundary import Refused
-from planner_core.program.calls import call_at_once
+from planner_core.program.calls import as_native
 from planner_core.program.containers import Container, Dict, List
+from planner_core.program.describing import length
 from planner_core.program.run import ITEM, Run
 from planner_core.program.values import DATES, NOTHING, UNKNOWN, Op, Value
 
 MAX_WIDTH = 1_000
-_PERCENT, _SIZE = re.compile(r"%(?:%|(?:\([^%]*\))?([-+ #.*\d]*))"), re.compile(r"\*|[1-9]\d*")
-_DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-_MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August", "September", "October"]
-_MONTHS += ["November", "December"]
+CONVERSIONS: dict[str, Callable[[Any], str]] = {"r": repr, "a": ascii, "s": str}
+_PERCENT = re.compile(r"%(?:\(\w+\))?[-+ #0]*+(\d{0,3})(?:\.(\d{0,3}))?[a-zA-Z%]")
+DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August", "September", "October"]
+MONTHS += ["November", "December"]
 _SPELLED_OUT = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "X": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "x": "%m/%d/%y"}
 _SPELLED_OUT["c"] = "%a %b %e %H:%M:%S %Y"
-
-
-def _length(plain: Any, indent: int = 0, depth: int = 1) -> int:
-    """Roughly how long a plain value is as text."""
-    if isinstance(plain, dict):
-        plain = plain.items()
-    if isinstance(plain, str) or not hasattr(plain, "__iter__") or type(plain) is range:
-        return len(plain) if isinstance(plain, str) else len(repr(plain))
-    return sum(2 + indent * depth + _length(item, indent, depth + 1) for item in plain)
 
 
 def as_text(run: Run, value: Value, convert: Callable[[Any], str] = str) -> str:
     plain = run.plain(value)
     if isinstance(value[0], Container) or convert is not str:
-        run.room_for_text(2 * _length(plain))  # for escapes, and for the time that this takes
+        run.room_for_text(2 * length(plain))  # for escapes, and for the time that this takes
     return convert(plain)
 
 
@@ -49,12 +42,11 @@ def spliced(run: Run, *values: Value) -> Value:
 
 
 def percent(run: Run, template: str, values: Value) -> Value:
-    plain = run.plain(values)
-    if any(size == "*" or int(size[:9]) > MAX_WIDTH for it in _PERCENT.findall(template) for size in _SIZE.findall(it)):
-        raise run.refuse(f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `*`")
-    uses = template.count("%")
-    run.spend(2 * ITEM * uses)
-    run.room_for_text(len(template) + uses * MAX_WIDTH // 8 + 2 * _length(plain) * (uses if type(plain) is dict else 1))
+    run.spend(len(template))
+    if "%" in _PERCENT.sub("", template):
+        raise run.refuse("`%` on text takes only codes such as %s and %8.2f: use an f-string")
+    plain, sizes = run.plain(values), [320 + int(a or 0) + int(b or 0) for a, b in _PERCENT.findall(template)]
+    run.room_for_text(sum(sizes) + 2 * length(plain) * (len(sizes) if isinstance(plain, dict) else 1))
     return run.made(template % plain)
 
 
@@ -75,9 +67,37 @@ def formatted(run: Run, value: Value, spec: Value | None = None, /) -> Value:
     return run.made(format(plain, code))
 
 
+class _Formatter(string.Formatter):
+    """`str.format`, on the program's values. A field may be indexed, and never reaches an attribute."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> tuple[Any, None]:
+        if not (field := re.fullmatch(r"([^.\[]+)((?:\[[^\]]+\])*)", field_name)):
+            raise self.run.refuse("a field of format() may be `0`, `name` or `name[key]`: use an f-string")
+        first, *keys = (int(key) if key.isdecimal() else key for key in (field[1], *re.findall(r"\[(.+?)\]", field[2])))
+        value = self.get_value(first, args, kwargs)
+        for key in keys:
+            value = self.run.made(self.run.plain(value)[key])
+        return value, None
+
+    def convert_field(self, value: Value, conversion: str | None) -> Value:
+        return self.run.made(as_text(self.run, value, CONVERSIONS[conversion])) if conversion else value
+
+    def format_field(self, value: Value, format_spec: str) -> Any:
+        self.run.spend(10 * ITEM)
+        return self.run.plain(formatted(self.run, value, (format_spec, self.run.seen)))
+
+
+def _format(run: Run, template: Value, /, *values: Value, **named: Value) -> Value:
+    run.spend(len(given := str.__str__(run.plain(template))))
+    return run.made(_Formatter(run).vformat(given, values, named))
+
+
 def strftime(run: Run, moment: Any, code: str) -> str:
     day = datetime.date(1900, 1, 1) if type(moment) is datetime.time else moment
-    names = {"A": _DAYS[day.weekday()], "B": _MONTHS[day.month - 1], "e": f"{day.day:2}", "%": "%"}
+    names = {"A": DAYS[day.weekday()], "B": MONTHS[day.month - 1], "e": f"{day.day:2}", "%": "%"}
     names |= {"a": names["A"][:3], "b": names["B"][:3], "p": "PM" if moment.strftime("%H") >= "12" else "AM"}
 
     def fill(found: re.Match[str]) -> str:
@@ -99,10 +119,8 @@ def strptime(run: Run, text: Value, code: Value) -> Value:
         raise TypeError
     if len(form) > 100 or set(re.findall("%(.?)", form)) - set("aAbBcdfGHIjmMpSuUVwWxXyYz%"):
         raise run.refuse("strptime() has only the codes that are the same on every system: %z, but not %Z")
-    run.spend(150 + len(given))
-    if form not in run.world.date_forms and len(run.world.date_forms) >= 50:  # each is compiled to a pattern
-        raise Refused("strptime() may be given 50 different formats at most")
-    run.world.date_forms.add(form)
+    run.spend(len(given) + (150 if form in run.world.prepared else 250_000))  # Python keeps only a few compiled
+    run.world.prepared[form] = None
     try:
         return run.made(datetime.datetime.strptime(given, form))
     except re.error:
@@ -113,17 +131,15 @@ def dumps(run: Run, obj: Value, *, default: Value = NOTHING, **options: Value) -
     def convert(plain: Any) -> Any:
         if default[0] is None:
             raise run.fail("TypeError", "json.dumps() cannot take {}: give it default=str", run.made(plain))
-        seen, simpler = run.seen, call_at_once(run, default, run.made(plain))
-        run.seen = seen
-        run.room_for_text(2 * _length(plain := run.plain(simpler), padding))
+        run.room_for_text(2 * length(plain := as_native(run, default)(plain), padding))
         return plain
 
     if others := options.keys() - {"indent", "sort_keys", "ensure_ascii", "separators", "allow_nan", "skipkeys"}:
         raise run.refuse("json.dumps() cannot be given {} here", (min(others), options[min(others)][1]))
     plain, given = run.plain(obj), {name: run.plain(each) for name, each in options.items()}
     indent = given.get("indent") or 0
-    padding = 1 + (len(indent) if type(indent) is str else max(indent, 0)) + _length(given.get("separators"))
-    run.room_for_text(2 * (_length(plain, padding) + padding))
+    padding = 1 + (len(indent) if type(indent) is str else max(indent, 0)) + length(given.get("separators"))
+    run.room_for_text(2 * (length(plain, padding) + padding))
     return run.made(json.dumps(plain, default=convert, **given))
 
 
@@ -135,7 +151,7 @@ def loads(run: Run, s: Value, *, parse_float: Value = NOTHING) -> Value:
     if type(s[0]) in (Dict, List, Unknown):  # a tool's JSON has been parsed already
         return s
     run.spend(20 + len(given := run.plain(s)))
-    fraction = parse_float[0] and (lambda digits: run.plain(call_at_once(run, parse_float, (digits, s[1]))))
+    fraction = parse_float[0] and as_native(run, parse_float)
     return run.made(json.loads(given, parse_int=whole_number, parse_float=fraction))
 
 
@@ -177,5 +193,6 @@ def _method(name: str) -> Op:
 
 _PLAIN = """lower upper title capitalize casefold swapcase strip lstrip rstrip split rsplit splitlines partition
     rpartition replace startswith endswith find rfind index rindex count removeprefix removesuffix center ljust rjust
-    zfill isalnum isalpha isascii isdecimal isdigit isnumeric islower isupper isspace istitle"""
-METHODS: dict[str, Op] = {"join": _join} | {name: _method(name) for name in _PLAIN.split()}
+    zfill isalnum isalpha isascii isdecimal isdigit isnumeric islower isupper isspace istitle
+    isidentifier isprintable"""
+METHODS: dict[str, Op] = {"join": _join, "format": _format} | {name: _method(name) for name in _PLAIN.split()}

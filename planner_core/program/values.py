@@ -6,7 +6,7 @@ Data is one of Python's own immutable scalars, or one of the classes here and in
 import datetime
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.program.boundary import Outside
@@ -36,7 +36,6 @@ class Builtin:
 
     name: str
     op: Op | None = None
-    waits: bool = False  # `op` is a coroutine function
     drains: bool = False  # iterators are made lists before `op` sees them
     mutates: bool = False  # its first argument
     reaches = False  # the outside
@@ -64,6 +63,11 @@ class Caught:
     classes: tuple[str, ...]
     message: str
     args: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, kind: type, *args: Any) -> Self:
+        message = str(KeyError(*args) if kind is KeyError else Exception(*args))
+        return cls(tuple(each.__name__ for each in kind.__mro__), message, args)
 
     def __str__(self) -> str:
         return self.message

@@ -11,6 +11,7 @@ from planner_core.providers.local.examples import EXAMPLES
 
 _FIRST_FUNCTION = re.compile(r"^def \w+\(", re.MULTILINE)
 _FAILURE = re.compile(r"FAILED:\nline \d+: .*\n(\w+): ")
+_CURABLE = re.compile(r"^line \d+: .*(did you mean `|is a tool: call it)", re.MULTILINE)  # faults that show the call
 _MAY_GO_ON = "or write a program for what is left"  # from the prompt `reprogrammer`
 
 # A program begins with a comment, where the model can think, and has nothing after it.
@@ -50,4 +51,6 @@ def _without_failed_programs(messages: Sequence[Message]) -> list[Message]:
 def _must_repair(last: Message) -> bool:
     """After a fault of the program's own, an answer in words would be made up. A tool's error may be the answer."""
     failure = _FAILURE.match(last.content)
-    return failure is not None and failure[1] != "ToolError" and _MAY_GO_ON in last.content
+    if failure is None:
+        return bool(_CURABLE.search(last.content))
+    return failure[1] != "ToolError" and _MAY_GO_ON in last.content

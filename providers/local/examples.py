@@ -8,7 +8,7 @@ Functions:
 def song(title: str) -> dict  # Look up a song. Returns singer, album_id and seconds.
 def person(name: str) -> dict  # A person's year of birth and teacher (another person).
 def get_album(album_id: str) -> dict  # An album's title, price and label.
-def label_info(name: str) -> dict  # A record label's city and founder."""
+def label(name: str) -> dict  # A record label's city and founder."""
 
 _HOTEL = """\
 Functions:
@@ -68,10 +68,10 @@ answer(f"{best}, with {nights[best]} nights.")
         f"{_MUSIC}\n\nRequest: Who founded the label that released Rain?",
         """\
 <program>
-# Wanted: founder, from label_info. That needs label, from get_album. That needs album_id, from song.
+# Wanted: founder, from label. That needs label, from get_album. That needs album_id, from song.
 album_id = song(title="Rain")["album_id"]
-label = get_album(album_id=album_id)["label"]
-founder = label_info(name=label)["founder"]
+label_name = get_album(album_id=album_id)["label"]
+founder = label(name=label_name)["founder"]
 answer(f"The label of Rain was founded by {founder}.")
 </program>""",
     ),

@@ -2,7 +2,9 @@
 # ruff: noqa: E501
 
 PRELUDE = """
-import math, json, statistics, itertools
+import math, json, statistics, itertools, re, csv, io, calendar, textwrap, string, bisect, heapq, copy, functools
+import difflib, unicodedata
+from zoneinfo import ZoneInfo
 from collections import defaultdict, Counter
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal, ROUND_HALF_UP
@@ -79,9 +81,78 @@ list(chain(xs, "a")), list(itertools.chain.from_iterable(r["tags"] for r in rows
 list(product("ab", [1, 2])), list(combinations(xs, 3)), list(permutations("abc", 2)), list(product([0, 1], repeat=2))
 isinstance(True, int), isinstance(d, (list, dict)), isinstance(at, date), isinstance(None, int | None), type(s) == str
 type(xs).__name__, type(1.0), xs.index(1), xs.count(1), (1, 2).index(2), [1] in [[1]], 2 not in xs, repr(ValueError("a"))
+re.findall(r"\w+", "Müller & Söhne"), re.findall(r"(\d+)-(x)?", "1-x 2-"), re.split(r"\s*,\s*", s, maxsplit=1), re.search("a$", "a\n").span(), re.match("b", s)
+(m := re.search(r"(?P<n>\d+)(?:\.(\d+))?(?= ?EUR)", "is 12.50 eur", re.I | re.M))["n"], m.group(1, 2), m.groupdict(), m.start(2), m.groups(), bool(m), m
+re.sub(r"(\w)(\w*)", r"\2\g<1>", s, count=1), re.subn("a", lambda m: m[0].upper(), s), re.escape("a.b"), [m.end() for m in re.compile("(?<!T)e|$").finditer(s)]
+re.compile(r"[a-z]+", flags=re.IGNORECASE).sub("-", s), re.fullmatch(r"(?:\d{3}-?){2,}", "123-456"), re.compile("a").pattern, re.findall(r"(?s)<b>(.*?)</b>", "<b>\n</b>")
+re.search("a", None)
+re.search("z", s).group()
+"{} {:>5.1f} {!r}".format(1, 2.55, s), "{0[1]}{a[b]:{w}}{{}}".format(xs, a=d, w=3), "{:%d %b}".format(day), "{a}".format(**d), list(map("{:02}".format, xs))
+"{} {}".format(1)
+"{z}".format(a=1)
+"%s owes %.2f (%5d%%)" % (s, Decimal("1.5"), 3), "%(a)03d" % d, "%r" % s, "%s" % xs
+"%d" % s
+list(csv.reader(['a,"b,c"', "", "1,2"])), list(csv.DictReader(io.StringIO("a;b\n1;2;3\n4\n"), delimiter=";", restval="-")), csv.DictReader(["x,y"]).fieldnames
+calendar.monthrange(2024, 2)[1], int(calendar.weekday(2026, 3, 6)), calendar.month_name[3], list(calendar.day_abbr), calendar.monthcalendar(2026, 2), calendar.isleap(2100)
+calendar.monthrange(2026, 13)
+textwrap.fill(s * 9, 20, initial_indent="* "), textwrap.shorten(s * 9, width=20, placeholder="…"), textwrap.dedent("  a\n   b"), textwrap.indent("a\nb", "> ")
+at.replace(tzinfo=ZoneInfo("Europe/Paris")).astimezone(ZoneInfo("Asia/Tokyo")).strftime("%H:%M %Z"), ZoneInfo("UTC").key, datetime.fromtimestamp(1e9 + 0.5, timezone.utc)
+day.isocalendar().week, at.isocalendar(), tuple(day.isocalendar()), timezone(timedelta(hours=2), "EET"), int("ff", base=16), xs.index(1, 2, 4)
+json.dumps([day, Decimal("1.50"), {1}], default=str), json.dumps(at, default=lambda it: it.isoformat()), json.loads("[1.10]", parse_float=Decimal), json.dumps(math.nan)
+json.dumps(day)
+json.loads("{")
+list(accumulate(xs, max)), list(accumulate(xs, initial=5)), list(itertools.pairwise(xs)), list(itertools.zip_longest(xs, "a", fillvalue=0)), list(combinations(xs, r=4))
+list(zip(xs, itertools.cycle("abc"), itertools.count(0.5, 2))), functools.reduce(lambda a, b: a * b, xs, 2), [(k, list(g)) for k, g in list(groupby("aab"))]
+heapq.nlargest(2, d, key=d.get), heapq.nsmallest(9, xs), bisect.bisect([1, 5], 3), bisect.bisect_left(rows, 2, key=lambda r: r["id"]), statistics.quantiles(xs)
+string.digits, string.capwords(s), difflib.get_close_matches("appel", ["apple", "ape"], n=1), unicodedata.normalize("NFKD", "é"), math.dist((0, 0), (3, 4))
+str(KeyError("a")), ValueError("a", 1).args, str(ValueError("a", 1)), repr(ValueError()), isinstance(KeyError(), LookupError), sorted(set(x for x in xs)), dict((x, 1) for x in xs)
 """.strip().split("\n")
 
 PROGRAMS = """
+def depth(n):
+    return 0 if n == 0 else 1 + sum(depth(m) for m in [n - 1])
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+out = depth(300), fib(10)
+---
+kept = copy.deepcopy(rows)
+del xs[0], xs[1:2], d["a"], rows[1]["tags"][0], s
+out = xs, d, rows[1], kept[1]
+---
+del d["z"]
+---
+buffer = io.StringIO()
+writer = csv.DictWriter(buffer, fieldnames=["id", "who"], extrasaction="ignore")
+writer.writeheader()
+writer.writerows(row for row in rows[:2])
+csv.writer(buffer, quoting=csv.QUOTE_ALL).writerow([s, None, day])
+buffer.write("end")
+reader = csv.reader(io.StringIO(buffer.getvalue()))
+out = next(reader), list(reader)
+---
+out = []
+for text, row in [("x", d), ("1", d), ("{", None)]:
+    try:
+        json.loads(text) if row is None else row[int(text)]
+    except json.JSONDecodeError:
+        out.append("not JSON")
+    except (ValueError, KeyError) as e:
+        out.append(f"{e} {e!r} {e.args}")
+---
+due, seen = [1], set()
+due.extend(n for n in [2, 2, 1] if n not in due)
+due += (n for n in [3, 3] if n not in due)
+seen.update(n + len(seen) for n in [1, 1])
+for x in reversed(xs):
+    xs[0] = x
+for key, value in zip("ab", d.values()):
+    d["a"] = value
+letters = iter("abcdef")
+try:
+    a, b = letters
+except ValueError:
+    out = due, seen, xs, d, value, list(islice(letters, 0, 2, 5)), list(letters)
+---
 a = b = [1]; a += [2]; a *= 2; c = a + [3]; t = u = (1,); t += (2,)
 out = a, b, c, t, u
 ---

@@ -30,7 +30,7 @@ str.mro()
 "{0.real}".format(1)
 f = "{0.real}".format; f(1)
 "{a}".format_map({})
-str.format("{}", 1)
+str.format("{0.real}", 1)
 look.validate
 now.tzinfo.utcoffset(now)
 "a".encode()
@@ -38,6 +38,30 @@ now.tzinfo.utcoffset(now)
 try: 1 / 0⏎except Exception as e: e.with_traceback(None)
 itemgetter("real")(1)
 def f(): yield
+"{0.__class__}".format(1)
+"{0[0].real}".format([1])
+"{0:{1.real}}".format(1, 2)
+"{.real}".format(1)
+re.compile("a").scanner("a")
+re.match("a", "a").re.sub
+re.compile("a", 128)
+re._parser
+csv.field_size_limit(1)
+csv.reader(["a"]).dialect
+csv.writer(look).writerow([1])
+io.open("x")
+io.StringIO().buffer
+calendar.setfirstweekday(6)
+calendar.sys
+textwrap.re
+string.Formatter()
+ZoneInfo("../../etc/passwd")
+ZoneInfo("/etc/passwd")
+ZoneInfo("localtime")
+ZoneInfo.from_file("x")
+json.dumps(now, default=look)
+json.dumps(1, cls=str)
+print(1, file=look)
 """.strip()
 # These are refused before they do any work.
 TOO_LARGE = r"""
@@ -92,6 +116,41 @@ x = "a"⏎for _ in range(10 ** 3): x = zip(x)⏎list(x)
 x = []⏎for _ in range(10 ** 4): x = [x]⏎str(x)
 x = ()⏎for _ in range(10 ** 4): x = (x,)⏎{x}
 x = []; x.append(x); x == x
+"{:999999999999}".format(1)
+"{:{}}".format(1, 10 ** 12)
+("{0}" * 10 ** 4).format("a" * 10 ** 6)
+"%999999999999d" % 1
+"%*d" % (10 ** 12, 1)
+"%(a(b))999999999999s" % {"a(b)": 1}
+"%(%)999999999999s" % {"%": 1}
+"%(a)s" * 10 ** 4 % {"a": "a" * 10 ** 6}
+"%(a)s" * 10 ** 4 % Counter(a=10 ** 600) * 10 ** 3
+"%.999f" * 10 ** 6 % ((1.0,) * 10 ** 6)
+re.match(r"(a*)*b", "a" * 99)
+re.match(r"(a+)\1*b", "a" * 99)
+re.compile("(" * 999 + ")" * 999)
+re.compile("[\0-\uffff]" * 900, re.I)
+re.sub("a", "b" * 10 ** 6, "a" * 10 ** 4)
+re.sub("(a+)", r"\1" * 10 ** 4, "a" * 10 ** 6)
+re.sub("a", lambda m: "b" * 10 ** 6, "a" * 10 ** 4)
+re.match("(a+)", "a" * 10 ** 6).group(*[1] * 10 ** 4)
+textwrap.wrap("a" * 10 ** 7, 1)
+textwrap.wrap(" a", 1, initial_indent="  ")
+textwrap.wrap(" a b", 0.5)
+textwrap.fill("\t", tabsize=10 ** 12)
+textwrap.indent("a\n" * 10 ** 4, "b" * 10 ** 6)
+textwrap.indent(prefix="b" * 10 ** 6, text="a\n" * 10 ** 4)
+unicodedata.normalize("NFD", "\u0301\u0316" * 10 ** 6)
+difflib.get_close_matches("ab" * 10 ** 4, ["ba" * 10 ** 4])
+statistics.quantiles([1, 2], n=10 ** 12)
+statistics.mean(range(10 ** 12))
+list(csv.DictReader(["a"] * 10 ** 5, fieldnames=range(10 ** 5)))
+csv.DictWriter(io.StringIO(), ["a"] * 10 ** 4).writerow({"a": "b" * 10 ** 6})
+csv.DictWriter(io.StringIO(), list(range(999)), "b" * 10 ** 5).writerows([{}] * 999)
+b = io.StringIO(); t = "a" * 10 ** 6⏎for _ in range(10 ** 3): b.write(t)⏎b.getvalue()
+print(*["a" * 10 ** 6] * 999, sep="")
+json.dumps(now, default=lambda it: [it, it])
+x = [1]⏎for _ in range(90): x = [x, x]⏎copy.deepcopy(x)
 """.strip()
 # These go on until the budget is spent.
 ENDLESS = r"""
@@ -120,6 +179,19 @@ x = list(range(10 ** 3))⏎while True: statistics.stdev(x)
 x = {}⏎while True: x[len(x), 0.5] = 1
 list(permutations(range(99)))
 while True: look(1)
+re.match(r"(a+)+b", "a" * 99)
+re.match(r"(a|a)*b", "a" * 99)
+re.search(r"a*a*a*b", "a" * 10 ** 4)
+re.search(r"\s+$", " " * 10 ** 5 + "a")
+re.search(r"a{99999}b", "a" * 99_998 * 9)
+re.findall(r"(?=(a+))", "a" * 10 ** 5)
+re.match("(?:a?){1}" * 50 + "a" * 50, "a" * 50)
+for n in range(10 ** 9): re.compile(f"{n}[^a]")
+def f(n): return n and f(n - 1) + f(n - 1)⏎f(99)
+list(itertools.count())
+sum(itertools.cycle([1]))
+while True: textwrap.fill("a b " * 999, 5)
+while True: ZoneInfo("UTC"); calendar.monthcalendar(2026, 1)
 while True: f"{now:%c} {1.5:,.2f}"
 while True: Decimal(2) ** Decimal("0.5")
 """.strip()

@@ -11,6 +11,7 @@ from tests.program import corpus, generate
 from tests.program.harness import Host
 
 ROW = {"type": "object", "properties": {"id": {"type": "string"}, "amount": {"type": "number"}}}
+ROW["additionalProperties"] = False
 ROWS = {"type": "array", "items": {"$ref": "#/$defs/Row"}, "$defs": {"Row": ROW}}
 
 

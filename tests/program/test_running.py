@@ -229,8 +229,9 @@ async def test_what_models_do_all_the_time_is_forgiven(text, expected):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("'Oslo'['country']", ["the text 'Oslo'", "port(name=...)"]),
-        ("'Oslo'.country", ["the text 'Oslo'", "port(name=...)"]),
+        ("'Oslo'['country']", ["the text 'Oslo'", "port(name='Oslo')['country']"]),
+        ("'Oslo'.country", ["the text 'Oslo'", "port(name='Oslo')['country']"]),
+        ("""'{"id": 1}'['id']""", ["JSON in text", "json.loads("]),
         ("{'id': 1, 'due': 2}['day']", ["'day'", "keys 'id', 'due'"]),
         ("[{'id': 1}]['id']", ["a list of 1", "loop over it"]),
         ("today < '2026-01-01'", ["the date 2026-03-06", "fromisoformat"]),

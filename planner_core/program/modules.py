@@ -1,0 +1,190 @@
+"""What programs have of Python's modules, beside `itertools` and `re`. Most is Python's own, paid for beforehand."""
+
+import calendar
+import csv
+import datetime
+import importlib
+import io
+import math
+import string
+import types
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from planner_core.core.sources import NONE
+from planner_core.program import iterators, methods, patterns, text
+from planner_core.program.containers import List, Tuple, duplicate
+from planner_core.program.describing import length
+from planner_core.program.methods import pure
+from planner_core.program.run import ITEM, Run
+from planner_core.program.values import DATES, NOTHING, Builtin, Function, Op, Value
+
+# The functions of each module that take and give plain data, and their steps, by the sizes of the first argument and
+# of the rest as text. Each module is imported when it is first used.
+_BORROWED: dict[str, tuple[str, Callable[[int, int], int]]] = {
+    "statistics": (
+        "mean fmean median median_low median_high mode multimode stdev pstdev variance pvariance correlation",
+        lambda first, rest: 500 + 4 * (first + rest),
+    ),
+    "bisect": ("bisect bisect_left bisect_right", lambda first, rest: 0),
+    "textwrap": ("wrap fill shorten dedent indent", lambda first, rest: 200 + first * (20 + rest // 8 + first // 999)),
+    "unicodedata": ("normalize category combining", lambda first, rest: rest * (3 + rest // 200)),
+    "difflib": ("get_close_matches", lambda first, rest: 200 + rest * (5 + first + first**2 // 16)),
+    "string": ("capwords", lambda first, rest: first),
+    "re": ("escape", lambda first, rest: first),
+}
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_LETTERS = "ascii_letters ascii_lowercase ascii_uppercase digits punctuation whitespace"
+_MATH = """ceil floor trunc sqrt pow exp log log2 log10 sin cos tan asin acos atan atan2 radians degrees hypot dist fabs
+    fmod fsum copysign isclose isnan isinf isfinite gcd"""
+
+
+def _borrowed(module: str, name: str, run: Run, /, *values: Value, **named: Value) -> Value:
+    sizes = [length(run.plain(value)) for value in (*values, *named.values())] or [0]
+    first = sizes[0] if values else sum(sizes)
+    run.spend(_BORROWED[module][1](first, sum(sizes[bool(values) :])))
+    options = {option: run.plain(value) for option, value in named.items()}
+    width = run.plain(values[1]) if values[1:] else options.get("width", 70)
+    indents = [len(it) for option, it in options.items() if option.endswith("_indent")]
+    if name in ("wrap", "fill", "shorten") and ("tabsize" in options or max(indents, default=0) + 1 > width):
+        raise run.refuse("textwrap takes no tabsize, and no indent that fills the width")  # it might never end
+    made: Value = pure(vars(importlib.import_module(module))[name])(run, *values, **named)
+    return made
+
+
+def _quantiles(run: Run, data: Value, *, n: Value = (4, NONE), method: Value = ("exclusive", NONE)) -> Value:
+    run.room_for_items(10 * run.plain(n))
+    if run.length(data) == 1:  # the versions of Python differ here
+        raise run.refuse("quantiles() takes two numbers or more")
+    return _borrowed("statistics", "quantiles", run, data, n=n, method=method)
+
+
+def _now(run: Run, tz: Value = NOTHING) -> Value:
+    now, zone = run.world.now, run.plain(tz)
+    return run.made(now.replace(tzinfo=None) if zone is None else methods.in_zone(run, now).astimezone(zone))
+
+
+def _from_timestamp(run: Run, timestamp: Value, tz: Value = NOTHING) -> Value:
+    zone = run.plain(tz) or methods.in_zone(run, run.world.now).tzinfo
+    moment = (_EPOCH + datetime.timedelta(seconds=run.plain(timestamp))).astimezone(zone)
+    return run.made(moment if tz[0] else moment.replace(tzinfo=None))
+
+
+def _zone(run: Run, key: Value) -> Value:
+    run.spend(20 if (ZoneInfo, name := run.plain(key)) in run.world.prepared else 20_000)
+    try:
+        if name in ("localtime", "posixrules"):  # these mean what the machine says
+            raise KeyError
+        return run.made(run.world.prepared.setdefault((ZoneInfo, name), ZoneInfo(name)))
+    except (KeyError, OSError, ValueError, ImportError):
+        raise run.refuse("there is no time zone {}: give a name such as 'Europe/Paris'", key) from None
+
+
+# An object is a `Function` with no `op`. Its methods are in the tables under its name, and are given what it holds.
+
+
+def _object(kind: str, *held: Value) -> Value:
+    return Function(Builtin(kind), {}, {"": (Tuple(held), NONE)}), NONE
+
+
+def _string_io(run: Run, initial_value: Value | None = None, newline: Value = ("\n", NONE)) -> Value:
+    """One that is given a text can only be read, as its lines. One that is not can only be written."""
+    if run.plain(newline) not in ("", "\n"):
+        raise run.refuse("StringIO() takes only '' as its newline")
+    if initial_value is None:
+        return _object("StringIO", (List(), NONE))
+    return iterators.over(run, run.items(pure(lambda *it: list(io.StringIO(*it)))(run, initial_value, newline)))
+
+
+def _write(run: Run, held: Value, words: Value, /) -> Value:
+    size = len(str.__str__(run.plain(words)))
+    run.change(held[0][0], held[1], part=None).append(words)
+    return size, run.seen
+
+
+def _reader(kind: Any, run: Run, f: Value, *values: Value, **named: Value) -> Value:
+    lines = [run.plain(line) for line in run.items(f)]
+    reader = kind(lines, *map(run.plain, values), **{name: run.plain(it) for name, it in named.items()})
+    names = getattr(reader, "fieldnames", None)
+    run.spend(2 * length(lines) + ITEM * len(lines) * len(names or ()))
+    rows = iterators.over(run, run.items(run.made(list(reader))))
+    rows[0].named = types.SimpleNamespace(fieldnames=names) if kind is csv.DictReader else None
+    return rows
+
+
+def _writer(kind: str, run: Run, f: Value, *values: Value, **named: Value) -> Value:
+    if type(f[0]) is not Function or f[0].code.name != "StringIO":
+        raise run.refuse("csv writes only to an io.StringIO() that was made with no text")
+    settings = run.made([list(map(run.plain, values)), {name: run.plain(it) for name, it in named.items()}])
+    return _object(kind, f[0].bound[""], settings)
+
+
+def _write_rows(kind: Any, method: str, run: Run, held: Value, /, *rows: Value) -> Value:
+    (values, named), given, out = run.plain(held[0][1]), [run.plain(it) for it in rows], io.StringIO()
+    writer, count = kind(out, *values, **named), len(given[0]) if method == "writerows" else 1
+    names, filler = getattr(writer, "fieldnames", ()), getattr(writer, "restval", "")
+    repeats = 1 + len(names) - len(set(names))
+    run.room_for_text(2 * repeats * length(given) + 2 * count * (length(names) + len(names) * length(filler)))
+    getattr(writer, method)(*given)
+    size = _write(run, held[0][0], run.made(out.getvalue()))
+    return NOTHING if method == "writerows" else size
+
+
+def _deep_copy(run: Run, x: Value) -> Value:
+    run.plain(x)  # only to pay for it
+    return duplicate({"": x})[""]  # type: ignore[no-any-return]
+
+
+FUNCTIONS: dict[str, Op] = {
+    **{
+        f"{module}.{name}": partial(_borrowed, module, name)
+        for module, (names, _) in _BORROWED.items()
+        for name in names.split()
+    },
+    **{f"math.{name}": pure(vars(math)[name], 20) for name in _MATH.split()},
+    **{f"re.{name}": op for name, op in patterns.FUNCTIONS.items()},
+    **{f"calendar.{name}": pure(vars(calendar)[name], 20) for name in ("monthrange", "isleap", "weekday", "leapdays")},
+    "calendar.monthcalendar": pure(calendar.Calendar().monthdayscalendar, 100),
+    "statistics.quantiles": _quantiles,
+    **{kind.__name__: pure(kind) for kind in (*DATES, datetime.timedelta, datetime.timezone)},
+    **{f"{kind.__name__}.fromisoformat": pure(kind.fromisoformat) for kind in DATES},
+    "date.today": lambda run: (run.world.now.date(), NONE),
+    "date.fromordinal": pure(datetime.date.fromordinal),
+    "date.fromisocalendar": pure(datetime.date.fromisocalendar),
+    "time.time": lambda run: (methods.in_zone(run, run.world.now).timestamp(), NONE),
+    "datetime.now": _now,
+    "datetime.today": lambda run: _now(run),
+    "datetime.utcnow": lambda run: (_now(run, (datetime.UTC, NONE))[0].replace(tzinfo=None), NONE),
+    "datetime.fromtimestamp": _from_timestamp,
+    "datetime.combine": pure(datetime.datetime.combine),
+    "datetime.strptime": text.strptime,
+    "ZoneInfo": _zone,
+    "json.dumps": text.dumps,
+    "json.loads": text.loads,
+    "copy.deepcopy": _deep_copy,
+    "io.StringIO": _string_io,
+    "StringIO.write": _write,
+    "StringIO.getvalue": lambda run, held: text.METHODS["join"](run, ("", NONE), held[0][0]),
+    "csv.reader": partial(_reader, csv.reader),
+    "csv.DictReader": partial(_reader, csv.DictReader),
+    **{f"csv.{kind}": partial(_writer, f"csv {kind}") for kind in ("writer", "DictWriter")},
+    **{f"csv writer.{name}": partial(_write_rows, csv.writer, name) for name in ("writerow", "writerows")},
+    **{
+        f"csv DictWriter.{it}": partial(_write_rows, csv.DictWriter, it)
+        for it in ("writerow", "writerows", "writeheader")
+    },
+}
+_NAMES = {"day_name": text.DAYS, "month_name": ["", *text.MONTHS]}
+_NAMES |= {name.replace("name", "abbr"): [each[:3] for each in names] for name, names in _NAMES.items()}
+CONSTANTS: dict[str, Any] = {
+    **{f"math.{name}": vars(math)[name] for name in ("pi", "e", "inf", "nan")},
+    **{f"re.{name}": flag for name, flag in patterns.FLAGS.items()},
+    **{f"csv.QUOTE_{name}": vars(csv)[f"QUOTE_{name}"] for name in ("ALL", "MINIMAL", "NONNUMERIC", "NONE")},
+    **{f"string.{name}": vars(string)[name] for name in _LETTERS.split()},
+    **{f"calendar.{name}": Tuple((each, NONE) for each in names) for name, names in _NAMES.items()},
+    **{f"calendar.{day.upper()}": number for number, day in enumerate(text.DAYS)},
+    **{f"{kind.__name__}.{end}": getattr(kind, end) for kind in (*DATES, datetime.timedelta) for end in ("min", "max")},
+    **dict.fromkeys(("timezone.utc", "datetime.UTC"), datetime.UTC),
+}
