@@ -4,15 +4,13 @@ An item that runs beside others has a copy of the scope, and changes nothing tha
 list, to a total or to what is printed is kept in `Run.later`, and is applied in the items' order when all have ended.
 """
 
-import contextlib
-import copy
 import itertools
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
 from planner_core.core.sources import NONE, join
-from planner_core.program.boundary import Item, Outside, ProgramError, Refused, Struck, Undecidable
+from planner_core.program.boundary import Item, Outside, ProgramError, Refused, Sourced, Struck, Undecidable
 from planner_core.program.compiler import Compiler
 from planner_core.program.containers import Container, DefaultDict, Iter, List, inside
 from planner_core.program.describing import label
@@ -22,6 +20,7 @@ from planner_core.program.run import ITEM, Run
 from planner_core.program.values import NOTHING, Answered, Function, NotKnown, Op, Scope, Value, spelled
 
 _SHARED = "its items share something that changes"
+_RESTLESS = (Iter, DefaultDict)  # reading one changes it
 
 
 class Sharing:
@@ -29,15 +28,14 @@ class Sharing:
 
     def __init__(self, c: Compiler, facts: Facts, leaves: bool, line: int) -> None:
         facts.local_calls |= facts.calls & set().union(*c.scopes)
-        self.c, self.line, self.own, self.adds = c, line, facts.assigns, facts.adds or set()
+        self.c, self.line, self.own, self.adds = c, line, sorted(facts.assigns), facts.adds or set()
         self.whole = whole = c.reach.through(facts)
         tools = [c.reach.outside[name] for name in sorted(c.reach.outside_calls(whole))]
         self.calls_out, self.acts = bool(tools), any(tool.kind in ("effect", "worker") for tool in tools)
         self.uses = whole.reads | (whole.calls - c.reach.outside.keys())
-        alone = [
-            it.name for it in tools if it.kind != "model" and not (it.parallel if self.acts else it.kind == "lookup")
-        ]
-        carried = sorted((self.uses & (self.own | self.adds)) | (self.own & self.adds))
+        ready = [it for it in tools if it.kind == "model" or (it.parallel if self.acts else it.kind == "lookup")]
+        alone = [it.name for it in tools if it not in ready]
+        carried = sorted((self.uses & (facts.assigns | self.adds)) | (facts.assigns & self.adds))
         reasons = [
             alone and f"{alone[0]} does not declare `parallel`",
             (leaves or "answer" in self.uses) and "it can end early",
@@ -54,37 +52,26 @@ class Sharing:
         if any(data is None or (isinstance(data, Container) and type(data) is not List) for data in grown):
             return _SHARED
         lists = {id(data) for data in (*grown, into) if isinstance(data, list | dict)}
-        holders = [
-            (holder, name) for name in sorted(self.uses) for holder in (self.c.holder(name)(run, scope), run.variables)
-        ]
-        waiting = [holder[name][0] for holder, name in holders if name in holder]
-        followed = {id(run.variables[name][0]) for name in self.uses & run.variables.keys()}  # their code is in `whole`
+        names, top = sorted(self.uses), run.variables
+        waiting = [it[name][0] for name in names for it in (self.c.holder(name)(run, scope), top) if name in it]
+        followed = {id(top[name][0]) for name in names if name in top}  # the code of these is in `whole`
         sources = [source[0]]
         for data in sources:  # an iterator that runs no code can be taken whole, if it reads nothing that grows
             if type(data) is Iter and not data.calm:
                 return "it goes through a generator"
-            if type(data) is Iter:
-                sources += [
-                    part[0] if type(part) is tuple else part for part in data if type(part) in (Iter, tuple) and part
-                ]
-            else:
-                waiting.append(data)
+            parts = [it for it in data if it and type(it) in (Iter, tuple)] if type(data) is Iter else []
+            sources += [it[0] if type(it) is tuple else it for it in parts]
+        waiting += [data for data in sources if type(data) is not Iter]
         seen, budget = set(), 1_000 + 100 * sum(len(data) for data in sources if isinstance(data, list | dict | str))
         for data in itertools.islice(waiting, budget):
-            is_code = isinstance(data, Function | Outside) and (
-                id(data) not in followed or "" in getattr(data, "scope", ())
-            )
-            if is_code or id(data) in lists or isinstance(data, Iter | DefaultDict):
+            is_followed = id(data) in followed and "" not in getattr(data, "scope", ())
+            if id(data) in lists or isinstance(data, _RESTLESS if is_followed else (*_RESTLESS, Function, Outside)):
                 return _SHARED
             if id(data) not in seen:
                 seen.add(id(data))
                 parts = inside(data.bound if type(data) is Function else data)
                 waiting += [part for part, _ in itertools.islice(parts, max(0, budget + 1 - len(waiting)))]
         return "it reads too much to show that it does not read what it adds to" if lists and waiting[budget:] else None
-
-
-def _take_later(run: Any, take: Take, value: Value) -> None:
-    run.later.append((lambda *_: take(value), NONE))
 
 
 class Passes:
@@ -94,7 +81,7 @@ class Passes:
         self.sharing, self.site, self.rounds, self.take = sharing, site, rounds, take
         self.jump: Any = None
         self.endings: dict[int, BaseException] = {}  # what items have raised
-        self.apart: dict[int, tuple[list[Any], Scope]] = {}  # each one's additions, and its own variables
+        self.apart: dict[int, tuple[Any, Any, Any]] = {}  # each one's additions, its elements and its own variables
 
     async def go(self, run: Run, scope: Scope, source: Value, chosen: Container, into: Container | None) -> Any:
         self.run, self.scope, self.path, is_batch = run, scope, run.path, self.sharing.acts and not run.in_batch
@@ -111,9 +98,9 @@ class Passes:
         try:
             if is_batch:
                 path = spelled((run.path, self.site, None))
-                await run.host.batch(path, self.sharing.line, self.items(items, chosen), self.in_order, size)
+                await run.host.batch(path, self.sharing.line, self.items(path, items, chosen), self.in_order, size)
             else:
-                await run.host.together([partial(self.job, *each) for each in enumerate(items)])
+                await run.host.together([partial(self.one, *each, False, raises=False) for each in enumerate(items)])
         except (ProgramError, Undecidable) as error:
             if error not in self.endings.values():
                 raise
@@ -121,7 +108,7 @@ class Passes:
             run.in_batch = in_batch
         return self.finish(run, scope)
 
-    async def items(self, items: Cursor, chosen: Container) -> AsyncIterator[Item]:
+    async def items(self, path: str, items: Cursor, chosen: Container) -> AsyncIterator[Item]:
         run = self.run
         for count in itertools.count():
             if self.in_order and (self.jump or self.endings):
@@ -133,21 +120,19 @@ class Passes:
             if item is None:
                 return
             run.control = join(run.control, chosen.extent)
-            yield Item(spelled((self.path, self.site, count)), label(item), partial(self.one, count, item))
+            yield Item(f"{path}#{count}", Sourced(*label(item)), partial(self.one, count, item))
 
-    async def job(self, count: int, item: Value) -> None:
-        with contextlib.suppress(ProgramError, Undecidable):  # `finish` raises the first of them
-            await self.one(count, item, False)
-
-    async def one(self, count: int, item: Value, skip_failure: bool) -> ProgramError | None:
+    async def one(self, count: int, item: Value, skip_failure: bool, raises: bool = True) -> Any:
+        """Run one item. Whether it `raises` its failure or not, `finish` raises the first."""
         run, scope, take, undo = self.run, self.scope, self.take, self.run.undo
+        later: list[Any] = []
+        taken: list[Value] = []
         if not self.in_order:
-            run, scope = copy.copy(run), {name: it for name, it in scope.items() if name not in self.sharing.own}
-            later: list[Any] = []
-            run.later = later
+            run, scope = run.part(later), scope.copy()
+            for name in self.sharing.own:
+                scope.pop(name, None)
             run.variables = scope if self.scope is run.variables else run.variables
-            take = take and partial(_take_later, run, take)
-            self.apart[count] = later, scope
+            take = take and taken.append
         elif skip_failure:
             run.undo = {}
             run.touch(scope)
@@ -162,14 +147,19 @@ class Passes:
                 error.line, error.sources = error.line or self.sharing.line, join(error.sources, self.sharing.c.literal)
             if not skip_failure or isinstance(error, Refused | Undecidable):
                 self.endings[count] = error
-                raise
-            run.roll_back() if self.in_order else self.apart.update(
-                {count: ([it for it in later if it[1] is None], {})}
-            )
+                if raises:
+                    raise
+                return None
+            if self.in_order:
+                run.roll_back()
+            else:  # only what it printed stands
+                later, taken, scope = [it for it in later if it[1] is None], [], {}
             run.control = control
             return error
         finally:
-            if run.undo is not undo:
+            if not self.in_order:
+                self.apart[count] = later, taken, [(it, scope[it]) for it in self.sharing.own if it in scope]
+            elif run.undo is not undo:
                 undo.update({name: entry for name, entry in run.undo.items() if name not in undo})
                 run.undo = undo
         return None
@@ -178,11 +168,13 @@ class Passes:
         """Leave all as the passes would have, had they run in order, up to the first that failed."""
         run.spend(0)  # if the budget ran out, which item noticed is chance, so none of them is blamed
         control, last = run.control, min(self.endings, default=len(self.apart))
-        for later, own in (self.apart[count] for count in sorted(self.apart) if count <= last):
+        for later, taken, own in (self.apart[count] for count in sorted(self.apart) if count <= last):
             for action, under in later:
                 run.control = under or control
                 action(run, scope)
-            scope.update({name: it for name, it in own.items() if name in self.sharing.own})
+            for value in taken if self.take else ():
+                self.take(value)
+            scope.update(own)
         run.control = control
         if self.endings:
             raise self.endings[last]

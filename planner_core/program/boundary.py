@@ -37,6 +37,11 @@ class Outside:
         names = list(self.parameters.get("properties", {}))
         return dict(zip(identifiers(names), names, strict=True))
 
+    @cached_property
+    def is_untyped(self) -> bool:
+        """Whether it is a tool whose text may be JSON, since it does not say that it gives text."""
+        return self.kind in ("lookup", "effect") and not declares_text(self.returns)
+
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
 

@@ -86,10 +86,10 @@ async def call(
             run.depth, run.line, run.control = depth, line, control
     if type(target) is Outside or (type(target) is Builtin and target.name in ("print", "answer")):
         control = join(control, chosen_by)
-        values = [value if at in literals else gaining(value, control) for at, value in enumerate(values)]
-        named = {name: value if name in literals else gaining(value, control) for name, value in named.items()}
-    if type(target) is Outside:
-        return gaining(await _call_outside(run, target, values, named), chosen_by)
+        values = values and [it if at in literals else gaining(it, control) for at, it in enumerate(values)]
+        named = named and {name: it if name in literals else gaining(it, control) for name, it in named.items()}
+        if type(target) is Outside:
+            return gaining(await _call_outside(run, target, values, named), chosen_by)
     if type(target) is Function:
         target, values = target.code, [target.bound[""], *values]
     if type(target) is Builtin and target.op:
@@ -130,12 +130,13 @@ async def call_builtin(run: Run, builtin: Builtin, values: list[Value], named: d
     assert builtin.op
     sources = NONE
     try:  # while it waits, the host may raise anything, and that is not ours to translate
-        for at, (data, more) in enumerate([*values, *named.values()] if named else values):
-            sources = sources if more is sources else join(sources, more)
-            if type(data) is Iter and builtin.drains and at < len(values):
+        for data, more in [*values, *named.values()] if named else values:
+            if more and more is not sources:
+                sources = join(sources, more)
+            if type(data) is Iter and builtin.drains:
                 if data.acts and builtin.name not in _TAKE_ALL:
                     raise run.refuse(f"{builtin.name}() cannot take a generator that has effects: make a list first")
-                values[at] = await drain(run, values[at])
+                values = [await drain(run, it) if it[0] is data else it for it in values]
         run.seen = NONE
         try:
             result: Any = builtin.op(run, *values, **named)
@@ -188,21 +189,43 @@ def takes_sources(tool: Outside) -> bool:
 def match_arguments(tool: Outside, values: Sequence[T], named: Mapping[str, T]) -> tuple[dict[str, T], list[str]]:
     """A call's arguments by name, and what is wrong with them. Those for `*sources` are left out."""
     schema, names, gathers = tool.parameters, tool.spellings, takes_sources(tool)
-    arguments = dict(zip(names.values(), values[:1] if gathers else values, strict=False))
+    arguments = dict(zip(names.values(), values[:1] if gathers else values)) if values else {}  # noqa: B905
     faults = [f"is given {len(values)} arguments"] if len(values) > len(names) and not gathers else []
-    is_open = schema.get("additionalProperties", "properties" not in schema) is not False
     for written, value in named.items():
         if (name := names.get(written, written)) in arguments:
             faults.append(f"is given `{written}` twice")
-        elif not (is_open or "patternProperties" in schema or name in schema.get("properties", ())):
+        elif name not in schema.get("properties", ()) and not _takes_others(schema):
             faults.append(f"has no parameter `{name[:60]}`")
         arguments[name] = value
-    faults += [f"needs `{name}`" for name in schema.get("required", ()) if name not in arguments]
-    return arguments, [f"{tool.name}() {fault}: it is {usage(tool)}" for fault in faults[:5]]
+    for name in schema.get("required", ()):
+        if name not in arguments:
+            faults.append(f"needs `{name}`")
+    return arguments, faults and [f"{tool.name}() {fault}: it is {usage(tool)}" for fault in faults[:5]]
+
+
+def _takes_others(schema: Object) -> bool:
+    return schema.get("additionalProperties", "properties" not in schema) is not False or "patternProperties" in schema
 
 
 def usage(tool: Outside) -> str:
     return f"{tool.name}({'task, *sources' if takes_sources(tool) else ', '.join(tool.spellings)})"
+
+
+def _complete(run: Run, tool: Outside, given: dict[str, Value], values: list[Value]) -> Any:
+    """Put the arguments of a worker or a built-in call in the host's form. It gives the shape that `extract` wants."""
+    shape = None
+    if takes_sources(tool):
+        more = given.get("sources", (List(), NONE))
+        given["sources"] = List(values[1:] + (run.items(more) if type(more[0]) in (List, Tuple) else [more])), NONE
+    elif tool.name == "extract":
+        fields, run.seen = given.pop("fields"), NONE
+        given["fields"] = UNKNOWN, fields[1]
+        with contextlib.suppress(NotKnown):
+            given["fields"] = run.made(schema_of(run, shape := run.plain(fields)))
+        given.setdefault("hint", ("", NONE))
+    else:
+        given.setdefault("choices", NOTHING)
+    return shape
 
 
 async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dict[str, Value]) -> Value:
@@ -212,21 +235,8 @@ async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dic
     if faults:
         run.seen = NONE
         raise ProgramError("TypeError", faults[0], 0, run.note(named.values()))
-    if takes_sources(tool):
-        more = given.get("sources")
-        listed = [] if more is None else run.items(more) if type(more[0]) in (List, Tuple) else [more]
-        given["sources"] = List(values[1:] + listed), NONE
-    fields = given.pop("fields") if tool.name == "extract" and "built_in" in tool.parameters else None
+    shape = None if tool.kind in ("lookup", "effect") else _complete(run, tool, given, values)
     arguments = {name: run.export(value) for name, value in given.items()}
-    shape = None
-    if fields:
-        run.seen = NONE
-        try:
-            arguments["fields"] = Sourced(schema_of(run, shape := run.plain(fields)), run.seen)
-        except NotKnown:
-            arguments["fields"] = Sourced(UNKNOWN, run.seen)
-    if "built_in" in tool.parameters and not takes_sources(tool):
-        arguments.setdefault(*(("hint", Sourced("")) if fields else ("choices", Sourced(None))))
     path, paths = spelled(run.path), run.ledger.paths
     paths[path] = count = paths.get(path, 0) + 1  # a generator from another statement numbers its sites afresh
     run.spend(0)  # a budget that has run out stays so
@@ -244,8 +254,8 @@ async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dic
         raise error from failure
     finally:
         decimal.setcontext(ours)
-    plain = received(result, tool.returns) if tool.kind in ("lookup", "effect") else result.value
-    if type(plain) is str and len(plain) > 1 and tool.kind in ("lookup", "effect") and not declares_text(tool.returns):
+    plain = _received(result, tool.is_untyped)
+    if type(plain) is str and len(plain) > 1 and tool.is_untyped:
         plain = f"{plain} "[:-1]  # a copy, which no other text can be
         run.world.untyped[id(plain)] = plain
     if shape or type(plain) is not list or len(plain) <= _PIECE:
@@ -257,12 +267,12 @@ async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dic
     return items, result.sources
 
 
-def received(result: Sourced, returns: Object | None) -> Any:
+def _received(result: Sourced, is_untyped: bool) -> Any:
     """A tool's result as a program gets it: with its true types, and parsed if it is JSON in text."""
-    if type(text := result.value) is str and text.lstrip()[:1] in ("{", "[") and not declares_text(returns):
+    if type(text := result.value) is str and is_untyped and text.lstrip()[:1] in ("{", "["):
         with contextlib.suppress(ValueError, RecursionError):
             return to_value(json.loads(text))
-    return from_recorded(result.value, result.types, Members)
+    return from_recorded(text, result.types, Members) if result.types else text
 
 
 def resolve(unknown: Unknown, result_of: Callable[[str], tuple[Sourced, Object | None]]) -> Json:
@@ -271,7 +281,8 @@ def resolve(unknown: Unknown, result_of: Callable[[str], tuple[Sourced, Object |
     def value_of(part: Unknown) -> Any:
         if part.origin is None:
             raise LookupError
-        value = received(*result_of(part.origin))
+        result, returns = result_of(part.origin)
+        value = _received(result, not declares_text(returns))
         for field in part.fields:
             value = value[field]
         return value

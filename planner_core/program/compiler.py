@@ -45,9 +45,9 @@ class Compiler:
         def outer(run: Run, scope: Scope) -> Scope:
             for _ in range(depth or 0):
                 scope = scope[""]
-            return run.variables if depth is None else scope
+            return scope
 
-        return outer
+        return (lambda run, scope: run.variables) if depth is None else outer
 
     def skip(self, run: Run, scope: Scope, at: ast.expr | ast.stmt, *branches: ast.AST) -> Value:
         """Pass over code that an unknown condition may or may not run, if all that it does is set variables."""

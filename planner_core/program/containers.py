@@ -71,6 +71,9 @@ class Members(frozenset[Any]):
         return f"{{{repr(self.listed)[1:-1]}}}" if self else "set()"
 
 
+EMPTY: Value = (Tuple(), NONE)
+
+
 def inside(data: Any) -> Iterable[Value]:
     """The values that a container holds, with no word of where they came from."""
     return data.values() if isinstance(data, dict) else data if type(data) in (List, Tuple, View) else ()

@@ -7,12 +7,13 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from planner_core.core.sources import NONE, Sources, Unknown, join, joined
+from planner_core.core.sources import Sources, Unknown, join
 from planner_core.core.values import Json
-from planner_core.program.boundary import Outside, Sourced
+from planner_core.program.boundary import Outside
 from planner_core.program.containers import Container, DefaultDict, Dict, Iter, List, Set, Tuple, View, inside
 from planner_core.program.values import DATES, NUMBERS, Builtin, Caught, Function, Value
 
+_LISTED, _OPAQUE = (List, Tuple, Set, Dict), (Container, Unknown)
 _NAMES: dict[type, str] = {kind: kind.__name__.lower() for kind in (List, Tuple, Dict, Set, DefaultDict)} | {
     Iter: "generator"
 }
@@ -44,17 +45,19 @@ def brief(value: Value, depth: int = 0) -> tuple[str, Sources]:
     return f"a {name}", sources
 
 
-def label(value: Value, depth: int = 0) -> Sourced:
+def label(value: Value, depth: int = 0) -> tuple[str, Sources]:
     """A value in a line, for people: `id: 7, name: Ann`."""
     data, sources = value
-    if not isinstance(data, List | Tuple | Set | Dict):
-        words = data if type(data) is str else "..." if isinstance(data, Container | Unknown) else str(data)
+    if not isinstance(data, _LISTED):
+        words = data if type(data) is str else "..." if isinstance(data, _OPAQUE) else str(data)
     else:
-        parts = [label(item, depth + 1) for item in islice(inside(data), 8 if depth < 2 else 0)]
-        names = [f"{label((key, NONE)).value}: " for key in islice(data, 8)] if isinstance(data, Dict) else [""] * 8
-        words = ", ".join([*map(str.__add__, names, (it.value for it in parts)), *["..."] * (len(data) > len(parts))])
-        sources = joined([sources, data.order, data.extent, *(part.sources for part in parts)])
-    return Sourced(words if len(words) <= 80 else f"{words[:77]}...", sources)
+        parts, sources, is_dict = [], join(sources, join(data.order, data.extent)), isinstance(data, Dict)
+        for key, item in zip(data, islice(inside(data), 8 if depth < 2 else 0), strict=False):
+            words, more = label(item, depth + 1)
+            parts.append(f"{key[:80] if type(key) is str else shortly(key)}: {words}" if is_dict else words)
+            sources = join(sources, more)
+        words = ", ".join(parts + ["..."] * (len(data) > len(parts)))
+    return words if len(words) <= 80 else f"{words[:77]}...", sources
 
 
 def shortly(data: Any) -> str:

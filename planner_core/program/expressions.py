@@ -13,8 +13,8 @@ from planner_core.program.boundary import ProgramError, Refused, Undecidable
 from planner_core.program.calls import call, call_builtin
 from planner_core.program.compiler import Code, Compiler, constant, drained, operation, strict
 from planner_core.program.containers import Dict, Iter, List, Tuple
+from planner_core.program.iterators import up_to
 from planner_core.program.operators import NATIVE, SIGNS, binary
-from planner_core.program.pulling import iterate, pull
 from planner_core.program.run import MAX_BITS, Run
 from planner_core.program.values import (
     CALLABLE,
@@ -143,24 +143,10 @@ def _comparison(kind: ast.cmpop, line: int) -> Op:
     def finish(run: Run, left: Value, right: Value) -> Value:
         (a, first), (b, second) = left, right
         if (type(a) in NUMBERS and type(b) in NUMBERS) or (type(a) is type(b) is str and len(a) < 1_000):
-            return native(a, b), join(first, second)
+            return native(a, b), first if first is second else join(first, second)
         return run.apply(op, (left, right), f"`{sign}`", line)
 
     return finish
-
-
-async def _up_to(run: Run, wanted: Value, value: Value) -> Value:
-    """For `in`: as much of an iterator as it takes to find an item."""
-    source, sources = iterate(run, value), NONE
-    try:
-        while item := await pull(run, source):
-            run.seen = sources
-            if run.plain(item) == run.plain(wanted):
-                return List([item]), run.seen
-            sources = run.seen
-    except NotKnown:
-        return UNKNOWN, sources
-    return List(), join(sources, join(source.extent, source.order))
 
 
 def _compare(c: Compiler, node: ast.Compare) -> Code:
@@ -175,7 +161,7 @@ def _compare(c: Compiler, node: ast.Compare) -> Code:
         for at, (other, waits) in enumerate(others):
             right = await other(run, scope) if waits else other(run, scope)
             if searches[at] and type(right[0]) is Iter:
-                right = await _up_to(run, left, right)
+                right = await up_to(run, left, right)
             verdict, more = tests[at](run, left, right)
             left, sources = right, join(sources, more)
             if verdict is UNKNOWN:
@@ -227,10 +213,7 @@ def _conditional(c: Compiler, node: ast.IfExp) -> Code:
 
 def indexer(line: int) -> Op:
     def finish(run: Run, holder: Value, key: Value) -> Value:
-        (data, around), (name, chosen_by) = holder, key
-        if type(name) is str and type(data) is Dict and len(name) < 1_000 and (item := data.get(name)):
-            around = join(join(around, data.order) if data.order else around, chosen_by)
-            return item[0], join(item[1], around) if item[1] else around
+        data = holder[0]
         if data is library.BUILT_INS["list"]:  # `list[str]`, for extract
             return List([key]), NONE
         if data is library.BUILT_INS["dict"]:
@@ -238,6 +221,21 @@ def indexer(line: int) -> Op:
         return run.apply(operators.index, (holder, key), "`[]`", line)
 
     return finish
+
+
+def _subscript(c: Compiler, node: ast.Subscript) -> Code:
+    holder, key, index = c(node.value), c(node.slice), indexer(node.lineno)
+    if holder.waits or not isinstance(node.slice, ast.Constant) or type(name := node.slice.value) is not str:
+        return strict([holder, key], index)
+    read, literal = holder.go, c.literal
+
+    def field(run: Run, scope: Scope) -> Any:  # `row["name"]` is most of what programs do
+        data, around = value = read(run, scope)
+        if type(data) is not Dict or data.order or not (item := data.get(name)):
+            return index(run, value, (name, literal))
+        return item[0], join(join(around, literal), item[1]) if item[1] else join(around, literal)
+
+    return Code(field, False)
 
 
 def _slice(c: Compiler, node: ast.Slice) -> Code:
@@ -318,16 +316,17 @@ def _method(name: str, run: Run, holder: Value) -> Value:
 
 def _name_argument(run: Run, named: dict[str, Value], name: str | None, value: Value, literal: Sources) -> None:
     """Each named argument takes the sources of its name too."""
-    entries = [(name, (value[0], join(value[1], literal)))]
     if name is None:
         run.seen = NONE
         if not isinstance(run.open(value), Dict) or not all(type(key) is str for key in value[0]):
             raise run.fail("TypeError", "`**` takes a dict with texts as keys, not {}", value)
         run.room_for_items(len(value[0]))
-        entries = [(key, (data, join(sources, run.seen))) for key, (data, sources) in value[0].items()]
-    if any(key in named for key, _ in entries):
+        for key, item in value[0].items():
+            _name_argument(run, named, key, item, run.seen)
+    elif name in named:
         raise run.fail("TypeError", "an argument is given twice")
-    named.update(entries)  # type: ignore[arg-type]
+    else:
+        named[name] = gaining(value, literal)
 
 
 RULES: dict[type, Callable[[Compiler, Any], Code]] = {
@@ -344,7 +343,7 @@ RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.Compare: _compare,
     ast.BoolOp: _boolean,
     ast.IfExp: _conditional,
-    ast.Subscript: lambda c, node: strict([c(node.value), c(node.slice)], indexer(node.lineno)),
+    ast.Subscript: _subscript,
     ast.Slice: _slice,
     ast.Attribute: lambda c, node: operation(
         library.attribute, "`.`", node.lineno, c(node.value), constant((node.attr, c.literal))

@@ -10,10 +10,10 @@ from planner_core.core.sources import NONE, join
 from planner_core.program import operators
 from planner_core.program.boundary import Outside
 from planner_core.program.calls import call
-from planner_core.program.containers import Container, Counter, Dict, Iter, List, Set, Tuple
+from planner_core.program.containers import EMPTY, Container, Counter, Dict, Iter, List, Set, Tuple
 from planner_core.program.pulling import cursor, feed, iterate, lazy, pull
 from planner_core.program.run import ITEM, Run
-from planner_core.program.values import NOTHING, Function, NotKnown, Op, Value, gaining
+from planner_core.program.values import NOTHING, UNKNOWN, Function, NotKnown, Op, Value, gaining
 
 
 def _calling(run: Run, step: Op, function: Value, *state: Any) -> Value:
@@ -213,6 +213,19 @@ async def _search(wanted: bool, run: Run, iterable: Value, /) -> Value:
     return found is wanted, join(source.extent, source.order)
 
 
+async def up_to(run: Run, wanted: Value, value: Value) -> Value:
+    """For `in`: a list with the first item of an iterator that is the one wanted, if there is one."""
+    source, found = iterate(run, value), List()
+    try:
+        while not found and (item := await pull(run, source)):
+            run.seen = source.extent
+            found += [item] * (run.plain(item) == run.plain(wanted))
+            source.extent = run.seen
+    except NotKnown:
+        return UNKNOWN, source.extent
+    return found, join(source.extent, source.order)
+
+
 async def _total(combine: Op, run: Run, iterable: Value, /, start: Value = (0, NONE)) -> Value:
     def take(item: Value) -> None:
         nonlocal start
@@ -224,13 +237,13 @@ async def _total(combine: Op, run: Run, iterable: Value, /, start: Value = (0, N
     return gaining(start, join(chosen.extent, chosen.order))
 
 
-async def _with_keys(run: Run, iterable: Value, key: Value, take: Callable[[Value, Value, Any], None]) -> Container:
-    """Give `take` each item, its key, and that as a plain value. The result has the keys' and the length's sources."""
+async def _with_keys(run: Run, iterable: Value, key: Value, take: Callable[[Value, Any], None]) -> Container:
+    """Give `take` each item, and its key as a plain value. The result has the keys' and the length's sources."""
     chosen, path, control = Container(), run.path, run.control
 
     def note(item: Value, own: Value) -> None:
         run.seen = chosen.order
-        take(item, own, run.plain(own))
+        take(item, run.plain(own))
         chosen.order = run.seen
 
     if key[0] is None:
@@ -246,20 +259,19 @@ async def _with_keys(run: Run, iterable: Value, key: Value, take: Callable[[Valu
     return chosen
 
 
-def _no_order(run: Run, first: Value, second: Value) -> Exception:
-    return run.fail("TypeError", "{} and {} have no order: give key= a number or a text for each", first, second)
+def _no_order(run: Run, *keys: Any) -> Exception:
+    return run.fail("TypeError", "{} and {} have no order: give key= a number or a text for each", *map(run.made, keys))
 
 
 async def sorted_(run: Run, iterable: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
-    rows: list[tuple[Value, Value, Any]] = []
-    chosen = await _with_keys(run, (List(run.items(iterable)), run.seen), key, lambda *row: rows.append(row))
+    items, keys = run.items(iterable), list[Any]()
+    chosen = await _with_keys(run, (List(items), run.seen), key, lambda item, plain: keys.append(plain))
     backwards, run.seen = decided(run, reverse), join(chosen.extent, chosen.order)
     try:
-        rows.sort(key=operator.itemgetter(2), reverse=backwards)
+        order = sorted(range(len(keys)), key=keys.__getitem__, reverse=backwards)
     except (TypeError, ArithmeticError):
-        other = next((row for row in rows if type(row[2]) is not type(rows[0][2])), rows[-1])
-        raise _no_order(run, rows[0][1], other[1]) from None
-    return List([row[0] for row in rows]), run.seen
+        raise _no_order(run, keys[0], next((it for it in keys if type(it) is not type(keys[0])), keys[-1])) from None
+    return List(map(items.__getitem__, order)), run.seen
 
 
 async def best_few(largest: bool, run: Run, n: Value, iterable: Value, key: Value = NOTHING) -> Value:
@@ -276,7 +288,7 @@ async def _extreme(beats: Op, run: Run, /, *values: Value, key: Value = NOTHING,
 
     def take(*row: Any) -> None:
         try:
-            best[:] = row if not best or beats(row[2], best[2]) else best
+            best[:] = row if not best or beats(row[1], best[1]) else best
         except (TypeError, ArithmeticError):
             raise _no_order(run, best[1], row[1]) from None
 
@@ -291,20 +303,21 @@ async def _extreme(beats: Op, run: Run, /, *values: Value, key: Value = NOTHING,
 
 async def update(run: Run, holder: Value, /, *others: Value, **named: Value) -> Value:
     """`extend` and `update`. A generator sees what has been added so far."""
-    if (named and not isinstance(holder[0], Dict)) or (len(others) > 1 and type(holder[0]) is not Set):
+    kind, count = type(holder[0]), len(others)
+    if (named and kind in (List, Set)) or (kind is not Set and count > 1) or (kind is List and not count):
         raise run.fail("TypeError", "{} cannot be given those arguments", holder)
     for more in (*others, *[(Dict(named), run.note(named.values()))] * bool(named)):
         if type(more[0]) is Iter:
-            data = run.change(holder, part=None) if type(holder[0]) is List else run.change(holder)
+            data = run.change(holder, part=None) if kind is List else run.change(holder)
             await feed(run, more, lambda item: operators.put(run, holder[0], item), data)
-        else:
+        elif more[0] is not None or kind is not Counter:
             run.apply(operators.absorb, (holder, more), "update()", 0, mutates=True)
     return NOTHING
 
 
-async def filled(kind: type[Any], run: Run, /, *others: Value, **named: Value) -> Value:
+async def filled(kind: type[Any], run: Run, items: Value = EMPTY, /, **named: Value) -> Value:
     (fresh := kind()).owner = run
-    await update(run, (fresh, NONE), *others, **named)
+    await update(run, (fresh, NONE), items, **named)
     return fresh, NONE
 
 

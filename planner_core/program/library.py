@@ -9,13 +9,12 @@ from typing import Any
 from planner_core.core.sources import NONE, join
 from planner_core.program import iterators, methods, modules, operators, text
 from planner_core.program.boundary import ProgramError
-from planner_core.program.containers import DefaultDict, Dict, List, Tuple
+from planner_core.program.containers import EMPTY, DefaultDict, Dict, List, Tuple
 from planner_core.program.describing import type_name
 from planner_core.program.methods import pure
 from planner_core.program.run import ITEM, Run
 from planner_core.program.values import CALLABLE, NOTHING, Answered, Builtin, Caught, Function, Op, Value
 
-_EMPTY: Value = (Tuple(), NONE)
 _ERRORS: list[type] = [BaseException, Exception, LookupError, KeyError, IndexError, ValueError, TypeError, NameError]
 _ERRORS += [ArithmeticError, ZeroDivisionError, OverflowError, AttributeError, AssertionError, StopIteration]
 _ERRORS += [RuntimeError, NotImplementedError, OSError, ConnectionError, TimeoutError, PermissionError]
@@ -45,6 +44,8 @@ async def _print(run: Run, *values: Value, sep: Value = NOTHING, end: Value = NO
 
 
 def error_of(kind: str, run: Run, /, *values: Value) -> Value:
+    if kind == "JSONDecodeError" or (len(values) > 1 and issubclass(ERRORS[kind], OSError)):
+        raise run.refuse(f"{kind}() cannot be made in that way here: use ValueError(text)")
     for value in values:
         text.as_text(run, value)  # pays for the message
     return Caught.of(ERRORS[kind], *map(run.plain, values)), run.seen
@@ -71,10 +72,10 @@ def _type(run: Run, value: Value, /) -> Value:
     return BUILT_INS.get(name) or _other_type(name), run.seen
 
 
-async def _defaultdict(run: Run, factory: Value = NOTHING, /, *entries: Value, **named: Value) -> Value:
+async def _defaultdict(run: Run, factory: Value = NOTHING, entries: Value = EMPTY, /, **named: Value) -> Value:
     if run.open(factory) is not None and not isinstance(factory[0], CALLABLE):
         raise run.fail("TypeError", "defaultdict() takes a function, such as list, and not {}", factory)
-    made = await iterators.filled(DefaultDict, run, *entries, **named)
+    made = await iterators.filled(DefaultDict, run, entries, **named)
     made[0].factory = factory
     return made
 
@@ -93,9 +94,9 @@ def _from_text(native: Any, run: Run, /, *values: Value, **named: Value) -> Valu
 
 def _rows_of(native: Any, run: Run, /, *values: Value, **named: Value) -> Value:
     """One of the functions of `itertools` that make tuples of the items that they are given."""
-    given = [run.plain(it) if type(it[0]) is int else run.items(it) for it in values]
+    given = [run.plain(it) if isinstance(it[0], int) else run.items(it) for it in values]
     options = {name: it if name == "fillvalue" else run.plain(it) for name, it in named.items()}
-    sizes = [it if type(it) is int else len(it) + 1 for it in (*given, options.get("r", 0))]
+    sizes = [it if isinstance(it, int) else len(it) + 1 for it in (*given, options.get("r", 0))]
     run.room_for_items(sum(sizes) * options.get("repeat", 1))
     made = []
     for row in native(*given, **options):
@@ -130,8 +131,8 @@ _LAZY: dict[str, Op] = iterators.FUNCTIONS | {
 }
 _ROWS = ["product", "combinations", "permutations", "pairwise", "zip_longest"]
 _EAGER: dict[str, Op] = modules.FUNCTIONS | {
-    "list": lambda run, items=_EMPTY: run.collected(List(run.items(items))),
-    "tuple": lambda run, items=_EMPTY: run.collected(Tuple(run.items(items))),
+    "list": lambda run, items=EMPTY: run.collected(List(run.items(items))),
+    "tuple": lambda run, items=EMPTY: run.collected(Tuple(run.items(items))),
     "dict.fromkeys": lambda run, keys, item=NOTHING: operators.fill(run, Dict(), ((k, item) for k in run.items(keys))),
     "sorted": iterators.sorted_,
     "round": _round,

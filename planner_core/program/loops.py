@@ -59,7 +59,7 @@ class Loop:
         *,
         chosen: Container,
     ) -> Any:
-        """The passes of one `for`, and of those after it. `run.seen` has the sources of how many items there are."""
+        """The passes of one `for`. `run.seen` has the sources of their number. With no `take`, a result ends them."""
         chosen.extent = join(chosen.extent, run.seen)
         control = run.control = join(run.control, run.seen)
         (assign, assign_waits), filters, cost = self.targets[level], self.filters[level], self.cost
@@ -78,10 +78,10 @@ class Loop:
                         break
                 else:
                     value = await after(run, scope) if waits else after(run, scope)
-                    if not last:
-                        await self.rounds(run, scope, cursor(run, value), take, 0, level + 1, chosen=chosen)
-                    elif take:
+                    if take and last:
                         take(value)
+                    elif take:
+                        await self.rounds(run, scope, cursor(run, value), take, 0, level + 1, chosen=chosen)
                     elif value and value is not CONTINUE:
                         return value
             except Struck:
@@ -93,9 +93,7 @@ class Loop:
 
 def _passes(run: Run, value: Value, chosen: Container) -> bool:
     verdict = decided(run, value)
-    if run.seen is not chosen.order:
-        chosen.order = join(chosen.order, run.seen)
-    run.control = join(run.control, run.seen)
+    chosen.order, run.control = join(chosen.order, run.seen), join(run.control, run.seen)
     return verdict
 
 
@@ -183,7 +181,7 @@ class Comprehension(Loop):
         rest = ast.ListComp(ast.Tuple(self.parts, ast.Load()), [ast.comprehension(own, ast.Constant(0), [], 0)])
         return self.outer.skip(run, scope, self.node, rest)
 
-    # A generator's state is its scope, its first iterable until that is begun, and an (iterator, count) for each `for`.
+    # A generator's state is its scope, its first iterable until that is begun, and where each `for` has got to.
 
     async def whole(self, run: Run, state: Iter, take: Take, into: Container) -> None:
         (scope, source), path, control = state, run.path, run.control
@@ -203,13 +201,16 @@ class Comprehension(Loop):
             run.touch(scope)
         try:
             if state[1]:
-                state[1:] = [None, (iterate(run, state[1]), 0)]
-            while len(state) > 2:
-                items, count = state.pop()
+                state[1:] = [None, (iterate(run, state[1]), 0, state.path)]
+            while (level := len(state) - 3) >= 0:
+                items, count, path = state.pop()
                 if item := await pull(run, items, state):
-                    state.append((items, count + 1))
-                    if value := await self.one_round(run, state, item):
+                    state.append((items, count + 1, path))
+                    run.path, run.seen = path, state.extent
+                    value: Value = await self.rounds(run, scope, iter([item]), None, count, level, chosen=state)
+                    if value and level + 1 == len(self.sources):
                         return value
+                    state += [(iterate(run, value), 0, (path, self.sites[level], count))] if value else []
         except NotKnown:
             self.skip(run, scope[""])
             raise
@@ -217,24 +218,6 @@ class Comprehension(Loop):
             del state[2:]  # a generator that has failed is spent
             raise
         return None
-
-    async def one_round(self, run: Run, state: Iter, item: Value) -> Value | None:
-        scope, level, run.path, run.control = state[0], len(state) - 3, state.path, join(run.control, state.extent)
-        for site, (_, count) in zip(self.sites, state[2:], strict=False):
-            run.path = (run.path, site, count - 1)
-        run.spend(self.cost)
-        (assign, assign_waits), last = self.targets[level], level + 1 == len(self.sources)
-        after, waits = self.body if last else self.sources[level + 1]
-        try:
-            await assign(run, scope, item) if assign_waits else assign(run, scope, item)
-            for test, test_waits in self.filters[level]:
-                if not _passes(run, await test(run, scope) if test_waits else test(run, scope), state):
-                    return None
-            value: Value = await after(run, scope) if waits else after(run, scope)
-        except Struck:
-            return None
-        state += [] if last else [(iterate(run, value), 0)]
-        return value if last else None
 
 
 RULES: dict[type, Callable[[Compiler, Any], Code]] = {

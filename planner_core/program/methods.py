@@ -63,8 +63,8 @@ def _pop_at(run: Run, holder: Value, at: Value = (-1, NONE), /) -> Value:
     return operators.delete(run, holder, (operator.index(run.open(at)), at[1]))
 
 
-def _index(run: Run, holder: Value, item: Value, start: Value = (0, NONE), stop: Value = NOTHING, /) -> Value:
-    places = range(len(holder[0]))[run.plain(start) : run.plain(stop)]
+def _index(run: Run, holder: Value, item: Value, start: Value = (0, NONE), stop: Value = (2**62, NONE), /) -> Value:
+    places = range(len(holder[0]))[operator.index(run.plain(start)) : operator.index(run.plain(stop))]
     if (at := operators.position(run, run.plain(item), holder, places.start)) is None or at not in places:
         raise run.fail("ValueError", "{} is not in {}: test with `in` first", item, holder)
     return at, run.seen
@@ -210,14 +210,14 @@ _TABLES: dict[type, dict[str, Any]] = {
         "union": partial(operators.combine, "|"),
         "intersection": partial(operators.combine, "&"),
         "difference": partial(operators.combine, "-"),
-        "symmetric_difference": partial(operators.combine, "^"),
+        "symmetric_difference": lambda run, holder, other, /: operators.combine("^", run, holder, other),
         "intersection_update": partial(_narrow, "&"),
         "difference_update": partial(_narrow, "-"),
         "issubset": partial(_relation, operator.le),
         "issuperset": partial(_relation, operator.ge),
         "isdisjoint": partial(_relation, frozenset.isdisjoint),
     },
-    int: {"is_integer": pure(lambda number: True)},
+    **{kind: {"is_integer": pure(lambda number, /: True)} for kind in (int, bool)},
     float: _own(float, "is_integer"),
     Decimal: _own(Decimal, "quantize normalize to_integral_value is_zero is_nan is_finite copy_abs"),
     datetime.date: _DAY | _own(datetime.date, "isoformat weekday isoweekday replace toordinal"),

@@ -6,6 +6,7 @@ import datetime
 import importlib
 import io
 import math
+import re
 import string
 import types
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from planner_core.program.values import DATES, NOTHING, Builtin, Function, Op, V
 # of the rest as text. Each module is imported when it is first used.
 _BORROWED: dict[str, tuple[str, Callable[[int, int], int]]] = {
     "statistics": (
-        "mean fmean median median_low median_high mode multimode stdev pstdev variance pvariance correlation",
+        "mean fmean median median_low median_high mode multimode stdev pstdev variance pvariance",
         lambda first, rest: 500 + 4 * (first + rest),
     ),
     "bisect": ("bisect bisect_left bisect_right", lambda first, rest: 0),
@@ -47,9 +48,11 @@ def _borrowed(module: str, name: str, run: Run, /, *values: Value, **named: Valu
     run.spend(_BORROWED[module][1](first, sum(sizes[bool(values) :])))
     options = {option: run.plain(value) for option, value in named.items()}
     width = run.plain(values[1]) if values[1:] else options.get("width", 70)
-    indents = [len(it) for option, it in options.items() if option.endswith("_indent")]
-    if name in ("wrap", "fill", "shorten") and ("tabsize" in options or max(indents, default=0) + 1 > width):
-        raise run.refuse("textwrap takes no tabsize, and no indent that fills the width")  # it might never end
+    indent = max(len(options.get(f"{it}_indent", "")) for it in ("initial", "subsequent"))
+    if name in ("wrap", "fill", "shorten") and ("tabsize" in options or type(width) is not int or width <= indent):
+        raise run.refuse(
+            "textwrap takes a whole width that leaves room after the indent, and no tabsize"
+        )  # it might never end
     made: Value = pure(vars(importlib.import_module(module))[name])(run, *values, **named)
     return made
 
@@ -70,6 +73,12 @@ def _from_timestamp(run: Run, timestamp: Value, tz: Value = NOTHING) -> Value:
     zone = run.plain(tz) or methods.in_zone(run, run.world.now).tzinfo
     moment = (_EPOCH + datetime.timedelta(seconds=run.plain(timestamp))).astimezone(zone)
     return run.made(moment if tz[0] else moment.replace(tzinfo=None))
+
+
+def _from_iso(kind: Any, text: str, /) -> Any:
+    if re.search(r"(^|[T ])(24:|\d\d(:\d\d)?[.,])", text):  # some versions of Python take 24:00, and others 10.5
+        raise ValueError
+    return kind.fromisoformat(text)
 
 
 def _zone(run: Run, key: Value) -> Value:
@@ -149,7 +158,7 @@ FUNCTIONS: dict[str, Op] = {
     "calendar.monthcalendar": pure(calendar.Calendar().monthdayscalendar, 100),
     "statistics.quantiles": _quantiles,
     **{kind.__name__: pure(kind) for kind in (*DATES, datetime.timedelta, datetime.timezone)},
-    **{f"{kind.__name__}.fromisoformat": pure(kind.fromisoformat) for kind in DATES},
+    **{f"{kind.__name__}.fromisoformat": pure(partial(_from_iso, kind)) for kind in DATES},
     "date.today": lambda run: (run.world.now.date(), NONE),
     "date.fromordinal": pure(datetime.date.fromordinal),
     "date.fromisocalendar": pure(datetime.date.fromisocalendar),

@@ -26,13 +26,13 @@ _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 def _compiled(run: Run, pattern: Value, flags: Value) -> tuple[re.Pattern[str], Any]:
     """A pattern, and the ways through it."""
     source, bits = run.plain(pattern), run.plain(flags)
-    if type(source) is re.Pattern and not bits:
+    if type(source) is re.Pattern and bits == 0:
         source, bits = source.pattern, source.flags
     if type(source) is not str or type(bits) is not int or bits & ~sum(set(FLAGS.values())):
         raise run.refuse("re takes a pattern and the flags I, M, S, X and A, and no positions: not {}", pattern)
     if (source, bits) not in run.world.prepared:
-        if len(source) > 5_000 or source.count("(") > 100 or re.search(r"(?<!\\)(\\\\)*\\z", source):
-            raise run.refuse("a pattern may have 5,000 characters and 100 groups at most, and no \\z")
+        if len(source) > 5_000 or source.count("(") > 100 or re.search(r"(?<!\\)(\\\\)*\\[zB]", source):
+            raise run.refuse("a pattern may have 5,000 characters and 100 groups at most, and no \\z or \\B")
         run.spend(300 * len(source))
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -29,7 +29,7 @@ MAX_BITS = 2_048
 _BETWEEN_RESTS = 20_000
 _MAX_SAME_HASH = 32
 _WHOLE = object()
-_FLAT = NUMBERS | {str, type(None)}
+_FLAT, _HOLDERS = NUMBERS | {str, type(None)}, (dict, list, tuple, Members)
 _TOO_MUCH = "the program does too much work, or makes too much data: look for a loop that does not end, or do less"
 
 
@@ -75,6 +75,13 @@ class Run:
         self.in_batch = self.hurried = False  # when hurried, the caller cannot wait
         # While other items run beside this one: what it is to add to all that they share, and under what control.
         self.later: list[tuple[Callable[[Run, Scope], object], Sources | None]] | None = None
+
+    def part(self, later: list[Any]) -> Run:
+        """A run for one of several items that go on side by side."""
+        part = Run(self.world, self.host, self.ledger)
+        part.variables, part.control, part.line, part.handling = self.variables, self.control, self.line, self.handling
+        part.depth, part.tries, part.in_batch, part.later = self.depth, self.tries, self.in_batch, later
+        return part
 
     # The budget
 
@@ -177,7 +184,8 @@ class Run:
                 data = UNKNOWN
             elif type(data) is View:
                 self.open(data[0])
-        self.seen = join(self.seen, sources)
+        if sources is not self.seen:
+            self.seen = join(self.seen, sources)
         if type(data) is Unknown:
             raise NotKnown
         return data
@@ -287,6 +295,8 @@ class Run:
         return key
 
     def export(self, value: Value) -> Sourced:
+        if type(value[0]) is int or (type(value[0]) is str and len(value[0]) < 1_000):
+            return Sourced(*value)
         self.seen = NONE
         try:
             return Sourced(to_json(self.plain(value)), self.seen)
@@ -305,12 +315,12 @@ class Run:
 
     def wrap(self, plain: Any, depth: int = 0) -> Any:
         """Data for one of Python's own values. The pair that will hold it has the sources for all of it."""
-        if type(plain) is decimal.Decimal:
-            self.spend(2 * ITEM)
-            self.room_for_number(3.3 * max(abs(plain.adjusted()), len(plain.as_tuple().digits)))
-            if plain.is_snan():
-                raise self.refuse("a signalling NaN is not available")
-        if not isinstance(plain, dict | list | tuple | Members):
+        if not isinstance(plain, _HOLDERS):
+            if type(plain) is decimal.Decimal:
+                self.spend(2 * ITEM)
+                self.room_for_number(3.3 * max(abs(plain.adjusted()), len(plain.as_tuple().digits)))
+                if plain.is_snan():
+                    raise self.refuse("a signalling NaN is not available")
             return plain.value if isinstance(plain, enum.Enum) else plain
         if depth > MAX_DEPTH:
             raise Refused(f"a value may be nested {MAX_DEPTH} deep at most")

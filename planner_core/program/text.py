@@ -5,6 +5,7 @@ import json
 import re
 import string
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from planner_core.core.sources import Unknown
@@ -63,6 +64,8 @@ def formatted(run: Run, value: Value, spec: Value | None = None, /) -> Value:
         return run.made(strftime(run, plain, code))
     if len(code) > 40 or code.endswith("n") or any(int(size) > MAX_WIDTH for size in re.findall(r"\d+", code)):
         raise run.refuse(f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `n`")
+    if re.search(r"\.\d*[_,].?$" if type(plain) is not Decimal else r"\.\d*,.?$|_[^<>=^]|_$", code):
+        raise ValueError  # as in Python 3.11
     run.spend(2 * ITEM)
     return run.made(format(plain, code))
 
@@ -98,13 +101,14 @@ def _format(run: Run, template: Value, /, *values: Value, **named: Value) -> Val
 def strftime(run: Run, moment: Any, code: str) -> str:
     day = datetime.date(1900, 1, 1) if type(moment) is datetime.time else moment
     names = {"A": DAYS[day.weekday()], "B": MONTHS[day.month - 1], "e": f"{day.day:2}", "%": "%"}
+    names |= {"Y": f"{day.year:04}", "G": f"{day.isocalendar().year:04}"}
     names |= {"a": names["A"][:3], "b": names["B"][:3], "p": "PM" if moment.strftime("%H") >= "12" else "AM"}
 
     def fill(found: re.Match[str]) -> str:
         bare, letter = found.groups()
         if letter in _SPELLED_OUT:
             return strftime(run, moment, _SPELLED_OUT[letter])
-        if letter not in names and letter not in set("dmyYHIMSfjUWVGuwzZ"):
+        if letter not in names and letter not in set("dmyHIMSfjUWVuwzZ"):
             raise run.refuse("strftime() has only the codes that are the same on every system")
         text = names.get(letter) or moment.strftime(f"%{letter}")
         return text.lstrip("0 ") or "0" if bare else text
@@ -171,6 +175,8 @@ def _method(name: str) -> Op:
         options = {option: run.plain(value) for option, value in named.items()}
         if name == "replace" and len(given) == 2 and "count" in options:  # as from Python 3.13
             given.append(options.pop("count"))
+        if name == "splitlines":  # as from 3.12
+            given, options = [bool(it) for it in given], {option: bool(it) for option, it in options.items()}
         first: Any = given[0] if given else options.get("sep")
         if type(text) is not str:  # as in `map(str.strip, values)`
             raise TypeError

@@ -84,8 +84,8 @@ def gaining(value: Value, sources: Sources) -> Value:
 
 
 def spelled(path: Path) -> str:
-    parts = []
+    text = ""
     while path:
         path, site, count = path
-        parts.append(str(site) if count is None else f"{site}#{count}")
-    return ":".join(reversed(parts))
+        text = f":{site}{text}" if count is None else f":{site}#{count}{text}"
+    return text[1:]

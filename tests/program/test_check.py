@@ -59,6 +59,10 @@ def test_statements_keep_their_comments_and_give_the_text_back():
         ("t = {}; t[total] = [r.sum for r in sorted(rows())]", "It has: id, amount"),
         ("for r in [r for r in rows()]: r['sum']", "no field 'sum'"),
         ("extract('x', {'a': str})['b']", "It has: a"),
+        ("rows()[0]['id']['x']", "json.loads(rows()[0]['id'])['x']"),
+        ("pay = 'Oslo'; pay['fee']", "call it for its record, as in pay(id, amount)['fee']"),
+        ("pay.fee", "pay(id, amount)['fee']"),
+        ("pay_info('a')", "did you mean `pay(id, amount)`"),
         ("total.push(1)", "no method `push`"),
         ("will_use('pay')", "no quotes: rows, pay"),
         ("will_use(total)", "names of tools"),
@@ -88,6 +92,18 @@ def test_a_fault_is_found_with_its_line(text, words):
 )
 def test_a_sound_program_has_no_fault(text):
     assert check(text, TOOLS, ["given", "earlier"]) == []
+
+
+async def test_a_field_is_refused_only_if_its_schema_is_closed_and_no_result_has_shown_it():
+    def car(**more):
+        return {"car": Outside("car", {}, {"properties": {"status": {}}, **more}, "lookup")}
+
+    host = Host(outside=car(additionalProperties=False), car=lambda: {"fuelLevel": 5})
+    assert check("car()['fuelLevel']", car()) == []
+    assert "It has: status" in check("car()['fuelLevel']", host.outside, (), host.interpreter.observed)[0]
+    with pytest.raises(ProgramError, match="fuelLevel"):
+        await host.run("car()['status']")
+    assert check("car()['fuelLevel']", host.outside, (), host.interpreter.observed) == []
 
 
 WORDS = [

@@ -7,11 +7,13 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from planner_core.program import Outside, ProgramError, Sourced, Undecidable, Unknown, site_of
-from tests.program.harness import Host
+from planner_core.core.values import fingerprint
+from planner_core.program import Interpreter, Outside, ProgramError, Sourced, Undecidable, Unknown, site_of
+from tests.program.harness import NOW, Host
 
 
 class Pause(BaseException): ...
@@ -60,6 +62,10 @@ async def test_paths_are_unique_and_depend_on_neither_arrival_nor_the_hash_seed(
     script = "import asyncio, tests.program.test_running as t; print(asyncio.run(t.paths(1)))"
     there = {"env": os.environ | {"PYTHONHASHSEED": "7"}, "cwd": Path(__file__).parents[2], "text": True}
     assert subprocess.check_output([sys.executable, "-c", script], **there).strip() == str(ours)
+
+
+async def test_paths_are_those_that_stored_journals_have():
+    assert fingerprint(await paths(0)) == "76e95cb64984b8883e4db3cbd73294c32bd04d9caaa13f7b9644de47a2d97301"
 
 
 async def test_a_path_names_the_iteration_and_a_call_its_line():
@@ -245,6 +251,40 @@ async def test_an_error_gives_its_line_the_value_and_what_would_work(text, words
 
     error = await failure(f"def f():\n    x = 1\n    return {text}\nf()", Host(port=port))
     assert (error.line, [each for each in words if each not in error.message]) == (3, [])
+
+
+async def test_print_takes_sep_and_end():
+    await (host := Host()).run("print(*[1, [2]], sep='\\n'); print('a', 'b', end='!', flush=True); print([1], 2)")
+    assert [[each.value for each in line] for line in host.shown] == [["1\n[2]"], ["a b!"], [[1], 2]]
+
+
+async def test_local_times_are_a_fixed_offset_so_a_clock_change_does_not_bend_their_difference():
+    host = Host()
+    host.interpreter = Interpreter({}, NOW.astimezone(ZoneInfo("Europe/Paris")))
+    text = "a, b = (datetime(2026, 3, n, 12, tzinfo=timezone.utc).astimezone() for n in (28, 29))\n"
+    assert (await host.run(text + "answer([(b - a) / timedelta(hours=1), b.hour])")).value == [24, 14]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("'aa'.replace('a', 'b', count=1)", "ba"),
+        ("date(5, 1, 1).strftime('%Y')", "0005"),
+        ("time.fromisoformat('24:00')", "ValueError"),
+        ("f'{1.5:.5_f}'", "ValueError"),
+    ],
+)
+async def test_there_is_one_dialect_on_every_version_of_python(text, expected):
+    assert (await Host().run(f"try: answer({text})\nexcept ValueError: answer('ValueError')")).value == expected
+
+
+async def test_a_loop_over_text_that_may_have_been_a_list_of_one_is_refused():
+    def declared() -> str:
+        return "ann"
+
+    host = Host(users=lambda: "ann", declared=declared)
+    assert (await host.run("answer([len([c for c in declared()]), len([c for c in list(users())])])")).value == [3, 3]
+    assert "no list" in (await failure("names = users()\nfor name in names: print(name)", host)).message
 
 
 async def test_a_long_loop_gives_the_event_loop_its_turns():

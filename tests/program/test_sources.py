@@ -68,6 +68,53 @@ async def test_which_calls_a_value_names(text, expected):
     assert names(await host.run(text)) == set(expected)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "for item in mail.items: n += 100\npay(n)",
+        "for v in rows:\n if v.name == mail.vendor: pay(v.iban)",
+        "for v in rows:\n if v.name != mail.vendor: continue\n pay(v.iban)",
+        "for v in rows:\n if v.name == mail.vendor: break\npay(v.iban)",
+        "for v in rows:\n if v.name == mail.vendor: out.append(5)\npay(out[0])",
+        "def find():\n if not mail.vendor: return 1\n return 2\npay(find())",
+        "def send(to): pay(to)\nif mail.vendor: send(5)",
+        "while n < len(mail.items): n += 1\npay(n)",
+        "if mail.vendor: rows[0].iban = 5\npay(rows[0].iban)",
+        "if mail.vendor: rows.reverse()\npay(rows[0].iban)",
+        "if mail.vendor: del rows[0]\npay(rows[0].iban)",
+        "try: int(mail.vendor)\nexcept ValueError: n = 5\npay(n)",
+        "[pay(v.iban) for v in rows if v.name == mail.vendor]",
+        "any(pay(n) for _ in mail.items)",
+        "list(map(lambda _: pay(n), mail.items))",
+        "mail.vendor and pay(n)",
+        "pay(n) if mail.vendor else 0",
+        "{'a': pay}[mail.vendor](n)",
+        "rows.sort(key=len, reverse=bool(mail.vendor))\npay(rows[0].iban)",
+        "out.extend(mail.items); out += [5, 6]\npay(out[2])",
+        "pay(next(islice([5, 6], len(mail.items), None)))",
+        "for at, _ in enumerate([5], len(mail.items)): pay(at)",
+        "pay(re.sub(mail.vendor, '', 'ab'))",
+    ],
+)
+@pytest.mark.parametrize("parallel", [(), ["pay"]])
+async def test_sources_follow_control(text, parallel):
+    host = Host(effects=["pay"], parallel=parallel, pay=lambda x: None, inbox=lambda: {"vendor": "a", "items": [1]})
+    await host.run(
+        "mail = inbox(); n, out, rows = 0, [], [{'name': 'a', 'iban': 1}, {'name': 'b', 'iban': 2}]\n" + text
+    )
+    assert [names(given["x"]) for _, name, given, _ in host.calls if name == "pay"] == [{"inbox"}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["if mail: pay(5)", "def f():\n if mail: m = 1\n pay(n)\nf()", "for _ in 'a':\n [1 for _ in mail]; pay(n)"],
+)
+async def test_a_literal_and_the_code_after_a_condition_gain_nothing(text):
+    host = Host(effects=["pay"], pay=lambda x: None, inbox=lambda: [1])
+    await host.run(f"mail = inbox(); n = 0\n{text}")
+    assert names(host.calls[-1][2]["x"]) == set()
+
+
 async def test_each_item_names_its_own_look_up_and_a_total_names_their_site():
     host = Host(effects=["pay"], vendor=lambda id: {"iban": id}, pay=lambda to: None)
     total = await host.run(

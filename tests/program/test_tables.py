@@ -1,9 +1,13 @@
 """Every entry of the tables, given every sort of value: no Python error gets out, and no mark loses its source."""
 
+import builtins
 import random
+import re
+import warnings
 
 from planner_core.program import ProgramError, Sourced
-from planner_core.program.library import BUILT_INS
+from planner_core.program.boundary import Refused
+from planner_core.program.library import BUILT_INS, MODULES
 from planner_core.program.methods import METHODS
 from tests.program.harness import Host, names
 from tests.program.test_sources import MARK, MARKED
@@ -48,3 +52,67 @@ async def sweep(seed):
 async def test_the_tables_take_any_values():
     for seed in range(1000):
         await sweep(seed)
+
+
+# Sets have one member at most, since their order is ours.
+PLAIN = """0; -1; 2; 2.5; None; True; ''; 'a'; 'a b,a'; '12'; '%Y'; '{}'; []; [2, 1]; ['b', 'a']; (1, 2); {}; {'a': 1}
+    {1}; [(1, 2)]; range(3); len; str; date(2026, 3, 6); datetime(2026, 3, 6, 9, tzinfo=timezone.utc); timedelta(1)
+    Decimal('1.5'); iter([2, 1]); {'a': 1}.items(); Counter('aab'); re.match('(a)', 'a'); re.compile('a')"""
+PLAIN = [f"({each.strip()})" for each in PLAIN.replace("\n", ";").split(";")]
+KEYWORDS = "key default start reverse sep indent maxsplit count base ndigits width n strict initial repeat days"
+# These are ours alone, read the clock, give code, or take more than CPython 3.11's on purpose.
+NOT_PYTHONS = r"answer|print|will_use|type|.*(now|today|timestamp|getter|loads|StringIO.*)|(datetime\.)?time.*|csv .*"
+FUNCTIONS = [name for name, it in BUILT_INS.items() if getattr(it, "op", None) and not re.fullmatch(NOT_PYTHONS, name)]
+IMPORTS = f"""import {", ".join(MODULES)}
+from collections import Counter, defaultdict
+from datetime import date, timedelta, timezone
+from decimal import Decimal
+from itertools import chain
+"""
+
+
+def plain_use(pick):
+    given = pick.choices(PLAIN, k=pick.choice([0, 1, 1, 1, 2, 2, 3]))
+    given = ", ".join(given + [f"{pick.choice(KEYWORDS.split())}={pick.choice(PLAIN)}"] * (pick.random() < 0.3))
+    receiver = pick.choice(PLAIN)
+    own = [name for kind, table in METHODS.items() for name in table if hasattr(eval(receiver, dict(THEIRS)), name)]
+    forms = [f"y = {pick.choice(FUNCTIONS)}({given})", f"y = x.{pick.choice(own or METHOD_NAMES)}({given})"] * 3
+    sign, other = pick.choice(SIGNS), pick.choice(PLAIN)
+    forms += [pick.choice([f"y = x {sign} {other}", f"x {sign}= {other}", f"y = x[{other}]", f"del x[{other}]"])]
+    forms += [f"y = x {pick.choice(['<', '==', 'in'])} {other}"]
+    return f"x = {receiver}; y = 0\n{pick.choice(forms)}\n"
+
+
+THEIRS = {}
+exec(f"{IMPORTS}from datetime import *\nfrom itertools import *", THEIRS)
+
+
+async def outcome_here(text, shown):
+    try:
+        return (await Host(steps=10**6).run(f"{text}answer({shown})")).value
+    except ProgramError as error:
+        return Refused if isinstance(error, Refused) else error.kind
+
+
+async def compare(seed):
+    """Whether a random use of the tables was compared with CPython's. It is not if it is refused, or gives code."""
+    text, names = plain_use(random.Random(seed)), dict(THEIRS)
+    if text.split("y = ")[-1].split("(")[0].split(".")[0] not in (*names, *dir(builtins), "x") or "datetime.d" in text:
+        return False
+    shown = "repr([y, x])"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            exec(text, names)
+            shown = "repr([list(islice(y, 5)), x])" if hasattr(names["y"], "__next__") else shown
+            expected = eval(shown, names)
+    except Exception as error:
+        expected = type(error).__name__
+    ours = await outcome_here(text, shown)
+    if ours is Refused or re.search(r" at 0x|<built-in|defaultdict|{[^:}]*,", expected) or "is_integer" in text:
+        return False
+    assert ours == expected, f"{text!r}: {ours} | {expected}"
+    return True
+
+
+async def test_the_tables_do_what_cpythons_do_or_refuse():
+    assert sum([await compare(seed) for seed in range(1500)]) > 700

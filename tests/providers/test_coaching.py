@@ -69,6 +69,16 @@ async def test_a_failed_program_is_hidden_and_its_own_fault_must_be_repaired(cod
     assert second.messages[-1] == model.requests[1].messages[-1]
 
 
+@pytest.mark.parametrize(
+    ("code", "root"),
+    [("closed_info('Ayr')", "program"), ("closed = 'Ayr'\nclosed['at']", "program"), ("moon()", "program | words")],
+)
+async def test_a_fault_that_shows_the_call_must_be_repaired_and_a_missing_tool_may_be_admitted(code, root):
+    model = ScriptedModel([f"<program>\n{code}\n</program>", "I cannot tell."])
+    await PlanAndExecuteAgent(model=model, tools=[closed], plan_format="code").run("When?")
+    assert with_coaching(model.requests[1]).grammar["gbnf"].startswith(f"root ::= {root}\n")
+
+
 async def test_a_program_that_ran_stays_in_view():
     model = ScriptedModel([Plan.from_code("print('secret' * 2)"), "Soon."])
     await PlanAndExecuteAgent(model=model, tools=[tide], plan_format="code").run("When?")
