@@ -18,8 +18,8 @@ def python_signature(name: str, tool: Tool) -> str:
 
     A tool whose schema has alternatives gets a line for each.
     """
-    writer = _Python(tool.parameters)
-    ways = writer.calls(tool.parameters)
+    writer = _Python(parameters := _as_shown(tool.parameters))
+    ways = writer.calls(parameters)
     by_name = "properties" not in tool.parameters or len(ways) > 1  # then no order is defined
     calls = dict.fromkeys(f"def {name}({', '.join(writer.parameters(way, by_name))})" for way in ways)
     remarks = {
@@ -29,7 +29,7 @@ def python_signature(name: str, tool: Tool) -> str:
         if isinstance(field, dict) and field.get("description")
     }
     arrow = ""
-    if returns := tool.returns:
+    if returns := _as_shown(tool.returns):
         shape = writer.turn_to(returns).bare(returns)
         arrow = "" if shape == writer.ANY else f" -> {shape}"
         if returns.get("description"):
@@ -38,6 +38,14 @@ def python_signature(name: str, tool: Tool) -> str:
     comment = f"{description} {'; '.join(remark.rstrip('. ') for remark in remarks)}".strip()
     *others, last = (call + arrow for call in calls)
     return "\n".join(map(_one_line, others)) + "\n" * bool(others) + _one_line(last) + _comment(comment)
+
+
+def _as_shown(schema: Json) -> Json:
+    """Whether a definition is closed is not shown, so that must not make a result's differ from a parameter's."""
+    if not isinstance(schema, dict) or not isinstance(defined := schema.get("$defs"), dict):
+        return schema
+    closed = {"additionalProperties": False}
+    return schema | {"$defs": {name: closed | it if isinstance(it, dict) else it for name, it in defined.items()}}
 
 
 def _fields(way: Object) -> Object:

@@ -15,7 +15,7 @@ from planner_core.program.compiler import Compiler
 from planner_core.program.containers import Container, DefaultDict, Iter, List, inside
 from planner_core.program.describing import label
 from planner_core.program.facts import Facts
-from planner_core.program.pulling import Cursor, Take, cursor, drain, pull
+from planner_core.program.pulling import Cursor, cursor, drain, pull
 from planner_core.program.run import ITEM, Run
 from planner_core.program.values import NOTHING, Answered, Function, NotKnown, Op, Scope, Value, spelled
 
@@ -69,15 +69,15 @@ class Sharing:
                 return _SHARED
             if id(data) not in seen:
                 seen.add(id(data))
-                parts = inside(data.bound if type(data) is Function else data)
-                waiting += [part for part, _ in itertools.islice(parts, max(0, budget + 1 - len(waiting)))]
+                held = inside(data.bound if type(data) is Function else data)
+                waiting += [part for part, _ in itertools.islice(held, max(0, budget + 1 - len(waiting)))]
         return "it reads too much to show that it does not read what it adds to" if lists and waiting[budget:] else None
 
 
 class Passes:
     """One run of a loop that calls the outside."""
 
-    def __init__(self, sharing: Sharing, site: int, rounds: Op, take: Take | None) -> None:
+    def __init__(self, sharing: Sharing, site: int, rounds: Op, take: Any) -> None:
         self.sharing, self.site, self.rounds, self.take = sharing, site, rounds, take
         self.jump: Any = None
         self.endings: dict[int, BaseException] = {}  # what items have raised
@@ -172,7 +172,7 @@ class Passes:
             for action, under in later:
                 run.control = under or control
                 action(run, scope)
-            for value in taken if self.take else ():
+            for value in taken:
                 self.take(value)
             scope.update(own)
         run.control = control

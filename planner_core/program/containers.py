@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from planner_core.core.sources import NONE
+from planner_core.program.boundary import Outside
 from planner_core.program.values import NOTHING, Function, Op, Path, Scope, Value
 
 
@@ -72,6 +73,11 @@ class Members(frozenset[Any]):
 
 
 EMPTY: Value = (Tuple(), NONE)
+
+
+def may_act(data: Any) -> bool:
+    """Whether calling it, or taking its items, may do more than give a value."""
+    return type(data) is Outside or (type(data) is Function and data.code.reaches) or (type(data) is Iter and data.acts)
 
 
 def inside(data: Any) -> Iterable[Value]:

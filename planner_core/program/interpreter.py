@@ -130,7 +130,7 @@ class Interpreter:
 
     def fork(self) -> Interpreter:
         twin = Interpreter({}, self._world.now, steps=self._steps)
-        twin._world.outside = self._world.outside
+        twin._world.outside, twin._world.untyped = self._world.outside, self._world.untyped
         twin._reach = copy.deepcopy(self._reach, {id(self._reach.outside): self._reach.outside})
         try:
             twin._world.variables = duplicate(self._world.variables)

@@ -8,18 +8,16 @@ from typing import Any
 
 from planner_core.core.sources import NONE, join
 from planner_core.program import operators
-from planner_core.program.boundary import Outside
 from planner_core.program.calls import call
-from planner_core.program.containers import EMPTY, Container, Counter, Dict, Iter, List, Set, Tuple
+from planner_core.program.containers import EMPTY, Container, Counter, Dict, Iter, List, Set, Tuple, may_act
 from planner_core.program.pulling import cursor, feed, iterate, lazy, pull
 from planner_core.program.run import ITEM, Run
-from planner_core.program.values import NOTHING, UNKNOWN, Function, NotKnown, Op, Value, gaining
+from planner_core.program.values import NOTHING, NotKnown, Op, Value, gaining
 
 
 def _calling(run: Run, step: Op, function: Value, *state: Any) -> Value:
     """An iterator that calls a function. Its state begins with a count of those calls, and the function."""
-    acts = type(function[0]) is Outside or (type(function[0]) is Function and function[0].code.reaches)
-    return lazy(run, step, 0, function, *state, calm=False, acts=acts), NONE
+    return lazy(run, step, 0, function, *state, calm=False, acts=may_act(function[0])), NONE
 
 
 async def _call_next(run: Run, state: Iter, *values: Value) -> Value:
@@ -146,7 +144,7 @@ def _accumulate_of(run: Run, iterable: Value, func: Value = NOTHING, *, initial:
 
 
 def _flatten(run: Run, parts: Value, /) -> Value:
-    acts = type(parts[0]) is Tuple and any(type(part) is Iter and part.acts for part, _ in parts[0])
+    acts = type(parts[0]) is Tuple and any(may_act(part) for part, _ in parts[0])
     return lazy(run, _chain, iterate(run, parts), None, calm=False, acts=acts), NONE
 
 
@@ -221,8 +219,8 @@ async def up_to(run: Run, wanted: Value, value: Value) -> Value:
             run.seen = source.extent
             found += [item] * (run.plain(item) == run.plain(wanted))
             source.extent = run.seen
-    except NotKnown:
-        return UNKNOWN, source.extent
+    except NotKnown as error:
+        return run.recover(error, [wanted, (source, source.extent)], "", 0)
     return found, join(source.extent, source.order)
 
 

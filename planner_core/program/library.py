@@ -95,7 +95,7 @@ def _from_text(native: Any, run: Run, /, *values: Value, **named: Value) -> Valu
 def _rows_of(native: Any, run: Run, /, *values: Value, **named: Value) -> Value:
     """One of the functions of `itertools` that make tuples of the items that they are given."""
     given = [run.plain(it) if isinstance(it[0], int) else run.items(it) for it in values]
-    options = {name: it if name == "fillvalue" else run.plain(it) for name, it in named.items()}
+    options: dict[str, Any] = {name: it if name == "fillvalue" else run.plain(it) for name, it in named.items()}
     sizes = [it if isinstance(it, int) else len(it) + 1 for it in (*given, options.get("r", 0))]
     run.room_for_items(sum(sizes) * options.get("repeat", 1))
     made = []

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from planner_core.core.sources import NONE, join
 from planner_core.program import operators
 from planner_core.program.batches import Passes, Sharing
-from planner_core.program.boundary import ProgramError, Struck
+from planner_core.program.boundary import ProgramError, Struck, Undecidable
 from planner_core.program.compiler import Code, Compiler, steps, strict
-from planner_core.program.containers import Container, Dict, Iter, List, Set
+from planner_core.program.containers import Container, Dict, Iter, List, Set, may_act
 from planner_core.program.facts import exits, facts_of, names_in, parts_of
 from planner_core.program.iterators import decided
 from planner_core.program.pulling import Cursor, Take, cursor, iterate, lazy, pull
@@ -45,6 +45,10 @@ class Loop:
                 passes = Passes(self.sharing, self.sites[0], partial(self.rounds, chosen=chosen), take)
                 return await passes.go(run, scope, source, chosen, into)
             return await self.rounds(run, scope, cursor(run, source), take, chosen=chosen)
+        except NotKnown:
+            if may_act(source[0]):  # the rest of it would have made calls
+                raise Undecidable(self.sharing.line) from None
+            raise
         finally:
             run.path = path
 
@@ -163,7 +167,7 @@ class Comprehension(Loop):
         try:
             if isinstance(node, ast.GeneratorExp):
                 cursor(run, source)  # what has no items fails here, and not when it is first used
-                acts = self.sharing.acts or self.sharing.whole.mutates or (type(source[0]) is Iter and source[0].acts)
+                acts = self.sharing.acts or self.sharing.whole.mutates or may_act(source[0])
                 made = lazy(run, self.step, {"": scope}, source, calm=False, acts=acts)
                 made.whole = self.whole
                 return made, NONE

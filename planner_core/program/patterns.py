@@ -20,6 +20,7 @@ from planner_core.program.values import CALLABLE, Op, Value
 FLAGS = {name: int(re.RegexFlag[name]) for name in ("IGNORECASE", "MULTILINE", "DOTALL", "VERBOSE", "ASCII", "UNICODE")}
 FLAGS |= dict(zip("IMSXAU", FLAGS.values(), strict=True))
 _ZERO: Value = (0, NONE)
+_END: Any = "end", None, None
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 
 
@@ -77,8 +78,8 @@ async def _end(run: Run, ways: Any, text: str, at: int, ends: Container[int]) ->
             await run.rest()
         node, at, after = untried.pop()
         if node is None and after is None and at in ends:
-            return at
-        kind, held, rest = node or ("end", None, None)
+            return int(at)
+        kind, held, rest = node or _END
         if kind == "take" and (found := held[0](text, at)):
             run.spend((found.end() - at) >> 3)
             untried.append((rest if held[1] is None else ("give back", at + held[1], rest), found.end(), after))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, join
-from planner_core.program.boundary import Refused
+from planner_core.program.boundary import Refused, Undecidable
 from planner_core.program.containers import Container, Iter, List, Tuple, View
 from planner_core.program.run import ITEM, Run
 from planner_core.program.values import NotKnown, Op, Value, gaining
@@ -71,6 +71,8 @@ async def pull(run: Run, source: Iter, taker: Container | None = None) -> Value 
             raise NotKnown
         item: Value | None = await source.step(run, source)
     except NotKnown:
+        if source.acts:  # what else it would have done cannot be known
+            raise Undecidable(run.line) from None
         source.known = False
         raise
     finally:

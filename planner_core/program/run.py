@@ -16,9 +16,21 @@ from typing import Any
 from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import MAX_DEPTH
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable
-from planner_core.program.containers import Container, Counter, Dict, Iter, List, Members, Set, Tuple, View, inside
+from planner_core.program.containers import (
+    Container,
+    Counter,
+    Dict,
+    Iter,
+    List,
+    Members,
+    Set,
+    Tuple,
+    View,
+    inside,
+    may_act,
+)
 from planner_core.program.describing import advice, brief, to_json
-from planner_core.program.values import NUMBERS, UNKNOWN, Caught, Function, NotKnown, Op, Path, Scope, Value
+from planner_core.program.values import NUMBERS, UNKNOWN, Caught, NotKnown, Op, Path, Scope, Value
 
 # A step is about one node of the tree: a tenth of a microsecond or two, or some 30 bytes.
 STEPS = 25_000_000
@@ -149,7 +161,7 @@ class Run:
     def recover(self, error: Exception, values: Sequence[Value], name: str, line: int, mutates: bool = False) -> Value:
         """Give an unknown result, or raise the program's error for what went wrong in an operation."""
         if isinstance(error, NotKnown):
-            if any(type(data) is Outside or (type(data) is Function and data.code.reaches) for data, _ in values):
+            if any(may_act(data) for data, _ in values):
                 raise Undecidable(line or self.line) from None  # it would have been called
             if mutates:
                 self.forget(values[0])
@@ -217,18 +229,21 @@ class Run:
 
     def _walk(self, data: Any, sources: Sources, part: str, keys: Iterable[Any] | None) -> Iterator[Value]:
         size, is_table, keyed = len(data), isinstance(data, dict), isinstance(data, Dict) and part != "values"
-        for item in keys or data:
-            if is_table:
-                key, item = item, data[item]
-                if keyed:
-                    key = (self.wrap(key) if type(key) is tuple else key, data.extent)
-                    item = (Tuple((key, item)), NONE) if part == "items" else key
-            around = join(sources, data.order) if data.order else sources
-            yield item if not around or item[1] is around else (item[0], join(item[1], around))
-            if not data.known:
-                raise NotKnown
-            if is_table and len(data) != size:
-                raise self.fail("RuntimeError", "a dict or a set changed size in a loop over it: loop over list(...)")
+        try:
+            for item in keys or data:
+                if is_table:
+                    key, item = item, data[item]
+                    if keyed:
+                        key = (self.wrap(key) if type(key) is tuple else key, data.extent)
+                        item = (Tuple((key, item)), NONE) if part == "items" else key
+                around = join(sources, data.order) if data.order else sources
+                yield item if not around or item[1] is around else (item[0], join(item[1], around))
+                if not data.known:
+                    raise NotKnown
+                if is_table and len(data) != size:
+                    raise self.fail("RuntimeError", "a dict or a set changed size in a loop: loop over list(...)")
+        except (KeyError, RuntimeError):
+            raise self.refuse("keys were replaced in a loop over them: loop over list(...)") from None
 
     def length(self, value: Value) -> int:
         data = self.open(value)

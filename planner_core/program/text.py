@@ -201,4 +201,4 @@ _PLAIN = """lower upper title capitalize casefold swapcase strip lstrip rstrip s
     rpartition replace startswith endswith find rfind index rindex count removeprefix removesuffix center ljust rjust
     zfill isalnum isalpha isascii isdecimal isdigit isnumeric islower isupper isspace istitle
     isidentifier isprintable"""
-METHODS: dict[str, Op] = {"join": _join, "format": _format} | {name: _method(name) for name in _PLAIN.split()}
+METHODS: dict[str, Op] = {"join": _join, "format": _format, **{name: _method(name) for name in _PLAIN.split()}}

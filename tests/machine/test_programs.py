@@ -116,17 +116,14 @@ async def test_faults_go_back_with_their_lines_and_the_same_program_is_asked_for
     assert "line 2" in first and "same program" in second and "same program" not in first
 
 
-@pytest.mark.parametrize(
-    "reply",
-    ["Like this:\n```python\npay('a')\n```", "Like so: <program>pay('a')</program>", "```python\nprint(1 + 1)\n```"],
-)
-async def test_an_answer_that_quotes_code_does_not_run_it(reply):
+async def test_an_answer_may_quote_code_that_calls_no_tool():
+    reply = "```python\nprint(1 + 1)\n```"
     office = Office(reply)
     assert ((await finished(office)).response, office.log) == (reply, [])
 
 
 @pytest.mark.parametrize(
-    "reply", ["```python\npay('a')\n```", "Like so:\n<program>\npay('a')\n</program>", "<program>\npay('a')"]
+    "reply", ["```python\npay('a')\n```", "Like so:\npay('a')", "<program>\npay('a')"]
 )
 async def test_a_reply_that_may_be_meant_to_run_is_sent_back(reply):
     office = Office(reply, "Sorry.")

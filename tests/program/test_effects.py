@@ -130,6 +130,7 @@ async def compare_effects(seed):
     return ours[2] is not Refused
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")  # for `break` under `finally`
 async def test_generated_programs_make_cpythons_calls():
     assert sum([await compare_effects(seed) for seed in range(300)]) > 200
 
@@ -162,6 +163,8 @@ async def test_generated_loops_overlap_with_the_result_of_running_in_order():
         "today.strftime('%s')",
         "str(n for n in 'a')",
         "pay(len)",
+        "d = {'a': 1}; [d.update({k + 'x': d.pop(k)}) for k in d]",
+        "d = {'a': 1, 'b': 2}; keys = iter(d); d['c'] = d.pop('b'); list(keys)",
         "statistics.mean(pay(n) for n in 'ab')",
     ],
 )

@@ -333,6 +333,10 @@ VAGUE = Unknown(None)
         ("[pay(n) for n in r]", Undecidable),
         ("[look(n) for n in [1, 2] if r]", Undecidable),
         ("list(map(pay, r))", Undecidable),
+        ("list(filter(pay, [1, 2]))", Undecidable),
+        ("any(pay(n) for n in [1, 2])", Undecidable),
+        ("1 in map(pay, [1, 2])", Undecidable),
+        ("[1 for it in map(pay, [1, 2]) if it]", Undecidable),
         ("try:\n while r: pay(1)\nexcept BaseException: pass", Undecidable),
     ],
 )

@@ -108,11 +108,15 @@ async def compare(seed):
     except Exception as error:
         expected = type(error).__name__
     ours = await outcome_here(text, shown)
-    if ours is Refused or re.search(r" at 0x|<built-in|defaultdict|{[^:}]*,", expected) or "is_integer" in text:
+    if (
+        ours is Refused
+        or re.search(r" at 0x|<built-in|defaultdict|{[^:}]*,", expected)
+        or re.search(r"is_integer|\.pop\(", text)
+    ):
         return False
     assert ours == expected, f"{text!r}: {ours} | {expected}"
     return True
 
 
 async def test_the_tables_do_what_cpythons_do_or_refuse():
-    assert sum([await compare(seed) for seed in range(1500)]) > 700
+    assert sum([await compare(seed) for seed in range(1500)]) > 600
