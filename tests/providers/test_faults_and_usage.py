@@ -197,7 +197,7 @@ async def test_anthropics_schema_agrees_with_its_prompt_and_examples(provider_of
     await provider.planner(tools=[total]).run("Go")
     request = provider.requests[0]
     step = request.schema["properties"]["steps"]["items"]
-    assert list(step["properties"]) == ["id", "tool", "agent", "task", "for_each", "args", "needs"]
+    assert list(step["properties"]) == ["id", "tool", "agent", "task", "for_each", "args", "needs", "again"]
     assert 'each object in "args" as a string' in request.system
     examples = [json.loads(message.content) for message in request.messages if message.role == "assistant"]
     steps = [shown for example in examples for shown in example.get("steps", ())]

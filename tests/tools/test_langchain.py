@@ -63,7 +63,12 @@ class Shout(BaseTool):
         return text.upper()
 
 
-ANY_OBJECT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+ANY_OBJECT = {
+    "type": "object",
+    "properties": {"n": {"type": "integer"}},
+    "required": ["n"],
+    "additionalProperties": True,
+}
 echo = StructuredTool(name="echo", description="Echo.", args_schema=ANY_OBJECT, func=lambda **args: args)
 reverse = SingleInputTool("reverse", lambda text: text[::-1], "Reverse a text.")
 LIKE_A_CALL = {"n": 1, "type": "tool_call", "id": "x", "args": {"n": "unchecked"}}
@@ -105,6 +110,12 @@ def test_arguments_are_checked_here(source, args):
         from_langchain(source).validate(args)
 
 
+def test_a_field_that_a_schema_does_not_know_is_refused():
+    schema = {name: value for name, value in ANY_OBJECT.items() if name != "additionalProperties"}
+    with pytest.raises(ValueError, match="type: no such field"):
+        from_langchain(echo.model_copy(update={"args_schema": schema})).validate(LIKE_A_CALL)
+
+
 async def test_marked_tools_run_side_by_side():
     everyone = threading.Barrier(40)
 
@@ -114,7 +125,7 @@ async def test_marked_tools_run_side_by_side():
         return everyone.wait(60)
 
     assert not from_langchain(meet).idempotent
-    tools = [from_langchain(meet, idempotent=True, name="join")]
+    tools = [from_langchain(meet, read_only=True, name="join")]
     agent = PlanAndExecuteAgent(model=ScriptedModel(["Done."]), tools=tools, limits=Limits(parallel=40))
     result = await agent.run("Meet", plan=plan(*(call(f"s{n}", "join") for n in range(40))))
     assert sorted(step.output for step in result.steps) == list(range(40))
