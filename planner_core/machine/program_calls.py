@@ -66,9 +66,7 @@ class StatementCalls:
         if failure := await Batch(self._scope.at(f"@{path}#"), in_order, size).run(noted()):
             raise failure
 
-    async def call(
-        self, path: str, name: str, arguments: dict[str, Sourced], line: int, again: bool = False
-    ) -> Sourced:
+    async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int, again: bool) -> Sourced:
         statement, target = self._scope, self._config.callables.get(name)
         scope = self._items.get(path[: path.find(":", self._stem)], statement).with_key(f"{statement.key}/@{path}")
         if again and scope.policy.again == "may say":

@@ -95,7 +95,7 @@ class Item(NamedTuple):
 
 
 class Host(Protocol):
-    async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int) -> Sourced:
+    async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int, again: bool) -> Sourced:
         """Make a call. Of all that this raises, a program can catch only `CallFailed`. See also `Struck`."""
 
     async def together(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:

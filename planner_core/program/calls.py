@@ -245,7 +245,9 @@ async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dic
     ours = decimal.getcontext()
     decimal.setcontext(run.ledger.host_decimals)
     try:
-        result = await run.host.call(f"{path}~{count}" if count > 1 else path, tool.name, arguments, run.line)
+        result = await run.host.call(
+            f"{path}~{count}" if count > 1 else path, tool.name, arguments, run.line, run.again
+        )
     except CallFailed as failure:
         run.spend(2 * EARNED)  # the engine may not have counted it
         run.seen = failure.sources

@@ -220,6 +220,10 @@ class _Checker:
         elif func.id not in names and func.id not in BUILT_INS:
             near = self.nearest(func.id, ())
             self.fault(node, f"there is no tool or function `{func.id}`{near} The tools are: {self.listed}")
+        elif func.id == "again" and func.id not in names:
+            if [type(each) for each in (*node.args, *node.keywords)] != [ast.Call]:
+                self.fault(node, "again() goes around one call, as in again(pay(7))")
+            return shapes[0] if shapes else None
         elif func.id == "answer" and func.id not in names and len(shapes) != 1:
             self.fault(node, "answer() takes one value: join the parts in an f-string")
         return None

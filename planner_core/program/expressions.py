@@ -260,7 +260,16 @@ def _callee(c: Compiler, node: ast.Name) -> Code:
     return Code(go, False)
 
 
-def _call(c: Compiler, node: ast.Call) -> Code:
+async def _call_again(again: Code, scope: Scope, run: Run, *arguments: Any) -> Value:
+    """Only this call is meant twice, and not those that gave its arguments. Only the built-in `again` says so."""
+    outer, run.again = run.again, run.again or again.go(run, scope)[0] is library.BUILT_INS["again"]
+    try:
+        return await call(run, *arguments)
+    finally:
+        run.again = outer
+
+
+def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
     func, line, site = node.func, node.lineno, next(c.sites)
     if isinstance(func, ast.Name) and func.id == "will_use":
         return constant(NOTHING)
@@ -270,7 +279,13 @@ def _call(c: Compiler, node: ast.Call) -> Code:
     )
     by_type = {kind: table[method] for kind, table in methods.METHODS.items() if method in table}
     starred = any(isinstance(each, ast.Starred) for each in node.args)
-    parts = [_spread(c, node.args, lambda run, items: (items, NONE), line)] if starred else [c(it) for it in node.args]
+    match node:
+        case ast.Call(ast.Name("again"), [ast.Call() as repeated]):
+            parts = [_call(c, repeated, head)]
+        case _ if starred:
+            parts = [_spread(c, node.args, lambda run, items: (items, NONE), line)]
+        case _:
+            parts = [c(it) for it in node.args]
     words = [(word.arg, c(word.value)) for word in node.keywords]
     given = [*enumerate([] if starred else node.args), *((word.arg, word.value) for word in node.keywords)]
     literals = {at for at, it in given if not any(isinstance(part, ast.Name) for part in ast.walk(it))}
@@ -297,6 +312,8 @@ def _call(c: Compiler, node: ast.Call) -> Code:
         try:
             if builtin:
                 return await call_builtin(run, builtin, [callee, *values], named)
+            if again:
+                return await _call_again(again, scope, run, callee, values, named, literals)
             return await call(run, callee, values, named, literals)
         except ProgramError as error:
             error.line = error.line or line

@@ -127,6 +127,7 @@ _LAZY: dict[str, Op] = iterators.FUNCTIONS | {
     "isinstance": lambda run, value, kinds: (is_a(run, run.open(value), kinds), run.seen),
     "print": _print,
     "answer": _answer,
+    "again": lambda run, result: result,
     "will_use": lambda run, *tools: NOTHING,
 }
 _ROWS = ["product", "combinations", "permutations", "pairwise", "zip_longest"]

@@ -85,6 +85,7 @@ class Run:
         self.depth = self.pulls = self.tries = 0  # the functions, iterators and `try` blocks that are under way
         self.handling: ProgramError | None = None  # what a bare `raise` raises
         self.in_batch = self.hurried = False  # when hurried, the caller cannot wait
+        self.again = False  # whether the present call is meant although it was made before
         # While other items run beside this one: what it is to add to all that they share, and under what control.
         self.later: list[tuple[Callable[[Run, Scope], object], Sources | None]] | None = None
 
@@ -93,6 +94,7 @@ class Run:
         part = Run(self.world, self.host, self.ledger)
         part.variables, part.control, part.line, part.handling = self.variables, self.control, self.line, self.handling
         part.depth, part.tries, part.in_batch, part.later = self.depth, self.tries, self.in_batch, later
+        part.again = self.again
         return part
 
     # The budget

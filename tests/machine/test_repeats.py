@@ -77,7 +77,36 @@ async def test_nor_by_the_programs_own_call(then, payments):
     assert "was done already" in desk.told
 
 
-async def test_nor_by_an_agent_that_asks_it_again():
+@pytest.mark.parametrize(
+    ("code", "made"),
+    [
+        ("again(pay('7'))", ["pay 7"]),
+        ("for n in '77':\n    again(pay(n))", ["pay 7", "pay 7"]),
+        ("def settle():\n    pay('7')\nagain(settle())", ["pay 7"]),
+        ("receipt(again(pay('7')))", ["pay 7", "receipt ref"]),
+        ("again(pay('7'))\npay('7')", ["pay 7"]),
+        ("again(receipt(pay('7')))", []),
+        ("def again(said):\n    return said\nagain(pay('7'))", []),
+    ],
+)
+@pytest.mark.parametrize("approval", ["never", "effects"])
+async def test_again_repeats_just_the_call_that_it_is_around(code, made, approval):
+    desk = Desk()
+    result = await desk.run("pay('7')", code, {"answer": "Over."}, approval=approval)
+    while result.status == "needs_approval":
+        result = await desk.agent.run("yes", "u", thread_id="t")
+    assert (result.status, desk.log[1:]) == ("done", made)
+    await assert_replays(desk.agent, result, "u")
+
+
+async def test_again_around_a_worker_does_not_speak_for_its_calls():
+    desk = Desk()
+    clerk = desk.clerk(pay("7"), "Paid.", pay("7"))
+    result = await desk.run("clerk('Pay')", "again(clerk('Pay'))", workers=[clerk])
+    assert (result.status, result.pending[0].tool, desk.log) == ("in_doubt", "pay", ["pay 7"])
+
+
+async def test_what_a_failed_worker_did_is_not_repeated_by_an_agent_that_asks_it_again():
     desk, ask = Desk("receipt 7"), ToolCall("clerk", {"task": "Pay 7"})
     clerk = desk.clerk(pay("7"), ToolCall("receipt", {"what": "7"}), "Sorry.", pay("7"))
     result = await Agent(model=ScriptedModel([ask, ask]), tools=[clerk.as_tool("clerk", "Pays.")]).run("go")
@@ -89,6 +118,9 @@ async def test_a_later_payment_does_not_hide_a_failed_one_from_the_next_plan(aga
     desk = Desk("pay 2")
     clerk = desk.clerk(*[pay("1"), pay("2"), pay("3"), "Finished."] * 2)
     result = await desk.run("print(clerk('Pay all'))", f"answer(clerk({again!r}))", workers=[clerk])
+    if again == "Pay all":
+        assert result.pending[0].args == {"task": "Pay all"}
+        result = await desk.settle(result, retry=True)
     for finished in "13":  # the first plan did not fail, so a worker's repeats are put to a person
         assert (result.status, result.pending[0].args["what"]) == ("in_doubt", finished)
         result = await desk.settle(result, output="ref")
@@ -202,8 +234,9 @@ async def test_a_worker_that_got_past_a_failed_look_up_neither_pays_twice_nor_sk
 
 async def test_the_same_task_again_does_not_let_a_worker_reword_a_payment():
     desk, result = await after_a_failed_look_up("Pay May", "reworded")
-    assert desk.log == ["pay rent"]
-    assert result.status == "in_doubt" or result.warnings[0].startswith("cache({}): failed")
+    assert (result.status, result.pending[0].args) == ("in_doubt", {"task": "Pay May"})
+    result = await desk.settle(result, output="Paid.")
+    assert (result.ok, result.response, desk.log) == (True, "Paid.", ["pay rent"])
 
 
 async def test_a_worker_that_was_dropped_at_its_preview_is_not_revived_by_a_later_payment():

@@ -37,7 +37,7 @@ class Host:
         self.interpreter = Interpreter(self.outside, NOW, **({"steps": steps} if steps else {}))
         self.calls, self.shown, self.overlaps, self.batches, self.items = [], [], [], [], {}
 
-    async def call(self, path, name, arguments, line):
+    async def call(self, path, name, arguments, line, again):
         self.calls.append((path, name, arguments, line))
         if len(self.calls) > self.most_calls:
             raise Refused("the engine's limit of calls")

@@ -65,6 +65,7 @@ def test_statements_keep_their_comments_and_give_the_text_back():
         ("pay_info('a')", "did you mean `pay(id, amount)`"),
         ("total.push(1)", "no method `push`"),
         ("will_use('pay')", "no quotes: rows, pay"),
+        ("again([rows() for n in 'ab'])", "around one call"),
         ("will_use(total)", "names of tools"),
         ("""f"{total["a"]=}" """, None),
     ],
