@@ -32,8 +32,8 @@ from planner_core.machine.summary import ATTACHMENTS, condense, conversation_of
 from planner_core.machine.workers import available, passed, prompt_for, use_tool
 from planner_core.result import Output, StepResult
 from planner_core.runtime.conversation import Excerpt, Part, filled
-from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import Halt
+from planner_core.runtime.passage import Proposal
 from planner_core.runtime.scope import Scope
 
 if TYPE_CHECKING:

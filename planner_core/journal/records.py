@@ -51,8 +51,9 @@ def write_record(
 ) -> tuple[Record[B], str]:
     # The hash covers only the body's digest, so a body can be withheld. The salt keeps it from being guessed.
     salted = f'{{"salt":"{os.urandom(16).hex()}","data":{dumps_quickly(body)}}}'
+    quoted = _quoted(key) if key.isascii() else dumps_quickly(key)
     header = (
-        f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{_quoted(key) if key.isascii() else dumps_quickly(key)},'
+        f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{quoted},'
         f'"time":{now},"sha256":"{hashlib.sha256(salted.encode()).hexdigest()}"}}'
     )
     link = hashlib.sha256((previous + header).encode()).hexdigest()

@@ -26,9 +26,9 @@ from planner_core.plan.reading import UnusableReply, without_thinking
 from planner_core.plan.reply_schemas import answer_schema
 from planner_core.result import StepResult, StopReason
 from planner_core.runtime.conversation import READ_MORE, Conversation, Excerpt
-from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import RepeatRefused, Stop, StruckOut, Unlisted
 from planner_core.runtime.model_call import Prompt, Setup
+from planner_core.runtime.passage import Proposal
 from planner_core.runtime.scope import Scope
 
 T = TypeVar("T")

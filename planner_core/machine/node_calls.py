@@ -19,7 +19,7 @@ from planner_core.machine.progress import Progress
 from planner_core.machine.workers import Task, delegate, previewed, tools_of, use_tool
 from planner_core.plan.output import OutputType
 from planner_core.runtime.conversation import Conversation
-from planner_core.runtime.door import Proposal
+from planner_core.runtime.passage import Proposal
 from planner_core.runtime.scope import Scope
 
 

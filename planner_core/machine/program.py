@@ -37,8 +37,8 @@ from planner_core.program import (
     check,
     named_in,
 )
+from planner_core.runtime.allowed import STRUCK
 from planner_core.runtime.conversation import blank_reader
-from planner_core.runtime.door import STRUCK
 from planner_core.runtime.halts import NotStarted, StruckOut, Undecided
 from planner_core.runtime.model_call import Setup
 from planner_core.runtime.scope import Scope

@@ -19,8 +19,8 @@ from planner_core.machine.workers import Task, Worker, WorkerTool, delegate, too
 from planner_core.plan.extraction import lacking, lenient_type
 from planner_core.program import CallFailed, ProgramError, Sourced, Struck, site_of
 from planner_core.program.boundary import Refused
-from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import RepeatRefused, StruckOut, ToolFailed, Undecided
+from planner_core.runtime.passage import Proposal
 from planner_core.runtime.past import Whole
 from planner_core.runtime.scope import Scope
 

@@ -24,8 +24,8 @@ from planner_core.plan.references import (
     resolve_text,
     whole_reference,
 )
-from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import RepeatRefused, StruckOut, Undecided
+from planner_core.runtime.passage import Proposal
 from planner_core.runtime.past import Whole
 from planner_core.runtime.scope import Scope
 

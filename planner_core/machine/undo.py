@@ -13,7 +13,7 @@ from planner_core.core.sources import Source
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
 from planner_core.journal.kinds import Reversible
-from planner_core.runtime.door import Proposal
+from planner_core.runtime.passage import Proposal
 from planner_core.runtime.policy import Gate
 from planner_core.runtime.scope import Scope
 

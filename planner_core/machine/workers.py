@@ -19,9 +19,9 @@ from planner_core.core.values import Json, Object, to_value
 from planner_core.journal import kinds
 from planner_core.machine.brief import Answer, Brief, Options, Report
 from planner_core.result import StopReason
-from planner_core.runtime.door import Proposal
 from planner_core.runtime.halts import Stop, Undecided, Unlisted
 from planner_core.runtime.mismatch import expect
+from planner_core.runtime.passage import Proposal
 from planner_core.runtime.scope import Scope
 
 MAX_DEPTH = 8

@@ -16,9 +16,9 @@ The second pass is *live*: it walks through the recorded work, and does what is 
 Work that cannot go on unwinds as a `Halt`. Nothing is kept in memory across a pause: the person's answer is one more
 record, and the turn is then run again. `agents/runner.py` starts the passes, and `agents/turns.py` records the answers.
 
-    door.py         a tool call, from top to bottom. Read it first
-    ledger.py       already done? Five rules (`identity.py` answers for a tool that names what makes a call the same)
-    approvals.py    allowed? The entries of approved lists (`previews.py` makes the lists, and `asking.py` waits)
+    door.py         a tool call (`passage.py`), from top to bottom. Read it first
+    ledger.py       the five rules for a repeat. `already_done.py` asks them, and `identity.py`
+    allowed.py      holds a call against the approved lists (`approvals.py`), which `previews.py` makes
     invoking.py     running a tool, and telling how it ended
     scope.py        `Scope`: the door, a key and a `Policy` (`policy.py`). It is all that the floors above see
     turn.py         `Turn`: the mode, limits (`spending.py`), cancellation and events that all scopes share

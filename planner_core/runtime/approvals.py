@@ -152,22 +152,24 @@ class Rehearsal:
 
     def __init__(self, key: str, approvals: Approvals) -> None:
         self.key, self.approvals = key, approvals
-        self.identities: dict[str, Unknown] = {}
         self.awaits_look_up = False  # so the rest would be guesswork
         self.failure: str | None = None
         self.items: list[Any] = []
         self._found: list[tuple[int, kinds.Entry]] = []
         self._lanes: dict[str | None, int] = {}
         self._places = count()
+        self._results: dict[str, Unknown] = {}  # by identity, or else by key
 
     def open_lane(self, lane: str) -> None:
         """Overlapping work is listed in the order in which it starts, whichever is quicker."""
         self._lanes[lane] = next(self._places)
 
-    def add(self, entry: kinds.Entry) -> Unknown:
-        self._found.append((self._lanes.get(entry.get("lane"), next(self._places)), entry))
-        self.awaits_look_up |= "read_only" in entry
-        return Unknown(None if "read_only" in entry else entry["key"])
+    def add(self, entry: kinds.Entry, identity: str | None) -> Unknown:
+        if (name := identity or entry["key"]) not in self._results:
+            self._found.append((self._lanes.get(entry.get("lane"), next(self._places)), entry))
+            self.awaits_look_up |= "read_only" in entry
+            self._results[name] = Unknown(None if "read_only" in entry else entry["key"])
+        return self._results[name]
 
     def entries(self) -> list[kinds.Entry]:
         ordered = [entry for _, entry in sorted(self._found, key=lambda found: found[0])]

@@ -11,15 +11,16 @@ from planner_core.journal import kinds
 from planner_core.journal.calls import Call, unmended
 from planner_core.journal.results import items_of, reversible
 from planner_core.preview import ItemResult
+from planner_core.runtime.already_done import words_for
 from planner_core.runtime.approvals import lists_of
-from planner_core.runtime.door import Door, failure_of
+from planner_core.runtime.door import Door
 from planner_core.runtime.halts import Pause
 from planner_core.runtime.identity import free
 from planner_core.runtime.ledger import Ledger, Verdict
 from planner_core.runtime.mismatch import expect_options
+from planner_core.runtime.passage import failure_of, refuse
 from planner_core.runtime.policy import Policy
 from planner_core.runtime.turn import Mode
-from planner_core.runtime.verdicts import words_for
 
 
 class Whole(NamedTuple):
@@ -144,16 +145,16 @@ class Past(NamedTuple):
     def close(self) -> None:
         """A worker may be asked for this work again with no new plan. Its effects are earlier work from now on."""
         if effects := [call for call in self.door.turn.journal.calls.made(self.calls) if call.is_effect]:
-            self.door.close(effects)
+            self.door.history.close(effects)
 
     def reopen(self) -> None:
-        self.door.reopen(self.key)
+        self.door.history.reopen(self.key)
 
     async def check_retrace(self, ledger: Ledger) -> None:
         """At the end of a plan: fail it if it has retraced only a part of the trail."""
         if ledger.expected:
             said = words_for(Verdict("refuse", ledger.expected, "too early"), None)
-            await self.door.refuse(self.key, self.policy, None, said, facts={"repeat": True})
+            await refuse(self.door.turn, self.key, self.policy, said, repeat=True)
 
     # Work that a model does, which is reused as a whole: done again, its calls might be worded differently.
 
@@ -172,7 +173,7 @@ class Past(NamedTuple):
             said = Verdict("ask" if work.task or policy.again != "may say" else "refuse", effects[0], "repeat")
             reason = words_for(said, None, earlier=work.label, output=shorten(dumps(output), 300))
             if said.action == "refuse":
-                await door.refuse(key, policy, None, reason, facts={"repeat": True})
+                await refuse(door.turn, key, policy, reason, repeat=True)
             doubt = kinds.Doubt(tool=work.name, args={"task": work.task or work.label}, of=earlier, reason=reason)
             await door.turn.once(key, policy, kinds.DOUBT, doubt)
             raise Pause({key: "in_doubt"})
@@ -194,7 +195,7 @@ class Past(NamedTuple):
 
     def _retrace(self, effects: Iterable[Call]) -> None:
         for effect in effects:
-            self.door.note(self.policy, {**effect.proposal, "of": effect.key, "retraces": True}, effect)
+            self.door.history.note(self.policy, {**effect.proposal, "of": effect.key, "retraces": True}, effect)
 
     # Starting afresh.
 

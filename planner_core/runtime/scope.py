@@ -20,10 +20,11 @@ from planner_core.journal.files import files_in
 from planner_core.journal.kinds import B, Kind
 from planner_core.runtime.asking import ask_body, decided
 from planner_core.runtime.conversation import Conversation
-from planner_core.runtime.door import Door, Proposal, aside
+from planner_core.runtime.door import Door, aside
 from planner_core.runtime.halts import Undecided, Unlisted
 from planner_core.runtime.mismatch import expect
 from planner_core.runtime.model_call import ModelCall, Prompt
+from planner_core.runtime.passage import Passage, Proposal, refuse
 from planner_core.runtime.past import Past
 from planner_core.runtime.policy import Policy
 from planner_core.runtime.previews import Preview
@@ -115,11 +116,11 @@ class Scope(NamedTuple):
         return self.door.call(self.key, self.policy, proposal)
 
     def clear(self, proposal: Proposal) -> Awaitable[Object]:
-        assert proposal.tool is not None
-        return self.door.clear(self.key, self.policy, proposal, proposal.tool)
+        return self.door.clear(self.key, self.policy, proposal)
 
     def refuse(self, error: str, proposal: Proposal | None = None) -> Awaitable[NoReturn]:
-        return self.door.refuse(self.key, self.policy, proposal, error)
+        place = self.door.turn, self.key, self.policy
+        return Passage(*place, proposal).refuse(error) if proposal else refuse(*place, error)
 
     def ask_model(self, conversation: Conversation, prompt: Prompt) -> Awaitable[tuple[Message, bool]]:
         """The next reply, which also joins the conversation, and whether it was cut off."""

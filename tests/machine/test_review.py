@@ -41,7 +41,7 @@ async def test_two_previews_of_one_job_pay_once():
 async def test_what_was_put_on_hold_after_the_preview_is_not_done_and_is_reported(replan):
     held = set()
     office = Office().having(tool(lambda: sorted(held), name="on_hold", read_only=True))
-    code = "done = []\nheld = on_hold()\nfor e in 'abc':\n    if e not in held:\n        done.append(door(e))\nanswer(done)"
+    code = "held = on_hold()\ndone = [door(e) for e in 'abc' if e not in held]\nanswer(done)"
     paused = await office.hire(approval="effects", replan=replan).ask(code=code)
     held.update("ab")
     result = await office.approve(paused)

@@ -1,0 +1,141 @@
+"""Allowed? A call that the gate holds must be on an approved list. One guarded call is a list of one, at its own key."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, cast
+
+from planner_core.core.awaiting import awaited
+from planner_core.core.errors import describe
+from planner_core.core.signatures import ArgumentError
+from planner_core.core.sources import Unknown
+from planner_core.core.values import Object
+from planner_core.journal import kinds
+from planner_core.journal.waits import Wait, wait_at
+from planner_core.runtime.approvals import Approvals, Grant, lists_of
+from planner_core.runtime.asking import ask_body, checked_amendment, decided
+from planner_core.runtime.halts import Undecided, Unlisted
+from planner_core.runtime.passage import Passage
+from planner_core.runtime.policy import Policy
+from planner_core.runtime.turn import Mode, Turn
+
+STRUCK = "A person struck this call, so it was not made. Do not ask for it again."
+
+
+class Allowing:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._approvals: dict[str, Approvals] = {}  # by owner
+
+    def applies_to(self, call: Passage) -> bool:
+        """Whether the call may need a person's leave. One that waits at a list that was shown goes no further."""
+        if (tool := call.asked.tool) is None or (call.past and call.past.intent):
+            return False
+        if not _is_held(call):
+            return bool(tool.needs_approval or (call.past and call.past.was_asked))
+        if self._turn.mode is not Mode.LIVE or self._lists(call.policy).is_open:
+            raise Unlisted(None)
+        return True
+
+    def take_shown_arguments(self, call: Passage) -> None:
+        """Find the entry that is for this call. Its generated values, and a person's edit, are the call's own."""
+        own = wait_at(self._turn.journal, call.key)
+        grant = Grant(own, 0) if own else self._lists(call.policy).find(call.intent) if _is_held(call) else None
+        if grant is None or call.arguments is None:
+            call.grant = grant
+            return
+        entry: Any = grant.entry
+        given, shown = call.asked.args | entry.get("changes", {}), call.arguments
+        try:
+            if "unknown" in entry:
+                shown = call.tool._arguments(given)
+            elif entry["args"] != shown.sent:
+                shown = call.tool._restored(call.asked.args, entry)
+        except ArgumentError:
+            return
+        filled_in = shown.sent.keys() - given.keys() - {path[0] for path in shown.generated}
+        if "as_asked" not in entry and any(shown.sent[name] != entry["args"].get(name) for name in filled_in):
+            return  # a deploy has added a default, which nobody has seen
+        call.grant = grant
+        call.take(shown)
+        call.intent |= {"changes": entry["changes"]} if "changes" in entry else {}
+
+    async def allow(self, call: Passage) -> Unknown | None:
+        """Return only if the call may be made. A rehearsal lists one that may not, and is given its unknown result."""
+        turn, key, policy, rehearsal, grant = self._turn, call.key, call.policy, call.policy.rehearsal, call.grant
+        was_asked = bool(call.past and call.past.was_asked)
+        is_guarded = was_asked or await _is_guarded(call)
+        if not _is_held(call):
+            if is_guarded and rehearsal and call.tool.read_only and call.arguments:
+                raise Undecided
+            if is_guarded and not rehearsal and grant is None:
+                ask = ask_body(turn, key, "tool", call.shown, chat=False)
+                await (
+                    turn.journal.append(kinds.ASK, key, ask) if was_asked else turn.once(key, policy, kinds.ASK, ask)
+                )
+                await self.heed_guard(call)  # this pauses, and the call is taken up again after the decision
+            return None
+        needs = {"needs_approval": is_guarded, "untrusted": policy.gate.untrusted(call.tool, call.asked.sources)}
+        care, lists = {name: fact for name, fact in needs.items() if fact}, self._lists(policy)
+        if grant is None or not lists.is_free(grant, policy.lane) or not _covers(grant, care):
+            entry: Any = call.shown | {"key": key, **care} | ({"item": policy.item} if policy.item else {})
+            if rehearsal is None:
+                raise Unlisted(entry)
+            return rehearsal.add(entry, call.identity)
+        lists.use(grant, None if rehearsal else key, policy.lane)
+        if "struck" in grant.entry:
+            await call.refuse(STRUCK, struck=grant.place)
+        call.intent["listed"] = grant.place
+        return None
+
+    async def heed_guard(self, call: Passage) -> None:
+        """Pause at a guarded call that a person was asked about, or refuse it, unless they have approved it."""
+
+        def check_edit(given: Object) -> Object:
+            entries = cast(Wait, wait_at(self._turn.journal, call.key)).entries
+            return checked_amendment(entries, given, lambda _: call.asked.tool)
+
+        wait, decision = decided(self._turn, call.key, call.policy, check_edit)
+        if not decision["approved"]:
+            refusal = f"A person rejected this call, so do not ask for it again unchanged. {decision['feedback'] or ''}"
+            await call.refuse(refusal.strip(), **wait.shown)
+        if "struck" in wait.entries[0]:
+            await call.refuse(STRUCK, **wait.shown, struck=Grant(wait, 0).place)
+
+    def forget_uses(self, policy: Policy) -> None:
+        """They are read again from the journal, which lacks any that came to nothing."""
+        self._approvals.pop(policy.gate.owner, None)
+
+    def _lists(self, policy: Policy) -> Approvals:
+        if policy.rehearsal:
+            return policy.rehearsal.approvals
+        if (owner := policy.gate.owner) not in self._approvals:
+            self._approvals[owner] = Approvals(self._turn.journal, lists_of(self._turn.journal, owner))
+        return self._approvals[owner]
+
+
+def _is_held(call: Passage) -> bool:
+    tool = call.asked.tool
+    return bool(tool and call.policy.gate.holds(tool, call.asked.sources) and not (call.past and call.past.was_asked))
+
+
+async def _is_guarded(call: Passage) -> bool:
+    guard = call.tool.needs_approval
+    if not callable(guard) or call.arguments is None:
+        return bool(guard) and not callable(guard)
+    context = call.turn.context(call.policy, call.turn.idempotency_key(call.key))
+    try:
+        return bool(await awaited(guard(copy.deepcopy(call.arguments.keywords), context)))
+    except Exception as error:
+        await call.refuse(f"Not run, because needs_approval failed: {describe(error)}")
+
+
+def _covers(grant: Grant, care: Object) -> bool:
+    """Whether an approval reaches a call that needs care: a person has seen its real values, and knew or chose."""
+    entry, said = grant.entry, cast(Object, grant.wait.decision)
+    if "struck" in entry or not care:
+        return True
+    unseen = entry.get("unknown", {})
+    if (unseen and "needs_approval" in care) or not unseen.keys().isdisjoint(care.get("untrusted", ())):
+        return False
+    return care.keys() <= entry.keys() or said.keys().isdisjoint(("policy", "input"))
