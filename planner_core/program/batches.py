@@ -111,7 +111,9 @@ class Passes:
     async def items(self, path: str, items: Cursor, chosen: Container) -> AsyncIterator[Item]:
         run = self.run
         for count in itertools.count():
-            if self.in_order and (self.jump or self.endings):
+            # After a failure the host starts no more items, but it accounts for them. To pull one could run code.
+            has_failed = all(type(ending) not in (NotKnown, Answered, Struck) for ending in self.endings.values())
+            if self.in_order and (self.jump or (self.endings and (isinstance(items, Iter) or not has_failed))):
                 return
             try:
                 item = await pull(run, items, chosen) if isinstance(items, Iter) else next(items, None)

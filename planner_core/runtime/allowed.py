@@ -1,4 +1,4 @@
-"""Allowed? A call that the gate holds must be on an approved list. One guarded call is a list of one, at its own key."""
+"""Allowed? A call that the gate holds must be on an approved list. A guarded call is a list of one, at its key."""
 
 from __future__ import annotations
 

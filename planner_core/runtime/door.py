@@ -239,7 +239,7 @@ class _Overtaken(Exception):
 
 
 def aside(key: str, policy: Policy) -> tuple[str, Policy]:
-    """Where a rehearsal records what it really does. The real run does not find it there, so it looks things up anew."""
+    """Where a rehearsal records what it really does. The real run does not find it there, so it looks again."""
     assert policy.rehearsal is not None
     real = policy._replace(rehearsal=None, is_for_rehearsal=True, hooks=(), ledgers=(), unit=policy.unit or (key, 1))
     return f"{policy.rehearsal.key}/{key}", real
