@@ -6,6 +6,7 @@ import argparse
 import hashlib
 import keyword
 import os
+import py_compile
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from planner_core.version import __version__
 
 MANIFEST = "MANIFEST.sha256"
 
+_BY_HASH = py_compile.PycInvalidationMode.CHECKED_HASH
 _HEADING = re.compile(r"# planner-core (\S+) --package ([\w.]+) --with=([\w,-]*)")
 _ENTRY = re.compile(r"([0-9a-f]{64})  ((?:\w+/)*\w[\w.-]*)")  # no path can lead out of the folder
 
@@ -81,6 +83,9 @@ def _write(folder: Path, package: str, choices: list[str]) -> int:
         for name, content in {**copy, MANIFEST: str(manifest).encode()}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
+            # A read-only copy cannot cache its own bytecode. This is checked by hash, so it outlives a change of dates.
+            if name.endswith(".py") and not (folder / name).with_name("__pycache__").is_symlink():
+                py_compile.compile(str(folder / name), dfile=name, doraise=True, invalidation_mode=_BY_HASH)
     except OSError as error:
         raise ConfigError(f"Cannot write '{error.filename}': {error.strerror}. Mend that, and run it again.") from None
     show(one_line(f"Wrote {len(copy) + 1} files to {folder}. They need what {folder / 'requirements.txt'} lists."))

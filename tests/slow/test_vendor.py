@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 from importlib import metadata
 from pathlib import Path
@@ -152,7 +153,30 @@ def test_a_copy_holds_only_what_was_chosen(copy):
     assert [name for name in names if re.search(unwanted, name)] == []
     assert (copy / "LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
     required = re.findall(r"^[\w-]+", (copy / "requirements.txt").read_text(), re.MULTILINE)
-    assert sorted(required) == ["anthropic", "charset-normalizer", "pydantic", "structlog"]
+    assert sorted(required) == ["anthropic", "chardet", "pydantic", "sqlglot", "structlog"]
+
+
+def test_a_copy_needs_what_the_project_declares():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = {extra for _, extra in CHOICES.values() if extra}
+    declared = [
+        *project["dependencies"],
+        *(each for extra in extras for each in project["optional-dependencies"][extra]),
+    ]
+    listed = copy_of(PACKAGE, list(CHOICES))["requirements.txt"].decode().splitlines()
+    assert {line for line in listed if line[0] != "#"} == set(declared)
+
+
+def test_a_copy_is_imported_from_its_bytecode_until_a_file_changes(copy, tmp_path):
+    def compiled():
+        command = [sys.executable, "-B", "-v", "-c", f"from {PACKAGE} import Agent"]
+        said = subprocess.run(command, cwd=tmp_path / "app", capture_output=True, text=True, check=True).stderr
+        return re.findall(rf"code object from {re.escape(str(copy))}/(\S+\.py)$", said, re.MULTILINE)
+
+    os.utime(copy / "events.py", (0, 0))  # as after a checkout, or in an image
+    assert compiled() == []
+    (copy / "events.py").write_text((copy / "events.py").read_text() + "\n")
+    assert compiled() == ["events.py"]
 
 
 @pytest.mark.parametrize(
@@ -244,8 +268,6 @@ def test_every_choice_adds_something():
 
 
 def test_check_reports_each_kind_of_drift(copy, capsys):
-    (copy / "__pycache__").mkdir()
-    (copy / "__pycache__/events.cpython-311.pyc").touch()
     assert check(copy) == 0
     capsys.readouterr()
     (copy / "events.py").write_text("changed")
@@ -279,7 +301,11 @@ def test_vendoring_again_drops_only_what_is_no_longer_chosen(dest):
     vendor(dest, "local,mongo")
     (dest / "NOTES.md").write_text("ours")
     assert vendor(dest, "mongo") == 0
-    assert contents(dest).keys() == {*copy_of(PACKAGE, ["mongo"]), MANIFEST, "NOTES.md"}
+    assert {name for name in contents(dest) if not name.endswith(".pyc")} == {
+        *copy_of(PACKAGE, ["mongo"]),
+        MANIFEST,
+        "NOTES.md",
+    }
     assert not (dest / "providers/local").exists()
 
 
