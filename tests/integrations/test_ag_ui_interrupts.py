@@ -97,7 +97,7 @@ async def test_an_edit_needs_its_own_right_and_is_held_to_the_same_rule():
     async def small(item):
         return item.args.get("n", 0) < 10
 
-    shop = Shop(REFUND, rights={"may_approve": small})
+    shop = Shop(REFUND, "answer('Done.')", rights={"may_approve": small})
     [asked] = (await shop.say()).interrupts
 
     async def edited(**args):

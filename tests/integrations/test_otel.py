@@ -252,3 +252,18 @@ async def test_the_responses_model_is_the_one_that_the_server_gave():
     (span,) = telemetry.spans("chat")
     models = [span.attributes[f"gen_ai.{side}.model"] for side in ("request", "response")]
     assert models == ["gpt-6-sol", "gpt-6-sol-2026-09-01"]
+
+
+async def test_a_reviewed_batch_of_overlapping_calls_has_one_span_for_each_call_that_was_made(seen):
+    @tool(parallel=4)
+    async def send(n: int) -> str:
+        await asyncio.sleep(0)
+        return "sent"
+
+    program = Plan.from_code("for n in numbers() + [3]:\n    send(n)\nanswer('Sent.')")
+    agent = planner(seen, program, "Two sent.", tools=[send], content=True, approval="effects", plan_format="code")
+    [item] = (await agent.run("Go", "ann", thread_id="t")).pending
+    await agent.thread("t", user_id="ann").approve(item.digest, strike=[item.calls[1].key])
+    sent = seen.spans("execute_tool send")
+    assert [json.loads(span.attributes["gen_ai.tool.call.arguments"]) for span in sent] == [{"n": 1}, {"n": 3}]
+    assert seen.paths().count("invoke_agent boss > execute_tool send") == 2

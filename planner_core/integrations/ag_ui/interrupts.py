@@ -17,6 +17,7 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import fingerprint
 from planner_core.core.visible import visible
+from planner_core.integrations.approving import amended, is_barred
 from planner_core.result import Pending, Result
 
 Payload = TypeVar("Payload", bound=BaseModel)
@@ -30,6 +31,7 @@ class User:
 
     `may_approve` covers plans, previews and calls, and can be a function of the `Pending`. `may_edit` lets an approver
     change a call's arguments. `may_settle` takes the user's word for what became of a call in doubt.
+    `reviews` names another user, in whose thread this one may look and use those rights, and do nothing else.
     """
 
     id: str
@@ -38,9 +40,15 @@ class User:
     may_approve: bool | Callable[[Pending], bool | Awaitable[bool]] = False
     may_edit: bool = False
     may_settle: bool = False
+    reviews: str | None = None
+
+    @property
+    def _owner(self) -> str:
+        return self.id if self.reviews is None else self.reviews
 
     def __post_init__(self) -> None:
         checked_id("A User's id", self.id)
+        checked_id("A User's reviews", self._owner)
         flags = [self.may_edit, self.may_settle, callable(self.may_approve) or self.may_approve]
         if not all(isinstance(flag, bool) for flag in flags):  # a claim such as "false" would grant the right
             raise ConfigError("may_approve, may_edit and may_settle must be True or False; may_approve, or a function.")
@@ -66,8 +74,19 @@ class Verdict(BaseModel, strict=True, extra="forbid", defer_build=True):
     feedback: str | None = None
 
 
+class ListVerdict(Verdict):
+    strike: list[str] = Field(default_factory=list)
+
+
+class EditedListVerdict(ListVerdict):
+    edits: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
 class EditedVerdict(Verdict):
     edited_args: dict[str, Any] | None = Field(default=None, alias="editedArgs")
+
+
+_EDITED: dict[str, type[Verdict]] = {"tool": EditedVerdict, "effects": EditedListVerdict}
 
 
 class Settlement(BaseModel, strict=True, extra="forbid", defer_build=True):
@@ -76,25 +95,28 @@ class Settlement(BaseModel, strict=True, extra="forbid", defer_build=True):
 
 
 async def may_decide(user: User, item: Pending) -> bool:
+    if is_barred(user.id, item, user._owner):
+        return False
     if item.kind in ("question", "in_doubt"):
-        return item.kind == "question" or user.may_settle
+        return user._owner == user.id if item.kind == "question" else user.may_settle
     return (await awaited(user.may_approve(item)) if callable(user.may_approve) else user.may_approve) is True
 
 
-def _id_of(item: Pending, result: Result[Any]) -> str:
-    """A doubt has no digest, and its key comes again in later turns. So an old answer could settle a new doubt."""
-    return fingerprint(item.digest or [result.head, item.id])[:32]
+def id_of(item: Pending, user: User) -> str:
+    """It names one list or one attempt. It changes once this user has approved, so that a repeat is no second vote."""
+    return fingerprint(item.digest or [item.id, str(item.asked_at)], *["approved"] * is_barred(user.id, item))[:32]
 
 
-async def interrupt_for(item: Pending, result: Result[Any], user: User) -> Interrupt:
+async def interrupt_for(item: Pending, user: User) -> Interrupt:
     if not await may_decide(user, item):
-        return Interrupt(id=_id_of(item, result), reason="planner:waiting", message="Someone else must decide this.")
-    # A doubt's `reason` is left out, since it quotes an error.
+        return Interrupt(id=id_of(item, user), reason="planner:waiting", message="Someone else must decide this.")
+    # Errors' texts are left out: a doubt's `reason`, and those of the rehearsal's items.
+    item = item.model_copy(update={"items": [each.model_copy(update={"error": None}) for each in item.items]})
     shown = item.model_dump(mode="json", exclude={"id", "digest", "reason"}, exclude_none=True)
     return Interrupt(
-        id=_id_of(item, result),
+        id=id_of(item, user),
         reason=_REASONS.get(item.kind, "confirmation"),
-        message=_wording(item),
+        message="\n".join(filter(None, [item.why, _wording(item), item.digest and item._requirement()])),
         response_schema=_schema(item, user),
         metadata={"planner": shown},
     )
@@ -118,8 +140,8 @@ def _wording(item: Pending) -> str:
 def _schema(item: Pending, user: User) -> dict[str, Any]:
     if item.kind == "question":
         return {"enum": item.choices} if item.choices else {"type": "string"}
-    verdict = EditedVerdict if item.kind == "tool" and user.may_edit else Verdict
-    return (Settlement if item.kind == "in_doubt" else verdict).model_json_schema()
+    forms = {"in_doubt": Settlement, "effects": ListVerdict, **(_EDITED if user.may_edit else {})}
+    return forms.get(item.kind, Verdict).model_json_schema()
 
 
 async def answers_in(entries: Sequence[ResumeEntry], result: Result[Any], user: User, thread: Thread) -> list[Answer]:
@@ -127,13 +149,15 @@ async def answers_in(entries: Sequence[ResumeEntry], result: Result[Any], user: 
     by_id = {entry.interrupt_id: entry for entry in entries}
     if len(by_id) != len(entries):
         raise Refusal("invalid_resume", "An interrupt is answered twice. Send one entry for each.")
-    waiting = {_id_of(item, result): item for item in result.pending}
+    waiting = {id_of(item, user): item for item in result.pending}
     # With an entry that is no longer open, this is a repeat, and the turn may have come to new interrupts since.
     if by_id.keys() < waiting.keys():
         missing = ", ".join(sorted(waiting.keys() - by_id.keys()))
         raise Refusal("invalid_resume", f"A resume must answer every open interrupt. This one leaves out {missing}.")
     given = [(item, by_id[id]) for id, item in waiting.items() if id in by_id]
     if cancelled := [item for item, entry in given if entry.status == "cancelled"]:
+        if user._owner != user.id:
+            raise Refusal("not_allowed", "Only the user who began a turn may give it up. Reject it instead.")
         # Ending the turn would take its doubt off every list, and the next turn could make the call again.
         if not user.may_settle and any(item.kind == "in_doubt" for item in result.pending):
             raise Refusal("not_allowed", "The turn cannot be given up until someone has settled its call in doubt.")
@@ -156,15 +180,16 @@ async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> An
         outcome: Any = {"output": word.output} if word.happened else {"error": "The user says that it did not happen."}
         return Answer(item, partial(thread.settle, item.id, by=user.id, **outcome), word.happened)
     assert item.digest is not None
-    verdict = _read(EditedVerdict, payload)
+    verdict = _read(_EDITED.get(item.kind, Verdict), payload)
     if not verdict.approved:
         return Answer(item, partial(thread.reject, item.digest, by=user.id, feedback=verdict.feedback), is_yes=False)
-    if (args := verdict.edited_args) is not None:
-        # The edit is judged too, or a limit on the amount would hold only for the amount that the agent proposed.
-        edited = item.model_copy(update={"args": args})
-        if item.kind != "tool" or not user.may_edit or not await may_decide(user, edited):
-            raise Refusal("not_allowed", "You may not make that edit. Approve it as it is, or reject it.")
-    return Answer(item, partial(thread.approve, item.digest, by=user.id, args=args), is_yes=True)
+    strike, edits = getattr(verdict, "strike", []), getattr(verdict, "edits", {})
+    if args := getattr(verdict, "edited_args", None):
+        edits = {item.calls[0].key: args}
+    # The change is judged too, or a limit on the amount would hold only for the amount that the agent proposed.
+    if (edits and not user.may_edit) or not await may_decide(user, amended(item, set(strike), edits)):
+        raise Refusal("not_allowed", "You may not make that change. Approve it as it is, or reject it.")
+    return Answer(item, partial(thread.approve, item.digest, by=user.id, strike=strike, edits=edits), is_yes=True)
 
 
 def _read(form: type[Payload], payload: Any) -> Payload:

@@ -19,9 +19,11 @@ from planner_core.core.errors import (
     describe,
 )
 from planner_core.events import Event, detailed
-from planner_core.integrations.ag_ui.interrupts import Answer, Refusal, User, answers_in, interrupt_for
+from planner_core.integrations.ag_ui.interrupts import Answer, Refusal, User, answers_in, id_of, interrupt_for
 from planner_core.integrations.ag_ui.messages import Said, conversation, requests_in, said_in
 from planner_core.integrations.ag_ui.stream import Stream
+from planner_core.integrations.approving import renewed
+from planner_core.journal.waits import PAUSED
 from planner_core.result import Result
 
 LINGER_SECONDS = 30  # how long a request whose client has left still waits for its thread to be free
@@ -38,21 +40,25 @@ class Run:
         self._said = said_in(given.messages[-1]) if given.messages and not given.resume else None
         self._agent, self._user, self._given = agent, user, given
         self._listener = detailed(self._hear)
-        self._thread = agent.thread(given.thread_id, user_id=user.id, deps=user.deps, on_event=self._listener)
+        self._thread = agent.thread(given.thread_id, user_id=user._owner, deps=user.deps, on_event=self._listener)
         self.stream = stream
         self.client_left = asyncio.Event()
 
     async def carry_out(self) -> None:
         """Do what was asked, whether or not anyone still reads the stream, and end the stream."""
         try:
-            await self._restore()
+            if self._user._owner == self._user.id:
+                await self._restore()
+            elif self._said:
+                raise Refusal("not_allowed", "A reviewer cannot send a message. To look, send none.")
             if self._said and self._said.skipped:
                 self.stream.tell_of_skipped("\n".join(self._said.skipped))
             result = await (self._begin(self._said) if self._said else self._resume())
             if result.status == "failed":
                 self.stream.fail("failed", _FAILED, result)
             else:
-                self.stream.finish(result, [await interrupt_for(item, result, self._user) for item in result.pending])
+                result = _as_open(result)
+                self.stream.finish(result, [await interrupt_for(item, self._user) for item in result.pending])
         except Refusal as refusal:
             self.stream.fail(refusal.code, str(refusal))
         except ThreadAccessError:
@@ -80,7 +86,7 @@ class Run:
         while True:
             # Look first: a repeat must not take a turn from its runner.
             last = await self._at_rest(is_watching=False)
-            if last is not None and last.pending:
+            if last is not None and last.status in PAUSED:
                 return last
             try:
                 return await self._agent.run(
@@ -103,13 +109,13 @@ class Run:
         if result.status == "failed" and entries and all(entry.status == "cancelled" for entry in entries):
             # An error would leave the client's interrupts open.
             return result.model_copy(update={"status": "cancelled"})
-        for answer in await answers_in(entries, result, self._user, self._thread) if entries else ():
+        for answer in await answers_in(entries, _as_open(result), self._user, self._thread) if entries else ():
             result = await self._give(answer, result)
         return result
 
     async def _give(self, answer: Answer, result: Result[Any]) -> Result[Any]:
         """Give an answer, unless the same request or another person gets there first."""
-        while any((item.id, item.digest) == (answer.item.id, answer.item.digest) for item in result.pending):
+        while id_of(answer.item, self._user) in (id_of(item, self._user) for item in _as_open(result).pending):
             try:
                 return await answer.give()
             except (ApprovalError, ThreadBusyError) as error:
@@ -127,7 +133,7 @@ class Run:
     async def _at_rest(self, *, is_watching: bool = True) -> Result[Any] | None:
         """The last turn's result once nobody is running it, or None if there is no such thread."""
         if (result := await self._last()) is None or result.status != "running":
-            return result
+            return result and await renewed(result, self._thread)
         tasks = asyncio.create_task(self._follow(is_watching)), asyncio.create_task(self._lose_patience())
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -152,3 +158,8 @@ class Run:
     def _hear(self, event: Event) -> None:
         if not self.client_left.is_set():
             self.stream.hear(event)
+
+
+def _as_open(result: Result[Any]) -> Result[Any]:
+    """A turn that has ended with a lost call waits for nothing. As an interrupt, that would block the conversation."""
+    return result if result.status in PAUSED else result.model_copy(update={"pending": []})

@@ -1,0 +1,116 @@
+"""Strikes, edits and several approvers over AG-UI."""
+
+from datetime import timedelta
+
+import jsonschema
+
+from planner_core import Require
+from planner_core.integrations import ag_ui
+from planner_core.testing import InstantClock
+from tests.integrations.web import Shop, body, cancelled, resolved, run
+
+THREE = "for n in [1, 2, 3]:\n    pay(n)\nanswer('All paid.')"
+
+
+class Office(Shop):
+    """Ann asks, and the others review her threads."""
+
+    def authenticate(self, request):
+        name = request.headers["authorization"]
+        return ag_ui.User(name, reviews=None if name == "ann" else "ann", **self.rights)
+
+    async def seen_by(self, user):
+        return (await run(self.app, body(), user=user)).interrupts[0]
+
+
+def keys(interrupt):
+    return [call["key"] for call in interrupt["metadata"]["planner"]["calls"]]
+
+
+async def test_two_others_must_approve_the_list_as_it_was_last_changed():
+    rights = {"may_approve": True, "may_edit": True}
+    office = Office(THREE, "answer('Two paid.')", rights=rights, policy=lambda *_: Require(2, not_requester=True))
+    [own] = (await office.say()).interrupts
+    assert own["reason"] == "planner:waiting"
+    assert (await office.resume(resolved(own, approved=True))).ending == "not_allowed"
+    first, stale = await office.seen_by("bob"), await office.seen_by("cy")
+    assert "It takes 2 approvers" in first["message"]
+    for _ in range(2):
+        [waiting] = (await office.resume(resolved(first, approved=True), user="bob")).interrupts
+        assert waiting["reason"] == "planner:waiting"
+    change = {"approved": True, "strike": keys(stale)[:1], "edits": {keys(stale)[2]: {"n": 9}}}
+    jsonschema.validate(change, stale["responseSchema"])
+    await office.resume(resolved(stale, change), user="cy")
+    [changed] = (await office.resume(resolved(first, approved=True), user="bob")).interrupts
+    assert (changed["metadata"]["planner"]["approved_by"], office.made) == (["cy"], [])
+    assert "STRUCK" in changed["message"] and "EDITED" in changed["message"]
+    assert (await office.resume(resolved(changed, approved=True), user="bob")).text == "Two paid."
+    assert office.made == [("pay", 2), ("pay", 9)]
+
+
+async def test_a_change_to_a_list_is_held_to_the_users_rights():
+    rights = {"may_approve": lambda item: all(call.args["n"] < 10 for call in item.calls)}
+    shop = Shop(THREE, "answer('Two paid.')", rights=rights, approval="effects")
+    [asked] = (await shop.say()).interrupts
+
+    async def changed(**change):
+        return (await shop.resume(resolved(asked, approved=True, **change))).ending
+
+    assert "edits" not in asked["responseSchema"]["properties"]
+    assert await changed(edits={keys(asked)[0]: {"n": 5}}) == "not_allowed"
+    rights["may_edit"] = True
+    assert await changed(edits={keys(asked)[0]: {"n": 50}}) == "not_allowed"
+    assert [await changed(strike=["1"]), await changed(editedArgs={"n": 1})] == ["invalid_resume"] * 2
+    rights["may_edit"] = False
+    assert (await changed(strike=keys(asked)[1:2]), shop.made) == ("success", [("pay", 1), ("pay", 3)])
+
+
+async def test_a_reviewer_cannot_speak_answer_or_give_up_for_the_owner():
+    office = Office("pay(ask_user('How much?'))")
+    [asked] = (await office.say()).interrupts
+    assert (await office.seen_by("bob"))["reason"] == "planner:waiting"
+    for entry in (resolved(asked, 5), cancelled(asked)):
+        assert (await office.resume(entry, user="bob")).ending == "not_allowed"
+    assert (await office.say("Pay me", user="bob")).ending == "not_allowed"
+    assert (await office.seen_by("ann"), office.made) == (asked, [])
+
+
+async def test_a_list_that_has_expired_gives_way_to_a_fresh_one():
+    clock = InstantClock()
+    shop = Shop(THREE, clock=clock, policy=lambda *_: Require(expires=timedelta(hours=1)))
+    [old] = (await shop.say()).interrupts
+    await clock.sleep(4000)
+    [fresh] = (await shop.resume(resolved(old, approved=True))).interrupts
+    assert fresh["id"] != old["id"] and shop.made == []
+    assert (await shop.resume(resolved(fresh, approved=True))).text == "All paid."
+
+
+async def test_a_settlement_names_one_attempt():
+    shop = Shop("answer(wire())", rights={"may_settle": True})
+    [first] = (await shop.say()).interrupts
+    await shop.thread().settle((await shop.thread().result()).pending[0].id, retry=True)
+    [second] = (await shop.resume(resolved(first, happened=False))).interrupts
+    assert second["id"] != first["id"]
+    assert (await shop.resume(resolved(second, happened=True, output="Sent"))).text == "Sent"
+
+
+async def test_a_turn_that_was_given_up_in_doubt_does_not_block_the_conversation():
+    shop = Shop("wire()", "answer('Hello.')", rights={"may_settle": True})
+    [doubt] = (await shop.say()).interrupts
+    assert (await shop.resume(cancelled(doubt))).ending == "cancelled"
+    assert (await shop.say()).text == "Hello."
+
+
+async def test_a_question_is_sent_only_as_check_output_has_left_it():
+    program = "answer(ask_user('Write to ann@example.com?', ['ann@example.com', 'no']))"
+    shop = Shop(program, check_output=lambda text: text.replace("ann@example.com", "[hidden]"))
+    for events in (await shop.say(), await run(shop.app, body()), await shop.say("Well?")):
+        [asked] = events.interrupts
+        assert (asked["message"], asked["responseSchema"]) == ("Write to [hidden]?", {"enum": ["[hidden]", "no"]})
+        assert "example.com" not in repr(events)
+
+
+async def test_a_preview_does_not_quote_a_failed_items_error():
+    program = "for n in ['1', 'x']:\n    pay(int(n))"
+    events = await Shop(program, approval="effects", on_error="skip").say()
+    assert "The rehearsal failed for 1 item" in events.interrupts[0]["message"] and "ValueError" not in repr(events)
