@@ -8,12 +8,14 @@ from typing import Any
 
 from planner_core.agents.base import BaseAgent
 from planner_core.agents.planner import PlanAndExecuteAgent
-from planner_core.cli.options import add_store_option, audit_key, load, named_store
+from planner_core.cli.inputs import TABLE_OPTIONS, add_table_options, table_options, with_flags
+from planner_core.cli.options import audit_key, load, named_store
 from planner_core.cli.terminal import note
 from planner_core.core.errors import ConfigError
 
 # What a later command must be given again, since a journal holds no code.
-AGENT_OPTIONS = ("model", "data", "decimal", "dates", "encoding", "kb", "tools", "quarantine")
+_CODE_OPTIONS = ("model", "data", "kb", "tools", "quarantine")
+AGENT_OPTIONS = (*_CODE_OPTIONS, *TABLE_OPTIONS)
 # So that a repeat of a turn id waits for a run that is still going, and `planner threads` can tell that it is.
 _LEASE_SECONDS = 10
 
@@ -28,22 +30,18 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add = parser.add_argument
     add("--data", action="append", default=[], metavar="FILE", help="CSV, Excel, JSON or SQLite to query; may repeat")
-    add("--decimal", choices=(".", ","), help="the decimal mark of --data, where a file leaves it open")
-    add("--dates", choices=("dmy", "mdy"), help="the order in a date such as 01/02/2026, likewise")
-    add("--encoding", metavar="NAME", help="that of the --data files which are not UTF-8, such as cp1250")
+    add_table_options(parser)
     add("--kb", metavar="FILE", help="a knowledge base: JSON, Markdown or text")
     add("--tools", action="append", default=[], metavar="MODULE:NAME", help="a tool, or a list of tools; may repeat")
     add("--quarantine", action="store_true", help="keep data from the planner, and ask before a call uses it")
-    add("--agent", metavar="MODULE:NAME", help="your own agent, with its own models, tools, settings and store")
-    add_store_option(parser)
-    add("--user", help="who owns the thread (default: your login name; nobody for an anon- id)")
+    add("--agent", metavar="MODULE:NAME", help="your own agent, with its own models, tools, policy and store")
 
 
-def add_approval_option(parser: argparse.ArgumentParser, default: str) -> None:
+def add_approval_option(parser: argparse.ArgumentParser, default: str = "unplanned") -> None:
     parser.add_argument(
         "--approval",
-        choices=("never", "plan", "effects"),
-        help=f"ask before a plan runs, or list its side effects and ask before those (default: {default})",
+        choices=("unplanned", "effects", "plan", "never"),
+        help=f"ask before side effects chosen after reading outside text, all of them, or a plan (default: {default})",
     )
     parser.set_defaults(default_approval=default)
 
@@ -64,7 +62,7 @@ def agent_from(args: argparse.Namespace, *, default_model: str | None = "local")
     plan_format: Any = getattr(args, "plan_format", None) or ("code" if args.quarantine else "steps")
     if args.quarantine and plan_format != "code":
         raise ConfigError("--quarantine works on programs. Leave out --plan-format steps.")
-    approval: Any = getattr(args, "approval", None) or getattr(args, "default_approval", "never")
+    approval: Any = getattr(args, "approval", None) or getattr(args, "default_approval", "unplanned")
     return PlanAndExecuteAgent(
         name="planner",
         lease=_LEASE_SECONDS if args.store else None,
@@ -92,7 +90,7 @@ def drop_models(agent: BaseAgent) -> None:
 
 
 def _own_agent(args: argparse.Namespace) -> BaseAgent:
-    if given := [name for name in (*AGENT_OPTIONS, "approval", "plan_format") if getattr(args, name, None)]:
+    if given := [name for name in (*_CODE_OPTIONS, "approval", "plan_format") if getattr(args, name, None)]:
         raise ConfigError(f"--agent brings its own models, tools and settings. Leave out {flag(given[0])}.")
     agent = load_agent(args.agent)
     if args.store and not agent._has_store:
@@ -106,13 +104,10 @@ def _own_agent(args: argparse.Namespace) -> BaseAgent:
 def _data_tools(args: argparse.Namespace) -> object:
     from planner_core.tools import tables
 
-    if not args.data:
-        return None
-    day_first = args.dates and args.dates == "dmy"
-    # Sample cells in the tool's description would reach the planner.
-    return tables(
-        *args.data, decimal=args.decimal, day_first=day_first, encoding=args.encoding, samples=not args.quarantine
-    )
+    try:  # under quarantine, sample cells in the tool's description must not reach the planner
+        return args.data and tables(*args.data, **table_options(args), samples=not args.quarantine)
+    except ConfigError as error:
+        raise ConfigError(with_flags(str(error))) from None
 
 
 def flag(name: str) -> str:

@@ -26,7 +26,7 @@ def register(subparsers: Subparsers) -> None:
     parser.add_argument("question", help="the question, in quotes")
     add_agent_options(parser)
     add_format_option(parser)
-    add_approval_option(parser, "never")
+    add_approval_option(parser)
     add_single_turn_options(parser)
     parser.set_defaults(handler=ask)
 
@@ -34,7 +34,7 @@ def register(subparsers: Subparsers) -> None:
     add_model_options(parser)
     add_json_option(parser)
     add_format_option(parser)
-    parser.set_defaults(**dict.fromkeys([*AGENT_OPTIONS, "agent", "store", "thread", "user", "attach", "all_rows"]))
+    parser.set_defaults(**dict.fromkeys([*AGENT_OPTIONS, "agent", "store", "thread", "user", "attach", "parallel"]))
     parser.set_defaults(handler=demo, question=DEMO_QUESTION, data=[DEMO_DATA], tools=[], quarantine=False)
 
 

@@ -11,7 +11,7 @@ from planner_core.agents.arguments import read_attachments
 from planner_core.cli.agents import add_agent_options, add_approval_option, add_format_option, agent_from
 from planner_core.cli.options import Subparsers
 from planner_core.cli.questions import read_line
-from planner_core.cli.session import PAUSED, Session, add_turn_options, login_name
+from planner_core.cli.session import PAUSED, WAITING, Session, add_turn_options, login_name
 from planner_core.cli.terminal import note, one_line
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ConfigError, ProviderError
@@ -23,7 +23,7 @@ def register(subparsers: Subparsers) -> None:
     add_format_option(parser)
     add_approval_option(parser, "plan")
     add_turn_options(parser)
-    parser.set_defaults(handler=chat, json=False, all_rows=False)
+    parser.set_defaults(handler=chat, json=False)
 
 
 def chat(args: argparse.Namespace) -> int:
@@ -49,11 +49,11 @@ def chat(args: argparse.Namespace) -> int:
                     files = _attached(files, text.removeprefix("/attach").strip())
                 elif text:
                     sent, files = files, []
-                    if session.send(text, interactive=True, attachments=sent).pending:
+                    if session.send(text, interactive=True, attachments=sent).status in WAITING:
                         return PAUSED
             except KeyboardInterrupt:
                 note()
-                if (last := session.last_turn()) and (last.pending or last.status == "cancelled"):
+                if (last := session.last_turn()) and last.status in (*WAITING, "cancelled"):
                     note(session.wait(session.thread.cancel(by=login_name())).response)
             except ProviderError as error:
                 note(f"planner: {one_line(str(error))}")

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from typing import Any
 
+from planner_core.cli.items import Bar, counted
 from planner_core.cli.questions import is_shortened, plan_lines, question
 from planner_core.cli.terminal import note, one_line, show, show_json
 from planner_core.core.values import as_text
-from planner_core.events import Event, PhaseFinished, PlanMade, StepFinished, StepStarted, TextDelta, TextReset
+from planner_core.events import (
+    BatchStarted,
+    Event,
+    ItemFinished,
+    PhaseFinished,
+    PlanMade,
+    StepFinished,
+    StepStarted,
+    TextDelta,
+    TextReset,
+)
 from planner_core.plan.graph import Plan
 from planner_core.result import Result
 
@@ -26,6 +38,7 @@ class Progress:
         self._statements: dict[tuple[str, str], str] = {}
         self._warned: set[str] = set()
         self._shown = self._held = ""
+        self._bars: dict[str, Bar] = {}
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -46,6 +59,14 @@ class Progress:
                 if step.status == "done" and step.output is None and (event.path, step.id) in self._statements:
                     detail = None
                 self._note(f"[{_name(event)}] {step.status}{f': {detail}' if detail else ''}", _WIDTH)
+            case BatchStarted() if sys.stderr.isatty():
+                self._erase_bars()
+                self._bars[event.path] = Bar(event.size)
+            case ItemFinished(item=item):
+                if item.error:
+                    self._note(f"[{event.path}] {one_line(item.label, 80)} {item.status}: {item.error}", 2 * _WIDTH)
+                if event.path in self._bars:
+                    self._bars[event.path].add(item.status)
             case TextDelta() if self._live:
                 # One piece behind: the text of a pause comes in one piece, and a question takes its place.
                 show(self._held, end="")
@@ -76,6 +97,7 @@ class Progress:
 
     def finish(self, result: Result[Any]) -> None:
         """Show what has not been shown of the result, and the usage."""
+        self._erase_bars()
         if self._as_json:
             show_json(result)
         elif any(item.kind in ("effects", "question") or (item.plan and item.plan.code) for item in result.pending):
@@ -88,9 +110,16 @@ class Progress:
         self._shown = self._held = ""
         self.warn(result)
         self._warned.clear()
+        if result.items:
+            note(f"Items: {counted(Counter(item.status for item in result.items))}")
         note(f"Usage: {result.usage}")
 
+    def _erase_bars(self) -> None:
+        for bar in self._bars.values():
+            bar.erase()
+
     def discard_text(self) -> None:
+        self._erase_bars()
         if self._shown:
             show()
         self._shown = self._held = ""

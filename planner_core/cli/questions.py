@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Coroutine
+from dataclasses import dataclass, field
 from typing import Any
 
 from planner_core.agents.thread import Thread
 from planner_core.cli.terminal import note, one_line
-from planner_core.core.values import Json, as_text, dumps
+from planner_core.core.errors import ConfigError
+from planner_core.core.values import Json, Object, as_text, dumps
 from planner_core.core.visible import visible
+from planner_core.integrations.approving import amended
 from planner_core.plan.graph import Plan
 from planner_core.result import Pending, Result
 
@@ -49,7 +53,7 @@ def question(item: Pending, rows: int | None) -> str:
         return visible(f"The program asks: {item.question}{choices}").replace("\n", "\n  | ")
     call = one_line(visible(f"{item.tool}({dumps(item.args)})"))
     if item.kind == "tool":
-        return f"This call needs approval: {call}"
+        return f"This call needs approval: {call}\n{item._requirement()}".rstrip()
     return f"This call is in doubt: {call}\n  {one_line(item.reason or '')}"
 
 
@@ -64,20 +68,65 @@ def option_for(item: Pending) -> str:
     return f"--approve {item.digest}" if item.digest else f"--settle {shlex.quote(item.id)}"
 
 
-def ask_about(item: Pending, thread: Thread, by: str, rows: int | None) -> Coroutine[Any, Any, Result[Any]] | None:
+@dataclass
+class Changes:
+    """An approver's strikes and edits. They name calls by the numbers that the list shows."""
+
+    item: Pending
+    struck: set[str] = field(default_factory=set)
+    edits: dict[str, Object] = field(default_factory=dict)
+
+    def strike(self, numbers: str) -> None:
+        keys = []
+        for part in re.split(r"[,\s]+", numbers.strip()):
+            first, last = sorted(map(self._position, part.split("-", 1) if "-" in part else [part, part]))
+            keys += [call.key for call in self.item.calls[first : last + 1]]
+        self.struck.update(keys)
+
+    def edit(self, number: str, change: str) -> None:
+        call, (name, equals, text) = self.item.calls[self._position(number)], map(str.strip, change.partition("="))
+        if not equals or name not in (names := [each for each in call.args if each not in call.unknown]):
+            raise ConfigError(f"An edit is NAME=VALUE, and call {number} has these to edit: {', '.join(names)}.")
+        value = json_or_text(text)
+        is_text = isinstance(call.args[name], str) and not isinstance(value, str)  # such as an account of digits
+        self.edits.setdefault(call.key, {})[name] = text if is_text else value
+
+    def applied(self) -> Pending:
+        return amended(self.item, self.struck, self.edits)
+
+    def approve(self, thread: Thread, by: str) -> Coroutine[Any, Any, Result[Any]]:
+        return thread.approve(self.item.digest or "", by=by, strike=sorted(self.struck), edits=self.edits)
+
+    def _position(self, number: str) -> int:
+        if not (number.isdecimal() and 1 <= int(number) <= len(self.item.calls)):
+            raise ConfigError(f"'{number}' is not the number of a listed call. There are {len(self.item.calls):,}.")
+        return int(number) - 1
+
+
+def ask_about(changes: Changes, thread: Thread, by: str, rows: int | None) -> Coroutine[Any, Any, Result[Any]] | None:
     """The move that the person chooses, or None if the input ends first."""
-    note(question(item, rows))
+    item = changes.item
+    note(question(changes.applied(), rows))
     try:
         while item.kind == "question":
             if reply := read_line("Your reply: "):
-                return thread.reply(reply, by=by)
-        see_all = '"all" to see every row, ' if is_shortened(item, rows) else ""
+                return thread.reply(reply, by=by, digest=item.digest)
+        options = '"strike 1,4-6", "edit 1 NAME=VALUE", ' * bool(item.calls)
+        options += '"all" to see every row, ' * is_shortened(item, rows)
         while item.digest is not None:
-            reply = read_line(f"Approve? yes, no, {see_all}or what to change: ")
+            reply = read_line(f"Approve? yes, no, {options}or what to change: ")
+            verb, _, rest = reply.partition(" ")
             if _word(reply) in _YES:
-                return thread.approve(item.digest, by=by)
-            if _word(reply) == "all" and item.calls:
-                note(question(item, None))
+                return changes.approve(thread, by)
+            if item.calls and (_word(reply) == "all" or verb.lower() in ("strike", "edit")):
+                try:
+                    if verb.lower() == "strike":
+                        changes.strike(rest)
+                    elif verb.lower() == "edit":
+                        changes.edit(*rest.strip().partition(" ")[::2])
+                    note(question(changes.applied(), rows if rest else None))
+                except ConfigError as error:
+                    note(one_line(str(error)))
             elif reply:
                 return thread.reject(item.digest, by=by, feedback=None if _word(reply) in _NO else reply)
         while True:

@@ -11,7 +11,7 @@ from typing import Any
 from planner_core.agents.base import BaseAgent
 from planner_core.cli.agents import load_agent
 from planner_core.cli.options import Subparsers, load
-from planner_core.cli.session import PAUSED
+from planner_core.cli.session import exit_status
 from planner_core.cli.terminal import note, one_line, show
 from planner_core.core.errors import ConfigError, StoreError
 from planner_core.result import Result
@@ -59,9 +59,7 @@ async def _once(agent: BaseAgent[Any], deps: Callable[..., Any] | None) -> int:
         show(_line(result))
     if not results:
         note("No turn needed recovery.")
-    if any(result.status != "done" and not result.pending for result in results):
-        return 1
-    return PAUSED if any(result.pending for result in results) else 0
+    return min(filter(None, map(exit_status, results)), default=0)
 
 
 async def _watch(agent: BaseAgent[Any], deps: Callable[..., Any] | None, seconds: float) -> int:

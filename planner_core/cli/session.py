@@ -12,24 +12,30 @@ import sys
 import uuid
 from collections.abc import Coroutine
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any, Self
 
 from planner_core.agents.arguments import OWNERLESS, checked_id
 from planner_core.agents.base import BaseAgent
 from planner_core.agents.thread import Thread
 from planner_core.cli.agents import AGENT_OPTIONS, flag
+from planner_core.cli.items import check_sheet, write_sheet
+from planner_core.cli.options import add_store_option
 from planner_core.cli.progress import Progress
-from planner_core.cli.questions import ask_about, option_for, question
+from planner_core.cli.questions import Changes, ask_about, option_for, question
 from planner_core.cli.terminal import note, one_line
 from planner_core.core.errors import ApprovalError, ConfigError, PlannerError, scrub
+from planner_core.core.limits import Limits
 from planner_core.core.values import fingerprint
+from planner_core.integrations.approving import is_barred, renewed
 from planner_core.journal.log import Journal, from_store
+from planner_core.journal.waits import PAUSED as WAITING
 from planner_core.machine.brief import Brief, Options
 from planner_core.plan.graph import Plan
 from planner_core.preview import ROWS
 from planner_core.result import Result
 
-PAUSED = 3
+PAUSED, SOME_FAILED = 3, 4
 _DEFAULTS = {"store": "MONGODB_URI", "key_store": "PLANNER_KEY_STORE"}
 
 
@@ -37,7 +43,14 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="write JSON to stdout")
 
 
+def add_thread_options(parser: argparse.ArgumentParser) -> None:
+    add_store_option(parser)
+    parser.add_argument("--user", help="who owns the thread (default: your login name; nobody for an anon- id)")
+
+
 def add_turn_options(parser: argparse.ArgumentParser) -> None:
+    add_thread_options(parser)
+    parser.add_argument("--parallel", type=int, metavar="N", help=f"calls at once (default: {Limits.parallel})")
     parser.add_argument("--thread", metavar="ID", help="continue this thread, or begin it")
     parser.add_argument(
         "--attach", action="append", default=[], metavar="FILE", help="an image or a PDF for the turn; may repeat"
@@ -52,6 +65,7 @@ def add_single_turn_options(parser: argparse.ArgumentParser) -> None:
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--all-rows", action="store_true", help=f"list every call to approve, not {ROWS} for each tool")
+    parser.add_argument("--items", type=Path, metavar="FILE.csv", help="write what became of each item of a batch")
     add_json_option(parser)
 
 
@@ -71,7 +85,9 @@ class Session:
 
     def __init__(self, agent: BaseAgent, args: argparse.Namespace) -> None:
         user_id = owner_of(args.thread, args)
-        self._turn_id = getattr(args, "turn_id", None)
+        self._turn_id, self._sheet = getattr(args, "turn_id", None), getattr(args, "items", None)
+        if self._sheet:
+            check_sheet(self._sheet)
         if self._turn_id is not None:
             checked_id("--turn-id", self._turn_id)
             if not agent._has_store:
@@ -79,7 +95,7 @@ class Session:
         new_id = fingerprint(user_id, self._turn_id)[:32] if self._turn_id else uuid.uuid4().hex[:12]
         self._agent = agent
         self._args = args
-        self._rows = None if args.all_rows else ROWS
+        self._rows = None if getattr(args, "all_rows", False) else ROWS
         self._loop = asyncio.Runner()
         self._progress = Progress(as_json=args.json, rows=self._rows)
         self.is_kept = agent._has_store
@@ -113,15 +129,23 @@ class Session:
         self._progress.knows(result.plan)
         return result
 
-    def journal(self, seq: int | None = None) -> Journal:
-        """The records of the last turn, or of the one that holds record `seq`."""
+    def take_up(self) -> Journal:
+        """The last turn's records. An agent that is made of options takes the name of the one that began it."""
         journal = self.thread._runner().journal
-        self.wait(journal.load(whole=True, seq=seq))
+        self.wait(journal.load(whole=True))
+        if self._args.agent is None:
+            self._agent.name = journal.start.body["name"]
         return journal
 
-    def check_tools(self, result: Result[Any]) -> None:
-        """Refuse to go on without a tool that the turn needs: its step would fail, and use up any approval."""
-        start = self.journal().start.body
+    def check_tools(self, result: Result[Any], journal: Journal) -> None:
+        """Refuse to go on without code that the turn needs: it would fail, and use up any approval."""
+        start = journal.start.body
+        if start["name"] != self._agent.name:
+            raise ConfigError(f"The agent '{start['name']}' began the turn. Give the --agent or --tools that began it.")
+        if start["options"].get("policy") and self._agent.policy is None:
+            raise ConfigError("The turn is under a policy. Name the agent that has it, with --agent MODULE:NAME.")
+        if "has_deps" in start and self.thread._deps is None:
+            raise ConfigError("The turn's tools need deps. Give `planner resume` --deps MODULE:NAME.")
         needed = [step.tool for step in result.steps if step.status not in ("done", "failed", "skipped")]
         needed += [item.tool for item in result.pending] + [call.tool for item in result.pending for call in item.calls]
         self.require_tools([*needed, *(effect["tool"] for effect in start.get("undo", ()))])
@@ -150,82 +174,80 @@ class Session:
                 "The thread's last turn is open. If nothing is running it, "
                 f"finish it with `planner resume {self.thread.thread_id}`, or add --cancel."
             )
-        if last is None or not last.pending:
+        if last is None or last.status not in WAITING:
             return None
-        self.check_tools(last)
+        self.check_tools(last, self.take_up())
         note("The thread's last turn must be decided first.")
-        last = self.follow(self.thread.result(), interactive=interactive)
-        return last if last.pending else None
+        last = self.follow(renewed(last, self.thread), interactive=interactive)
+        return last if last.status in WAITING else None
 
     def one_turn(self, text: str, plan: Plan | None = None, inputs: dict[str, Any] | None = None) -> Result[Any]:
         """The turn of a command that takes only one."""
         if self.is_kept:
             note(f"Thread: {self.thread.thread_id}")
-        is_repeat = self._is_repeat({"input": text, "plan": plan and plan.to_value(), "inputs": inputs or None})
-        paused = self.catch_up(interactive=self.can_ask) if self._args.thread and not is_repeat else None
+        tag = self._turn_id and f"turn:{self._turn_id}"
+        if tag and self.wait(from_store(self._agent.store.find(self.thread.thread_id, tag))) is not None:
+            note("This turn id has been used before. That run is awaited, finished or shown, and not repeated.")
+            self._progress.knows(plan)
+        elif self._args.thread and (paused := self.catch_up(interactive=self.can_ask)):
+            return paused
         given = {"plan": plan, "inputs": inputs, "attachments": self._args.attach, "turn_id": self._turn_id}
-        return paused or self.send(text, interactive=self.can_ask, **given)
-
-    def _is_repeat(self, request: dict[str, Any]) -> bool:
-        if self._turn_id is None:
-            return False
-        seq = self.wait(from_store(self._agent.store.find(self.thread.thread_id, f"turn:{self._turn_id}")))
-        if seq is None:
-            return False
-        start = self.journal(seq).start.body
-        # Or the first run's result would pass for that of work which was never done.
-        if fingerprint(request) != fingerprint({name: start.get(name) for name in request}):
-            raise ConfigError(
-                f"The turn id '{self._turn_id}' was used for another request, program or inputs, so nothing was run. "
-                f"Give a new id, or go on with that turn by `planner resume {self.thread.thread_id}`."
-            )
-        note("This turn id has been used before. That run is awaited, finished or shown, and not repeated.")
-        self._progress.knows(Plan(**start["plan"]) if start["plan"] else None)
-        return True
+        return self.send(text, interactive=self.can_ask, **given)
 
     def send(self, text: str, *, interactive: bool, **options: Any) -> Result[Any]:
-        thread = self.thread
-        turn = self._agent.run(text, thread.user_id, thread_id=thread.thread_id, on_event=self._progress, **options)
+        thread, parallel = self.thread, self._args.parallel
+        options |= {"thread_id": thread.thread_id, "limits": None if parallel is None else Limits(parallel=parallel)}
+        turn = self._agent.run(text, thread.user_id, on_event=self._progress, **options)
         return self.follow(turn, interactive=interactive)
 
     def follow(self, move: Coroutine[Any, Any, Result[Any]], *, interactive: bool) -> Result[Any]:
         """Make a move and show what comes of it. If `interactive`, ask about whatever the turn then waits for."""
+        by, changes = login_name(), None
         try:
             result: Result[Any] = self.wait(move)
-            while result.pending and interactive:
+            while interactive and result.status in WAITING:
+                item = result.pending[0]
+                if is_barred(by, item, self.thread.user_id):
+                    break
                 self._progress.discard_text()
                 self._progress.warn(result)  # before the decision, which a warning may change
-                item = result.pending[0]
-                if (decision := ask_about(item, self.thread, login_name(), self._rows)) is None:
+                if changes is None or changes.item != item:  # one bad edit must not cost the others
+                    changes = Changes(item)
+                if (decision := ask_about(changes, self.thread, by, self._rows)) is None:
                     break
                 try:
                     result = self.wait(decision)
                 except ApprovalError as error:
-                    if item.kind != "question":
-                        raise
                     note(one_line(str(error)))
-                    result = self.wait(self.thread.result())
+                    result = self.wait(renewed(self.wait(self.thread.result()), self.thread))
         except PlannerError as error:
-            if error.result is not None and self._args.json:
-                self._progress.finish(error.result)
+            if error.result is not None:
+                self._write_items(error.result)
+                if self._args.json:
+                    self._progress.finish(error.result)
             raise
         self._progress.finish(result)
+        self._write_items(result)
         if result.pending:
             self._explain_pause(result)
         return result
+
+    def _write_items(self, result: Result[Any]) -> None:
+        if self._sheet:
+            write_sheet(self._sheet, result)
 
     def _explain_pause(self, result: Result[Any]) -> None:
         if not self.is_kept:
             note("This turn is not kept, since there is no --store. Give one to decide later.")
             return
         words = ["planner", "resume", self.thread.thread_id]
-        for name in ("agent", *AGENT_OPTIONS, "store", "key_store", "user"):
-            values = getattr(self._args, name)
-            if values is True:
-                words.append(flag(name))
+        for name in ("agent", "deps", *AGENT_OPTIONS, "store", "key_store", "user", "items"):
+            values = getattr(self._args, name, None)
+            if values is True or (values is False and name == "totals"):
+                words.append(flag(name if values else f"no_{name}"))
             elif values and not (name in _DEFAULTS and values == os.environ.get(_DEFAULTS[name])):
                 for value in values if isinstance(values, list) else [values]:
-                    words += [flag(name), scrub(value)]
+                    words += [flag(name), scrub(str(value))]
         if not self._args.user and self.thread.user_id:  # the approver may have another login
             words += ["--user", self.thread.user_id]
         note(f"To decide, run: {one_line(shlex.join(words))}")
@@ -233,6 +255,7 @@ class Session:
             note(f"  {one_line(option_for(item))}  # {one_line(question(item, 0).splitlines()[0], 100)}")
 
 
-def exit_status(result: Result[Any], *, strict: bool = False) -> int:
-    """With `strict`, a turn that answered in spite of a failure has not succeeded."""
-    return PAUSED if result.pending else 0 if (result.ok if strict else result.status == "done") else 1
+def exit_status(result: Result[Any]) -> int:
+    if result.status == "done" and not result.ok and any(item.status == "failed" for item in result.items):
+        return SOME_FAILED
+    return PAUSED if result.status in WAITING else 0 if result.ok else 1

@@ -14,7 +14,7 @@ from planner_core.agents.keeping import is_erased
 from planner_core.agents.turns import refuse_if_open
 from planner_core.cli.options import Subparsers, add_store_option, audit_key, existing_store
 from planner_core.cli.questions import read_line
-from planner_core.cli.session import add_json_option, owner_of
+from planner_core.cli.session import add_json_option, add_thread_options, owner_of
 from planner_core.cli.terminal import note, one_line, show, show_json
 from planner_core.core.errors import ConfigError, ThreadBusyError
 from planner_core.core.store import ThreadInfo
@@ -36,8 +36,7 @@ def register(subparsers: Subparsers) -> None:
 
     parser = subparsers.add_parser("erase", help="destroy what a thread of an encrypted store says, for good")
     parser.add_argument("thread", help="the thread's id")
-    add_store_option(parser)
-    parser.add_argument("--user", help="who owns the thread (default: your login name; nobody for an anon- id)")
+    add_thread_options(parser)
     parser.add_argument("--delete", action="store_true", help="remove its records too; this works in any store")
     parser.add_argument("--yes", action="store_true", help="do not ask first")
     parser.set_defaults(handler=erase)
@@ -48,7 +47,9 @@ async def threads(args: argparse.Namespace) -> int:
         raise ConfigError("--limit must be 1 or more.")
     async with Agent(store=existing_store(args)) as agent:
         limit = args.limit and args.limit + 1  # one more tells whether another page follows
-        found = await agent.threads(user_id=args.user, status=args.status, limit=limit, after=args.after)
+        found = await agent.threads(
+            user_id=... if args.user is None else args.user, status=args.status, limit=limit, after=args.after
+        )
     page = found[: args.limit]
     if args.json:
         show_json([{field: getattr(info, field) for field in _FIELDS} for info in page])
@@ -78,10 +79,8 @@ def erase(args: argparse.Namespace) -> int:
         if not sys.stdin.isatty():
             raise ConfigError("This cannot be undone, and there is no terminal to ask in. Add --yes.")
         with contextlib.suppress(EOFError):
-            args.yes = read_line(one_line(f"Erase thread '{args.thread}' for good? yes or no: ")).lower() in (
-                "y",
-                "yes",
-            )
+            reply = read_line(one_line(f"Erase thread '{args.thread}' for good? yes or no: "))
+            args.yes = reply.lower() in ("y", "yes")
     if not args.yes:
         note("Nothing was erased.")
         return 1

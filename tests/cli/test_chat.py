@@ -20,7 +20,7 @@ def test_a_conversation_in_a_terminal_asks_before_the_plan_and_before_the_call(p
     terminal.type("yes, but only 200\n")
     assert terminal.until("what to change: ").count("s1. refund(amount=200)") == 1
     terminal.type("Y\n")
-    assert terminal.until("what to change: ").count('This call needs approval: refund({"amount":200})') == 1
+    assert terminal.until("what to change: ").count('This call needs approval: refund({"amount":200,"then":""})') == 1
     assert planner.refunds() == []
     terminal.type("yes\n")
     assert "[s1] done: refunded\nRefunded 200.\nUsage: 3 model calls" in terminal.until("\n> ")

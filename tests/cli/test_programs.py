@@ -28,7 +28,9 @@ def test_in_a_terminal_one_approval_releases_every_effect_and_all_shows_each_row
     terminal.type("all\n")
     assert "  45  1044\n" in terminal.until("what to change: ") and planner.refunds() == []
     terminal.type("yes\n")
-    assert "[s2] done\n[s3] started: line 4: answer(" in terminal.until("Credited.\r\nUsage: 1 model call")
+    shown = terminal.until("Credited.\r\nItems: 45 done\r\nUsage: 1 model call")
+    assert f"\r[{'#' * 20}] 45/45, 0:00:00 left: 45 done" in shown
+    assert " \r[s2] done\n[s3] started: line 4: answer(" in shown
     assert (len(planner.refunds()), len(server.requests)) == (45, 1)
 
 

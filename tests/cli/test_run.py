@@ -28,7 +28,11 @@ def test_a_program_runs_with_no_model_however_it_was_saved(planner, encoding):
     ("typed", "value"),
     [
         *[(text, text) for text in ("2026-03-13", "01234", "1e5", "+351", "1,000", "NaN", "", "a=b", "1" * 16, "٣")],
-        *[("1000", 1000), ("-12.50", -12.5), ("false", False), ("False", False), ("null", None)],
+        *[
+            (text, text)
+            for text in ("3.10", "-12.50", "1.00", "007", "-0", "1.", ".5", "1_000", "0." + "3" * 17, "1\n")
+        ],
+        *[("1000", 1000), ("-12.5", -12.5), ("3.0", 3.0), ("0", 0), ("false", False), ("False", False), ("null", None)],
         *[('"1000"', "1000"), ('[1, "a"]', [1, "a"]), ('{"a": 1}', {"a": 1}), ("credit(1)", "credit(1)")],
     ],
 )

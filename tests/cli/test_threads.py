@@ -36,7 +36,7 @@ def test_the_command_that_a_pause_prints_approves_it_once(planner):
 
 def test_a_rejection_passes_its_feedback_on(planner):
     server, command, (_, digest) = pause(planner, "No refund.")
-    assert planner(*command, "--reject", digest, "--feedback", "Out of warranty").stdout == "No refund.\n"
+    assert planner(*command, "--reject", digest, "--feedback", "Out of warranty", status=1).stdout == "No refund.\n"
     assert "Out of warranty" in server.requests[-1].messages[-1].content and planner.refunds() == []
 
 
@@ -47,9 +47,11 @@ def test_cancelling_needs_no_tools(planner):
 
 
 def test_in_a_terminal_resume_asks_and_can_use_your_own_agent(planner):
-    pause(planner, "Refunded.")
-    terminal = planner.in_terminal("resume", "t1", "--agent", "shop:agent", "--user", "u 1")
-    assert 'refund({"amount":500})' in terminal.until("what to change: ")
+    planner.serve([plan(call("s1", "refund", amount=500)), "Refunded."])
+    planner("ask", "Refund me", "--agent", "shop:agent", "--thread", "t1", status=3)
+    assert "'Agent' began the turn" in planner("resume", "t1", "--agent", "shop:finance", status=1).stderr
+    terminal = planner.in_terminal("resume", "t1", "--agent", "shop:agent")
+    assert 'refund({"amount":500,"then":""})' in terminal.until("what to change: ")
     terminal.type("yes\n")
     assert "Refunded." in terminal.until("Usage:")
     assert (terminal.process.wait(), planner.refunds()) == (0, [500])
@@ -64,7 +66,8 @@ def test_after_a_kill_the_call_is_in_doubt_and_is_not_made_again(planner, said, 
     planner("ask", "Refund me", *SHOP, "--thread", "t1", status=-signal.SIGKILL)
     assert "planner resume t1" in planner("ask", "Well?", *SHOP, "--thread", "t1", status=1).stderr
     command, choice = offered(planner("resume", "t1", *SHOP, status=3))
-    assert (planner(*command, *choice, *said).stdout, planner.refunds()) == ("Noted.\n", [5])
+    settled = planner(*command, *choice, *said, status=1 if "--error" in said else 0)
+    assert (settled.stdout, planner.refunds()) == ("Noted.\n", [5])
     assert len(server.requests) == 2 and told in server.requests[-1].messages[-1].content
 
 
@@ -98,7 +101,7 @@ def test_a_signed_thread_is_not_resumed_without_its_key(planner):
 
 def test_a_thread_with_no_owner_is_decided_without_a_user(planner):
     model = ScriptedModel([plan(call("s1", "refund", amount=500))])
-    refund = tool(name="refund", needs_approval=True)(lambda amount: amount)
+    refund = tool(name="refund", needs_approval=True)(lambda amount, then="": amount)
     paused = PlanAndExecuteAgent(model=model, tools=[refund], store=STORE[1]).run_sync("Refund me")
     planner.serve(["Refunded."])
     assert planner("resume", paused.thread_id, *SHOP, "--approve", paused.pending[0].digest).stdout == "Refunded.\n"
