@@ -11,10 +11,11 @@ from planner_core.agents.arguments import read_attachments
 from planner_core.cli.agents import add_agent_options, add_approval_option, add_format_option, agent_from
 from planner_core.cli.options import Subparsers
 from planner_core.cli.questions import read_line
-from planner_core.cli.session import PAUSED, WAITING, Session, add_turn_options, login_name
+from planner_core.cli.session import PAUSED, Session, add_turn_options, login_name
 from planner_core.cli.terminal import note, one_line
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ConfigError, ProviderError
+from planner_core.journal.waits import PAUSED as WAITING
 
 
 def register(subparsers: Subparsers) -> None:

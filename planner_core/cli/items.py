@@ -18,6 +18,7 @@ from planner_core.cli.terminal import one_line
 from planner_core.context.files import read_start
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import dumps
+from planner_core.preview import ItemResult
 from planner_core.result import Result
 
 _COLUMNS = ("item", "label", "status", "calls", "error")
@@ -25,6 +26,12 @@ _CELL_CHARS = 30_000  # Excel holds 32,767
 # Excel keeps words and short whole numbers. Anything else may become a formula, a date or another number.
 _DATE = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d"
 _KEPT = re.compile(rf"$|[1-9][0-9]{{0,10}}$|(?!{_DATE})[^\W\d]|[{{\[]", re.IGNORECASE)
+
+
+def items_in(result: Result[Any]) -> list[ItemResult]:
+    """Until one has run, the rehearsal knows more of them: their calls, and which will have none."""
+    rehearsed = [item for pending in result.pending for item in pending.items]
+    return rehearsed if rehearsed and all(item.status == "waiting" for item in result.items) else result.items
 
 
 def counted(statuses: Counter[str]) -> str:
@@ -73,7 +80,7 @@ def write_sheet(path: Path, result: Result[Any]) -> None:
     # A new file, which is 0600 whatever stood there.
     with tempfile.NamedTemporaryFile("w", encoding="utf-8-sig", newline="", dir=path.parent, delete=False) as file:
         csv.writer(file).writerow(_COLUMNS)
-        for number, item in enumerate(result.items, 1):
+        for number, item in enumerate(items_in(result), 1):
             made = " | ".join(calls[key] for key in item.calls if key in calls)
             csv.writer(file).writerow([number, *map(_cell, (item.label, item.status, made, item.error or ""))])
     os.replace(file.name, path)

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from typing import Any
 
-from planner_core.cli.items import Bar, counted
+from planner_core.cli.items import Bar, counted, items_in
 from planner_core.cli.questions import is_shortened, plan_lines, question
 from planner_core.cli.terminal import note, one_line, show, show_json
 from planner_core.core.values import as_text
@@ -110,8 +110,8 @@ class Progress:
         self._shown = self._held = ""
         self.warn(result)
         self._warned.clear()
-        if result.items:
-            note(f"Items: {counted(Counter(item.status for item in result.items))}")
+        if items := items_in(result):
+            note(f"Items: {counted(Counter(item.status for item in items))}")
         note(f"Usage: {result.usage}")
 
     def _erase_bars(self) -> None:

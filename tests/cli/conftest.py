@@ -114,4 +114,5 @@ def planner(tmp_path, monkeypatch, no_real_keys):
     with contextlib.ExitStack() as stack:
         # A background job ignores Ctrl-C, and would pass that on to the command.
         stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        stack.callback(sys.modules.pop, "shop", None)
         yield Shell(stack)

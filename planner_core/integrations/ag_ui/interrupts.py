@@ -140,8 +140,8 @@ def _wording(item: Pending) -> str:
 def _schema(item: Pending, user: User) -> dict[str, Any]:
     if item.kind == "question":
         return {"enum": item.choices} if item.choices else {"type": "string"}
-    forms = {"in_doubt": Settlement, "effects": ListVerdict, **(_EDITED if user.may_edit else {})}
-    return forms.get(item.kind, Verdict).model_json_schema()
+    forms = _EDITED if user.may_edit else {"effects": ListVerdict}
+    return (Settlement if item.kind == "in_doubt" else forms.get(item.kind, Verdict)).model_json_schema()
 
 
 async def answers_in(entries: Sequence[ResumeEntry], result: Result[Any], user: User, thread: Thread) -> list[Answer]:
