@@ -30,9 +30,8 @@ _WIDTH = 200
 class Progress:
     """A listener. Only a terminal gets the answer as it arrives, since a pipe cannot be told to discard a draft."""
 
-    def __init__(self, *, as_json: bool, rows: int | None) -> None:
-        self._rows = rows
-        self._as_json = as_json
+    def __init__(self, *, as_json: bool, rows: int | None, expects_overlap: bool) -> None:
+        self._rows, self._as_json, self._expects_overlap = rows, as_json, expects_overlap
         self._live = sys.stdout.isatty() and not as_json
         self._plans: dict[str, PlanMade] = {}
         self._statements: dict[tuple[str, str], str] = {}
@@ -59,9 +58,12 @@ class Progress:
                 if step.status == "done" and step.output is None and (event.path, step.id) in self._statements:
                     detail = None
                 self._note(f"[{_name(event)}] {step.status}{f': {detail}' if detail else ''}", _WIDTH)
-            case BatchStarted() if sys.stderr.isatty():
-                self._erase_bars()
-                self._bars[event.path] = Bar(event.size)
+            case BatchStarted():
+                if event.in_order and self._expects_overlap:
+                    self._note(f"[{event.path}] runs in order: {event.in_order}")
+                if sys.stderr.isatty():
+                    self.discard_text()
+                    self._bars[event.path] = Bar(event.size)
             case ItemFinished(item=item):
                 if item.error:
                     self._note(f"[{event.path}] {one_line(item.label, 80)} {item.status}: {item.error}", 2 * _WIDTH)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 
 from planner_core.agents.thread import Thread
 from planner_core.cli.terminal import note, one_line
+from planner_core.context.files import parse_json
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Json, Object, as_text, dumps
 from planner_core.core.visible import visible
@@ -144,8 +144,8 @@ def ask_about(changes: Changes, thread: Thread, by: str, rows: int | None) -> Co
 
 def json_or_text(text: str) -> Json:
     try:
-        return json.loads(text)
-    except ValueError:
+        return parse_json(text, "")
+    except ConfigError:
         return text
 
 

@@ -40,7 +40,7 @@ def register(subparsers: Subparsers) -> None:
     detail.add_argument("--output", metavar="JSON", help="with --settle: it took effect, with this result")
     detail.add_argument("--error", metavar="TEXT", help="with --settle: it did not take effect")
     detail.add_argument("--retry", action="store_true", help="with --settle: call again, once it cannot be running")
-    parser.set_defaults(handler=resume)
+    parser.set_defaults(handler=resume, parallel=None)
 
 
 def resume(args: argparse.Namespace) -> int:

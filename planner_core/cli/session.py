@@ -97,7 +97,7 @@ class Session:
         self._args = args
         self._rows = None if getattr(args, "all_rows", False) else ROWS
         self._loop = asyncio.Runner()
-        self._progress = Progress(as_json=args.json, rows=self._rows)
+        self._progress = Progress(as_json=args.json, rows=self._rows, expects_overlap=args.parallel is not None)
         self.is_kept = agent._has_store
         self.thread: Thread = agent.thread(args.thread or new_id, user_id=user_id, on_event=self._progress)
 

@@ -126,6 +126,7 @@ def test_parallel_raises_the_limit(planner):
     )
     run = (*saved("for n in range(12):\n    meet(n)"), "--tools", "gate:meet")
     assert "Items: 12 done" in planner(*run, "--parallel", "12").stderr
+    assert "in order: pay does not declare `parallel`" in planner(*paying(("A", 1)), *SHOP, "--parallel", "12").stderr
 
 
 def test_two_others_must_approve_the_list_as_it_was_last_changed(planner):
@@ -158,7 +159,7 @@ def test_in_a_terminal_changes_outlast_a_bad_edit_and_nobody_is_asked_twice(plan
     for typed, shown in {
         "strike the second": "not the number of a listed call",
         "strike 2": "STRUCK",
-        "edit 3 amount=lots": "EDITED",
+        "edit 3 amount=NaN": "EDITED",
         "yes": "The edit is not valid",
         "edit 3 amount=8": "STRUCK",
     }.items():
