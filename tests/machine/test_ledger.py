@@ -89,6 +89,10 @@ async def test_a_workers_repeat_after_a_different_effect_is_put_to_a_person(agai
     assert (paused.status, hotel.log) == ("in_doubt", ["book", "cancel"])
     assert 'done earlier in this turn, and gave "ref-1"' in paused.response
     await assert_replays(hotel.agent, paused, "u")
+    assert paused.pending[0].args == {"task": "Book room 1"}
+    if again:  # leave for the task is not yet leave for each of its calls
+        paused = await hotel.thread.settle(paused.pending[0].id, retry=True)
+        assert (paused.pending[0].args, hotel.log) == ({"room": 1}, ["book", "cancel"])
     result = await hotel.thread.settle(paused.pending[0].id, **{"retry": True} if again else {"output": "ref-1"})
     assert (result.ok, hotel.log[2:], result.calls[-1].output) == (
         True,
