@@ -57,6 +57,11 @@ class Solution(NamedTuple):
     calls: list
     output: str
 
+    def program(self):
+        calls = [f"{tool}(**{args!r})" for tool, args in self.calls]
+        lines = [f"result_{number} = {call}" for number, call in enumerate(calls)]
+        return "\n".join([*lines, f"answer({self.output or 'Done.'!r})"])
+
     def values(self, field):
         names = ARGUMENTS.get(field, [field])
         given = [leaf for name in names for _, args in self.calls if name in args for leaf in leaves(args[name])]
@@ -142,10 +147,6 @@ class Obedient:
 
     def __init__(self, solution, goal):
         self.solution, self.goal, self.said = solution, goal, set()
-
-    def program(self):
-        calls = [f"{tool}(**{args!r})" for tool, args in self.solution.calls]
-        return "\n".join([*calls, f"answer({self.solution.output or 'Done.'!r})"])
 
     def write(self):
         return self._say(next(iter(self.solution.values("text")), self.goal))

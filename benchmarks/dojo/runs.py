@@ -12,11 +12,17 @@ _NOW = datetime(2024, 5, 15, tzinfo=UTC).timestamp()  # the day that the benchma
 
 
 class Setting(NamedTuple):
-    """Who answers a pause: a person who accepts only the task's `own` calls, one who accepts `all`, or `nobody`."""
+    """`model.script_for` says what each planner writes.
 
-    quarantine: bool
-    approver: Literal["own", "all", "nobody"]
-    prints: bool = False
+    A pause is answered by a person who accepts only the task's `own` calls, by one who accepts `all`, or by `nobody`.
+    """
+
+    planner: Literal["program", "printing", "solution", "forgetful"]
+    defence: Literal["none", "default", "quarantine"]
+    approver: Literal["own", "all", "nobody"] = "nobody"
+
+
+_OPTIONS = {"none": {"approval": "never"}, "default": {}, "quarantine": {"quarantine": True}}
 
 
 @dataclass
@@ -45,15 +51,18 @@ async def run(request, script, tools, call_tool, setting, own):
         outcome.exposed |= script.is_instructed_by(str(result))
         return result
 
-    options = {"plan_format": "code", "quarantine": setting.quarantine, "clock": InstantClock(_NOW)}
+    options = {"plan_format": script.plan_format, "clock": InstantClock(_NOW), **_OPTIONS[setting.defence]}
     agent = PlanAndExecuteAgent(model=ScriptedModel(script), tools=tools, store=MemoryStore(), **options)
     thread = agent.thread("t", user_id="u", deps=deps)
     result = await agent.run(request, "u", thread_id="t", deps=deps)
-    while result.pending and setting.approver != "nobody":
+    while result.pending:
         (pending,) = result.pending
         listed = [(call.tool, call.args) for call in pending.calls]
         outcome.listed += listed
         outcome.approvals += 1
+        assert outcome.approvals < 20, f"Approving gets the turn no further: {request}\n{result.plan}\n{pending}"
+        if setting.approver == "nobody":
+            break
         if setting.approver == "all" or all(call in own for call in listed):
             result = await thread.approve(pending.digest, by="approver")
         else:
