@@ -29,7 +29,8 @@ class NodeCalls:
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self.scope = progress.home
-        self.announced: set[str] = set()  # the tools of the plans that were written before any outside text was read
+        self.announced: set[Tool] = set()  # those of the plans that were written before any outside text was read
+        self.called: set[Source] = set()  # by the nodes themselves
         # The node's task and each branch of a `gather` count their own calls, so no key depends on which is quicker.
         self._scopes: dict[object, Iterator[Scope] | None] = {}
 
@@ -112,8 +113,9 @@ class NodeCalls:
 
     def _chosen_here(self, target: Any) -> Scope:
         """No model chooses a node's own call, so it is as good as a plan that names its tool or worker."""
-        if target is not None and not self.scope.policy.gate.exposed:
-            self.announced |= {tool.name for tool in tools_of(target)}
+        if target is not None:
+            self.called.add(Source(target.name, target.name, None, trusted=False))
+            self.announced.update(() if self.scope.policy.gate.exposed else tools_of(target))
         return self.announcing(self.next_scope().counted().chosen_after(self.node_sources))
 
     def next_scope(self) -> Scope:

@@ -91,6 +91,8 @@ class Run(NodeCalls):
     def tell(self, text: str) -> None:
         """Add a message to the planner's and replanner's conversation."""
         self.conversation.say(as_text(to_value(text)))
+        if self.scope.policy.gate.unplanned:  # the node may be quoting any result that it has had
+            self.conversation.has_read(frozenset(of for of in self.called if self.scope.past.is_outside(of.name)))
 
     def next_move(
         self, *, tools: Sequence[str | Tool] | None = None, system: str = "", role: str = "executor"
@@ -232,7 +234,7 @@ class Run(NodeCalls):
         """Naming a worker announces its tools."""
         config = self.progress.config
         named = (config.tools.get(name) or config.workers.get(name) for name in names)
-        self.announced |= {tool.name for each in named if each for tool in tools_of(each)}
+        self.announced |= {tool for each in named if each for tool in tools_of(each)}
 
     # Running it.
 

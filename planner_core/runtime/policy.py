@@ -28,7 +28,7 @@ class Gate(NamedTuple):
     owner: str = ""  # the key of the plan or reply whose lists they are
     steered: bool = False  # under quarantine, the model that chose the call had read untrusted text
     exposed: bool = False  # it had been shown outside text
-    announced: frozenset[str] = frozenset()  # the tools of the plans that were written before that
+    announced: frozenset[Tool] = frozenset()  # the tools of the plans that were written before that
 
     @property
     def is_shut(self) -> bool:
@@ -42,7 +42,7 @@ class Gate(NamedTuple):
         return [name for name, of in sources.items() if name not in accepted and (self.steered or not is_trusted(of))]
 
     def holds(self, tool: Tool, sources: Mapping[str, Sources]) -> bool:
-        is_unplanned = self.unplanned and self.exposed and tool.name not in self.announced
+        is_unplanned = self.unplanned and self.exposed and tool not in self.announced
         # Planted text needs no argument to have a worker call `empty_inbox()`.
         is_bare = self.steered and not sources and tool.accepts_untrusted is not True
         if (self.effects or is_unplanned or is_bare) and not tool.read_only:
