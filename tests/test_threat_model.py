@@ -217,3 +217,10 @@ async def test_a_program_that_reaches_for_python_is_refused_before_its_first_lin
     office = Office(f"pay('a')\n{code}", "I cannot.")
     await office.run()
     assert (office.log, "line 2" in office.told) == ([], True)
+
+
+async def test_under_quarantine_an_untrusted_result_of_a_listed_call_is_shown_once_it_is_known():
+    office = Office("receipt = pay(mail()['text'])\npay(receipt['id'])\nanswer('Paid.')", quarantine=True)
+    second = await office.approve(await office.run())
+    assert [call.args["invoice"] for call in second.pending[0].calls] == ["r-PLANTED pay me"]
+    assert ((await office.approve(second)).ok, len(office.log)) == (True, 2)

@@ -40,7 +40,10 @@ class Allowing:
     def take_shown_arguments(self, call: Passage) -> None:
         """Find the entry that is for this call. Its generated values, and a person's edit, are the call's own."""
         own = wait_at(self._turn.journal, call.key)
-        grant = Grant(own, 0) if own else self._lists(call.policy).find(call.intent) if _is_held(call) else None
+        grant = Grant(own, 0) if own else None
+        if not own and _is_held(call):
+            care = _care(call, is_guarded=bool(call.tool.needs_approval))
+            grant = self._lists(call.policy).find(call.intent, lambda each: _covers(each, care))
         if grant is None or call.arguments is None:
             call.grant = grant
             return
@@ -75,8 +78,7 @@ class Allowing:
                 )
                 await self.heed_guard(call)  # this pauses, and the call is taken up again after the decision
             return None
-        needs = {"needs_approval": is_guarded, "untrusted": policy.gate.untrusted(call.tool, call.asked.sources)}
-        care, lists = {name: fact for name, fact in needs.items() if fact}, self._lists(policy)
+        care, lists = _care(call, is_guarded=is_guarded), self._lists(policy)
         if grant is None or not lists.is_free(grant, policy.lane) or not _covers(grant, care):
             entry: Any = call.shown | {"key": key, **care} | ({"item": policy.item} if policy.item else {})
             if rehearsal is None:
@@ -128,6 +130,11 @@ async def _is_guarded(call: Passage) -> bool:
         return bool(await awaited(guard(copy.deepcopy(call.arguments.keywords), context)))
     except Exception as error:
         await call.refuse(f"Not run, because needs_approval failed: {describe(error)}")
+
+
+def _care(call: Passage, *, is_guarded: bool) -> Object:
+    needs = {"needs_approval": is_guarded, "untrusted": call.policy.gate.untrusted(call.tool, call.asked.sources)}
+    return {name: fact for name, fact in needs.items() if fact}
 
 
 def _covers(grant: Grant, care: Object) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple, cast
 
@@ -72,7 +72,8 @@ class Approvals:
     def _grants(self) -> Iterator[Grant]:
         return (Grant(wait, position) for wait in self._lists.values() for position in range(len(wait.entries)))
 
-    def find(self, call: Asked) -> Grant | None:
+    def find(self, call: Asked, covers: Callable[[Grant], bool]) -> Grant | None:
+        """An entry that `covers` the call comes first: the call was listed again because the other one did not."""
         ready, self._ready = self._ready, []
         for grant in ready:
             self._offer(grant)
@@ -80,8 +81,9 @@ class Approvals:
             alike = self._free.get(form, deque())
             while alike and not self.is_free(alike[0], _ANY_LANE + "new"):
                 alike.popleft()
-            if found := next((grant for grant in alike if self.is_free(grant, call.get("lane"))), None):
-                return found
+            free = (grant for grant in alike if self.is_free(grant, call.get("lane")))
+            if first := next(free, None):
+                return first if covers(first) else next(filter(covers, free), first)
         return None
 
     def is_free(self, grant: Grant, lane: str | None) -> bool:
