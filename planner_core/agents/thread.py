@@ -66,7 +66,8 @@ class Thread(Generic[Output]):
 
         async def move(runner: Runner) -> Result[Output]:
             wait, edit = decisions.awaiting(runner.journal, digest), cast(Any, plan)
-            misplaced = {"plan": strike or edits or args, "tool": plan, "effects": plan or args is not None}
+            has_plan, has_args = plan is not None, args is not None
+            misplaced = {"plan": strike or edits or has_args, "tool": has_plan, "effects": has_plan or has_args}
             if misplaced[wait.kind]:
                 raise ApprovalError(
                     "A plan is edited with plan=, a tool call with args=, and a list with strike= and edits=. "
