@@ -20,8 +20,10 @@ from planner_core.journal import kinds
 from planner_core.journal.endings import result_of, stored_fields, turn_at, write_end, write_pause
 from planner_core.journal.files import files_in, read_files
 from planner_core.journal.kinds import B, Kind
+from planner_core.journal.legacy import restate
 from planner_core.journal.log import Journal
 from planner_core.journal.memory import history_of, remembered_variables, untrusted_in
+from planner_core.journal.results import reversible
 from planner_core.machine.brief import Answer, Brief, Options, Remembered, Report
 from planner_core.machine.undo import undo
 from planner_core.plan.graph import Plan
@@ -242,6 +244,9 @@ class Runner:
         for seq in self.journal.before.body.get("unfinished", ()) if self.journal.before else ():
             if turn := await turn_at(self.journal.afresh(), seq):
                 effects += [call for call in turn.calls.values() if call.stands and "undoes" not in call.proposal]
+                for effect in reversible(turn):
+                    if call := turn.calls.get(effect["key"]):
+                        restate(call.intent, self.agent._tool_of(effect))
         return [Ledger(effects, of_earlier_turns=True)] if effects else []
 
     async def _undo(self, scope: Scope, brief: Brief) -> Report:

@@ -185,7 +185,7 @@ def forms(call: Mapping[str, Any], leaf: Callable[[Json], Hashable] | None = Non
 
     So if a person has cut 50 to 20, a plan that asks again for 50, or for 20, is asking for that payment.
     """
-    spellings = [without_generated(call), *([call["asked"]] if "asked" in call else ())]
+    spellings = [without_generated(call), *(call[name] for name in ("asked", "sent") if name in call)]
     return [(call["tool"], call.get("owner"), _frozen(args, leaf)) for args in spellings]
 
 

@@ -5,9 +5,13 @@ An upgrade changes no stored text. It adds what the engine that wrote the record
 
 from __future__ import annotations
 
+import contextlib
 import re
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from planner_core.core.arguments import without_generated
+from planner_core.core.tool import Tool
+from planner_core.core.validation import ArgumentError
 from planner_core.core.values import Object
 
 T = TypeVar("T")
@@ -45,6 +49,14 @@ def _from_format_1(kind: str, body: Object) -> None:
         body["lenient"] = True
     elif kind == "end" and [message["role"] for message in body["memory"][:2]] == ["user", "user"]:
         body["memory"][0]["trusted"] = False  # a summary
+
+
+def restate(intent: Any, tool: Tool | None) -> None:
+    """Their intents have the arguments as asked. Add those that were `sent`, or a repeat in other words looks new."""
+    if tool and intent and "as_asked" in intent:
+        with contextlib.suppress(ArgumentError):
+            _, args, generated = tool._arguments(intent["args"])
+            intent["sent"] = without_generated({"args": args, "generated": generated})
 
 
 def with_format_1_codes(agents: dict[str, T]) -> dict[str, T]:
