@@ -9,12 +9,12 @@ from tests.helpers import assert_replays, call, plan, prompt_of, statuses
 class Desk:
     """Each use of `agent` makes a new one, as a restart would."""
 
-    def __init__(self, replies, kind=PlanAndExecuteAgent, **options):
+    def __init__(self, replies, kind=PlanAndExecuteAgent, sequential=None, **options):
         self.done = []
         self.model = ScriptedModel(replies)
         self.store = MemoryStore()
 
-        @tool(idempotent=True)
+        @tool(idempotent=True, sequential=sequential)
         def look(what: str):
             self.done.append(what)
             return 1 / len(what) and what
@@ -22,7 +22,7 @@ class Desk:
         def mail(to: str):
             self.done.append(f"mail {to}")
 
-        @tool(needs_approval=lambda args, context: args["amount"] > (context.deps or 100))
+        @tool(needs_approval=lambda args, context: args["amount"] > (context.deps or 100), sequential=sequential)
         def refund(amount: int):
             self.done.append(f"refund {amount}")
 
@@ -97,7 +97,7 @@ async def test_small_talk_needs_no_approval():
 
 
 async def test_a_replan_asks_again_and_the_old_digest_is_refused():
-    desk = Desk([MAIL, plan(call("s1", "look", what="ops"), *OTHER.steps)], approval="plan")
+    desk = Desk([MAIL, plan(*MAIL.steps, *OTHER.steps)], approval="plan")
     first = (await desk.say("go")).pending[0].digest
     second = await desk.thread.approve(first)
     assert (second.status, second.pending[0].plan) == ("needs_approval", OTHER)
@@ -145,16 +145,16 @@ REFUND = plan(
 )
 
 
-async def test_a_tool_pauses_with_its_resolved_arguments_while_independent_steps_finish():
+async def test_a_tool_pauses_with_its_resolved_arguments_and_the_steps_after_it_wait():
     desk = Desk([REFUND, "done"])
     paused = await desk.say("refund")
     (item,) = paused.pending
-    assert (item.kind, item.tool, item.args) == ("tool", "refund", {"amount": "500"})
-    assert statuses(paused) == {"s1": "done", "s2": "waiting", "s3": "done", "s4": "waiting"}
+    assert (item.kind, item.tool, item.args) == ("tool", "refund", {"amount": 500})
+    assert statuses(paused) == {"s1": "done", "s2": "waiting", "s3": "waiting", "s4": "waiting"}
     with pytest.raises(ApprovalError, match="valid integer"):
         await desk.thread.approve(item.digest, args={"amount": "many"})
     result = await desk.thread.approve(item.digest, args={"amount": 250})
-    assert (desk.done, result.steps[1].args) == (["500", "free", "refund 250", "mail ops"], {"amount": 250})
+    assert (desk.done, result.steps[1].args) == (["500", "refund 250", "free", "mail ops"], {"amount": 250})
     assert '{"amount":250}' in prompt_of(desk.model.requests[-1])
     await desk.check_replay(result)
 
@@ -180,7 +180,7 @@ async def test_a_chat_message_never_releases_a_tool():
 async def test_a_rejected_call_fails_its_step_and_the_replanner_hears_why():
     desk = Desk([REFUND, "declined"])
     result = await desk.thread.reject((await desk.say("refund")).pending[0].digest, feedback="Too much.")
-    assert (result.ok, desk.done) == (False, ["500", "free"])
+    assert (result.ok, desk.done) == (False, ["500"])
     assert "Too much." in prompt_of(desk.model.requests[-1])
 
 
@@ -192,7 +192,7 @@ async def test_a_batch_with_a_mail_and_an_approval_sends_one_mail():
 
 async def test_a_failure_outranks_an_approval_and_only_the_fallback_runs():
     doomed = plan(call("s1", "refund", amount=500), call("s2", "look", what=""), call("s3", "mail", to="{{s2}}"))
-    desk = Desk([doomed, plan(call("s4", "refund", amount=200)), "done"])
+    desk = Desk([doomed, plan(call("s4", "refund", amount=200)), "done"], sequential=False)
     paused = await desk.say("go")
     assert [item.args for item in paused.pending] == [{"amount": 200}]
     await desk.thread.approve(paused.pending[0].digest)

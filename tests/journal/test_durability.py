@@ -137,8 +137,11 @@ async def test_a_repeated_turn_id_acts_once(store):
     first = await till.run(turn_id="job")
     await till.run(turn_id="other job")
     assert (await till.run(turn_id="job"), till.paid) == (first, [1, 2, 1, 2])
-    assert await till.agent.run("pay", turn_id="alone") == await till.agent.run("pay", turn_id="alone")
-    assert len(till.paid) == 6
+    assert await till.agent.run("pay", "u", turn_id="alone") == await till.agent.run("pay", "u", turn_id="alone")
+    await till.agent.run("pay", turn_id="anonymous")
+    with pytest.raises(ConfigError, match="give a user_id"):
+        await till.agent.run("pay", turn_id="anonymous")
+    assert len(till.paid) == 8
 
 
 async def test_a_request_retried_while_it_runs_waits_for_it():
@@ -212,8 +215,9 @@ async def test_cancellation_stops_the_children_and_the_next_turn_is_told(idempot
     assert asyncio.all_tasks() == {asyncio.current_task()}
     assert (await till.thread.result()).steps[0].status == status
     till.released.set()
-    assert (await till.run()).ok
-    assert ('pay({"n":1}): in doubt' in prompt_of(till.model.requests[1])) == (not idempotent)
+    again = await till.run()
+    assert (again.status, till.paid) == (("done", [1, 1, 2]) if idempotent else ("in_doubt", [1]))
+    assert 'pay({"n":1}): in doubt' in prompt_of(till.model.requests[1])
     assert (await till.thread.replay(0)).status == "cancelled"
 
 
@@ -421,7 +425,7 @@ async def test_a_damaged_or_newer_journal_is_refused():
     till = Till(needs_approval=True)
     await till.run()
     texts = await till.agent.store.read("t")
-    for old, new, message in [('"n":1', '"n":9', "body was changed"), ('"v":2', '"v":3', "Upgrade")]:
+    for old, new, message in [('"n":1', '"n":9', "body was changed"), ('"v":3', '"v":4', "Upgrade")]:
         store = MemoryStore()
         for seq, text in enumerate(texts):
             await store.append("t", seq, text.replace(old, new), labels={})

@@ -21,8 +21,11 @@ def pending_in(pause):
     return pause["result"]["pending"]
 
 
-async def assert_finishes(sample, count, made, shop, store, folder, *, resume=True):
-    """From `count` records and the effects `made`. Without `resume`, a person decides on what the release showed."""
+async def assert_finishes(sample, count, made, shop, store, folder, *, resume=True, repeats=0):
+    """From `count` records and the effects `made`. Without `resume`, a person decides on what the release showed.
+
+    `repeats` is how many of its calls have an identity that another thread has taken since.
+    """
     scene, name = SCENES[sample.name], sample.name
     place = f"{name}, after {count} records (the last is `{sample.kinds[count - 1]}`) and {len(made)} effects"
     shop.effects[:] = made
@@ -50,7 +53,7 @@ async def assert_finishes(sample, count, made, shop, store, folder, *, resume=Tr
     doubts = decided.count("in_doubt")
     assert len(decided) - doubts == sample.kinds[count:].count("decision"), place
     unsettled = sample.kinds[max(count - 2, 0) :].count("doubt")  # a doubt is followed by its pause
-    assert doubts <= unsettled + (sample.kinds[count - 1] == "intent"), place
+    assert repeats <= doubts <= repeats + unsettled + (sample.kinds[count - 1] == "intent"), place
 
     (export := folder / "thread.jsonl").write_text(await export_thread(store, name))
     assert export.read_text().splitlines()[:count] == sample.lines[:count], place
@@ -164,9 +167,10 @@ async def test_a_store_that_the_release_wrote_lists_recovers_and_finishes_its_th
         assert [result.status for result in await agent.recover()] == ["done"]
         assert [effect for effect, _ in shop.effects] == SCENES["program"].effects
 
-        for name in ("preview_loop", "guarded"):
+        for name, repeats in (("preview_loop", 1), ("guarded", 0)):  # "program" has just billed the loop's invoice
             sample, count = Sample(name), IN_STORES[name]
-            await assert_finishes(sample, count, sample.worlds(count)[0], shop, agent.store, tmp_path, resume=False)
+            (made,) = sample.worlds(count)
+            await assert_finishes(sample, count, made, shop, agent.store, tmp_path, resume=False, repeats=repeats)
 
         shop.effects.clear()
         ended = SCENES["identity"]

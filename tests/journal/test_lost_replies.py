@@ -105,12 +105,12 @@ async def test_a_lost_reply_is_in_doubt(bank, client, fault):
 
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("fault", ["402", "refused"])
-async def test_a_request_that_was_turned_away_is_a_plain_failure(bank, client, fault):
+async def test_a_request_that_was_turned_away_fails_and_its_repeat_is_put_to_a_person(bank, client, fault):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = bank[0] if fault == "402" else f"http://127.0.0.1:{closed.getsockname()[1]}"
         result = await attempt(lambda: client(f"{url}/{fault}", 30))
-    assert (result.status, bank[1], [each.status for each in result.calls]) == ("done", [], ["failed"] * 2)
+    assert (result.status, bank[1], [each.status for each in result.calls]) == ("in_doubt", [], ["failed", "in_doubt"])
 
 
 @pytest.mark.parametrize("client", CLIENTS)
