@@ -2,15 +2,18 @@
 
 import ast
 import enum
+import graphlib
 import importlib
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import pydantic
+import pytest
 
 import planner_core
-from planner_core import result
+from planner_core import Plan, PlanAndExecuteAgent, result
 from planner_core.agents.member import Member
 
 ROOT = Path(__file__).parent.parent
@@ -138,6 +141,40 @@ def test_the_machine_and_goap_reach_the_outside_only_through_a_scope():
             reaching += [(path, name) for name in ours if name not in types_only and name[:2] != ["journal", "kinds"]]
             reaching += [(path, name) for name in used & {"turn", "journal", "store", "complete", "invoke"}]
     assert reaching == []
+
+
+def test_no_file_of_the_engine_imports_itself_through_others():
+    engine = {
+        (top, path.stem): {tuple(name[:2]) for name in imports(tree)}
+        for top, path, tree in modules()
+        if top in ("machine", "runtime", "journal")
+    }
+    assert ("runtime", "turn") in engine["runtime", "door"]
+    graphlib.TopologicalSorter(engine).prepare()  # raises CycleError, which names the files
+
+
+@pytest.mark.parametrize("name", ["runtime/ledger", "runtime/already_done", "runtime/identity", "machine/carried"])
+def test_no_pattern_and_no_plan_has_a_say_in_what_is_a_repeat(name):
+    source = (ROOT / "planner_core" / f"{name}.py").read_text()
+    assert not re.search(r"^(import|from) (re|regex|ast|tokenize|planner_core\.(plan|program))\b", source, re.M)
+
+
+async def test_a_tool_call_enters_few_frames():
+    async def pay(invoice: int) -> int:
+        return invoice
+
+    async def frames_for(calls):
+        plan, entered = Plan.from_code(f"for invoice in range({calls}):\n    pay(invoice)\nanswer(1)"), []
+        sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_globals.get("__name__", "")))
+        try:
+            assert (await agent.run("Pay", plan=plan)).ok
+        finally:
+            sys.setprofile(None)
+        return sum(name.startswith("planner_core") for name in entered)
+
+    agent = PlanAndExecuteAgent(tools=[pay])
+    await frames_for(1)
+    assert (await frames_for(200) - await frames_for(100)) / 100 <= 150
 
 
 def test_the_readers_guide_names_code_and_tests_that_exist():
