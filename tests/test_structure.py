@@ -132,13 +132,14 @@ def test_a_floor_imports_only_from_those_below_it():
 
 
 def test_the_machine_and_goap_reach_the_outside_only_through_a_scope():
-    types_only = (["journal", "memory", "Summary"], ["journal", "calls", "CallState"], ["journal", "calls", "Call"])
+    # Types, and functions that only put a call into words.
+    harmless = {"Summary", "Call", "in_words", "some"}
     reaching = []
     for top, path, tree in modules():
         if top in ("machine", "goap"):
             ours = [name for name in imports(tree) if name[0] == "journal" or name[:2] == ["runtime", "turn"]]
             used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-            reaching += [(path, name) for name in ours if name not in types_only and name[:2] != ["journal", "kinds"]]
+            reaching += [(path, name) for name in ours if name[-1] not in harmless and name[:2] != ["journal", "kinds"]]
             reaching += [(path, name) for name in used & {"turn", "journal", "store", "complete", "invoke"}]
     assert reaching == []
 

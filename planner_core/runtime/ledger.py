@@ -11,7 +11,8 @@ fail.
 3. Any other repeat of a finished effect, letter case and spacing aside, is not made, unless the tool is `idempotent`.
    The plan fails there.
 4. No `except` catches these failures. The planner is told the earlier result, and may use it, or say `again`.
-5. A worker cannot say so, and nobody can for an earlier turn's effect. Those repeats are put to a person.
+5. A worker cannot say so, and nobody can for an earlier turn's effect. Those repeats are put to a person. So is the
+   same task again for a worker that has finished it with effects (`Past.as_a_whole`).
 """
 
 from __future__ import annotations
