@@ -150,6 +150,9 @@ class Agent(BaseAgent[Output]):
     def _options(self) -> Object:
         return super()._options() | ({} if self.approval == "never" else {"approval": self.approval})
 
+    def _own_manifest(self) -> Object:
+        return {"approval": self.approval}
+
     def _successor(self, scope: Scope, handoff: Handoff) -> Agent:
         if handoff.tool not in (targets := with_format_1_codes(self._handoff_targets())):
             raise ReplayError(

@@ -9,10 +9,12 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from planner_core.agents import arguments
 from planner_core.agents.leases import LeaseRenewer, checked_lease
+from planner_core.agents.manifest import tool_manifest
 from planner_core.agents.models import ModelSpec, Pricing, model_from
 from planner_core.agents.stores import store_from
 from planner_core.context.knowledge import knowledge_text
@@ -25,9 +27,9 @@ from planner_core.core.prompts import Prompts, fill
 from planner_core.core.store import Store
 from planner_core.core.tool import Tool
 from planner_core.core.usage import Price
-from planner_core.core.values import Object
+from planner_core.core.values import Object, dumps, sha256, to_value
 from planner_core.events import Listener
-from planner_core.journal.kinds import Reversible
+from planner_core.journal.kinds import Blob, Reversible
 from planner_core.journal.signing import AuditKey, KeyMaterial
 from planner_core.machine.brief import Brief, Report, zone
 from planner_core.machine.workers import WorkerTool
@@ -161,6 +163,17 @@ class Member(ABC):
     def _speakers(self) -> Mapping[str, Member]:
         """The agents that can have the conversation, by code."""
         return {}
+
+    @abstractmethod
+    def _own_manifest(self) -> Object: ...
+
+    @cached_property
+    def _manifest(self) -> Blob:
+        """What a replay must know of this agent, to do without its code."""
+        value = {name.lstrip("_"): getattr(self, name) for name in ("name", "code", "user_prompt", "_is_unnamed")}
+        value |= {"output": self._output and self._output.schema, "tools": [*map(tool_manifest, self._tools.values())]}
+        value = to_value(value | self._own_manifest())
+        return {"id": sha256(dumps(value))[:32], "value": value}
 
     def _given_plan(self, plan: Any, brief: Brief, section: str | None) -> Object:
         raise ConfigError("Only a PlanAndExecuteAgent can run a plan.")

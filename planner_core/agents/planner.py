@@ -158,6 +158,9 @@ class PlanAndExecuteAgent(BaseAgent[Output]):
             **changed,
         }
 
+    def _own_manifest(self) -> Object:
+        return {"strategy": "own" if self._has_own_strategy else "built-in"}
+
     def _colleagues(self) -> Sequence[Member]:
         return [*self._workers.values(), *super()._colleagues()]
 

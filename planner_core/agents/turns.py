@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from planner_core.agents import decisions
 from planner_core.agents.following import POLL_SECONDS
+from planner_core.agents.member import Member
 from planner_core.agents.runner import Runner
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ApprovalError, ConfigError, ThreadBusyError
@@ -127,8 +128,25 @@ async def _open(runner: Runner, start: kinds.Start, tag: str | None, files: Sequ
     start["agent"] = journal.last.body["result"]["agent"] if journal.last else None
     if files:
         start["attached"] = packed(journal, files)
+    manifests = [] if start["temporary"] else _describe_team(runner.agent, start)  # nobody replays what is dropped
     await runner.take_over(kinds.TURN, "", start, tag)
+    for manifest in manifests:
+        await runner.turn.store_blob(manifest["id"], manifest["value"])
     return await runner.finish()
+
+
+def _describe_team(agent: Member, start: kinds.Start) -> list[kinds.Blob]:
+    """Have the turn name each agent's manifest, and return those."""
+    team = agent._team()
+    try:
+        manifests = [member._manifest for member in team]
+    except ValueError:  # a schema holds what JSON cannot express, so a replay will need the code
+        return []
+    start["team"] = []
+    for member, manifest in zip(team, manifests, strict=True):
+        row = kinds.Teammate(manifest=manifest["id"], colleagues=[*map(team.index, member._colleagues())])
+        start["team"].append(row if member._available(start["section"]) else {**row, "disabled": True})
+    return manifests
 
 
 async def resume(runner: Runner) -> Result[Any]:

@@ -1,28 +1,31 @@
-"""Recomputing a turn with the real engine and none of the agent's code."""
+"""Recomputing a turn with the real engine. In place of the agent's code, it has the manifests that the turn names."""
 
 from __future__ import annotations
 
+import copy
 import itertools
 import re
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import AsyncIterator, Collection, Sequence
+from typing import Any, Literal, NamedTuple, NoReturn
 
+from planner_core.agents.agent import Agent
+from planner_core.agents.base import BaseAgent
+from planner_core.agents.manifest import TOOL_FACTS
+from planner_core.agents.planner import PlanAndExecuteAgent
 from planner_core.agents.replay import replay
 from planner_core.audit.exports import Export
-from planner_core.audit.keys import position
-from planner_core.audit.stand_ins import Guess, StandIns
 from planner_core.audit.verification import MALFORMED
-from planner_core.core.errors import ConfigError, PlannerError, describe
-from planner_core.core.values import dumps
+from planner_core.core.errors import ConfigError, PlannerError, ReplayError, describe
+from planner_core.core.limits import StopReason
+from planner_core.core.schemas import options
+from planner_core.core.tool import Tool
+from planner_core.core.values import Json, Object
 from planner_core.journal.records import Record
+from planner_core.machine.table import Strategy
+from planner_core.plan.output import OutputType
+from planner_core.plan.reading import UnusableReply, without_thinking
 from planner_core.storage.memory import MemoryStore
 
-_GUESSES = [Guess(*each) for each in itertools.product((None, False, True), repeat=2)]
-# The keys, within one planner, at which the built-in strategy writes.
-_BUILT_IN = re.compile(
-    r"output|undo\.1/.*|execute\.\d+/[\w-]+(?:/.*)?"
-    r"|(?:summarize|plan|approve|replan)\.\d+/(?:@\d+(?:/preview\.\d+(?:/.*)?)?|@undo/@\d+)"
-)
 _ADVICE = re.compile(r"\s*(?:Use the code that began the turn|Restore it), or cancel\(\).*", re.DOTALL)
 
 
@@ -34,12 +37,18 @@ class Replayed(NamedTuple):
     reason: str
 
 
-async def replay_thread(export: Export, records: list[Record[Any]], turn: int | None = None) -> AsyncIterator[Replayed]:
-    """Each turn of the `records` that are intact, or only one."""
+class _NeedsCode(ReplayError):
+    pass
+
+
+async def replay_thread(
+    export: Export, records: list[Record[Any]], turn: int | None = None, agent: BaseAgent | None = None
+) -> AsyncIterator[Replayed]:
+    """Each turn of the `records` that are intact, or only one. With an `agent`, its code is used."""
     turns = [list(own) for _, own in itertools.groupby(records, lambda record: record.turn)]
     if turn is not None and not -len(turns) <= turn < len(turns):
         raise ConfigError(f"There is no turn {turn}: the thread's turns are 0 to {len(turns) - 1}.")
-    store = MemoryStore()  # a turn reads its attachments from there
+    store = MemoryStore()  # a turn reads its attachments and earlier turns from there
     for seq, line in enumerate(export.lines[: len(records)]):
         await store.append(export.thread_id or "", seq, line)
     blobs = {record.body.get("id"): record.body.get("value") for record in records if record.kind == "blob"}
@@ -49,76 +58,109 @@ async def replay_thread(export: Export, records: list[Record[Any]], turn: int | 
             yield Replayed(number, "unknown", f"Its bodies were {'erased' if export.erased else 'withheld'}.")
             continue
         try:
-            yield await _replay_turn(own, records, StandIns(own, blobs), store)
+            player = copy.copy(agent) or _from_manifests(own, blobs)
+            player.store = store
+            yield Replayed(number, "same", await _recompute(player, own, records, has_code=agent is not None))
+        except _NeedsCode as need:
+            yield Replayed(number, "unknown", f"{need} Pass --agent MODULE:NAME to replay it with the agent's code.")
+        except PlannerError as error:
+            yield Replayed(number, "different", _ADVICE.sub("", str(error)))
         except MALFORMED as error:
             yield Replayed(number, "different", f"The engine writes no such records ({describe(error)}).")
 
 
-async def _replay_turn(
-    own: list[Record[Any]], records: list[Record[Any]], stand_ins: StandIns, store: MemoryStore
-) -> Replayed:
-    number, start = own[0].turn, own[0].body
-    if strategy := _own_strategy(own):
-        return Replayed(number, "unknown", f"{strategy} follows a strategy of its own, or GOAP, which is code.")
-    differences = []
-    for guess in _GUESSES:
-        runner = stand_ins.agent(guess, store).thread(start["thread_id"], user_id=start["user_id"])._runner()
-        try:
-            result = await replay(runner, records, number, strict=False)
-        except PlannerError as error:
-            differences.append(_ADVICE.sub("", str(error)))
-        else:
-            return Replayed(number, "same", _extent(own, result.status))
-    if need := _needs_code(own, differences[0]):
-        return Replayed(number, "unknown", f"{need} Without that: {differences[0]}")
-    return Replayed(number, "different", differences[0])
-
-
-def _extent(records: Sequence[Record[Any]], status: str) -> str:
-    count = len({record.key for record in records if record.kind == "intent" and "rehearsal" not in record.body})
+async def _recompute(agent: BaseAgent, own: list[Record[Any]], records: list[Record[Any]], *, has_code: bool) -> str:
+    """Say how much of the turn has matched."""
+    runner = agent.thread(own[0].body["thread_id"], user_id=own[0].body["user_id"])._runner()
+    try:
+        status = (await replay(runner, records, own[0].turn, strict=False)).status
+    except ReplayError as error:
+        is_typed = not has_code and any(each._output for each in agent._team())
+        if is_typed and not isinstance(error, _NeedsCode) and "in the tool call" not in str(error):
+            raise _NeedsCode("It differs unless an `output_type` refused an answer, and that is code.") from None
+        raise
+    count = len({record.key for record in own if record.kind == "intent" and "rehearsal" not in record.body})
     calls = f"Tool calls that match: {count:,}."
     if status in ("running", "failed", "cancelled"):
         return f"{calls} The turn has the status '{status}', so there is no result to compare."
-    if "checked" in records[-1].body:
+    if "checked" in own[-1].body:
         return f"{calls} The status matches ({status}). The response was not compared, as `check_output` changed it."
     return f"{calls} The result matches ({status})."
 
 
-def _own_strategy(records: Sequence[Record[Any]]) -> str | None:
-    """The planner whose records show that it has another table than the built-in one."""
-    start = records[0].body
-    agents = {"": (start["name"], start["options"])}
-    planned = set()
-    for record in records:
-        scope = position(record.key, agents).scope
-        name, options = agents[scope]
-        local = record.key.removeprefix(f"{scope}/")
-        if local and "replan" in options:
-            # The built-in table adopts a model's plan or the caller's, and remembers nothing but what it is to undo.
-            is_callers = start["plan"] and record.key == "plan.1/@1"
-            is_given = record.kind == "plan" and record.key not in planned and not is_callers
-            remembers = record.kind == "value" and local != "output" and options["on_error"] != "undo"
-            calls = record.kind in ("intent", "worker") and re.fullmatch(r"(?!undo\.)[^/]+/@\d+", local)
-            if is_given or remembers or calls or not _BUILT_IN.fullmatch(local):
-                return f"The agent '{name}'"
-        if record.kind == "model":
-            planned.add(record.key)
-        elif record.kind == "worker":
-            agents[record.key] = record.body["agent"], record.body["options"]
-    is_silent = not any(record.key for record in records) and records[-1].kind == "end" and "undo" not in start
-    return f"The agent '{start['name']}'" if is_silent and records[-1].body["result"]["status"] == "done" else None
+def _from_manifests(records: Sequence[Record[Any]], blobs: Object) -> BaseAgent:
+    """The agent that ran this turn, and its team: the real classes, with tools that have no body."""
+    rows = records[0].body.get("team")
+    if not rows or any(row["manifest"] not in blobs for row in rows):
+        raise _NeedsCode("It has no manifest of its agent.")
+    models = {record.key: record.body for record in records if record.kind == "model"}
+    followed = (
+        models[body["after"]] for body in models.values() if body["role"] == "agent" and body["after"] in models
+    )
+    sent_back = {without_thinking(body["reply"]["content"]) for body in followed if "tool_calls" not in body["reply"]}
+    team = [_agent(blobs[row["manifest"]], row, sent_back) for row in rows]
+    for agent, row in zip(team, rows, strict=True):
+        colleagues: list[Any] = [team[position] for position in row["colleagues"]]
+        tools = blobs[row["manifest"]]["tools"]
+        own = len(colleagues) - sum("is_agent" in tool for tool in tools)
+        consulted = iter(colleagues[own:])
+        for tool in tools:
+            agent._tools[tool["name"]] = next(consulted).as_tool(tool["name"]) if "is_agent" in tool else _Tool(tool)
+        if isinstance(agent, PlanAndExecuteAgent):
+            agent._workers = {worker.name: worker for worker in colleagues[:own]}
+        else:
+            agent.handoffs = colleagues[:own]
+    return team[0]
 
 
-def _needs_code(records: Sequence[Record[Any]], difference: str) -> str | None:
-    """A known reason for which an honest turn can differ like this."""
-    if re.match(r"At '.+/agent\.\d+/search'", difference):
-        return "A worker's opening search depends on its prompt, which is code."
-    if "in the tool call" in difference:
-        return None
-    options = [record.body["options"] for record in records if record.kind in ("turn", "worker")]
-    if any(each.get("replan") == "every_step" for each in options) and "in the result" not in difference:
-        return "Under replan='every_step', a turn depends on which tools are `sequential`, which is code."
-    told = (dumps(record.body) for record in records if record.kind in ("model", "pause", "end"))
-    if any("ValueError: the answer does not fit" in text for text in told):
-        return "A program's answer did not fit the `output_type`, which is code."
-    return None
+def _agent(manifest: Object, row: Object, sent_back: Collection[str]) -> Agent | PlanAndExecuteAgent:
+    def needs_code(_: object) -> NoReturn:
+        raise _NeedsCode(f"The agent '{manifest['name']}' follows a strategy of its own, or GOAP, which is code.")
+
+    given = {name: manifest[name] for name in ("name", "code", "user_prompt")}
+    given |= {"model": _NoModel(), "disabled": "disabled" in row}
+    agent: Agent | PlanAndExecuteAgent
+    if "strategy" in manifest:
+        strategy = Strategy({"own": needs_code}, {"own": "done"}) if manifest["strategy"] == "own" else None
+        agent = PlanAndExecuteAgent(strategy=strategy, **given)
+    else:
+        agent = Agent(approval=manifest["approval"], **given)
+    agent._is_unnamed = manifest["is_unnamed"]
+    agent._output = None if manifest["output"] is None else _Output(manifest["output"], sent_back)
+    return agent
+
+
+def _live_work(*_: object) -> NoReturn:
+    raise ReplayError("A replay does no live work.")
+
+
+class _NoModel:
+    name, complete = "none", _live_work
+
+
+class _Tool(Tool):
+    """It takes any arguments. Those that the real tool refused have a record that says so."""
+
+    def __init__(self, manifest: Object) -> None:
+        super().__init__("tool", "", function=lambda: _live_work())
+        vars(self).update({name: manifest[name.lstrip("_")] for name in TOOL_FACTS})
+        self._in_programs = _Tool(manifest["in_programs"]) if "in_programs" in manifest else None
+
+    def validate(self, args: Json) -> Object:
+        return dict(args) if isinstance(args, dict) else super().validate(args)
+
+
+class _Output(OutputType):
+    """It takes any answer, apart from those that the records show were sent back to their model."""
+
+    def __init__(self, schema: Object, sent_back: Collection[str]) -> None:
+        super().__init__(Any)
+        self.schema, self._sent_back = schema, sent_back
+        self.allows_null = any(option.get("type") == "null" for option in options(schema, schema))
+
+    def read(self, text: str) -> Json:
+        if text in self._sent_back:
+            raise UnusableReply("the answer does not fit", StopReason.INVALID_OUTPUT)
+        if "answer" in self.schema.get("properties", ()) and isinstance(value := self.find(text), dict):
+            return self.check(value)  # a field of that name is no wrapper
+        return super().read(text)

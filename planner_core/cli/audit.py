@@ -104,6 +104,7 @@ def _write(args: argparse.Namespace, text: str) -> None:
         if path.exists() and os.path.exists(read) and path.samefile(read):
             raise ConfigError(f"'{path}' is the journal being read. Choose another name for -o.")
     try:
-        path.write_bytes(text.encode())
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:  # it holds all the data
+            file.write(text.encode())
     except OSError as error:
         raise ConfigError(f"Cannot write '{path}': {error.strerror}. Check the folder.") from None

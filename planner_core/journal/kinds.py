@@ -45,6 +45,14 @@ class Reversible(TypedDict):
     claim: NotRequired[Claimed]
 
 
+class Teammate(TypedDict):
+    """An agent of the team: the id of a blob that describes it, and the positions of those it can give work to."""
+
+    manifest: str
+    colleagues: list[int]
+    disabled: NotRequired[bool]  # or it is not on offer in this section
+
+
 class Start(TypedDict):
     """All that the caller gave, so that any process can run the turn again."""
 
@@ -65,6 +73,7 @@ class Start(TypedDict):
     options: Object
     limits: Object
     agent: str | None  # who had the conversation when the last turn ended
+    team: NotRequired[list[Teammate]]  # the first is the agent that was asked
     has_deps: NotRequired[bool]  # so whoever goes on with the turn must bring some
     inputs: NotRequired[Object]  # a program's variables
     tools: NotRequired[list[str]]  # the only ones on offer
@@ -144,7 +153,7 @@ VARIABLE = Kind[Variable]("variable")
 
 
 class Blob(TypedDict):
-    """A system prompt, a list of tools or a schema, stored once and then named by its id."""
+    """A system prompt, a list of tools, a schema or an agent's manifest, stored once and then named by its id."""
 
     id: str
     value: Json

@@ -164,7 +164,7 @@ async def eventful():
         return Attachment(PDF, name="scan.html")
 
     program = 'scan()\niban = ask_user("Which account?")\npay("i0", iban=iban)\npay("i0", iban="PT9")\nanswer("Paid.")'
-    office = Accounts(program, pay={"needs_approval": True, "identity": ("invoice",)})
+    office = Accounts(program, "Paid to PT9.", pay={"needs_approval": True, "identity": ("invoice",)})
     office.tools.append(scan)
     await office.run(attachments=[Attachment(PNG, name="invoice.png")])
     paused = await office.thread.reply("PT1", by="clerk")

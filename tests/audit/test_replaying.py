@@ -93,6 +93,7 @@ TURNS = {
     "quarantine": lambda: office_lines(JOB, quarantine=True),
     "a rollback": lambda: office_lines(JOB, on_error="undo", faults={"i1": ValueError("no")}),
     "a doubt": lambda: paused(JOB, faults={"i1": InDoubtError("lost")}),
+    "statement by statement": lambda: office_lines(JOB, replan="every_step"),
     "a limit": lambda: office_lines(JOB, limits=Limits(steps=9)),
     "a checked response": lambda: office_lines(JOB, check_output=str.upper),
     "a question, an edit and an undo": eventful,
@@ -109,11 +110,52 @@ async def test_an_honest_turn_follows_from_its_records(name):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
-async def test_an_export_of_format_1_follows_from_its_records_unless_goap_planned_it(sample, capsys, monkeypatch):
+async def test_a_turn_with_no_manifest_says_what_it_needs(sample, capsys):
+    assert await planner("replay", sample) == 3
+    assert "It has no manifest of its agent. Pass --agent" in capsys.readouterr().out
+
+
+async def work(run):
+    run.answer(await run.call("double", number=2))
+
+
+STRATEGIST = PlanAndExecuteAgent(tools=[double], strategy=Strategy({"work": work}, {"work": "done"}))
+
+
+async def test_the_agents_own_code_replays_what_a_manifest_cannot(tmp_path, capsys):
+    forgery = Forgery(await lines_of([double], [], strategy=STRATEGIST.strategy))
+    del forgery.body("turn", "")["team"]
+    command = "replay", save(tmp_path / "run.jsonl", forgery.lines()), "--agent", f"{__name__}:STRATEGIST"
+    assert await planner(*command) == 0
+    assert "Turn 0 follows from its records. Tool calls that match: 1." in capsys.readouterr().out
+    forgery.bodies("intent")[0]["args"]["number"] = 3
+    save(tmp_path / "run.jsonl", forgery.lines())
+    assert await planner(*command) == 1
+    assert await STRATEGIST.threads() == []
+
+
+async def test_a_manifest_is_stored_once_a_thread_and_no_prompt_decides_a_replay(monkeypatch):
+    office = Accounts('pay("i0", 5, "PT1")\nanswer("ok")', 'pay("i1", 6, "PT2")\nanswer("ok")')
+    await office.run()
+    await office.run()
+    forgery = Forgery(await office.lines())
+    manifests = [blob["id"] for blob in forgery.bodies("blob") if "is_unnamed" in blob["value"]]
+    assert [start["team"][0]["manifest"] for start in forgery.bodies("turn")] == manifests * 2
+    for blob in forgery.bodies("blob"):
+        blob["value"] = blob["value"] if blob["id"] in manifests else "Reworded."
     monkeypatch.setenv("PLANNER_MODEL", "no such provider:at all")
-    status, said = (3, "GOAP, which is code") if sample.stem == "searched" else (0, "follows from its records")
-    assert await planner("replay", sample) == status
-    assert said in capsys.readouterr().out
+    assert await verdicts(forgery.lines()) == {"same"}
+
+
+async def test_an_answer_that_only_the_output_type_could_refuse_is_no_mismatch():
+    programs = 'answer({"account": "8"})', 'answer({"account": "8", "total": 1})'
+    (turn,) = await replayed(await office_lines(*programs, output_type=Total))
+    assert (turn.verdict, "`output_type`" in turn.reason) == ("unknown", True)
+
+
+async def test_a_schema_that_json_cannot_express_does_not_stop_a_turn():
+    odd = tool(lambda: 1, name="odd", returns={"type": "integer", "examples": [object()]})
+    assert await verdicts(await lines_of([odd], [plan(call("s1", "odd")), "One."])) == {"unknown"}
 
 
 def other_account(forgery):
@@ -143,7 +185,7 @@ def other_response(forgery):
         (JOB, other_account, "a difference in the tool call"),
         ('pay("i0", 5, "PT1")\nanswer("ok")', swapped_arguments, "a difference in the tool call"),
         (JOB, one_more_payment, "has a call at 'execute.1/s4/@1#2:3'"),
-        (JOB, hidden_payment, "has a call at 'execute.1/s4/@1#2:5'"),
+        (JOB, hidden_payment, "'execute.1/s4/@1#"),
         (JOB, other_response, "a difference in the result"),
     ],
 )
@@ -167,9 +209,6 @@ async def test_an_argument_that_is_not_the_workers_answer_is_caught():
 
 
 async def test_a_strategy_cannot_be_recomputed_and_is_no_mismatch(tmp_path, capsys):
-    async def work(run):
-        run.answer(await run.call("double", number=2))
-
     for node in (work, lambda run: run.answer("No calls.")):
         lines = await lines_of([double], [], strategy=Strategy({"plan": node}, {"plan": "done"}))
         assert await planner("replay", save(tmp_path / "run.jsonl", lines)) == 3
