@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from planner_core.audit.edits import same
+from planner_core.audit.edits import edits_in, same
 from planner_core.audit.findings import Breach, Findings, call_text, demand
 from planner_core.audit.planned import Work
 from planner_core.core.values import Json, Object, as_text, fingerprint
@@ -81,10 +81,10 @@ class Approvals:
             raise Breach("its digest is not that of what was asked")
         changed = said.keys() & set().union(*_MAY_CHANGE.values())
         demand(changed <= _MAY_CHANGE[asked.kind], "it edits what cannot be edited")
-        self._findings.decided(record, asked.ask.body, self._start.body["user_id"])
-        before = asked.require
+        before, edits = asked.require, edits_in(said, asked.shown, asked.entries)
         asked.hear(said)
-        if said["approved"]:
+        if said["approved"] and asked.kind != "question":
+            self._findings.decided(record, edits, self._start.body["user_id"])
             demand("forbidden" not in asked.ask.body, "it approves what the policy forbids")
         if said["approved"] and "policy" in said:
             demand(before and before["approvers"] == 0 and not changed, "the policy asked for a person")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 
 from planner_core.core.values import Json, Object, dumps
 from planner_core.plan.graph import Plan
@@ -18,22 +18,30 @@ def same(one: Json, other: Json) -> bool:
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
-def edits_in(decision: Object, shown: Object) -> list[str]:
+def amendments(said: Object, entries: Sequence[Object]) -> Iterator[tuple[int, str | None]]:
+    """The position of each call that a vote or a decision changes, and the edit in words; None for a strike."""
+    yield from ((position, None) for position in said.get("strike", ()))
+    for position, edit in said.get("edits", {}).items():
+        before, after = entries[int(position)]["args"], edit["args"]
+        changes = (
+            f"{name} from {_spelt(before, name)} to {_spelt(after, name)}"
+            for name in {**before, **after}
+            if name not in before or name not in after or not same(before[name], after[name])
+        )
+        yield int(position), "; ".join(changes) or "no change"
+
+
+def edits_in(said: Object, shown: Object, entries: Sequence[Object]) -> list[str]:
     """A line for each difference between what was shown and what was approved."""
-    if "calls" in shown:
-        calls = shown["calls"]
-        return [f"struck call {at + 1} ({calls[at]['tool']})" for at in decision.get("strike", ())] + [
-            f"call {int(at) + 1} ({calls[int(at)]['tool']}): {change}"
-            for at, edit in decision.get("edits", {}).items()
-            for change in _changes(calls[int(at)]["args"], edit["args"])
+    if "plan" not in said:
+        return [
+            f"{'edited' if edit else 'struck'} {f'call {at + 1}, ' * ('calls' in shown)}{entries[at]['tool']}"
+            + f": {edit}" * bool(edit)
+            for at, edit in amendments(said, entries)
         ]
-    if "plan" not in decision:
-        edited = _changes(shown["args"], decision["edits"]["0"]["args"]) if "edits" in decision else []
-        return ["struck the call"] * ("strike" in decision) + edited
-    before, after = Plan(**shown["plan"]), Plan(**decision["plan"])
-    old, new = str(before).split("\n"), str(after).split("\n")
+    old, new = (str(Plan(**each["plan"])).split("\n") for each in (shown, said))
     return [
-        f"{verb} {line.strip()}"
+        f"edited the plan: {verb} {line.strip()}"
         for tag, start, stop, new_start, new_stop in difflib.SequenceMatcher(None, old, new).get_opcodes()
         if tag != "equal"
         for verb, lines in (("removed", old[start:stop]), ("added", new[new_start:new_stop]))
@@ -41,12 +49,5 @@ def edits_in(decision: Object, shown: Object) -> list[str]:
     ]
 
 
-def _changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
-    def spelt(args: Mapping[str, object], name: str) -> str:
-        return dumps(args[name]) if name in args else "(not given)"
-
-    return [
-        f"{name} from {spelt(before, name)} to {spelt(after, name)}"
-        for name in {**before, **after}
-        if name not in before or name not in after or not same(before[name], after[name])
-    ]
+def _spelt(args: Object, name: str) -> str:
+    return dumps(args[name]) if name in args else "(not given)"

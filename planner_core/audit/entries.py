@@ -27,7 +27,24 @@ class Row:
 
     call: str
     untrusted: list[str]
+    item: str | None = None  # the label of its item, in a batch
+    struck: str = ""  # by whom
+    edits: list[str] = field(default_factory=list)
     ran: Entry | None = None
+
+    @property
+    def status(self) -> str:
+        return self.ran.status if self.ran else "struck" if self.struck else "not run"
+
+
+class Act(NamedTuple):
+    """Something that a person, or the policy, did. It is told in the entry `seq`, and counted under `counts`."""
+
+    time: float
+    who: str
+    what: str
+    seq: int
+    counts: str = ""
 
 
 @dataclass
@@ -45,6 +62,7 @@ class Entry:
     details: dict[str, str] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
+    passed_over: list[tuple[str, str | None]] = field(default_factory=list)  # the items with no row: label and error
     files: list[Object] = field(default_factory=list)  # references to attachments
     line: int | None = None
     request: Request | None = None

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from planner_core.audit.edits import edits_in, same
-from planner_core.core.values import Json, Object, dumps, shorten
+from planner_core.audit.edits import same
+from planner_core.core.values import Json, dumps, shorten
 from planner_core.core.visible import visible
 from planner_core.journal.records import Record
 
@@ -60,22 +60,17 @@ class Findings:
         if not _extends(body["args"], body.get("asked", body["args"]) | body.get("changes", {})):
             self._converted.append(str(intent.seq))
 
-    def decided(self, decision: Record[Any], asked: Object, owner: str | None) -> None:
-        body = decision.body
-        if not body["approved"] or asked["kind"] == "question":
-            return
-        if "policy" in body:
-            self._by_policy.append(str(decision.seq))
-            return
-        is_named = body["by"] is not None and str(body["by"]).strip()
-        if not is_named or body["by"] == owner:
-            (self._by_owner if is_named else self._by_nobody).append(str(decision.seq))
-        if edits := edits_in(body, asked["shown"]):
-            who, what = (
-                dumps(body["by"]) if is_named else "someone unnamed",
-                asked["shown"].get("tool", "the plan" if "plan" in body else "a list"),
-            )
-            self._edits.append(f"In record {decision.seq}, {who} edited {what}: {shorten('; '.join(edits), 500)}")
+    def decided(self, decision: Record[Any], edits: list[str], owner: str | None) -> None:
+        """An approval, by a person or by the policy."""
+        by, seq = decision.body["by"], str(decision.seq)
+        is_named = by is not None and str(by).strip()
+        if "policy" in decision.body:
+            self._by_policy.append(seq)
+        elif not is_named or by == owner:
+            (self._by_owner if is_named else self._by_nobody).append(seq)
+        if edits:
+            who = dumps(by) if is_named else "someone unnamed"
+            self._edits.append(f"In record {seq}, {who} {shorten('; '.join(edits), 500)}")
 
     def notes(self) -> list[str]:
         return [visible(note).replace("\n", "\\n") for note in self._notes()]

@@ -41,9 +41,10 @@ def listing(story: Story, *, prompts: bool = False, full: bool = False) -> Itera
                 if planned.error and not any(call.details.get("error") == planned.error for call in planned.entries):
                     yield labelled(f"error in {planned.step.id}", planned.error)
         for number, row in enumerate(entry.rows if full else entry.rows[:ROWS], 1):
-            ran = f"{row.ran.status}, record {row.ran.seq}" if row.ran else "not run"
-            untrusted = f" (untrusted: {', '.join(row.untrusted)})" * bool(row.untrusted)
-            yield labelled(f"call {number} [{ran}]", row.call + untrusted)
+            ran = row.status + (f", record {row.ran.seq}" if row.ran else f" by {row.struck}" * bool(row.struck))
+            marks = [f"untrusted: {', '.join(row.untrusted)}"] * bool(row.untrusted)
+            marks += (f"edited by {edit}" for edit in row.edits)
+            yield labelled(f"call {number} [{ran}]", row.call + "".join(f" ({mark})" for mark in marks))
         if not full and len(entry.rows) > ROWS:
             yield f"{_MARGIN}and {len(entry.rows) - ROWS:,} more calls, which --full shows"
         if prompts and entry.request:
@@ -53,6 +54,9 @@ def listing(story: Story, *, prompts: bool = False, full: bool = False) -> Itera
         for label, links in groupby(entry.links, lambda link: link.label):
             yield labelled(label, "; ".join(map(_link, links)))
         yield from (labelled("attachment", _file(each)) for each in entry.files)
+    yield from (labelled(f"{clock(act.time)}, {act.who}", act.what, "  ") for act in story.acts)
+    if items := Counter(item.status.replace("_", " ") for item, _ in story.items()):
+        yield "  items: " + ", ".join(f"{count:,} {status}" for status, count in items.items())
     yield from (labelled("warning", text, "  ") for text in story.warnings)
     if "response" in story.result:
         yield labelled("response", story.result["response"], "  ")

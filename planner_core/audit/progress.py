@@ -61,6 +61,9 @@ def judge_steps(revisions: Sequence[Revision], result: Object) -> None:
             if known and (planned.entries or in_force or planned.step.code is not None):  # a statement may make no call
                 own = known.pop()
                 planned.status, planned.error = own["status"].replace("_", " "), own["error"]
+                calls = {entry.status for entry in planned.entries}
+                if planned.status == "in doubt" and calls and "in doubt" not in calls:  # since the turn ended
+                    planned.status = "settled"
             elif planned.entries:
                 planned.status = _status(planned, over=result["status"] == "done" or not in_force)
             elif planned.step.code is not None and revision.scope:

@@ -1,11 +1,14 @@
 // A turn as a page: its summary, plans, lists, timeline and activity, beside the details of whatever is picked.
 
-function verdict({ problem, seq, records, head, notes }) {
-  const summary = problem
-    ? [el("b", {}, "Verification failed. "), problem]
-    : [el("b", {}, "Verified. "), `${count(records)} records form an unbroken chain. `, el("span.soft", {}, notes[0])];
+function verdict({ problem, seq, records, head, notes, anchored }) {
+  const unproven = " records agree with each other, but were checked against no signature and no head. Anyone who can write to the store " +
+    "or the export could have made up all of this page, approvals and names included. ";
+  const summary = problem ? [el("b", {}, "Verification failed. "), problem]
+    : anchored ? [el("b", {}, "Verified. "), `${count(records)} records form an unbroken chain. `]
+    : [el("b", {}, "Consistent, but not proven. "), count(records), unproven];
   const facts = problem ? [`Record ${seq} and those after it cannot be relied on. Damaged ones are left out.`] : notes;
-  return el("details.card", { id: "verdict", "data-tone": problem ? "bad" : "good" }, el("summary", {}, summary),
+  const first = !problem && !notes[0].startsWith("The records are not signed") && el("span.soft", {}, notes[0]);
+  return el("details.card", { id: "verdict", "data-tone": problem ? "bad" : anchored ? "good" : "wait" }, el("summary", {}, summary, first),
     el("ul", {}, facts.map(fact => el("li", {}, fact)), !problem && el("li", {}, "Head: ", el("span.mono", {}, head))));
 }
 
@@ -27,9 +30,11 @@ class TurnView {
     fill(holder, el("div.layout", {}, el("main", {},
       this.summary(),
       turn.warnings.length > 0 && card("warnings", "Warnings", [], el("ul.scroll", {}, turn.warnings.map(text => el("li", {}, text)))),
+      turn.acts.length > 0 && actsCard(this),
       turn.plans.length > 0 && card("plan", turn.plans[0].lines.length ? "Program" : "Plan", this.tabs, this.graph),
       this.previews.slice(0, 3),
       this.previews.length > 3 && el("div.card", {}, onDemand(`${count(this.previews.length - 3)} more previews`, () => this.previews.slice(3))),
+      turn.items.some(item => item.status !== "done" || item.calls.length > 1) && itemsCard(this),
       card("timeline", "Timeline", [legend.map(([name, text]) => el("span.pill", { "data-tone": name }, text)),
         el("label.row.soft", {}, "Zoom", zoom)], this.lanes),
       card("activity", "Activity", search, this.list),
@@ -41,14 +46,12 @@ class TurnView {
   }
 
   summary() {
-    const { usage, entries, plans, start, end, ...turn } = this.turn;
-    const of = (kind, noun) => {
-      const number = entries.filter(entry => entry.kind === kind).length;
-      return { [number === 1 ? noun : `${noun}s`]: count(number) };
-    };
+    const { usage, start, end, ...turn } = this.turn;
+    const plural = noun => noun.replace(/^(tool call|model call|\w+)/, "$1s");
     const figures = {
-      elapsed: duration(Math.max(0, end - start)), ...of("plan", "plan"), ...of("tool", "tool call"), ...of("model", "model call"),
-      ...of("approval", "approval"), "tokens in": count(usage?.input_tokens), "tokens out": count(usage?.output_tokens), cost: cost(usage?.cost),
+      elapsed: duration(Math.max(0, end - start)),
+      ...Object.fromEntries(Object.entries(turn.figures).map(([noun, number]) => [number === 1 ? noun : plural(noun), count(number)])),
+      "tokens in": count(usage?.input_tokens), "tokens out": count(usage?.output_tokens), cost: cost(usage?.cost),
     };
     const about = [turn.name, turn.user_id && `for ${turn.user_id}`, turn.undone_by && `at the wish of ${turn.undone_by}`].filter(Boolean).join(" ");
     return card("summary", `Turn ${turn.number}`, [el("span.soft", {}, about && `${about}, `, turn.began), pill(turn.status.replace("_", " "))],
@@ -117,16 +120,14 @@ class TurnView {
   }
 
   drawList() {
-    const headings = table(["#", "At", "What", "By", "Status", "Took", "Key"], []);
     const row = entry => {
       const pick = () => this.pickEntry(entry), since = time => duration(Math.max(0, time - this.turn.start));
       const at = entry.details.asked && entry.who ? `asked ${since(entry.start)}, ${entry.status} ${since(entry.end)}` : since(entry.start);
       const cells = [`${entry.seq}`, at, entry.title, entry.who, pill(entry.status), entry.end > entry.start && duration(entry.end - entry.start)];
-      return Object.assign(el("tr", { tabindex: 0, on: { click: pick, keydown: event => event.key === "Enter" && pick() } },
-        cells.map(cell => el("td", {}, cell)), el("td.mono.soft", {}, entry.key)), { subject: entry });
+      return pickable(entry, pick, cells.map(cell => el("td", {}, cell)), el("td.mono.soft", {}, entry.key));
     };
     const found = this.turn.entries.filter(entry => this.matches(entry));
-    fill(this.list, found.length ? paged(headings.tBodies[0], found, row, headings) : el("p.soft", {}, "Nothing matches."));
+    fill(this.list, found.length ? pagedTable(["#", "At", "What", "By", "Status", "Took", "Key"], found, row) : el("p.soft", {}, "Nothing matches."));
   }
 
   usage() {
@@ -141,8 +142,8 @@ class TurnView {
   matches(subject) {
     if (!this.query) return true;
     if (subject.entries?.some(seq => this.matches(this.entries.get(seq)))) return true;
-    const { title, who, status, key, text, call, details } = subject;
-    subject.haystack ??= [title, who, status, key, text, call, ...Object.values(details ?? {})].join("\n").toLowerCase();
+    const { title, who, status, key, text, call, item, details } = subject;
+    subject.haystack ??= [title, who, status, key, text, call, item, ...Object.values(details ?? {})].join("\n").toLowerCase();
     return subject.haystack.includes(this.query);
   }
 

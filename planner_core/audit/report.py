@@ -68,13 +68,16 @@ def _turn(story: Story, parts: dict[tuple[str, str], int]) -> Object:
         "warnings": story.warnings,
         "usage": story.usage and story.usage.model_dump(),
         "entries": [_entry(entry, parts) for entry in story.entries],
+        "figures": story.figures(),
+        "acts": [act._asdict() for act in story.acts],
+        "items": [item.model_dump() | {"calls": [call.seq for call in calls]} for item, calls in story.items()],
         "plans": [_plan(revision) for revision in story.revisions],
     }
 
 
 def _entry(entry: Entry, parts: dict[tuple[str, str], int]) -> Object:
     request = entry.request and [parts.setdefault(part, len(parts)) for part in prompt_parts(entry.request)]
-    rows = [{**vars(row), "ran": row.ran and row.ran.seq} for row in entry.rows]
+    rows = [{**vars(row), "status": row.status, "ran": row.ran and row.ran.seq} for row in entry.rows]
     return {**vars(entry), "request": request, "rows": rows}
 
 

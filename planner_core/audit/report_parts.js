@@ -7,8 +7,9 @@ const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u206
 const TONES = {
   good: ["done", "approved", "answered"],
   bad: ["failed", "rejected", "stopped", "cancelled", "cut off"],
-  wait: ["waiting", "needs approval", "needs input", "in doubt", "no outcome", "running", "begun"],
-  model: ["reused", "undone", "rehearsal"],
+  wait: ["waiting", "needs approval", "needs input", "in doubt", "no outcome", "running", "begun",
+    "settled", "settled as done", "settled as not made"],
+  model: ["reused", "undone", "rehearsal", "struck"],
 };
 
 /** Control codes, and marks that would reorder or hide text, are shown as escapes. */
@@ -47,6 +48,21 @@ const card = (id, title, tools, ...body) =>
   el("section.card", { id }, el("div.row", {}, el("h2", {}, title), tools), body);
 const table = (headings, rows) =>
   el("table", {}, el("thead", {}, el("tr", {}, headings.map(text => el("th", {}, text)))), el("tbody", {}, rows));
+const pickable = (subject, pick, ...cells) =>
+  Object.assign(el("tr", { tabindex: 0, on: { click: pick, keydown: event => event.key === "Enter" && pick() } }, cells), { subject });
+
+/** A table of a long list, in pages. */
+function pagedTable(headings, items, row) {
+  const grid = table(headings, []);
+  return paged(grid.tBodies[0], items, row, grid);
+}
+
+/** As in "3 done, 1 struck". */
+function counted(statuses) {
+  const counts = new Map();
+  for (const status of statuses) counts.set(status, (counts.get(status) ?? 0) + 1);
+  return [...counts].map(([status, number]) => `${count(number)} ${status}`).join(", ");
+}
 
 function block(label, text) {
   const pre = el("pre", {}, text.slice(0, SHOWN_CHARS));

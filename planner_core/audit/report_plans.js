@@ -56,28 +56,57 @@ function drawProgram(view, plan) {
   fill(view.graph, el("div.program", {}, view.nodes));
 }
 
-/** Each call as the approver saw it, and what became of it. */
+/** Each call as the approver saw it, and what became of it: item by item, if an item has several. */
 function previewCard(view, approval) {
-  const ran = row => view.entries.get(row.ran), grid = table(["#", "As shown", "What ran", "Result"], []);
-  const line = ([at, row]) => {
-    const entry = ran(row), pick = () => entry ? view.pickEntry(entry) : view.pick([row], `Call ${at + 1}`, "not run", block("As shown", row.call));
+  const ran = row => view.entries.get(row.ran), { rows, passed_over: passedOver, details } = approval;
+  const isByItem = rows.some((row, at) => row.item !== null && row.item === rows[at - 1]?.item);
+  const line = ([at, row, isFirst]) => {
+    const entry = ran(row), pick = () => entry ? view.pickEntry(entry) : view.pick([row], `Call ${at + 1}`, row.status, block("As shown", row.call));
     const untrusted = row.untrusted.length > 0 && el("span.pill", { "data-tone": "wait" }, `untrusted: ${row.untrusted.join(", ")}`);
-    return Object.assign(el("tr", { tabindex: 0, on: { click: pick, keydown: event => event.key === "Enter" && pick() } },
-      el("td.soft", {}, count(at + 1)), el("td.mono.call", {}, row.call.slice(0, 300), row.call.length > 300 && "…", " ", untrusted),
-      el("td", {}, pill(entry?.status ?? "not run")), el("td.mono.soft", {}, (entry?.details.error ?? entry?.details.result ?? "").slice(0, 200))),
-      { subject: entry ?? row });
+    const acts = [row.struck && `Struck by ${row.struck}`, ...row.edits.map(edit => `Edited by ${edit}`),
+      entry?.details.settled && `Was in doubt. Settled ${entry.details.settled}`];
+    const node = pickable(entry ?? row, pick, isByItem && el("td.item", { title: row.item ?? "" }, isFirst && row.item), el("td.soft", {}, count(at + 1)),
+      el("td.call", {}, el("span.mono", {}, row.call.slice(0, 300), row.call.length > 300 && "…", " "), untrusted, acts.map(act => act && el("div.act", {}, act))),
+      el("td", {}, pill(row.status)), el("td.mono.soft", {}, (entry?.details.error ?? entry?.details.result ?? "").slice(0, 200)));
+    node.classList.toggle("same-item", isByItem && !isFirst);
+    return node;
   };
-  const holder = el("div.scroll"), made = approval.rows.filter(ran).length;
+  const holder = el("div.scroll");
   const draw = () => {
-    const found = [...approval.rows.entries()].filter(([, row]) => view.matches(ran(row) ?? row));
-    fill(grid.tBodies[0]);
-    fill(holder, paged(grid.tBodies[0], found, line, grid));
+    const found = [...rows.entries()].filter(([, row]) => view.matches(row) || (ran(row) && view.matches(ran(row))));
+    const marked = found.map(([at, row], n) => [at, row, row.item === null || row.item !== found[n - 1]?.[1].item]);
+    fill(holder, pagedTable([...isByItem ? ["Item"] : [], "#", "As shown", "What became of it", "Result"], marked, line));
   };
-  const verdict = el("button.link", { on: { click: () => view.pickEntry(approval) } },
-    approval.who ? `${approval.status} by ${approval.who}, ${moment(approval.end, 19)}` : "not decided");
-  const node = card(`preview-${approval.seq}`, "Preview", [el("span.soft", {}, `${count(made)} of ${count(approval.rows.length)} calls ran;`), verdict],
-    holder, approval.details.incomplete && el("p.soft", {}, approval.details.incomplete));
+  const verdict = el("button.link", { on: { click: () => view.pickEntry(approval) } }, approval.who
+    ? `${approval.status} by ${approval.who}, ${moment(approval.end, 19)}` : details.votes ? `not decided; approved so far by ${details.votes}` : "not decided");
+  const without = passedOver.length > 0 && onDemand(`No call was listed for ${count(passedOver.length)} item${passedOver.length > 1 ? "s" : ""}`,
+    () => paged(el("ul.scroll"), passedOver, ([label, error]) => el("li", {}, label, error && el("span.soft", {}, ` (the rehearsal failed: ${error})`))));
+  const node = card(`preview-${approval.seq}`, "Preview", [el("span.soft", {}, `${counted(rows.map(row => row.status))}; `), verdict], holder, without,
+    [details.requires && `The policy requires ${details.requires}.`, details.why, details.incomplete].map(text => text && el("p.soft", {}, text)));
   node.classList.add("preview");
   draw();
   return Object.assign(node, { draw });
+}
+
+/** What each person did, and the policy, in order. */
+function actsCard(view) {
+  const row = act => {
+    const entry = view.entries.get(act.seq);
+    return pickable(entry ?? act, () => entry && view.pickEntry(entry),
+      el("td.soft", {}, moment(act.time, 19)), el("td", {}, el("b", {}, act.who)), el("td.call", {}, act.what.slice(0, 500), act.what.length > 500 && "…"));
+  };
+  return card("acts", "Decisions", [], el("div.scroll", {}, pagedTable(["When", "Who", "What"], view.turn.acts, row)));
+}
+
+/** Every item of the turn's batches, those with no effect too. */
+function itemsCard(view) {
+  const { items } = view.turn, status = item => item.status.replace("_", " ");
+  const row = item => {
+    const calls = item.calls.map(seq => view.entries.get(seq));
+    const chips = tally(calls).map(([title, state, alike]) => el("span.pill", { "data-tone": tone(state) },
+      alike.length > 1 && `${count(alike.length)} × `, title, state !== "done" && `: ${state}`));
+    return pickable({ text: `${item.label} ${item.error}`, status: status(item), entries: item.calls }, () => view.pickMany(item.label, calls),
+      el("td.item", { title: item.label }, item.label), el("td", {}, pill(status(item))), el("td.call", {}, el("div.row", {}, chips, el("span.soft", {}, item.error?.slice(0, 300)))));
+  };
+  return card("items", "Items", el("span.soft", {}, counted(items.map(status))), el("div.scroll", {}, pagedTable(["Item", "Status", "Effects"], items, row)));
 }

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
 from planner_core.audit.calls import Calls
-from planner_core.audit.entries import Entry, Link, PlannedStep, Revision, named
+from planner_core.audit.entries import Act, Entry, Link, PlannedStep, Revision, named
 from planner_core.audit.keys import position
 from planner_core.audit.progress import judge_steps
 from planner_core.audit.prompts import message_text, requests_of
+from planner_core.core.clock import SYSTEM_CLOCK
 from planner_core.core.messages import Message, Request
 from planner_core.core.usage import Usage
 from planner_core.core.values import Object
+from planner_core.journal.log import ANYONE, Journal
 from planner_core.journal.records import Record
-from planner_core.journal.results import usage_of
+from planner_core.journal.results import items_of, usage_of
+from planner_core.journal.waits import PAUSED
 from planner_core.plan.graph import Plan
+from planner_core.preview import ItemResult
+from planner_core.storage.memory import MemoryStore
 
 _TITLES = {
     "claim": "Taken over",
@@ -32,7 +38,8 @@ _TITLES = {
 class Story:
     """One turn. Without the bodies, it is only the kinds, keys and times of the records."""
 
-    def __init__(self, records: Sequence[Record[Any]], requests: dict[int, Request], before: Story | None) -> None:
+    def __init__(self, records: Sequence[Record[Any]], requests: dict[int, Request], earlier: Sequence[Story]) -> None:
+        self.seq, self._turns = records[0].seq, [*earlier, self]
         self.number, self.start, self.end = records[0].turn, records[0].time, records[-1].time
         self.withheld = not all(record.body for record in records if record.kind != "claim")
         self.opening = {} if self.withheld else records[0].body
@@ -43,17 +50,41 @@ class Story:
         self.revisions: list[Revision] = []
         self.warnings = list(dict.fromkeys(text for record in records for text in record.body.get("warnings", ())))
         self.attached = {name: data for r in records for name, data in r.body.get("attached", {}).items() if data}
-        undone = before._calls if before and "undo" in self.opening else None
+        undone = earlier[-1]._calls if earlier and "undo" in self.opening else None
         self._calls: Calls = Calls(self._add, self.opening.get("inputs", ()), undone)
+        self.acts = self._calls.acts
+        if "undo" in self.opening:
+            self.acts.append(Act(self.start, named(self.opening["by"]), "asked to undo the turn before", self.seq))
+        self._journal = Journal(MemoryStore(), "", ANYONE, None, SYSTEM_CLOCK)
         self._requests = requests
         self._agents = {"": self.opening.get("name", "")}
         self._plans: dict[str, Revision] = {}
         self._plan_asks: set[str] = set()
         self._open: dict[str, Entry] = {}  # without bodies: the call or question at each key that awaits its answer
-        for record in records[1:]:
-            if record.kind not in ("blob", "items"):
+        for before, record in pairwise(records):
+            is_repeat = before.kind == "settled" and record.kind in ("pause", "end")
+            if record.kind not in ("blob", "items", "variable") and not is_repeat:
                 self._outline(record) if self.withheld else self._read(record)
-        judge_steps(self.revisions, self.result)
+        if not self.withheld:
+            self._journal.select(list(records), self.number)
+
+    def items(self) -> list[tuple[ItemResult, list[Entry]]]:
+        """The items of its batches, each with the entries of its effects and failures."""
+        latest = {entry.key: entry for entry in self.entries if entry.kind in ("tool", "reuse")}
+        calls, is_paused = self._journal.calls, self.result["status"] in PAUSED
+        return [
+            (item, [latest[key] for key in item.calls if key in latest and (calls[key].is_effect or calls[key].error)])
+            for item in items_of(self._journal, self.result.get("items", ()), is_paused=is_paused)
+        ]
+
+    def figures(self) -> dict[str, int]:
+        """How many there were of each thing. A call that was sent again is one call, and no longer in doubt."""
+        made = {entry.key for entry in self.entries if entry.kind == "tool" and entry.who != "not called"}
+        figures = Counter({"plan": len(self.revisions), "tool call": len(made)})
+        figures["model call"] = sum(entry.kind == "model" and entry.status != "reused" for entry in self.entries)
+        figures.update(act.counts for act in self.acts if act.counts)
+        figures.update("call in doubt" for entry in self.entries if (entry.kind, entry.status) == ("tool", "in doubt"))
+        return figures
 
     def _outline(self, record: Record[Any]) -> None:
         if record.kind in ("outcome", "decision") and record.key in self._open:
@@ -66,7 +97,7 @@ class Story:
 
     def _read(self, record: Record[Any]) -> None:
         body, key = record.body, record.key
-        if record.kind != "message":
+        if record.kind not in ("message", "settled"):
             self.result = body["result"] if record.kind in ("pause", "end") else {"status": "running"}
         match record.kind:
             case "model":
@@ -77,7 +108,11 @@ class Story:
             case "ask":
                 self._calls.ask(record)
                 self._plan_asks.update([key] if body["kind"] == "plan" else ())
-            case "decision":
+            case "retry" | "vote" if record.kind == "retry" or self._calls.is_open(key):
+                self._calls.retry(record)
+            case "settled":
+                self._settled(record)
+            case "vote" | "decision":
                 self._decision(record)
             case "intent":
                 at = position(key, self._agents)
@@ -89,12 +124,11 @@ class Story:
                 self._calls.outcome(record)
             case "reuse":
                 self._calls.reuse(record)
-            case "retry":
-                self._add(record, "approval", "Retry the call in doubt", named(body["by"]), "approved")
             case "worker":
                 self._add(record, "worker", f"Given to {body['agent']}", self._caller(record))
                 self._agents[key] = body["agent"]
             case "pause" | "end":
+                self._calls.stop(record, self.seq)
                 title = "Paused" if record.kind == "pause" else "Ended"
                 entry = self._add(record, record.kind, title, status=self.result["status"].replace("_", " "))
                 entry.note(reason=self.result["user_facing_status_message"])
@@ -105,6 +139,16 @@ class Story:
                 title = "Cancelled" if body.get("cancel") else _TITLES.get(record.kind, record.kind)
                 entry = self._add(record, "note", title, body.get("by") or "")
                 entry.note(**{name: value for name, value in body.items() if name not in ("by", "cancel")})
+                if "cancel" in body:
+                    self.acts.append(Act(record.time, named(body.get("by")), "cancelled the turn", entry.seq))
+
+    def _settled(self, record: Record[Any]) -> None:
+        """A call that this turn, or an earlier one, had left behind. It is told in its own turn."""
+        for story in self._turns:
+            if story.seq == record.body["turn"] and not story.withheld:
+                story._calls.outcome(record._replace(key=record.body["key"], body=record.body["outcome"]))
+                if story is not self:
+                    story._journal.calls.settle(record.body)
 
     def _model(self, record: Record[Any]) -> None:
         body = record.body
@@ -113,7 +157,7 @@ class Story:
         entry.start, entry.request = record.time - body["seconds"], self._requests.get(record.seq)
         entry.note(reply=message_text(Message.from_value(body["reply"])), usage=str(usage_of([record])))
         if "of" in body:
-            entry.links.append(Link("has the reply of", "the rehearsal", key=body["of"]))
+            entry.links.append(Link("has the reply of", "an equal request", key=body["of"]))
 
     def _decision(self, record: Record[Any]) -> None:
         entry, at = self._calls.decision(record), position(record.key, self._agents)
@@ -160,7 +204,11 @@ class Story:
 def _pauses(records: Sequence[Record[Any]]) -> list[tuple[float, float]]:
     """When nothing was at work: the turn waited for a person, or to be taken over."""
     moves = (record for record in records if record.kind != "message" or record is records[-1])
-    idle = ((one.time, other.time) for one, other in pairwise(moves) if one.kind == "pause" or other.kind == "claim")
+    idle = (
+        (one.time, other.time)
+        for one, other in pairwise(moves)
+        if one.kind == "pause" or other.kind in ("claim", "settled")
+    )
     return [(start, end) for start, end in idle if end > start]
 
 
@@ -169,5 +217,7 @@ def stories_of(records: Sequence[Record[Any]]) -> list[Story]:
     requests = requests_of(records) if complete else {}
     stories: list[Story] = []
     for _, turn in groupby(records, lambda record: record.turn):
-        stories.append(Story(list(turn), requests, stories[-1] if stories else None))
+        stories.append(Story(list(turn), requests, stories))
+    for story in stories:  # only now, since a later turn can settle a call
+        judge_steps(story.revisions, story.result)
     return stories

@@ -20,13 +20,17 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError
 
 @dataclass(frozen=True)
 class Verification:
-    """`problem` is about record number `seq`, the first at fault. `notes` say what was and was not checked."""
+    """`problem` is about record number `seq`, the first at fault. `notes` say what was and was not checked.
+
+    Unless it is `anchored`, by a key or a head, whoever can write the records could have made them up.
+    """
 
     records: int
     head: str | None
     problem: str | None = None
     seq: int | None = None
     notes: tuple[str, ...] = ()
+    anchored: bool = False
 
     @property
     def ok(self) -> bool:
@@ -65,7 +69,8 @@ def check(
     last = records[-1].hash if records else None
     if fault:
         return Verification(len(lines), last, fault[1], fault[0]), records
-    return Verification(len(lines), last, notes=_notes(intact, findings, head, key, erased=export.erased)), records
+    notes = _notes(intact, findings, head, key, erased=export.erased)
+    return Verification(len(lines), last, notes=notes, anchored=key is not None or head is not None), records
 
 
 def _parse(text: str) -> Line | str:
@@ -151,7 +156,10 @@ def _notes(
     elif any(line.mac for line in lines):
         notes.append("The signatures were not checked. Set PLANNER_AUDIT_KEY or PLANNER_AUDIT_KEY_FILE to check them.")
     elif head is None:
-        notes.append("The records are not signed, so whoever can write them could have rewritten the whole chain.")
+        notes.append(
+            "The records are not signed, so this proves little: whoever can write them could have rewritten them all, "
+            "approvals and names included."
+        )
     notes.append(
         "The last record is the given head." if head else "No head was given, so a cut-off tail would not show."
     )

@@ -3,8 +3,20 @@
 import asyncio
 import base64
 import json
+from datetime import timedelta
 
-from planner_core import Agent, Attachment, PlanAndExecuteAgent, Price, Step, ToolCall, ToolContext, tool
+from planner_core import (
+    Agent,
+    Attachment,
+    InDoubtError,
+    PlanAndExecuteAgent,
+    Price,
+    Require,
+    Step,
+    ToolCall,
+    ToolContext,
+    tool,
+)
 from planner_core.audit.exports import Export
 from planner_core.audit.verification import check
 from planner_core.cli import main
@@ -31,12 +43,12 @@ def billing(*, pace=0.0, **options):
         await taking(3)
         return {"id": 4711, "region": "EU", "number": number}
 
-    @tool(idempotent=True)
+    @tool(read_only=True)
     async def invoices(account_id: int) -> list[dict]:
         await taking(4)
         return [{"id": "INV-204", "overcharge": 120}, {"id": "INV-219", "overcharge": 35}]
 
-    @tool(idempotent=True)
+    @tool(read_only=True)
     async def contract(account_id: int) -> str:
         await taking(6)
         return "Seats are billed monthly at the 2026 rate."
@@ -143,7 +155,7 @@ class Accounts(Office):
         return self.agent.run(text, "support", thread_id="t1", **options)
 
     def lines(self):
-        return self.store.read("t1")
+        return self.options["store"].read("t1")
 
 
 async def office_lines(*replies, by="manager", **options):
@@ -172,6 +184,47 @@ async def eventful():
     await office.thread.approve(paused.pending[0].digest, by="finance", args={"invoice": "i0", "iban": "PT9"})
     assert (await office.thread.undo(by="manager")).ok
     return await office.lines()
+
+
+RUN = """\
+for invoice in ["i0", "i1", "i2", "i3", "i4"]:
+    if invoice != "i3":
+        pay(invoice, 100)
+        open_ticket(invoice)
+answer("Paid.")"""
+
+
+def two_people(calls, context):
+    return Require(approvers=2, not_requester=True, expires=timedelta(days=2))
+
+
+async def reviewed():
+    """The first approval is made void by a strike and an edit. Then one doubt is sent again, and one settled."""
+    faults = {"i0": InDoubtError("no reply"), "i4": InDoubtError("no reply")}
+    office = Accounts(RUN, "Paid three.", policy=two_people, faults=faults)
+    (item,) = (await office.run()).pending
+    await office.thread.approve(item.digest, by="ann")
+    changes = {"strike": [item.calls[2].key], "edits": {item.calls[4].key: {"amount": 40}}}
+    (item,) = (await office.thread.approve(item.digest, by="bo", **changes)).pending
+    result = await office.thread.approve(item.digest, by="cy")
+    for by in ("ann", "bo"):
+        result = await office.thread.settle(result.pending[0].id, retry=True, by=by)
+    result = await office.thread.settle(result.pending[0].id, output={"id": "r-i4"}, by="cy")
+    assert result.status == "done"
+    return await office.lines()
+
+
+async def left_behind(office):
+    """A turn is cancelled with a payment in doubt, which is settled after the next turn."""
+    await office.run()
+    await office.thread.cancel(by="ann")
+    (lost,) = (await office.run("Thanks.")).pending
+    await office.thread.settle(lost.id, output={"id": "r-i0"}, by="bo")
+    return await office.lines()
+
+
+def forgetful(**options):
+    return Accounts('pay("i0")\nanswer("ok")', "Welcome.", faults={"i0": InDoubtError("no reply")}, **options)
 
 
 async def wide(count):

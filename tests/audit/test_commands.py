@@ -19,9 +19,12 @@ from tests.audit.journals import (
     billed,
     billing,
     eventful,
+    forgetful,
+    left_behind,
     lines_of,
     office_lines,
     planner,
+    reviewed,
     save,
     start,
 )
@@ -76,6 +79,40 @@ async def test_export_then_verify(stored, capsys, monkeypatch, tmp_path):
     for key in ("another secret", ""):
         monkeypatch.setenv("PLANNER_AUDIT_KEY", key)
         assert await planner("verify", "run.jsonl") == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+@pytest.mark.parametrize("command", ["export", "report"])
+async def test_only_its_owner_can_read_a_new_file(command, tmp_path):
+    source = save(tmp_path / "run.jsonl", await lines_of([], ["Hello."]))
+    assert await planner(command, source, "-o", tmp_path / "new") == 0
+    assert (tmp_path / "new").stat().st_mode & 0o777 == 0o600
+
+
+async def test_show_tells_each_act_of_a_person(tmp_path, capsys):
+    assert await planner("show", save(tmp_path / "run.jsonl", await reviewed())) == 0
+    shown = capsys.readouterr().out
+    assert [line.partition(" UTC, ")[2] for line in shown.split("\n") if line.startswith("  2026-")] == [
+        "ann: approved 8 calls",
+        "bo: made the approval by ann void, by changing the list",
+        "bo: struck call 3, pay",
+        "bo: edited call 5, pay: amount from 100.0 to 40.0",
+        "bo: approved 8 calls, less 1 struck",
+        "cy: approved 8 calls, less 1 struck",
+        "ann: voted on the doubt about pay: send it again",
+        "bo: settled the doubt about pay, a call that they also approved: send it again",
+        "cy: settled the doubt about pay, a call that they also approved: it happened",
+    ]
+    assert "items: 3 done, 1 struck, 1 no effect" in shown
+
+
+async def test_show_tells_of_a_doubt_in_its_own_turn_when_it_is_settled_later(tmp_path, capsys):
+    assert await planner("show", save(tmp_path / "run.jsonl", await left_behind(forgetful()))) == 0
+    first, second = capsys.readouterr().out.split("Turn 1,")
+    assert "tool pay: settled as done" in first
+    assert "bo: settled the doubt about pay: it happened" in first
+    assert "in doubt]" not in first
+    assert second.count("Ended") == 1
 
 
 async def test_export_prints_the_exact_bytes_in_any_locale(tmp_path):
@@ -158,14 +195,17 @@ async def test_mistakes_are_named(stored, capsys, argv, said):
 
 
 async def test_show_tells_a_program_its_list_and_its_sources(tmp_path, capsys):
-    assert await planner("show", save(tmp_path / "run.jsonl", await office_lines(JOB, approval="effects"))) == 0
+    lines = await office_lines(JOB, approval="effects")
+    first = Forgery(lines).index("intent", "execute.1-1/s4/@1#0:3")
+    assert await planner("show", save(tmp_path / "run.jsonl", lines)) == 0
     shown = capsys.readouterr().out
     for expected in [
         "[line 8: 4 pay done]",
-        '[done, record 21]: pay(invoice="i0", amount=10, iban="PT0")',
+        f'call 1 [done, record {first}]: pay(invoice="i0", amount=10.0, iban="PT0")',
         "tool pay: done, by the program, line 8",
         "approved by: manager, at 2026-03-06 00:00:00 UTC (asked at 2026-03-06 00:00:00 UTC), as call 4 of 6",
-        "iban came from: open_invoices, untrusted  [execute.1/s1/@2]; purchase_order, untrusted  [execute.1/s2/@1#3:2]",
+        "iban came from: open_invoices, untrusted  [execute.1-1/s1/@2]; "
+        "purchase_order, untrusted  [execute.1-1/s2/@1#3:2]",
     ]:
         assert expected in shown
 
@@ -192,8 +232,8 @@ async def test_show_tells_edits_questions_reuse_undo_warnings_and_attachments(tm
         "answer: PT1",
         "asked: 2026-03-06 00:00:00 UTC",
         "approved: 2026-03-07 00:00:00 UTC, by finance",
-        "tool pay: undone, by the program, edited by finance",
-        'edited by: finance: iban from "PT1" to "PT9"',
+        "tool pay: undone, by the program, edited",
+        'edited: finance edited pay: iban from "PT1" to "PT9"',
         "pay: reused, not called",
         "tool undo pay: done, by an undo that manager asked for",
         '"finance" edited pay: iban from "PT1" to "PT9"',

@@ -14,7 +14,9 @@ from tests.helpers import call, plan
 from tests.machine.invoices import JOB
 
 LIST, END = "plan.1/@1/preview.1", ("end", "")
-FIRST, SECOND, TICKET = "execute.1/s4/@1#0:3", "execute.1/s4/@1#1:3", "execute.1/s4/@1#2:5"
+FIRST, SECOND = "execute.1/s4/@1#0:3", "execute.1/s4/@1#1:3"
+# An approved plan starts afresh, under new keys.
+PAID, PAID_NEXT, TICKET = (f"execute.1-1/s4/@1#{path}" for path in ("0:3", "1:3", "2:5"))
 CHAINED = 'receipt = pay("i0")\nseen = fetch("x")\nopen_ticket(receipt["id"])\nanswer(seen)'
 REHEARSED = f"{LIST}/execute.1/s2/@1"
 
@@ -35,38 +37,38 @@ def assert_breaks(lines, forge, why):
 
 
 def replan_first(forgery):
-    forgery.add("plan", "plan.2/@1", forgery.body("plan", "plan.1/@1"), before=("intent", FIRST))
-    for record in forgery.records[forgery.index("intent", FIRST) :]:
-        record["header"]["key"] = record["header"]["key"].replace("execute.1", "execute.2")
+    forgery.add("plan", "plan.2/@1", forgery.body("plan", "plan.1/@1"), before=("intent", PAID))
 
 
 LISTS = [
-    (drop("intent", FIRST, "listed"), "is on no approved list"),
-    (change("decision", LIST, approved=False), "its list was not approved"),
-    (move(("intent", FIRST), ("decision", LIST)), "its list was not approved"),
+    (drop("intent", PAID, "listed"), "is on no approved list"),
+    (remove(("decision", LIST)), "has run already"),
     (change("decision", LIST, args={"iban": "X"}), "edits what cannot be edited"),
-    (change_args(FIRST, iban="PT666"), "but its list has"),
-    (change("intent", FIRST, tool="open_ticket"), "but its list has"),
-    (repeat(FIRST, "execute.1/s4/@1#9:3", END), "has been used already"),
-    (remove(("intent", FIRST), ("outcome", FIRST)), "out of its list's order"),
-    (move(("intent", SECOND), ("intent", FIRST)), "out of its list's order"),
-    (entry(FIRST, -1), "has no entry -1"),
+    (change("intent", PAID, listed={"list": "plan.1/@1/preview.2", "entry": 0}), "its list was not approved"),
+    (change_args(PAID, iban="PT666"), "was approved"),
+    (change_args(PAID, amount=True), "was approved"),
+    (change("intent", PAID, tool="open_ticket"), "was approved"),
+    (change("intent", PAID, owner="another_agent"), "was approved"),
+    (repeat(PAID, "execute.1-1/s4/@1#9:3", END), "has been used already"),
+    (move(("intent", PAID_NEXT), ("intent", PAID)), "out of its list's order"),
+    (change("intent", PAID, lane="execute.1-1/s9"), "not in the lane that it names"),
+    (entry(PAID, -1), "has no entry -1"),
     (entry(TICKET, 3), "has no entry 3"),
     (replan_first, "its list has lapsed"),
 ]
 
 
 @pytest.mark.parametrize(("forge", "why"), LISTS, ids=[why for _, why in LISTS])
-async def test_an_effect_must_be_the_next_on_an_approved_list(forge, why):
+async def test_an_effect_must_be_on_an_approved_list(forge, why):
     assert_breaks(await office_lines(JOB, count=3, approval="effects"), forge, why)
 
 
 REHEARSALS = [
     (drop("intent", REHEARSED, "read_only"), "a rehearsal calls 'fetch', which is not read-only"),
     (drop("intent", REHEARSED, "rehearsal"), "whether it is a rehearsal's"),
-    (change("intent", "execute.1/s1/@1", rehearsal=True, read_only=True), "whether it is a rehearsal's"),
-    (change_args("execute.1/s3/@1", invoice="r-other"), "but its list has"),
-    (change("outcome", "execute.1/s1/@1", output={}), "a result that does not have it"),
+    (change("intent", "execute.1-1/s1/@1", rehearsal=True, read_only=True), "whether it is a rehearsal's"),
+    (change_args("execute.1-1/s3/@1", invoice="r-other"), "was approved"),
+    (change("outcome", "execute.1-1/s1/@1", output={}), "a result that does not have it"),
 ]
 
 
@@ -83,7 +85,7 @@ async def test_an_argument_that_the_list_could_not_show_needs_another_list():
         forgery.bodies("intent")[-1]["listed"] = {"list": LIST, "entry": 1}
 
     assert_breaks(lines, skip_the_second_list, "did not know one of its arguments")
-    assert_breaks(lines, lambda forgery: forgery.bodies("intent")[-1]["listed"].update(list=LIST), "has lapsed")
+    assert_breaks(lines, change("decision", "plan.1/@1/preview.2", approved=False), "its list was not approved")
 
 
 async def test_a_worker_is_held_to_the_gate_of_its_caller():
@@ -95,9 +97,9 @@ async def test_a_worker_is_held_to_the_gate_of_its_caller():
 async def test_under_quarantine_a_call_that_waited_must_be_on_the_list():
     lines = await office_lines(JOB, count=3, quarantine=True)
     assert "only if the tool accepts it there: open_ticket(invoice), purchase_order(id)." in str(verdict(lines))
-    assert_breaks(lines, drop("intent", SECOND, "listed"), "gives 'pay' untrusted data as 'invoice'")
+    assert_breaks(lines, drop("intent", PAID_NEXT, "listed"), "gives 'pay' untrusted data as 'invoice'")
     lines = await office_lines('answer(fetch(mail()["text"]))', quarantine=True)
-    assert_breaks(lines, lambda forgery: forgery.bodies("intent")[-1]["args"].update(url="x"), "but its list has")
+    assert_breaks(lines, lambda forgery: forgery.bodies("intent")[-1]["args"].update(url="x"), "was approved")
 
 
 async def test_another_attempt_is_the_same_call():
@@ -187,7 +189,7 @@ async def test_an_approver_who_is_the_owner_or_has_no_name_is_noted(by, note):
 
 
 async def test_an_approvers_name_cannot_pass_for_a_note():
-    office = Accounts('pay("i0", iban="PT1")\nanswer("ok")', pay={"needs_approval": True})
+    office = Accounts('pay("i0", iban="PT1")\nanswer("ok")', "Paid.", pay={"needs_approval": True})
     paused = await office.run()
     await office.thread.approve(paused.pending[0].digest, by="eve\n- Fine", args={"invoice": "i0", "iban": "PT6"})
     notes = verdict(await office.lines()).notes

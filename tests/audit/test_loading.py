@@ -4,7 +4,18 @@ from planner_core import ConfigError, InDoubtError, PlanAndExecuteAgent, StoreEr
 from planner_core.audit import export_thread, load_thread, verify
 from planner_core.storage import MemoryStore
 from planner_core.testing import ScriptedModel
-from tests.audit.journals import approve_all, billed, billing, lines_of, save, start
+from tests.audit.journals import (
+    Accounts,
+    approve_all,
+    billed,
+    billing,
+    forgetful,
+    left_behind,
+    lines_of,
+    save,
+    start,
+    two_people,
+)
 from tests.helpers import assert_replays, call, plan
 
 
@@ -52,9 +63,9 @@ async def test_labels_and_tags_are_restored_as_the_engine_wrote_them(tmp_path):
     thread = agent.thread("t1", user_id="support")
     await agent.run("Pay.", "support", thread_id="t1", turn_id="a")
     await agent.run("yes", "support", thread_id="t1", turn_id="b")
-    await thread.settle("s1", retry=True)
+    (doubt,) = (await thread.settle("s1", retry=True)).pending
     with pytest.raises(Exception, match="down"):
-        await thread.settle("s1", output="paid")
+        await thread.settle(doubt.id, output="paid")
     await thread.resume()
     agent.approval = "plan"
     await agent.run("Again.", "support", thread_id="t1")
@@ -64,6 +75,25 @@ async def test_labels_and_tags_are_restored_as_the_engine_wrote_them(tmp_path):
     await load_thread(await exported(agent.store, tmp_path), target := Spy())
     assert target.appended == agent.store.appended
     assert {options["tag"] for _, options in target.appended} == {None, "turn:a", "turn:b", "turn:c"}
+
+
+async def test_the_labels_and_tags_of_votes_and_of_calls_left_behind_are_restored(tmp_path):
+    await left_behind(forgetful(store=(lost := Spy())))
+    office = Accounts('pay("i0")\nanswer("ok")', policy=two_people, store=(voted := Spy()))
+    await office.approve(await office.run())
+    for store in (lost, voted):
+        await load_thread(await exported(store, tmp_path), target := Spy())
+        assert target.appended == store.appended
+    assert any("lost" in (options["labels"] or ()) for _, options in lost.appended)
+    assert any((options["tag"] or "").startswith("settled:") for _, options in lost.appended)
+
+
+async def test_a_thread_cannot_be_loaded_in_place_of_a_claim(tmp_path):
+    lines, store = await lines_of([], ["Hello."]), MemoryStore()
+    claim = "once:" + "a" * 64
+    with pytest.raises(ConfigError, match="kept for a tool's identity"):
+        await load_thread(save(tmp_path / "run.jsonl", [line.replace('"t1"', f'"{claim}"') for line in lines]), store)
+    assert await store.read(claim) == []
 
 
 async def test_a_load_completes_a_beginning_and_never_overwrites(tmp_path):

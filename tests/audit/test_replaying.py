@@ -11,7 +11,20 @@ from planner_core.audit.exports import Export
 from planner_core.audit.replaying import replay_thread
 from planner_core.audit.verification import check
 from planner_core.testing import ScriptedModel
-from tests.audit.journals import Accounts, Forgery, billed, eventful, lines_of, office_lines, planner, save, verdict
+from tests.audit.journals import (
+    Accounts,
+    Forgery,
+    billed,
+    eventful,
+    forgetful,
+    left_behind,
+    lines_of,
+    office_lines,
+    planner,
+    reviewed,
+    save,
+    verdict,
+)
 from tests.helpers import call, plan
 from tests.machine.invoices import JOB
 
@@ -94,6 +107,8 @@ TURNS = {
     "a rollback": lambda: office_lines(JOB, on_error="undo", faults={"i1": ValueError("no")}),
     "a doubt": lambda: paused(JOB, faults={"i1": InDoubtError("lost")}),
     "statement by statement": lambda: office_lines(JOB, replan="every_step"),
+    "votes, a strike, an edit and doubts": reviewed,
+    "a doubt that is settled later": lambda: left_behind(forgetful()),
     "a limit": lambda: office_lines(JOB, limits=Limits(steps=9)),
     "a checked response": lambda: office_lines(JOB, check_output=str.upper),
     "a question, an edit and an undo": eventful,

@@ -4,7 +4,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
-from planner_core import Agent, Step, Tool, ToolCall
+from planner_core import Agent, InDoubtError, Require, Step, Tool, ToolCall
 from planner_core.audit.exports import Export
 from planner_core.testing import ScriptedModel
 from tests.audit.journals import (
@@ -18,6 +18,7 @@ from tests.audit.journals import (
     lines_of,
     office_lines,
     planner,
+    reviewed,
     save,
     start,
     wide,
@@ -47,10 +48,10 @@ async def report(browser, tmp_path):
     for event in ("pageerror", "console"):
         page.on(event, lambda happened: seen.append(str(happened)))
 
-    async def open_report(lines, status=0):
+    async def open_report(lines, *options, status=0):
         source = tmp_path / "run.jsonl"
         source.write_text(lines.text()) if isinstance(lines, Export) else save(source, lines)
-        assert await planner("report", source, "-o", target) == status
+        assert await planner("report", source, "-o", target, *options) == status
         await page.goto(target.as_uri())
         return page
 
@@ -62,7 +63,8 @@ async def report(browser, tmp_path):
 async def test_the_page_shows_plans_approvals_prompts_and_usage(report):
     page = await report(await billed())
     inspector = page.locator("#inspector")
-    await expect(page.locator("#verdict")).to_contain_text("Verified.")
+    await expect(page.locator("#verdict")).to_contain_text("Consistent, but not proven.")
+    await expect(page.locator("#verdict")).to_have_attribute("data-tone", "wait")
     await expect(page.locator("#plan path")).to_have_count(11)
     await expect(page.locator(".node.earlier")).to_have_count(3)
     await page.locator(".node", has_text="s8").click()
@@ -125,7 +127,7 @@ async def test_recorded_text_stays_text(report):
 
 async def test_a_changed_record_is_announced(report):
     page = await report([line.replace('"output":"sent"', '"output":"lost"') for line in await billed()], status=1)
-    await expect(page.locator("#verdict summary")).to_contain_text("Verification failed. Record 41")
+    await expect(page.locator("#verdict summary")).to_contain_text("Verification failed. Record 43")
     await expect(page.locator(".node", has_text="s9")).to_contain_text("no outcome")
 
 
@@ -159,8 +161,8 @@ async def test_a_payment_leads_to_its_approver_and_to_where_its_account_came_fro
     page = await report(await office_lines(JOB, approval="effects"))
     inspector, rows = page.locator("#inspector"), page.locator(".preview tbody tr")
     await expect(page.locator(".line", has_text="pay(invoice=").get_by_role("button")).to_have_text("4 × pay")
-    await expect(page.locator(".preview")).to_contain_text("6 of 6 calls ran")
-    await expect(rows.nth(3)).to_contain_text('pay(invoice="i3", amount=13, iban="PT3")')
+    await expect(page.locator(".preview")).to_contain_text("6 done; approved by manager")
+    await expect(rows.nth(3)).to_contain_text('pay(invoice="i3", amount=13.0, iban="PT3")')
     await expect(rows.nth(3)).to_contain_text('{"id": "r-i3"}')
     await rows.nth(3).click()
     await expect(page.locator(".line.picked")).to_contain_text("pay(invoice=")
@@ -176,8 +178,8 @@ async def test_an_edit_and_both_times_of_its_approval_stand_beside_the_call(repo
     await page.get_by_label("Turn").select_option(index=0)
     await page.get_by_role("button", name="1 × pay: undone").click()
     inspector = page.locator("#inspector")
-    await expect(inspector).to_contain_text("By the program, edited by finance")
-    await expect(inspector).to_contain_text('finance: iban from "PT1" to "PT9"')
+    await expect(inspector).to_contain_text("By the program, edited")
+    await expect(inspector).to_contain_text('finance edited pay: iban from "PT1" to "PT9"')
     await expect(inspector).to_contain_text("finance, at 2026-03-07 00:00:00 UTC (asked at 2026-03-06 00:00:00 UTC)")
     await expect(page.locator("#activity tr", has_text="Approve pay?")).to_contain_text("asked 0 ms, approved 1 d")
     await inspector.get_by_role("button", name="undo pay").click()
@@ -204,11 +206,67 @@ async def test_questions_reuse_warnings_and_attachments_are_shown(report):
     assert (await (await started.value).path()).read_bytes() == PDF
 
 
+async def figures_of(page):
+    found = [await each.inner_text() for each in await page.locator(".figures > div").all()]
+    return {label: number for number, label in (text.split("\n") for text in found)}
+
+
+async def test_each_act_of_a_person_is_shown_and_counted_item_by_item(report):
+    page = await report(await reviewed())
+    counts = {"approvals": "3", "approval made void": "1", "strike": "1", "edit": "1", "doubts settled": "2"}
+    figures = await figures_of(page)
+    assert figures.items() >= {**counts, "tool calls": "6"}.items()
+    assert not any("in doubt" in label for label in figures)
+    await expect(page.locator("#acts tbody tr").nth(2)).to_have_text("2026-03-06 00:00:00 UTCbostruck call 3, pay")
+    preview = page.locator(".preview")
+    await expect(preview).to_contain_text("5 done, 1 struck, 1 not run, 1 settled as done")
+    await expect(preview).to_contain_text("approved by bo and cy")
+    await expect(preview.locator("td.item")).to_have_text(["i0", "", "i1", "", "i2", "", "i4", ""])
+    await expect(preview.locator("tbody tr").nth(4)).to_contain_text("Edited by bo: amount from 100.0 to 40.0")
+    await expect(preview.locator("tbody tr").nth(6)).to_contain_text("Settled by cy, who also approved it")
+    await preview.get_by_text("No call was listed for 1 item").click()
+    await expect(preview.locator("li")).to_have_text("i3")
+    await expect(page.locator("#items tr", has_text="i3")).to_contain_text("no effect")
+    await expect(page.locator("#items tr", has_text="i4")).to_contain_text("pay: settled as done")
+
+
+async def test_doubts_that_were_sent_again_are_no_approvals_and_no_longer_in_doubt(report):
+    faults = {f"i{n}": InDoubtError("no reply") for n in range(4)}
+    office = Accounts('for n in range(4):\n    pay(f"i{n}")\nanswer("ok")', approval="effects", faults=faults)
+    result = await office.approve(await office.run())
+    for _ in range(3):
+        result = await office.thread.settle(result.pending[0].id, retry=True, by="clerk")
+    figures = await figures_of(await report(await office.lines()))
+    assert figures.items() >= {"approval": "1", "doubts settled": "3", "call in doubt": "1", "tool calls": "4"}.items()
+
+
+async def test_a_call_that_a_crash_cut_short_is_shown_as_a_doubt_with_who_settled_it(report, tmp_path):
+    program = 'pay("i0")\nanswer("ok")'
+    lines, office = await office_lines(program, approval="effects"), Accounts(approval="effects")
+    for seq, line in enumerate(lines[: Forgery(lines).index("outcome", "execute.1-1/s1/@1")]):
+        await office.store.append("t1", seq, line)
+    (doubt,) = (await office.thread.resume()).pending
+    result = await office.thread.settle(doubt.id, output={"id": "r"}, by="Manager")
+    page = await report(await office.lines(), "--head", result.head)
+    await expect(page.locator("#verdict")).to_have_attribute("data-tone", "good")
+    await expect(page.locator(".preview")).to_contain_text("Was in doubt. Settled by Manager, who also approved it")
+    await page.locator(".preview tbody tr").click()
+    await expect(page.locator("#inspector .pill")).to_have_text("settled as done")
+    await expect(page.locator("#inspector")).to_contain_text("No outcome was recorded.")
+
+
+async def test_what_the_policy_allows_is_no_approval_by_a_person(report):
+    page = await report(await office_lines(JOB, policy=lambda calls, context: Require(approvers=0)))
+    figures = await figures_of(page)
+    assert (figures["list allowed by the policy"], "approval" in figures) == ("1", False)
+    await expect(page.locator("#acts tbody tr")).to_contain_text("the policyapproved 6 calls")
+
+
 async def test_a_rejected_list_shows_that_nothing_ran(report):
     office = Accounts(JOB, quarantine=True)
     await office.thread.reject((await office.run()).pending[0].digest, by="manager")
     page = await report(await office.lines())
-    await expect(page.locator(".preview")).to_contain_text("0 of 4 calls ran;rejected by manager")
+    await expect(page.locator(".preview")).to_contain_text("4 not run; rejected by manager")
     await expect(page.locator(".preview tbody tr").first).to_contain_text("untrusted: invoice, amount, iban")
 
 

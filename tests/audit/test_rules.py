@@ -152,9 +152,9 @@ async def test_each_repeat_of_an_effect_needs_its_own_retry():
         return "paid"
 
     agent = PlanAndExecuteAgent(model=ScriptedModel([plan(call("s1", "pay")), "Paid."]), tools=[pay])
-    await agent.run("Pay.", "support", thread_id="t1")
+    result = await agent.run("Pay.", "support", thread_id="t1")
     for _ in range(2):
-        result = await agent.thread("t1", user_id="support").settle("s1", retry=True)
+        result = await agent.thread("t1", user_id="support").settle(result.pending[0].id, retry=True)
     forgery = Forgery(await agent.store.read("t1"))
     assert result.ok
     assert verdict(forgery.lines()).ok

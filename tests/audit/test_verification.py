@@ -104,7 +104,7 @@ async def test_a_redacted_export_verifies_and_holds_no_body(tmp_path):
     assert found.ok
     assert "rules were not checked" in str(found)
     assert "rules hold" not in str(found)
-    for old, new, seq in [('"thread_id":"t1"', '"thread_id":"t2"', 0), ('"key":"plan.1/@1"', '"key":"plan.2/@1"', 5)]:
+    for old, new, seq in [('"thread_id":"t1"', '"thread_id":"t2"', 0), ('"key":"plan.1/@1"', '"key":"plan.2/@1"', 7)]:
         path.write_text(text.replace(old, new))
         assert verify(path).seq == seq
 
@@ -117,4 +117,4 @@ async def test_redacting_does_not_hide_damage():
 
 async def test_a_newer_format_is_named():
     lines = await billed()
-    assert "Upgrade planner-core" in verdict([line.replace('{"v":2,', '{"v":3,') for line in lines]).problem
+    assert "Upgrade planner-core" in verdict([line.replace('{"v":3,', '{"v":4,') for line in lines]).problem
