@@ -196,12 +196,9 @@ def _counted(number: int, noun: str) -> str:
 
 
 def _requirement(require: Object) -> str:
-    within = f", within {timedelta(seconds=require['expires'])}" if require["expires"] else ""
-    return (
-        _counted(require["approvers"], "approver")
-        + ", not the requester" * require["not_requester"]
-        + within.removesuffix(", 0:00:00")
-    )
+    parts = [_counted(require["approvers"], "approver"), *["not the requester"] * require["not_requester"]]
+    parts += [f"within {timedelta(seconds=require['expires'])}".removesuffix(", 0:00:00")] if require["expires"] else []
+    return ", ".join(parts)
 
 
 def _row(entry: Object, item: str | None) -> Row:

@@ -79,7 +79,7 @@ async def _recompute(agent: BaseAgent, own: list[Record[Any]], records: list[Rec
         if is_typed and not isinstance(error, _NeedsCode) and "in the tool call" not in str(error):
             raise _NeedsCode("It differs unless an `output_type` refused an answer, and that is code.") from None
         raise
-    count = len({record.key for record in own if record.kind == "intent" and "rehearsal" not in record.body})
+    count = len({record.key for record in own if record.kind == "intent"} & runner.turn._reached)
     calls = f"Tool calls that match: {count:,}."
     if status in ("running", "failed", "cancelled"):
         return f"{calls} The turn has the status '{status}', so there is no result to compare."
