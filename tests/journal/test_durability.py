@@ -226,7 +226,7 @@ async def test_after_a_kill_in_mid_tool_no_request_holds_a_call_without_a_result
     store, model = MemoryStore(), ScriptedModel([ToolCall("pay"), "sorry"])
     options = {"model": model, "tools": [tool(lambda: "ok", name="pay")]}
     with pytest.raises(StoreError):
-        await Agent(store=DyingStore(store, 5, after=False), **options).run("pay", "u", thread_id="t")
+        await Agent(store=DyingStore(store, 6, after=False), **options).run("pay", "u", thread_id="t")
     agent = Agent(store=store, **options)
     thread = agent.thread("t", user_id="u")
     cancelled = await thread.cancel(by="ops")
