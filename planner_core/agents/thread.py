@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, cast
+from typing import Any, Generic, NamedTuple, cast
 
 from planner_core.agents import decisions, keeping, turns
 from planner_core.agents.following import follow
@@ -26,6 +26,14 @@ from planner_core.journal.waits import pending_of, wait_at
 from planner_core.plan.graph import Plan
 from planner_core.result import Output, Pending, Result
 from planner_core.runtime.halts import Unrecorded
+
+
+class Overview(NamedTuple):
+    """A turn's request, its approvals and questions, and its result unless it is running."""
+
+    request: str
+    reviews: list[Pending]
+    result: Result[Any] | None
 
 
 class Thread(Generic[Output]):
@@ -134,11 +142,18 @@ class Thread(Generic[Output]):
 
     async def reviews(self) -> list[Pending]:
         """Every approval and question of the last turn, the decided ones too. They are read from the records alone."""
+        return (await self.overview()).reviews
+
+    async def overview(self) -> Overview:
+        """What a screen shows of the last turn, from one reading of its records."""
         runner = self._runner()
         await runner.journal.load(whole=True, seq=self._earlier)
         journal = self._existing(runner).journal
+        result = None if journal.status == "running" else self._agent._typed(runner.last_result())
+        made = {each.digest: each for each in result.pending} if result else {}  # a long list is slow to make twice
         waits = (wait_at(journal, key) for key in dict.fromkeys(ask.key for ask in journal.all(kinds.ASK)))
-        return [pending_of(journal, wait) for wait in waits if wait]
+        reviews = [made.get(wait.name) or pending_of(journal, wait) for wait in waits if wait]
+        return Overview(journal.start.body["input"], reviews, result)
 
     async def result(self) -> Result[Output]:
         """The last turn's result so far. Nothing is run."""
