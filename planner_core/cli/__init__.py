@@ -24,7 +24,7 @@ from planner_core.version import __version__
 
 __all__ = ["main"]
 
-_COMMANDS = ("ask", "chat", "run", "resume", "threads", "recover", "audit", "replay", "vendor")
+_COMMANDS = ("ask", "chat", "run", "resume", "threads", "recover", "review", "audit", "replay", "vendor")
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _CURES: dict[type, str] = {
     ThreadAccessError: " Pass --user OWNER; `planner threads` lists the owners.",

@@ -35,6 +35,7 @@ CHOICES = {
     "roles": ("tools/roles/*.py", None),
     "otel": ("integrations/otel.py", "otel"),
     "ag-ui": ("integrations/ag_ui.py", "ag-ui"),
+    "review": ("integrations/review.py", "review"),
 }
 # The names under which these are imported, which is how a copy asks for them.
 ALIASES = {"web-search": "search", "mcp-tools": "mcp", "from-langchain": "langchain"}

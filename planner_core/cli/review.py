@@ -1,0 +1,65 @@
+"""`planner review`: the review pages, on this computer alone.
+
+A link holds its token in its path. So no cookie reaches other servers on this host, and each tab can be another person.
+"""
+
+from __future__ import annotations
+
+import argparse
+import secrets
+import socket
+from typing import Any
+
+from planner_core.cli.agents import drop_models, load_agent
+from planner_core.cli.options import Subparsers, load
+from planner_core.cli.session import login_name
+from planner_core.cli.terminal import note, one_line, show
+from planner_core.core.errors import ConfigError, require
+
+
+def register(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser("review", help="review your agent's runs in a browser")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--agent", metavar="MODULE:NAME", help="an agent with a store")
+    source.add_argument("--demo", action="store_true", help="a made-up payment run, which needs no key or download")
+    parser.add_argument("--deps", metavar="MODULE:NAME", help="a function from a ThreadInfo to that turn's deps")
+    parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1 (default: any that is free)")
+    parser.set_defaults(handler=serve)
+
+
+async def serve(args: argparse.Namespace) -> int:
+    uvicorn = require("uvicorn", "review")
+    from planner_core.integrations.review import App, Reviewer, demo
+
+    agent = demo.agent() if args.demo else load_agent(args.agent)
+    if args.demo:
+        drop_models(agent)  # $PLANNER_MODEL must not make the demo call a provider
+        await demo.begin(agent)  # type: ignore[arg-type]
+    elif not agent._has_store:
+        raise ConfigError(
+            f"'{args.agent}' keeps no runs to review. Give the agent a store, such as 'sqlite:///runs.db'."
+        )
+    names = {secrets.token_urlsafe(24): name for name in (demo.APPROVERS if args.demo else [login_name()])}
+
+    def authenticate(request: Any) -> Reviewer | None:
+        given = request.path_params["token"].encode()
+        known = (name for token, name in names.items() if secrets.compare_digest(token.encode(), given))
+        return next((Reviewer(name, users="all") for name in known), None)
+
+    pages = App(agent, authenticate=authenticate, deps=args.deps and load(args.deps))
+    routing = require("starlette.routing", "review")
+    site = routing.Router([routing.Mount("/{token}", pages)])
+    try:
+        listener = socket.create_server(("127.0.0.1", args.port))
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"Cannot use port {args.port}: {error}. Choose another, or leave out --port.") from None
+    if args.demo:
+        note("A made-up payment run waits for two approvers. Open each link in a tab of its own, and play both.")
+    for token, name in names.items():
+        show(one_line(f"Sign in as {name}: http://127.0.0.1:{listener.getsockname()[1]}/{token}/"))
+    note("Whoever has a link can decide in that name. Ctrl-C stops, once the runs under way have ended.")
+    try:
+        await uvicorn.Server(uvicorn.Config(site, log_level="warning", lifespan="off")).serve([listener])
+    finally:
+        await pages.aclose()
+    return 0

@@ -1,0 +1,242 @@
+"""One run in front of one reviewer: what it is waiting for, and what a submitted form does to it."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from planner_core.agents.base import BaseAgent
+from planner_core.agents.thread import Thread
+from planner_core.core.awaiting import awaited
+from planner_core.core.errors import ApprovalError, ThreadBusyError, describe
+from planner_core.core.store import ThreadInfo
+from planner_core.events import detailed
+from planner_core.integrations.review import sheet
+from planner_core.integrations.review.sheet import Draft
+from planner_core.result import Pending, Result
+
+DECISIONS = ("approve", "reject", "answer", "happened", "did-not", "retry", "resume")
+ROWS_A_PAGE = 50
+_RUNS_KEPT = 24
+_TRIES = 20
+_BRIEF_SECONDS = 0.5  # work that ends sooner needs no page of progress
+_OPEN = ("running", "needs_approval", "needs_input", "in_doubt")
+_log = logging.getLogger("planner_core")
+
+Move = Callable[[Thread[Any]], Awaitable[Result[Any]]]
+
+
+@dataclass
+class Run:
+    """The last turn of a thread. One that is running has no `result`, which would take long to work out."""
+
+    info: ThreadInfo
+    request: str
+    reviews: list[Pending]
+    result: Result[Any] | None
+
+    @property
+    def status(self) -> str:
+        return self.result.status if self.result else "interrupted" if self.info.alive is False else "running"
+
+    @property
+    def deciders(self) -> list[str]:
+        names = (name for each in self.reviews for name in (*each.approved_by, each.decided_by))
+        return list(dict.fromkeys(filter(None, names)))
+
+    def item(self, id: str | None = None) -> Pending | None:
+        """The one asked for, or else the first that is open, or else the latest of those that did most."""
+        wanted = [each for each in self.reviews if id_of(each) == id] or list(filter(self.is_open, self.reviews))
+        by_work = sorted(self.reviews, key=lambda each: sum(call.made_as is not None for call in each.calls))
+        return next(iter(wanted or reversed(by_work)), None)
+
+    def is_open(self, item: Pending) -> bool:
+        """A turn runs for a moment after an approval that is not yet enough, and its list stays open meanwhile."""
+        return any(each is item for each in self.result.pending) if self.result else item.status == "waiting"
+
+    def has_expired(self, item: Pending) -> bool:
+        return self.is_open(item) and item.expires_at is not None and item.expires_at < datetime.now(UTC)
+
+    def actions(self, item: Pending, draft: Draft) -> list[sheet.Action]:
+        made = {call.key: call for call in self.result.calls} if self.result else {}
+        return sheet.actions_of(item, draft, made, is_over=self.result is not None and self.status not in _OPEN)
+
+
+def id_of(item: Pending) -> str:
+    """A guarded call and a doubt about it have the same `id`."""
+    return f"{item.kind}:{item.id}"
+
+
+def name_of(item: Pending) -> str:
+    """An id comes again in later turns, and a digest changes with each strike. This does neither."""
+    return f"{id_of(item)} {item.asked_at}"
+
+
+class Page:
+    """A run's page after a form, which may be empty. A form acts only on the very item that it was drawn for."""
+
+    def __init__(self, run: Run, form: Mapping[str, str], wanted: str | None) -> None:
+        self.run, self.form, self.item = run, form, run.item(form.get("item") or wanted)
+        item = self.item
+        self.is_waiting = item is not None and run.is_open(item) and not run.has_expired(item)
+        self.is_same = item is not None and form.get("name") == name_of(item)
+        self.is_current = self.is_same and self.is_waiting and form["digest"] == ((item and item.digest) or "")
+        self.draft = Draft.model_validate_json(form.get("draft", "{}") if self.is_same else "{}")
+        self.had_changes = bool(self.draft.strikes or self.draft.edits)
+        self.verb, _, number = form.get("do", "").partition(":")
+        self.errors: dict[str, str] = {}
+        self.refusal: str | None = None
+        self.editing = 0
+        self.page = int(number) if self.verb == "page" else 1 if self.verb == "find" else int(form.get("page", 1))
+        self._lay_out()
+        if self.is_waiting and self.is_same:
+            self._change(int(number or 0))
+
+    def _lay_out(self) -> None:
+        self.actions = self.run.actions(self.item, self.draft) if self.item else []
+        self.rows = sheet.rows_of(self.item, self.actions) if self.item else []
+        self.found = sheet.chosen(self.rows, self.form.get("search", ""), self.group, self.form.get("order", ""))
+
+    def _change(self, number: int) -> None:
+        was = self.draft.model_copy(deep=True)
+        # Whatever is pressed, an open correction is kept, so that the old value is never approved by mistake.
+        if (editing := int(self.form.get("editing", 0))) and self.verb != "discard":
+            for action in self.rows[editing - 1].actions:
+                self.errors |= sheet.correct(action, self.form, self.draft)
+        if self.errors:
+            self.draft, self.editing, self.verb = was, editing, ""
+        elif self.verb == "edit":
+            self.editing = self.rows[number - 1].number
+        elif self.verb == "clear":
+            self.draft = Draft()
+        elif self.verb in ("strike", "restore"):
+            rows = [self.rows[number - 1]] if number else self.found
+            keys = {action.call.key for row in rows for action in row.actions}
+            self.draft.strikes = self.draft.strikes | keys if self.verb == "strike" else self.draft.strikes - keys
+        if self.draft != was:
+            self._lay_out()
+
+    @property
+    def group(self) -> str:
+        return self.form.get("group", "all")
+
+    @property
+    def edits(self) -> dict[str, dict[str, Any]]:
+        return {key: edit for key, edit in self.draft.edits.items() if key not in self.draft.strikes}
+
+    def move(self, by: str) -> Move | None:
+        """The decision that the form asks for, if it can still be made."""
+        item, text = self.item, self.form.get("text", "").strip()
+        if self.verb == "resume":
+            is_stuck = self.run.status in ("running", "interrupted", "failed") and not self.run.info.alive
+            return Thread.resume if is_stuck or (item and self.run.has_expired(item)) else None
+        if item is None or not self.is_current or self.verb not in DECISIONS:
+            return None
+        digest = item.digest or ""
+        match self.verb:
+            case "approve":
+                return lambda thread: thread.approve(digest, by=by, strike=list(self.draft.strikes), edits=self.edits)
+            case "reject":
+                return lambda thread: thread.reject(digest, by=by, feedback=text or None)
+            case "answer":
+                answer = item.choices[int(self.form["choice"])] if item.choices else text
+                return lambda thread: thread.reply(answer, by=by, digest=digest)
+            case "happened":
+                output = json.loads(text) if text.startswith(("{", "[")) else text or None
+                return lambda thread: thread.settle(item.id, output=output, by=by)
+            case "did-not":
+                return lambda thread: thread.settle(item.id, error=f"{by} found that it did not happen.", by=by)
+        return lambda thread: thread.settle(item.id, retry=True, by=by)
+
+    def refuse(self, error: Exception) -> None:
+        """Show why a decision was not recorded: beside the value, if it is a correction that the tool does not take."""
+        self.refusal = str(error)
+        named = re.search(r": call (\d+) \(.*?\): (.*)", self.refusal) if isinstance(error, ApprovalError) else None
+        if named and self.is_current:
+            action = self.actions[int(named[1]) - 1]
+            changed = [at for at, value in enumerate(action.values) if value.before is not None]
+            blamed = [at for at in changed if action.values[at].path[-1] in named[2]] or changed
+            self.errors = {f"value-{action.number}-{at}": named[2] for at in blamed}
+            self.editing = next(row.number for row in self.rows if action in row.actions)
+            self.refusal = f"The correction in row {self.editing:,} is not accepted."
+
+    def table(self) -> dict[str, Any]:
+        """What the template needs of the rows. One that is being corrected is always among those shown."""
+        if self.editing and (row := self.rows[self.editing - 1]) not in self.found:
+            self.form, self.found = {**self.form, "search": "", "group": "all", "order": ""}, self.rows
+        pages = max(1, -(-len(self.found) // ROWS_A_PAGE))
+        page = self.found.index(row) // ROWS_A_PAGE + 1 if self.editing else min(max(self.page, 1), pages)
+        shapes = {(action.call.tool, *(value.name for value in action.values)) for action in self.actions}
+        groups = Counter(row.state for row in self.rows)
+        groups["all"], groups["corrected"] = len(self.rows), sum(row.is_in("corrected") for row in self.rows)
+        groups["care"] = sum(bool(row.cares) and row.state != "struck" for row in self.rows)
+        refers = any(action.call.unknown for action in self.actions)  # to other calls, by their numbers
+        others = (self.run.actions(each, Draft()) for each in self.run.reviews if each is not self.item)
+        return {
+            "shown": self.found[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE],
+            "number": page,
+            "pages": pages,
+            "columns": self.actions[0].values if len(shapes) == 1 and not refers else None,
+            "refers": refers,
+            "width": max([2, *map(len, shapes)]) - 1,
+            "groups": groups,
+            "states": Counter(action.state for action in self.actions),
+            "planned": sheet.totals_of(self.actions, ("planned", "queued", "sent")),
+            "done": sheet.totals_of([*self.actions, *(action for each in others for action in each)], ("done",)),
+        }
+
+
+class Desk:
+    """Reads runs, and makes each decision in a task that outlives its request: a closed page must not stop a run."""
+
+    def __init__(self, agent: BaseAgent[Any], deps: Callable[[ThreadInfo], Any] | None) -> None:
+        self._agent, self._deps = agent, deps
+        self.tasks: dict[asyncio.Task[Any], str] = {}
+        self._recent: dict[str, tuple[list[str], Run]] = {}
+
+    async def read(self, info: ThreadInfo) -> Run:
+        """A long run is slow to read, so it is kept for as long as the store gives the same last record."""
+        last = await self._agent.store.read(info.thread_id, -1)
+        if (kept := self._recent.pop(info.thread_id, None)) is None or kept[0] != last:
+            seen = await self._agent.thread(info.thread_id, user_id=info.user_id or None).overview()
+            doubts = [each for each in seen.result.pending if each.kind == "in_doubt"] if seen.result else []
+            kept = last, Run(info, seen.request, [*seen.reviews, *doubts], seen.result)
+        self._recent = dict([*self._recent.items(), (info.thread_id, kept)][-_RUNS_KEPT:])
+        return replace(kept[1], info=info)
+
+    async def decide(self, info: ThreadInfo, move: Move) -> None:
+        """Return once the decision is recorded, and raise if it is refused."""
+        recorded = asyncio.Event()
+        task = asyncio.create_task(self._carry_out(info, move, recorded))
+        self.tasks[task] = info.thread_id
+        task.add_done_callback(self.tasks.pop)
+        task.add_done_callback(lambda _: recorded.set())
+        await recorded.wait()
+        await asyncio.wait([task], timeout=_BRIEF_SECONDS)
+        if task.done():
+            task.result()
+
+    async def _carry_out(self, info: ThreadInfo, move: Move, recorded: asyncio.Event) -> None:
+        deps = self._deps and await awaited(self._deps(info))
+        # The first event comes when work begins, which is after the decision is in the store.
+        listener = detailed(lambda _: recorded.set())
+        thread = self._agent.thread(info.thread_id, user_id=info.user_id or None, deps=deps, on_event=listener)
+        for tried in range(1, _TRIES + 1):
+            try:
+                await move(thread)
+                return
+            except Exception as error:
+                if recorded.is_set():
+                    _log.warning("The turn on thread '%s' has failed: %s", info.thread_id, describe(error))
+                    return
+                # Someone else wrote first. The move names its digest or id, so trying again cannot decide anything new.
+                if not isinstance(error, ThreadBusyError) or tried == _TRIES:
+                    raise
+            await asyncio.sleep(0.05 * tried)

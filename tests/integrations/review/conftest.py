@@ -1,0 +1,1 @@
+from tests.integrations.review.browsing import browser, serve, visit  # noqa: F401

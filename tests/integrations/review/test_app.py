@@ -1,0 +1,172 @@
+"""Who is let in, and what the inbox reads. No browser is needed."""
+
+import re
+from html import unescape
+
+import httpx
+import pytest
+
+from planner_core import Agent, ConfigError, Require, ThreadBusyError
+from planner_core.cli import main
+from planner_core.integrations import review
+from planner_core.storage import MemoryStore
+from tests.integrations.review.office import Office
+
+RUN = "run?thread=t&user=clerk"
+OWN = {"sec-fetch-site": "same-origin"}
+
+
+@pytest.fixture
+async def office(tmp_path):
+    office = Office(tmp_path, MemoryStore(), require=Require())
+    await office.ask()
+    return office
+
+
+def client(office, who):
+    base = "http://127.0.0.1/finance/review/"
+    return httpx.AsyncClient(transport=httpx.ASGITransport(office.site), base_url=base, cookies={"who": who})
+
+
+async def form_of(browser, **fields):
+    hidden = re.findall(r'type="hidden" name="(.*?)" value="(.*?)"', (await browser.get(RUN)).text)
+    return {**{name: unescape(value) for name, value in hidden}, "do": "approve", **fields}
+
+
+@pytest.mark.parametrize(("who", "status"), [("nobody", 401), ("eve", 404)])
+async def test_a_run_is_only_for_those_who_may_review_its_user(office, who, status):
+    form, browser = await form_of(client(office, "ann"), **{"shown-to": who}), client(office, who)
+    for path in (RUN, "report?thread=t&user=clerk", "run?thread=t&user=sales", "run?thread=t", "run?thread=t&user="):
+        assert (await browser.get(path)).status_code == status
+    assert (await browser.post(RUN, json=form, headers=OWN)).status_code == status
+    assert "Pay what" not in (await browser.get("")).text
+    await office.thread().cancel()
+    assert "Pay what" not in (await browser.get("?tab=decided")).text
+    assert "Pay what" in (await client(office, "ann").get("?tab=decided")).text
+    assert office.paid == []
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        (OWN, 303),
+        ({"origin": "http://127.0.0.1"}, 303),
+        ({}, 403),
+        ({"origin": "null"}, 403),
+        ({"origin": "http://127.0.0.1:81"}, 403),
+        ({"sec-fetch-site": "same-site", "origin": "http://127.0.0.1"}, 403),
+        ({"sec-fetch-site": "cross-site"}, 403),
+    ],
+)
+async def test_only_the_pages_themselves_may_post(office, headers, status):
+    browser = client(office, "ann")
+    assert (await browser.post(RUN, json=await form_of(browser), headers=headers)).status_code == status
+    await office.pages.aclose()
+    assert len(office.paid) == (4 if status == 303 else 0)
+
+
+async def test_the_name_comes_from_authenticate_and_never_from_the_form(office):
+    ann, bob = client(office, "ann"), client(office, "bob")
+    assert (await bob.post(RUN, json=await form_of(ann), headers=OWN)).status_code == 409
+    await ann.post(RUN, json=await form_of(ann, by="bob"), headers=OWN)
+    await office.pages.aclose()
+    assert (await office.thread().reviews())[0].approved_by == ["ann"]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"draft": "{"}, {"do": "strike:x"}, {"do": "edit:99"}, {"editing": "99"}, {"page": ""}, {"do": 1}]
+)
+async def test_a_form_that_cannot_be_read_changes_nothing(office, fields):
+    browser = client(office, "ann")
+    assert (await browser.post(RUN, json=await form_of(browser, **fields), headers=OWN)).status_code == 400
+    assert office.paid == []
+
+
+@pytest.mark.parametrize("path", ["", RUN, "report?thread=t&user=clerk", "nowhere"])
+async def test_no_page_can_be_framed_or_cached(office, path):
+    headers = (await client(office, "ann").get(path)).headers
+    assert "frame-ancestors 'none'" in headers["content-security-policy"]
+    assert headers["cache-control"] == "no-store"
+
+
+async def test_a_decision_that_loses_a_race_is_tried_again(office, monkeypatch):
+    browser, append, losses = client(office, "ann"), office.store.append, [ThreadBusyError("Someone was first.")]
+
+    async def losing_once(*args, **options):
+        if losses:
+            raise losses.pop()
+        await append(*args, **options)
+
+    monkeypatch.setattr(office.store, "append", losing_once)
+    assert (await browser.post(RUN, json=await form_of(browser), headers=OWN)).status_code == 303
+    await office.pages.aclose()
+    assert (losses, len(office.paid)) == ([], 4)
+
+
+async def test_going_on_does_not_take_over_from_a_run_that_is_alive(office):
+    browser = client(office, "ann")
+    office.hold("i2")
+    await browser.post(RUN, json=await form_of(browser), headers=OWN)
+    await office.reached("i2")
+    await browser.post(RUN, json=await form_of(browser, do="resume"), headers=OWN)
+    office.release("i2")
+    await office.pages.aclose()
+    assert (await office.thread().result()).ok
+
+
+@pytest.mark.parametrize("tab", ["waiting", "decided"])
+async def test_the_inbox_has_each_run_once_and_reads_only_those_on_the_page(office, monkeypatch, tab):
+    for number in range(44):
+        code = "answer(ask_user('Sure?'))" if tab == "waiting" else "answer('Done.')"
+        await office.ask(0, code, thread=f"q/{number}&", user="sales")
+    read, threads_read, found, path = office.store.read, set(), [], f"?tab={tab}"
+    monkeypatch.setattr(office.store, "read", lambda thread, *start: threads_read.add(thread) or read(thread, *start))
+    while path:
+        text = (await client(office, "eve").get(path)).text
+        found += re.findall(r'href="(run\?.*?)"', text)
+        assert len(threads_read) == len(found)
+        path = (more := re.search(r'href="([^"]*)">Next page', text)) and unescape(more[1])
+    assert len(set(found)) == len(found) == 44
+    assert (await client(office, "eve").get(unescape(found[0]))).status_code == 200
+    assert (await client(office, "eve").get(f"?tab={tab}&search=Q/43")).text.count('href="run?') == 1
+
+
+async def test_a_run_is_read_again_only_once_it_has_changed(office, monkeypatch):
+    browser, read, starts = client(office, "ann"), office.store.read, []
+    await browser.get(RUN)
+    monkeypatch.setattr(office.store, "read", lambda thread, start=0: starts.append(start) or read(thread, start))
+    assert "Needs approval" in (await browser.get(RUN)).text
+    assert starts == [-1]
+    await office.thread().cancel()
+    assert "Cancelled" in (await browser.get(RUN)).text
+
+
+async def test_a_damaged_thread_does_not_hide_the_others(office):
+    await office.store.append("broken", 0, "not a record", labels={"status": "in_doubt", "user_id": "clerk"})
+    text = (await client(office, "ann").get("")).text
+    assert "cannot be read" in text
+    assert "Pay what is due" in text
+    assert "cannot be read" in (await client(office, "ann").get("run?thread=broken&user=clerk")).text
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: review.App(Agent(), authenticate=None), "authenticate must be"),
+        (lambda: review.App("shop", authenticate=print), "agent must be"),
+        (lambda: review.App(Agent(), authenticate=print, deps={}), "deps"),
+        (lambda: review.Reviewer("ann", users="bob"), "users must be"),
+        (lambda: review.Reviewer("ann", users=None), "users must be"),
+        (lambda: review.Reviewer("", users="all"), "name"),
+    ],
+)
+def test_a_wrong_argument_is_refused(make, message):
+    with pytest.raises(ConfigError, match=message):
+        make()
+
+
+def test_the_command_refuses_an_agent_that_keeps_nothing(tmp_path, monkeypatch, capsys):
+    (tmp_path / "forgetful.py").write_text("from planner_core import Agent\nagent = Agent()")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert main(["review", "--agent", "forgetful:agent"]) == 1
+    assert "Give the agent a store" in capsys.readouterr().err
