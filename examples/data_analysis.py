@@ -16,7 +16,7 @@ class Bar(BaseModel):
     value: float
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def bar_chart(rows: list[Bar]) -> str:
     """Show the user a chart of a query's rows. The query must name its columns label and value."""
     longest = max((abs(row.value) for row in rows), default=0) or 1

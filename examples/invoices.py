@@ -15,7 +15,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from planner_core import Plan, PlanAndExecuteAgent, tool
+from planner_core import Plan, PlanAndExecuteAgent, RefusedError, tool
 from planner_core.testing import ScriptedModel
 
 REQUEST = (
@@ -67,13 +67,15 @@ def purchase_order(id: str) -> Order:
     return ORDERS[id]
 
 
-@tool(identity=("invoice",))  # a turn cannot pay an invoice twice, whatever its program says
+@tool(identity=("invoice",), parallel=4)  # no invoice is paid twice, whatever a program says
 def pay(invoice: str, amount: float, account: str) -> None:
     """Pay an invoice."""
+    if invoice in handled:
+        raise RefusedError(f"{invoice} is no longer open.")  # which tells the engine that nothing happened
     handled[invoice] = f"paid {amount:.2f} to {account}"
 
 
-@tool
+@tool(parallel=4)  # the loop's items overlap, since each tool in it allows that
 def open_ticket(invoice: str, reason: str) -> None:
     """Ask a person to look at an invoice."""
     handled[invoice] = f"ticket: {reason}"

@@ -14,7 +14,7 @@ REVIEWS = {
 }
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def reviews(product: str) -> list[str]:
     """What customers wrote about the kettle or the lamp."""
     return REVIEWS[product.lower()]

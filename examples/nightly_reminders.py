@@ -30,7 +30,7 @@ class Office:
         return {json.loads(line)["invoice"] for line in lines}
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def overdue(today: date, context: ToolContext[Office]) -> list[dict[str, str]]:
     """The unpaid invoices that are past their date and have had no reminder."""
     reminded = context.deps.reminded()
@@ -39,7 +39,12 @@ def overdue(today: date, context: ToolContext[Office]) -> list[dict[str, str]]:
     return [row for row in unpaid if date.fromisoformat(row["due"]) < today]
 
 
-@tool
+def sent(context: ToolContext[Office], invoice: str, email: str) -> str | None:
+    """Looks for a reminder that may have gone, as after a crash. If it is not there, a person is asked."""
+    return "sent" if invoice in context.deps.reminded() else None
+
+
+@tool(find=sent)
 def remind(invoice: str, email: str, context: ToolContext[Office]) -> str:
     """Send a reminder."""
     context.deps.send({"invoice": invoice, "to": email, "text": f"Invoice {invoice} is overdue."})

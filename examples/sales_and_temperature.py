@@ -12,7 +12,7 @@ import sys
 from email.message import EmailMessage
 from pathlib import Path
 
-from planner_core import InDoubtError, PlanAndExecuteAgent, tool
+from planner_core import InDoubtError, PlanAndExecuteAgent, RefusedError, tool
 from planner_core.tools import roles
 
 DATA = Path(__file__).parent / "data" / "ice_cream.csv"
@@ -24,7 +24,11 @@ def send_mail(to: str, subject: str, body: str) -> str:
     mail = EmailMessage()
     mail["From"], mail["To"], mail["Subject"] = "reports@example.com", to, subject
     mail.set_content(body)
-    with smtplib.SMTP(os.getenv("SMTP_HOST", "localhost"), int(os.getenv("SMTP_PORT", "1025")), timeout=30) as server:
+    try:
+        server = smtplib.SMTP(os.getenv("SMTP_HOST", "localhost"), int(os.getenv("SMTP_PORT", "1025")), timeout=30)
+    except OSError as error:
+        raise RefusedError(f"No mail was sent, since the server cannot be reached: {error}") from error
+    with server:
         try:
             server.send_message(mail)
         except smtplib.SMTPServerDisconnected as error:

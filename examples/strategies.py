@@ -12,7 +12,7 @@ from planner_core import PlanAndExecuteAgent, Run, StepError, Strategy, tool
 STOCK = {"lyon": {"valves": 12, "pumps": 4}, "porto": {"valves": 40, "pumps": 0}}
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def stock(depot: str) -> dict[str, int]:
     """What the depot in Lyon or Porto has in stock."""
     return STOCK[depot.lower()]

@@ -7,7 +7,7 @@ import psycopg
 from psycopg.rows import dict_row
 from pydantic import BaseModel
 
-from planner_core import Limits, Plan, PlanAndExecuteAgent, ToolContext, tool
+from planner_core import Limits, Plan, PlanAndExecuteAgent, RefusedError, ToolContext, tool
 from planner_core.integrations.otel import tracing
 from planner_core.testing import ScriptedModel
 
@@ -53,7 +53,7 @@ async def refund(order_id: str, cents: int, context: ToolContext) -> str:
     """Refund an order in full."""
     query = "UPDATE orders SET refunded = true WHERE (tenant, id, cents) = (%s, %s, %s) AND NOT refunded RETURNING id"
     if not await sql(query, context.user_id, order_id, cents):
-        raise ValueError(f"No order {order_id} of {cents} cents is left to refund.")
+        raise RefusedError(f"No order {order_id} of {cents} cents is left to refund.")
     await asyncio.sleep(1)  # as a bank would take. Kill the server here, and the refund is in doubt
     return "refunded"
 

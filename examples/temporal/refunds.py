@@ -17,7 +17,7 @@ from turns import QUEUE, Decision, Message, Turn, worker_for
 from planner_core import PlanAndExecuteAgent, tool
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def order_total(order: int) -> int:
     """What an order cost, in cents."""
     return 500 + order % 100 * 25
@@ -48,7 +48,8 @@ async def main(options: argparse.Namespace) -> None:
         elif options.command == "inbox":
             for info in await agent.threads(status="needs_approval"):
                 for item in (await agent.thread(info.thread_id, user_id=info.user_id).result()).pending:
-                    print(info.thread_id, item.digest, item.tool, item.args)
+                    for call in item.calls:
+                        print(info.thread_id, item.digest, call.tool, call.args)
         else:
             decision = Decision(options.digest, options.command == "approve", options.by)
             await client.get_workflow_handle(options.thread).signal(Turn.decide, decision)

@@ -50,18 +50,26 @@ async def test_a_rerun_after_a_fault_only_writes_the_report(office):
     assert ((await night(office, "Two sent.")).response, mailed(office)) == ("Two sent.", ["i1", "i3"])
 
 
-async def test_a_mail_that_may_have_gone_is_not_sent_again(office):
+async def test_a_mail_that_timed_out_is_found_and_not_sent_again(office):
     class SlowOffice(Office):
         def send(self, mail):
             super().send(mail)
             raise TimeoutError
 
-    await night(SlowOffice(office.invoices))
+    assert ((await night(SlowOffice(office.invoices), "Two sent.")).ok, mailed(office)) == (True, ["i1", "i3"])
+
+
+async def test_a_mail_that_cannot_be_found_is_put_to_a_person(office):
+    class SilentOffice(Office):
+        def send(self, mail):
+            raise TimeoutError
+
+    await night(SilentOffice(office.invoices))
     result = await night(office)
-    assert (result.status, mailed(office)) == ("in_doubt", ["i1"])
+    assert (result.status, office.outbox.exists()) == ("in_doubt", False)
     async with build(ScriptedModel(["Two sent."])) as agent:
         thread = agent.thread(result.thread_id, user_id="billing", deps=office)
-        assert (await thread.settle(result.pending[0].id, output="sent")).ok and mailed(office) == ["i1", "i3"]
+        assert (await thread.settle(result.pending[0].id, retry=True)).ok and mailed(office) == ["i1", "i3"]
 
 
 async def test_a_rerun_after_a_missing_file_tries_again(office):

@@ -2,15 +2,17 @@ import email
 import json
 import socketserver
 import threading
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from examples import sales_and_temperature as example
-from planner_core import Step, ToolCall
+from planner_core import RefusedError, Step, ToolCall
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
+from tests.services import free_port
 
 
 class Smtp(socketserver.StreamRequestHandler):
@@ -19,14 +21,14 @@ class Smtp(socketserver.StreamRequestHandler):
         for line in self.rfile:
             if line.upper().startswith(b"DATA"):
                 self.wfile.write(b"354 go on\r\n")
-                self.server.inbox.append(email.message_from_bytes(b"".join(iter(self.rfile.readline, b".\r\n"))))
+                self.server.inbox.append(email.message_from_bytes(b"".join(takewhile(b".\r\n".__ne__, self.rfile))))
             self.wfile.write(b"221 bye\r\n" if line.upper().startswith(b"QUIT") else b"250 ok\r\n")
 
 
 @pytest.fixture
 def inbox(monkeypatch, tmp_path):
-    with socketserver.TCPServer(("127.0.0.1", 0), Smtp) as server:
-        server.inbox = []
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Smtp) as server:
+        server.inbox, server.daemon_threads = [], True  # a failed test can leave its connection open
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("SMTP_HOST", "127.0.0.1")
         monkeypatch.setenv("SMTP_PORT", str(server.server_address[1]))
@@ -65,3 +67,10 @@ async def test_the_computed_summary_is_mailed_only_once_approved(inbox, monkeypa
         answer
     )
     assert (result.ok, len(list(tmp_path.glob("charts/*.png")))) == (bool(answer), 1)
+
+
+def test_with_no_server_the_mail_is_known_not_to_have_gone(monkeypatch):
+    monkeypatch.setenv("SMTP_HOST", "127.0.0.1")
+    monkeypatch.setenv("SMTP_PORT", str(free_port()))
+    with pytest.raises(RefusedError):
+        example.send_mail.function("team@example.com", "Sales", "Up.")

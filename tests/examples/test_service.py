@@ -108,7 +108,7 @@ def test_a_deploy_lets_a_turn_finish_and_sends_its_traces(service):
         request.exception()  # the server has dropped it
     service.process.wait()
     assert service.refunded() == ["o1", "o2", "o3"]
-    assert service.column("SELECT labels ->> 'status' FROM planner_threads") == ["done"]
+    assert service.column("SELECT labels ->> 'status' FROM planner_threads WHERE labels ? 'status'") == ["done"]
     assert service.output.read_text().count('"name": "execute_tool refund"') == 3
 
 
