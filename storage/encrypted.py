@@ -1,7 +1,7 @@
 """Encryption around any store, such that one thread can be erased from every copy of the journal.
 
 A record's header and hash stay as they are, and its body is sealed with the thread's own data key. The chain covers
-only the body's digest, so it still verifies once that key is destroyed. docs/privacy.md lists what stays visible.
+only the body's digest, so it still verifies once that key is destroyed. docs/stores.md lists what stays visible.
 A claim must outlive every thread, so its key is derived from the master key.
 """
 

@@ -41,7 +41,7 @@ def run_shell_line(line):
 
 
 def marked(page):
-    return pytest.param(page, marks=[pytest.mark.download] * (page.name in ("local-model.md", "retrieval.md")))
+    return pytest.param(page, marks=[pytest.mark.download] * (page.name == "retrieval.md"))
 
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES], ids=lambda page: page.name)
