@@ -14,9 +14,18 @@ from planner_core.core.errors import StepError
 from planner_core.core.values import Json, Object
 from planner_core.plan.graph import Plan, Step
 from planner_core.plan.programs import identifiers
-from planner_core.plan.references import ARITHMETIC, ITEM, SQL, find_references, resolve, resolve_arguments
+from planner_core.plan.references import (
+    ARITHMETIC,
+    ITEM,
+    SQL,
+    find_references,
+    resolve,
+    resolve_arguments,
+    resolve_text,
+)
 
 _SCHEMAS: list[Object] = [{}, {"contentMediaType": SQL}, {"contentMediaType": ARITHMETIC}]
+_ESCAPES = re.compile(r"""(['"`])\1+|\s""")
 _COMMENT = re.compile(r"^\s*#[^{\n]*$", re.MULTILINE)  # with a brace, it could be a line of an f-string
 
 
@@ -124,12 +133,18 @@ class Work:
         return self.outputs if loop.items is None else ChainMap({ITEM: loop.items[item]}, self.outputs)
 
 
-def follows(planned: Object, actual: Json, values: Mapping[str, Json]) -> bool:
+def follows(planned: Object, actual: Json, values: Mapping[str, Json], *, is_old: bool) -> bool:
     """Whether a step's arguments resolve to these. The records do not say which parameters take code, so any may."""
-    fits = isinstance(actual, dict) and planned.keys() == actual.keys()
-    return fits and all(
-        any(_follows(planned[name], actual[name], values, schema) for schema in _SCHEMAS) for name in planned
-    )
+
+    def fits(given: Json, sent: Json) -> bool:
+        if any(_follows(given, sent, values, schema) for schema in _SCHEMAS):
+            return True
+        # Before format 3, a reference in SQL was escaped between quotes, and was put in as it is elsewhere.
+        is_text = is_old and isinstance(given, str) and isinstance(sent, str) and any(find_references(given))
+        return is_text and _ESCAPES.sub(r"\1", resolve_text(given, values)) == _ESCAPES.sub(r"\1", sent)
+
+    has_its_names = isinstance(actual, dict) and planned.keys() == actual.keys()
+    return has_its_names and all(fits(planned[name], actual[name]) for name in planned)
 
 
 def _follows(planned: Json, actual: Json, values: Mapping[str, Json], schema: Object) -> bool:

@@ -193,5 +193,5 @@ class Rules:
             fault = (
                 f"it calls {call_text(tool, args)}, which does not follow from the plan's {call_text(tool, step.args)}"
             )
-            demand(follows(step.args or {}, args, values), fault)
+            demand(follows(step.args or {}, args, values, is_old="as_asked" in record.body), fault)
         return "exact" if known(step.args, values) else "partial"

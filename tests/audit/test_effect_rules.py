@@ -205,3 +205,18 @@ async def test_a_reference_may_be_escaped_within_sql_and_in_no_other_way():
     lines = await lines_of([query], [plan(*steps), "Done."])
     assert Forgery(lines).bodies("intent")[1]["args"]["sql"].endswith("'O''Brien'")
     assert_breaks(lines, change_args("execute.1/s2", sql="select * from t where name = 'O''Neil'"), "does not follow")
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "is_ok"), [(2, "O''Brien", True), (2, "O''Neil", False), (3, "O''Brien", False)]
+)
+async def test_before_format_3_a_reference_outside_quotes_was_sql(version, name, is_ok):
+    @tool(read_only=True)
+    def query(sql: str) -> dict:
+        return {"column": "city", "name": "O'Brien"}
+
+    steps = call("s1", "query", sql="select 1"), call("s2", "query", sql="select {{s1.column}} where n = '{{s1.name}}'")
+    forgery = Forgery(await lines_of([query], [plan(*steps), "Done."]))
+    forgery.body("intent", "execute.1/s2")["args"]["sql"] = f"select city where n = '{name}'"
+    forgery.records[forgery.index("intent", "execute.1/s2")]["header"]["v"] = version
+    assert verdict(forgery.lines()).ok == is_ok
