@@ -16,6 +16,7 @@ import pydantic
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ConfigError
+from planner_core.core.marks import ResultSchema
 from planner_core.core.media import AttachmentParameter
 from planner_core.core.schemas import without_titles
 from planner_core.core.validation import ArgumentError as ArgumentError
@@ -95,7 +96,7 @@ class Signature:
             if typing.get_origin(result) in _YIELDING and (parts := typing.get_args(result)):
                 result = types.GenericAlias(list, parts[0])
             adapter = pydantic.TypeAdapter(for_pydantic(result))
-            return without_titles(adapter.json_schema(mode="serialization")) or None
+            return without_titles(adapter.json_schema(mode="serialization", schema_generator=ResultSchema)) or None
         except (pydantic.PydanticUserError, ConfigError):
             return None
 
