@@ -3,10 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo check test lint bench eval
+.PHONY: demo review check test lint bench eval
 
 demo: .venv/.demo
 	@$(BIN)/planner demo $(ARGS)
+
+review: .venv/.review
+	@$(BIN)/planner review --demo $(ARGS)
 
 check: lint
 	$(PYTEST) --quick $(ARGS)
@@ -31,6 +34,10 @@ $(BIN)/python:
 
 .venv/.demo: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[local,openai,anthropic]'
+	@touch $@
+
+.venv/.review: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[review]'
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python

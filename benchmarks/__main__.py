@@ -66,15 +66,14 @@ def replaced(page, name, text):
     before, start, rest = page.partition(f"<!-- {name} -->\n")
     _, end, after = rest.partition(f"<!-- /{name} -->")
     if not end:
-        raise SystemExit(f"The page has no place for '{name}'. Add the lines <!-- {name} --> and <!-- /{name} -->.")
+        return page  # it does not show this section
     return f"{before}{start}\n{text.strip()}\n\n{end}{after}"
 
 
 def run_section(name, rounds):
     """Its Markdown, and its targets."""
     with contextlib.redirect_stdout(io.StringIO()) as text:
-        if targets := list(SECTIONS[name](rounds)):
-            table("", ["Measure", "Figure", "Target", ""], [target.row for target in targets])
+        targets = list(SECTIONS[name](rounds))
     return text.getvalue(), targets
 
 
@@ -104,15 +103,17 @@ def main(argv=None):
             failed.append(name)
             continue
         report(name, text, write=options.write)
+        if own:
+            table("", ["Measure", "Figure", "Target", ""], [target.row for target in own])
         targets += own
         print(f"[{name} took {time.monotonic() - started:.0f} s]", file=sys.stderr)
 
     summary = f"\nplanner-core {__version__} on {machine()}, with a load of {load:.1f} at the start.\n"
-    summary += f"The run took {time.monotonic() - began:.0f} s, and met "
-    summary += f"{sum(target.is_met for target in targets)} of {len(targets)} targets.\n"
-    summary += "".join(["\n", *missed]) if (missed := [missing(each) for each in targets if not each.is_met]) else ""
-    summary += f"\nVersions: {versions()}.\n" if environments.used else ""
-    report("summary", summary, write=options.write and not options.sections and not failed)
+    summary += f"Versions: {versions()}.\n" if environments.used else ""
+    report("summary", summary, write=options.write and not failed)
+    print(f"\nThe run took {time.monotonic() - began:.0f} s.", end=" ")
+    print(f"It met {sum(target.is_met for target in targets)} of {len(targets)} targets.\n")
+    print(*(missing(target) for target in targets if not target.is_met), sep="")
     if failed:
         sys.exit(f"These sections failed, and have no figures: {', '.join(failed)}.")
 
