@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import Field
@@ -43,7 +44,7 @@ class ItemResult(Data):
     error: str | None = None
 
 
-class Source(Data):
+class Source(Data, frozen=True):
     """A call or an input that a value came from. A `key` that ends in * stands for many calls at one place."""
 
     name: str
@@ -52,10 +53,12 @@ class Source(Data):
 
 
 def sources_in(recorded: Mapping[str, list[Any]]) -> dict[str, list[Source]]:
-    return {
-        arg: [Source(name=name, key=key, trusted=trusted) for name, key, trusted in each]
-        for arg, each in recorded.items()
-    }
+    return {argument: [_source(*each) for each in sources] for argument, sources in recorded.items()}
+
+
+@lru_cache(maxsize=1024)  # most calls of a batch share their sources
+def _source(name: str, key: str, trusted: bool) -> Source:
+    return Source(name=name, key=key, trusted=trusted)
 
 
 class ListedCall(Data):

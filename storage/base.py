@@ -78,4 +78,7 @@ class BaseStore(ABC):
 
 
 def last_labels(entries: Sequence[Entry]) -> Mapping[str, str] | None:
-    return next((entry.labels for entry in reversed(entries) if entry.labels is not None), None)
+    for entry in reversed(entries):
+        if entry.labels is not None:
+            return entry.labels
+    return None

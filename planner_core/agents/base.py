@@ -111,7 +111,13 @@ class BaseAgent(Member, Generic[Output]):
         with contextlib.suppress(RuntimeError):
             asyncio.get_running_loop()
             raise ConfigError("run_sync was called inside an event loop. Use `await agent.run(...)`.")
-        return asyncio.run(self.run(user_input, user_id, config, **options))
+        results: list[Result[Output]] = []
+
+        async def run() -> None:  # asyncio.run takes the repr of what this returns, which is slow for a large result
+            results.append(await self.run(user_input, user_id, config, **options))
+
+        asyncio.run(run())
+        return results[0]
 
     @overload
     def stream(

@@ -38,6 +38,8 @@ def attachment_in(thing: Any) -> Attachment | None:
         drawn.save(file := io.BytesIO(), "JPEG" if drawn.format == "JPEG" else "PNG")
         return Attachment(file.getvalue())
     data = bytes_of(thing) if isinstance(thing, BYTES) else _block_bytes(thing) if isinstance(thing, dict) else b""
+    if not data:
+        return None
     try:
         Attachment(data[:_SNIFFED_BYTES])  # apart from the whole, for which being too large is an error
     except ConfigError:
