@@ -18,7 +18,7 @@ from planner_core.agents.member import Member
 
 ROOT = Path(__file__).parent.parent
 PUBLIC = ["", ".audit", ".events", ".goap", ".providers", ".providers.local", ".storage", ".testing", ".tools"]
-PUBLIC += [".tools.retrieval", ".tools.roles", ".integrations.otel", ".integrations.ag_ui"]
+PUBLIC += [".tools.retrieval", ".tools.roles", ".integrations.otel", ".integrations.ag_ui", ".integrations.review"]
 RUN = {"request", "deps", "plan", "steps", "remaining", "ask", "call", "delegate", "gather", "remember"}
 RUN |= {"propose", "tell", "answer", "state", "last_steps", "next_move", "carry_out"}
 DOCUMENTED_IN_FULL = ["Agent", "PlanAndExecuteAgent", "Result", "StepResult", "CallResult", "Pending", "ListedCall"]

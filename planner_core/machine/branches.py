@@ -116,7 +116,7 @@ async def tracked(
         result.status, result.error = "skipped" if isinstance(error, StruckOut) else "failed", str(error)
         return error
     except Pause as pause:
-        result.status = "in_doubt" if pause.in_doubt else "waiting"
+        result.status = "in_doubt" if pause.in_doubt and scope.has_begun else "waiting"  # or on another's doubt
         raise
     except (Unrecorded, Unlisted, Allowed):
         raise

@@ -615,3 +615,49 @@ async def test_a_workers_own_limits_hold():
     clerk = office.clerk(*map(pay, "abcdefgh"), limits=Limits(steps=2))
     result = await office.run("clerk('Pay all')", "It stopped.", workers=[clerk])
     assert (result.ok, office.log, "steps=2" in office.told) == (False, ["pay a", "pay b"], True)
+
+
+async def test_a_call_that_waits_on_anothers_doubt_replays():
+    async def pay(invoice: int, memo: str) -> None:
+        raise InDoubtError("the line dropped")
+
+    steps = [Step(id=memo, tool="pay", args={"invoice": 7, "memo": memo}) for memo in "ab"]
+    result = (
+        await Office()
+        .having(tool(pay, identity=("invoice",), sequential=False))
+        .run(Plan(steps=steps), plan_format="steps")
+    )
+    assert [step.status for step in result.steps] == ["in_doubt", "waiting"]
+
+
+PRICES = {"lamp": 40, "desk": 200}
+FIRST_JOBS = [  # plain functions with no options, and programs as a model would send them
+    (["answer(price('lamp'))"], []),
+    (["answer(price('lamp') + price('lamp'))"], []),
+    (["print(price('lamp'))", "answer(price('desk'))"], []),
+    (["p = price('lamp')\nprint(p)", "order('lamp', p)\nanswer('ok')"], ["lamp"]),
+    (["answer(price('Lamps'))", "answer(price('lamp'))"], []),
+    (["order('sofa', 1)", "order('desk', 200)\nanswer('ok')"], ["desk"]),
+    (["order('lamp', 'cheap')", "order('lamp', 40)\nanswer('ok')"], ["lamp"]),
+    (["order('lamp', 40)\norder('sofa', 1)", "order('lamp', 40)\norder('desk', 200)\nanswer('ok')"], ["lamp", "desk"]),
+    (["order('lamp', 40)\norder('sofa', 1)", "order('desk', 200)\nanswer('ok')"], ["lamp", "desk"]),
+    (["order('lamp', price('lamp'))\n1 / 0", "order('lamp', price('lamp'))\nanswer('ok')"], ["lamp"]),
+    (["for it in ['lamp', 'lamp']:\n    order(it, price(it))\nanswer('ok')"], ["lamp", "lamp"]),
+    (["print(price('lamp'))", "answer(price('lamp'))", "answer(40)"], []),
+]
+
+
+@pytest.mark.parametrize(("programs", "expected"), FIRST_JOBS)
+async def test_a_newcomers_plain_functions_never_pause(programs, expected):
+    ordered = []
+
+    def price(item: str) -> int:
+        return PRICES[item]
+
+    def order(item: str, amount: float) -> str:
+        PRICES[item]
+        ordered.append(item)
+        return "ordered"
+
+    result = await Office().having(price, order).run(*programs)
+    assert (result.status, result.ok, ordered) == ("done", True, expected)

@@ -122,9 +122,7 @@ async def test_an_answer_may_quote_code_that_calls_no_tool():
     assert ((await finished(office)).response, office.log) == (reply, [])
 
 
-@pytest.mark.parametrize(
-    "reply", ["```python\npay('a')\n```", "Like so:\npay('a')", "<program>\npay('a')"]
-)
+@pytest.mark.parametrize("reply", ["```python\npay('a')\n```", "Like so:\npay('a')", "<program>\npay('a')"])
 async def test_a_reply_that_may_be_meant_to_run_is_sent_back(reply):
     office = Office(reply, "Sorry.")
     assert ((await finished(office)).response, office.log, "<program>" in office.told) == ("Sorry.", [], True)

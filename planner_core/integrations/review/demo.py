@@ -12,7 +12,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from planner_core import InDoubtError, Plan, PlanAndExecuteAgent, Require, tool
+from planner_core.agents.planner import PlanAndExecuteAgent
+from planner_core.core.errors import InDoubtError
+from planner_core.core.tool import tool
+from planner_core.plan.graph import Plan
+from planner_core.preview import Require
 
 APPROVERS = ("Controller", "Treasurer")
 _PLACES = (
