@@ -25,6 +25,42 @@ class DyingStore:
             raise StoreError("killed")
 
 
+class Connection:
+    """One process's way to the store. It has passing faults, and in the end it may die, before or after a write."""
+
+    def __init__(self, store, world, rate):
+        self.store, self.world, self.rate, self.dead = store, world, rate, False
+        for name in ("read", "find", "threads", "delete", "aclose"):
+            setattr(self, name, getattr(store, name))
+
+    async def append(self, *args, **options):
+        roll = self.world.random.random() / self.rate
+        is_fault = self.dead or roll < 1
+        if not self.dead and not 0.5 < roll < 1:
+            await self.store.append(*args, **options)
+        if is_fault:
+            self.world.seen["store faults"] += not self.dead
+            self.dead = self.dead or self.world.random.random() < 0.6
+            raise StoreError("down")
+
+
+async def through_faults(world, **options):
+    """Do as an operator would: retry the request in a new process, and have the world answer what it waits for."""
+    agent = result = None
+    for _ in range(1000):
+        try:
+            if result is None:
+                agent = world.agent()
+                result = await agent.run("go", "u", thread_id="t", turn_id="once", **options)
+            if not result.pending:
+                return agent, result
+            item = min(result.pending, key=lambda item: item.kind != "in_doubt")
+            result = await world.answer(agent.thread("t", user_id="u"), item)
+        except StoreError:
+            result = None
+    raise AssertionError("The turn did not end.")
+
+
 @tool(idempotent=True)
 async def look(name: str, context: ToolContext, after: list = (), fail: bool = False) -> str:
     context.deps.calls.append((name, context.idempotency_key))

@@ -1,38 +1,22 @@
 """Random plans, programs, workers, replans, approvals, kills, store faults and lost replies, held against a ledger.
 
-python -m tests.journal.simulation 10000
+python -m tests.journal.simulation 10000 [payments] [hotel] [payroll]
 """
 
 import asyncio
 import logging
 import random
 import sys
+import traceback
 from collections import Counter
 from functools import cached_property
 
-from planner_core import Agent, Limits, Plan, PlanAndExecuteAgent, Step, StoreError, ToolCall, tool
+from planner_core import Agent, Limits, Plan, PlanAndExecuteAgent, Step, ToolCall, tool
 from planner_core.storage import MemoryStore
 from planner_core.testing import InstantClock, ScriptedModel
 from tests.helpers import assert_replays
-
-
-class Connection:
-    """One process's way to the store. It has passing faults, and in the end it may die, before or after a write."""
-
-    def __init__(self, store, world):
-        self.store, self.world, self.dead = store, world, False
-        for name in ("read", "find", "threads", "delete", "aclose"):
-            setattr(self, name, getattr(store, name))
-
-    async def append(self, *args, **options):
-        roll = self.world.random.random()
-        is_fault = self.dead or roll < 0.04
-        if not self.dead and not 0.02 < roll < 0.04:
-            await self.store.append(*args, **options)
-        if is_fault:
-            self.world.seen["store faults"] += not self.dead
-            self.dead = self.dead or self.world.random.random() < 0.6
-            raise StoreError("down")
+from tests.journal import hotel, payroll
+from tests.journal.crashing import Connection, through_faults
 
 
 class World:
@@ -50,6 +34,7 @@ class World:
         self.jobs = [(kind, payees[:1] if kind in ("pay", "wire") else payees) for kind, payees in self.jobs]
         self.owed = {payee for kind, payees in self.jobs if kind != "look" for payee in payees}
         self.tool_options = {"sequential": chance.choice([None, False]), "identity": chance.choice([(), ("to",)])}
+        self.tool_options["parallel"] = None if self.tool_options["sequential"] is False else chance.choice([None, 4])
         self.options = {
             "approval": chance.choice(["never", "never", "plan", "effects"]),
             "on_error": chance.choice(["replan", "replan", "skip", "stop"]),
@@ -73,7 +58,7 @@ class World:
                 raise RuntimeError from ConnectionResetError()
             return f"paid {to}"
 
-        @tool(read_only=True)
+        @tool(read_only=True, parallel=self.tool_options["parallel"])
         async def look() -> str:
             if self.random.random() < 0.3:
                 raise TimeoutError
@@ -89,7 +74,7 @@ class World:
             model=ScriptedModel(lambda request: self.decide(request, self.jobs, "plan_format" in self.options)),
             tools=tools,
             workers=[clerk, manager],
-            store=Connection(self.store, self),
+            store=Connection(self.store, self, 0.04),
             clock=InstantClock(),
             **self.options,
         )
@@ -133,22 +118,12 @@ class World:
         first, *rest = task.rpartition("Your task: ")[2].split()
         return self.decide(request, [("wire", [first]), *[("clerk", rest)] * bool(rest)])
 
-    async def operate(self):
-        """Do as an operator would: retry the request in a new process, approve all, and settle doubts at the bank."""
-        for _ in range(1000):
-            agent = self.agent()
-            thread = agent.thread("t", user_id="u")
-            try:
-                result = await agent.run("go", "u", thread_id="t", turn_id="once")
-                while result.pending:
-                    self.check(result)
-                    result = await self.answer(thread, min(result.pending, key=lambda item: item.kind != "in_doubt"))
-            except StoreError:
-                continue
-            return agent, result
-        raise AssertionError("The turn did not end.")
+    async def answer(self, thread, item):
+        """Approve all, and settle doubts at the bank."""
+        self.check(await thread.result())
+        return await self.word_on(thread, item)
 
-    def answer(self, thread, item):
+    def word_on(self, thread, item):
         self.seen[item.kind] += 1
         if item.kind != "in_doubt":
             self.shown |= {call.args.get("to") for call in item.calls}
@@ -172,23 +147,30 @@ class World:
 
 async def simulate(seed):
     world = World(seed)
-    agent, result = await world.operate()
+    agent, result = await through_faults(world)
     world.check(result)
     await assert_replays(agent, result, "u")
     return world.seen + Counter({"payments": world.ledger.total(), "ok": result.ok, "cases": 1})
 
 
-async def main(count):
+SIMULATIONS = {"payments": simulate, "hotel": hotel.simulate, "payroll": payroll.simulate}
+
+
+async def main(count, names):
     logging.disable(logging.WARNING)  # each outcome that a dying process could not store
-    total = Counter()
-    for seed in range(count):
-        try:
-            total += await simulate(seed)
-        except Exception as error:
-            total["FAILED"] += 1
-            print(f"seed {seed}: {error!r:.200}", flush=True)
-    print(dict(total))
+    failures = 0
+    for name in names:
+        total = Counter()
+        for seed in range(count):
+            try:
+                total += await SIMULATIONS[name](seed)
+            except Exception as error:
+                failures += 1
+                line = traceback.extract_tb(error.__traceback__)[-1].line
+                print(f"{name}, seed {seed}: {error!r:.300} at `{line}`", flush=True)
+        print(name, dict(sorted(total.items())), flush=True)
+    return f"{failures} cases failed." if failures else None
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1])))
+    sys.exit(asyncio.run(main(int(sys.argv[1]), sys.argv[2:] or SIMULATIONS)))
