@@ -196,7 +196,7 @@ async def simulate(seed):
         {
             "cases": 1,
             "ok": result.ok,
-            "effects": len(hotel.made),
+            "calls made": len(hotel.made),
             "reuses": sum(call.status == "reused" for call in result.calls),
             f"{care}: cases": 1,
             f"{care}: ok with a call skipped": result.ok and is_skipped,

@@ -189,4 +189,4 @@ async def simulate(seed):
         struck = {to for name, to, _ in payroll.struck if name == "pay"}
         assert {to for name, to, _ in done if name == "pay"} == payroll.amounts.keys() - payroll.held - struck
     await assert_replays(agent, result, "u")
-    return payroll.seen + Counter({"cases": 1, "ok": result.ok, "effects": len(payroll.made)})
+    return payroll.seen + Counter({"cases": 1, "ok": result.ok, "calls made": len(payroll.made)})

@@ -11,7 +11,7 @@ from planner_core import ApprovalError, StoreError
 from planner_core.audit import export_thread, verify
 from planner_core.storage import EncryptedStore, MemoryStore
 from tests.journal.format_2.samples import IN_STORES, SCENES_FOLDER, STORES_FOLDER, Sample, finish
-from tests.journal.format_2.shop import ENCRYPTION_KEY, SCENES, Shop
+from tests.journal.format_2.shop import ENCRYPTION_KEY, SCENES, Shop, code
 
 KINDS = """turn claim pause end blob model spent faults plan intent outcome doubt retry reuse ask message decision items
 worker handoff value refusal"""
@@ -121,6 +121,14 @@ async def test_a_turn_that_the_release_ended_can_be_undone_and_followed_by_anoth
     assert (await agent.thread(sample.name, user_id="u").undo()).ok
     assert (await agent.run("Again", "u", thread_id=sample.name, **SCENES[sample.name].run)).ok
     assert [effect for effect, _ in shop.effects] == ["undo book 14 2", "undo book 12 1", "book 12 1", "book 14 2"]
+
+
+async def test_a_payment_in_a_turn_that_the_release_stopped_is_known_in_other_words():
+    shop, store = Shop(), MemoryStore()
+    await Sample("limit").put(store)
+    again = code("pay('1001', amount=100)")
+    result = await SCENES["limit"].agent(shop, store).run("Again", "u", thread_id="limit", plan=again)
+    assert (result.status, shop.effects) == ("in_doubt", [])
 
 
 @pytest.fixture

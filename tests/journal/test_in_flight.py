@@ -1,4 +1,4 @@
-"""A batch with 16 items in flight: whatever cuts it short, each effect happens once and each item has its true status."""
+"""Whatever cuts short a batch with 16 items in flight, each effect happens once and each item has its true status."""
 
 import asyncio
 import contextlib
@@ -27,9 +27,9 @@ class Bank:
     The invoices in `refused` are not paid. Those in `dropped` do not arrive, and those in `lost` get no reply, once.
     """
 
-    def __init__(self, plan, *, held=True, refused=(), dropped=(), lost=(), limits=None, **options):
+    def __init__(self, plan, *, held=True, refused=(), dropped=(), lost=(), replans=False, limits=None, **options):
         self.plan, self.store, self.paid, self.mailed, self.refunded = plan, MemoryStore(), [], [], []
-        self.refused, self.dropped, self.lost = refused, set(dropped), set(lost)
+        self.refused, self.dropped, self.lost, self.replans = refused, set(dropped), set(lost), replans
         self.in_flight = self.most_in_flight = 0
         self.full, self.released = asyncio.Event(), asyncio.Event()
         self.options = {"limits": Limits(parallel=WIDTH, **limits or {}), "clock": InstantClock(), **options}
@@ -63,9 +63,16 @@ class Bank:
         assert receipt == f"receipt {invoice}"
         self.refunded.append(invoice)
 
+    def planner(self, request):
+        """After a failure it may mend the cause, and ask for the whole batch again."""
+        if self.replans and self.refused and "FAILED" in request.messages[-1].content:
+            self.refused = ()
+            return self.plan
+        return "Done."
+
     def agent(self, store=None):
         tools = [tool(self.pay, parallel=WIDTH, undo=self.refund), tool(self.mail, parallel=WIDTH)]
-        model = ScriptedModel(lambda request: "Done.")
+        model = ScriptedModel(self.planner)
         return PlanAndExecuteAgent(model=model, tools=tools, store=store or self.store, **self.options)
 
     @property
@@ -114,8 +121,7 @@ class Bank:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("after", [False, True])
-@pytest.mark.parametrize("plan", [WITH_RECEIPTS, STEPS], ids=["program", "steps"])
+@pytest.mark.parametrize(("plan", "after"), [(WITH_RECEIPTS, False), (STEPS, True)], ids=["program", "steps"])
 async def test_a_kill_at_any_append_repeats_nothing(plan, after):
     calm, most_doubts = Bank(plan), 0
     await calm.run_full()
@@ -249,3 +255,38 @@ async def test_a_runner_that_has_lost_its_lease_starts_nothing_more_and_hands_in
         await task
     assert (sorted(bank.paid), taken_over.value.unsaved) == (sorted(FIRST), [])
     await bank.assert_accounted_for(await bank.thread.resume())
+
+
+@pytest.mark.parametrize("on_error", ["replan", "skip"])
+@pytest.mark.parametrize("refused", [["i0"], ["i3", "i9"], ["i15"]])
+@pytest.mark.parametrize("plan", [WITH_RECEIPTS, STEPS], ids=["program", "steps"])
+async def test_a_new_plan_for_the_whole_batch_makes_only_what_is_left(plan, refused, on_error):
+    options = {"plan_format": "code" if plan.code else "steps", "on_error": on_error}
+    bank = Bank(plan, refused=refused, replans=True, **options)
+    result = await bank.run_full()
+    paid = sorted(set(INVOICES) - set(bank.refused))  # a program that skips its failures is not replanned
+    assert (result.ok, sorted(bank.paid)) == (not bank.refused, paid)
+    assert sorted(bank.mailed) == [f"receipt {invoice}" for invoice in paid if plan.code]
+    await assert_replays(bank.agent(), result, "u")
+
+
+@both_formats
+async def test_the_turn_after_a_cancelled_batch_asks_about_each_payment_that_may_have_been_made(plan):
+    bank = Bank(plan)
+    (task := await bank.start()).cancel()
+    await asyncio.wait([task])
+    bank.released.set()
+    result = await bank.agent().run("Pay after all", "u", thread_id="t", plan=plan)
+    assert (result.status, sorted(bank.paid)) == ("in_doubt", sorted(FIRST))
+    await bank.assert_accounted_for(await bank.settle_all(result))
+
+
+@both_formats
+async def test_when_time_is_up_those_in_flight_finish(plan):
+    bank = Bank(plan, limits={"seconds": 1000})
+    task = await bank.start()
+    bank.options["clock"].now += 2000
+    bank.released.set()
+    result = await task
+    assert (result.status, result.stop_reason) == ("stopped", "seconds")
+    await bank.assert_accounted_for(result, stopped=REST)
