@@ -85,6 +85,7 @@ class Ledger:
         self._look_ups: dict[tuple[int, Hashable], Call] = {}  # by the position of the effect that follows
         self._next: int | None = None  # None until the plan's first effect
         self._keys_used: set[str] = set()
+        self._passed: dict[str, None] = {}  # the lanes that have made a new effect in mid-retrace
         self.add(finished)
         # Work that overlapped is taken lane by lane, as it would have run in order.
         began = {call.proposal["lane"]: call.seq for call in reversed(trail) if "lane" in call.proposal}
@@ -115,7 +116,9 @@ class Ledger:
         if self._next is None:
             matches = [self._earliest[form] for form in forms(call) if form in self._earliest]
             return self._trail[min(matches)] if matches else None
-        step = self.expected
+        step, lane = self.expected, call.get("lane", "")
+        if self._passed and (lane in self._passed or _batch(lane) != _batch(next(iter(self._passed)))):
+            return None  # it comes after a new effect, which may have changed what it does
         return step if step and not set(forms(call)).isdisjoint(forms(step.proposal)) else None
 
     def has(self, key: str) -> bool:
@@ -151,11 +154,18 @@ class Ledger:
             self._next += 1
         elif self._next is None and "of" not in effect:
             self._next = len(self._trail)
+        elif self.expected and "lane" in effect:
+            self._passed[effect["lane"]] = None
 
     def fork(self, *, from_the_start: bool = False) -> Ledger:
         twin = copy.copy(self)
         twin._next, twin._keys_used = (None, set()) if from_the_start else (self._next, set(self._keys_used))
+        twin._passed = {} if from_the_start else dict(self._passed)
         return twin
+
+
+def _batch(lane: str) -> str | None:
+    return lane.rpartition("#")[0] if lane else None
 
 
 def _loosely(value: Json) -> Hashable:
