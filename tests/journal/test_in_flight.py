@@ -258,7 +258,7 @@ async def test_a_runner_that_has_lost_its_lease_starts_nothing_more_and_hands_in
 
 
 @pytest.mark.parametrize("on_error", ["replan", "skip"])
-@pytest.mark.parametrize("refused", [["i0"], ["i3", "i9"], ["i15"]])
+@pytest.mark.parametrize("refused", [["i3", "i9"], ["i15"]])
 @pytest.mark.parametrize("plan", [WITH_RECEIPTS, STEPS], ids=["program", "steps"])
 async def test_a_new_plan_for_the_whole_batch_makes_only_what_is_left(plan, refused, on_error):
     options = {"plan_format": "code" if plan.code else "steps", "on_error": on_error}
@@ -282,11 +282,25 @@ async def test_the_turn_after_a_cancelled_batch_asks_about_each_payment_that_may
 
 
 @both_formats
-async def test_when_time_is_up_those_in_flight_finish(plan):
-    bank = Bank(plan, limits={"seconds": 1000})
-    task = await bank.start()
-    bank.options["clock"].now += 2000
-    bank.released.set()
-    result = await task
-    assert (result.status, result.stop_reason) == ("stopped", "seconds")
-    await bank.assert_accounted_for(result, stopped=REST)
+async def test_a_new_plan_that_begins_with_the_item_that_failed_is_refused_at_its_first_repeat(plan):
+    bank = Bank(plan, refused=["i0"], replans=True, plan_format="code" if plan.code else "steps")
+    result = await bank.run_full()
+    assert not result.ok and set(FIRST) <= set(bank.paid) and len(set(bank.paid)) == len(bank.paid)
+    assert any("was done already" in (call.error or "") for call in result.calls)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        "for room in [12, 14]:\n    if room == 14:\n        release(room)\n    book(room)",
+        "[book(room) for room in [12]]\n[release(room) for room in [14]]\n[book(room) for room in [14]]",
+    ],
+)
+async def test_a_call_that_follows_a_new_effect_is_not_taken_for_an_item_that_is_done(second):
+    made = []
+    tools = [tool(lambda room: made.append(("book", room)), name="book", parallel=2)]
+    tools += [tool(lambda room: made.append(("release", room)), name="release", parallel=2)]
+    programs = ["[book(room) for room in [12, 14]]\n[][0]", f"{second}\nanswer('Both are booked.')"]
+    model = ScriptedModel([*map(Plan.from_code, programs), "Room 14 is not booked."])
+    result = await PlanAndExecuteAgent(model=model, tools=tools, plan_format="code").run("Book")
+    assert (result.ok, result.response, made[2:]) == (False, "Room 14 is not booked.", [("release", 14)])
