@@ -213,15 +213,15 @@ class Failures:
         return next((failure for failure in alike if failure.ending == "failed"), alike[0] if alike else None)
 
     def _take_in(self, ended: Call) -> None:
-        is_ruled_on = ended.was_retried or "by" in (ended.outcome or ())
-        for form in dict.fromkeys(forms(ended.proposal)):
-            alike = self._open.setdefault(form, []) if ended.error else self._open.get(form, [])
-            attempts = [
-                each for each in alike if each.intent and ended.intent and each.intent["id"] == ended.intent["id"]
-            ]
-            if alike and (attempts or is_ruled_on or not ended.error):
-                alike.remove((attempts or alike)[0])
-            alike += [ended] * bool(ended.error)
+        is_ruled_on, own = ended.was_retried or "by" in (ended.outcome or ()), dict.fromkeys(forms(ended.proposal))
+        alike = [each for form in own for each in self._open.get(form, ())]
+        attempts = [each for each in alike if each.intent and ended.intent and each.intent["id"] == ended.intent["id"]]
+        if alike and (attempts or is_ruled_on or not ended.error):
+            mended = (attempts or alike)[0]
+            for form in dict.fromkeys(forms(mended.proposal)):  # however the two were spelled
+                self._open[form].remove(mended)
+        for form in own if ended.error else ():
+            self._open.setdefault(form, []).append(ended)
 
 
 def unmended(calls: Sequence[Call], *, by_any_call: bool = True) -> list[Call]:

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from planner_core import Plan, PlanAndExecuteAgent, tool
+from planner_core import Plan, PlanAndExecuteAgent, RefusedError, tool
 from planner_core.testing import ScriptedModel
 from tests.journal import hotel, payroll, simulation
 
@@ -49,3 +49,16 @@ async def test_after_a_failure_a_second_call_passes_for_the_first_unless_it_says
     result = await PlanAndExecuteAgent(model=ScriptedModel(plans), tools=tools, plan_format="code").run("Take two")
     assert (result.ok, len(jobs)) == (True, taken)
     assert result.warnings == ["Already done, and so not made again: take_job({})."] * (taken == 1)
+
+
+async def test_a_refusal_is_mended_by_the_same_call_in_other_words():
+    paid, refusals = [], [RefusedError("Not now.")]
+
+    def pay(amount: int = 10):
+        if refusals:
+            raise refusals.pop()
+        paid.append(amount)
+
+    plans = map(Plan.from_code, ["pay()", "pay(10)\n[][0]", "pay()\nanswer('Done.')"])
+    result = await PlanAndExecuteAgent(model=ScriptedModel(plans), tools=[pay], plan_format="code").run("Pay")
+    assert (paid, [call.status for call in result.calls]) == ([10], ["failed", "done", "reused"])
