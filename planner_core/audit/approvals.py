@@ -9,7 +9,7 @@ from typing import Any
 
 from planner_core.audit.edits import edits_in, same
 from planner_core.audit.findings import Breach, Findings, call_text, demand
-from planner_core.audit.planned import Work
+from planner_core.audit.planned import AgentWork
 from planner_core.core.values import Json, Object, as_text, fingerprint
 from planner_core.journal.records import Record
 
@@ -60,7 +60,7 @@ class Approvals:
         self._guarded: set[tuple[int, str, str]] = set()  # an agent, a tool and a parameter that quarantine has held
         self._retriers: dict[tuple[str, int], list[Json]] = defaultdict(list)  # for each attempt
 
-    def ask(self, record: Record[Any], agent: Work) -> None:
+    def ask(self, record: Record[Any], agent: AgentWork) -> None:
         key, asked = record.key, Asked(record)
         demand(
             asked.digest == fingerprint(self._start.hash, key, asked.shown), "its digest is not that of what was shown"
@@ -117,7 +117,7 @@ class Approvals:
         asked = self.asked.get(key)
         return asked is not None and (not asked.decision.get("approved") or "struck" in asked.entries[0])
 
-    def check(self, intent: Record[Any], agent: Work) -> None:
+    def check(self, intent: Record[Any], agent: AgentWork) -> None:
         """The first attempt at a call."""
         body, tool = intent.body, intent.body["tool"]
         if own := self.asked.get(intent.key):
@@ -145,7 +145,7 @@ class Approvals:
         demand("struck" in entry, "it says that a person struck a call, and nobody did")
         listed.struck_items |= {entry["item"]} if "item" in entry else set()
 
-    def _use(self, intent: Record[Any], agent: Work) -> None:
+    def _use(self, intent: Record[Any], agent: AgentWork) -> None:
         body, key, number = intent.body, intent.body["listed"]["list"], intent.body["listed"]["entry"]
         demand(key in self.asked and self.asked[key].decision.get("approved"), "its list was not approved")
         listed, owner, lane = self.asked[key], key.rpartition("/")[0], body.get("lane")

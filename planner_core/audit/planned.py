@@ -67,11 +67,11 @@ class _Loop:
 
 
 @dataclass
-class Work:
+class AgentWork:
     """One agent's part in the turn: the plan in force, and the results that its tools have given."""
 
     options: Object
-    caller: Work | None = None
+    caller: AgentWork | None = None
     plan: Object | None = None
     plan_key: str = ""
     steps: dict[str, Step] = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Work:
     loops: dict[str, _Loop] = field(default_factory=dict)
     program: ProgramCalls = field(default_factory=ProgramCalls)
 
-    def and_callers(self) -> list[Work]:
+    def and_callers(self) -> list[AgentWork]:
         return [self, *self.caller.and_callers()] if self.caller else [self]
 
     def adopt(self, plan: Object) -> None:

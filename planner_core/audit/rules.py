@@ -8,7 +8,7 @@ from planner_core.audit.approvals import Approvals
 from planner_core.audit.edits import same
 from planner_core.audit.findings import Findings, call_text, demand
 from planner_core.audit.keys import Position, position
-from planner_core.audit.planned import Work, follows, known
+from planner_core.audit.planned import AgentWork, follows, known
 from planner_core.audit.undos import Undos
 from planner_core.core.values import Json, Object
 from planner_core.journal.records import Record
@@ -22,7 +22,7 @@ class Rules:
         self._findings = findings
         self._approvals = Approvals(start, self._body, findings)
         self._undos: Undos = Undos(start.body, before._undos if before else None)
-        self._agents = {"": Work(start.body["options"])}
+        self._agents = {"": AgentWork(start.body["options"])}
         self._latest: dict[tuple[str, str], Record[Any]] = {}
 
     def check(self, record: Record[Any]) -> None:
@@ -55,7 +55,7 @@ class Rules:
                 held = self._approvals.is_withheld(record.key)
                 demand(not held, f"it starts '{record.body['agent']}' without the approval that was asked for")
                 self._call(record, at, agent, record.body["tool"], ...)
-                self._agents[record.key] = Work(record.body["options"], agent)
+                self._agents[record.key] = AgentWork(record.body["options"], agent)
             case "items" if at.step:
                 agent.loop(at.step, record.body["count"])
             case "outcome":
@@ -75,7 +75,7 @@ class Rules:
         one, two = (record.seq if (record := self._latest.get((each, key))) else -1 for each in (kind, other))
         return one > two
 
-    def _ask(self, record: Record[Any], agent: Work) -> None:
+    def _ask(self, record: Record[Any], agent: AgentWork) -> None:
         self._approvals.ask(record, agent)
         demand(not self._body("intent", record.key), "it asks for approval of a call that has begun")
         if record.body["kind"] == "plan":
@@ -84,7 +84,7 @@ class Rules:
             )
             agent.cleared = False
 
-    def _decision(self, record: Record[Any], agent: Work) -> None:
+    def _decision(self, record: Record[Any], agent: AgentWork) -> None:
         asked = self._approvals.hear(record)
         if asked.kind == "plan" and asked.decision.get("approved"):
             demand(same(asked.shown["plan"], agent.plan), "the plan that it approves has been replaced")
@@ -95,7 +95,7 @@ class Rules:
             demand(not agent.has_acted, "it starts a plan afresh that has made an effect")
             agent.restart()
 
-    def _outcome(self, record: Record[Any], at: Position, agent: Work) -> None:
+    def _outcome(self, record: Record[Any], at: Position, agent: AgentWork) -> None:
         key, body = record.key, record.body
         if "late" in body:
             doubts = self._body("pause", "").get("result", {}).get("pending", ())
@@ -121,7 +121,7 @@ class Rules:
             self._outcome(outcome, at, self._agents[at.scope])
             self._latest["outcome", key] = outcome
 
-    def _intent(self, record: Record[Any], at: Position, agent: Work) -> None:
+    def _intent(self, record: Record[Any], at: Position, agent: AgentWork) -> None:
         key, tool = record.key, record.body["tool"]
         demand(not self._body("outcome", key), f"it calls '{tool}' again after the call had an outcome")
         if earlier := self._body("intent", key):
@@ -150,7 +150,7 @@ class Rules:
         proposed = self._body("ask", key).get("shown", record.body)
         self._call(record, at, agent, tool, proposed.get("asked", proposed["args"]))
 
-    def _call(self, record: Record[Any], at: Position, agent: Work, tool: str | None, args: Json) -> None:
+    def _call(self, record: Record[Any], at: Position, agent: AgentWork, tool: str | None, args: Json) -> None:
         """Check a tool call, or with `...` for `args`, a worker's start."""
         if at.by_model:
             reply_key, _, number = record.key.rpartition(".")
@@ -173,7 +173,7 @@ class Rules:
                 record, kind, is_edited="changes" in record.body or "edits" in self._body("decision", record.key)
             )
 
-    def _planned(self, record: Record[Any], at: Position, agent: Work, tool: str | None, args: Json) -> str:
+    def _planned(self, record: Record[Any], at: Position, agent: AgentWork, tool: str | None, args: Json) -> str:
         step = agent.steps[at.step or ""]
         demand(agent.cleared, f"step '{step.id}' runs before its plan was approved")
         if step.code is not None:

@@ -60,9 +60,8 @@ class Journal:
         self._audit_key = audit_key
         self._require_signatures = require_signatures
         self._clock = clock
-        self.effects_in_flight: dict[
-            str, kinds.Outcome | None
-        ] = {}  # by key, from the intent until the outcome is stored
+        # By key, from the intent until the outcome is stored.
+        self.effects_in_flight: dict[str, kinds.Outcome | None] = {}
         self._queued: list[Record[Any]] = []  # chained to `last`, and not stored yet
         self._entries: list[Entry] = []  # the same as a store takes them, but for those that are being written
         self._is_writing = False

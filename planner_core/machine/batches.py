@@ -33,7 +33,7 @@ class Item:
         return [self.key, self.label, self.has_ended, self.error]
 
 
-Work: TypeAlias = Callable[[Scope], Awaitable[Exception | None]]  # gives the failure, if that stops the list
+ItemWork: TypeAlias = Callable[[Scope], Awaitable[Exception | None]]  # gives the failure, if that stops the list
 
 
 class Batch:
@@ -49,7 +49,7 @@ class Batch:
         self._stopped_at = None if scope.policy.rehearsal else scope.past.stopped_at
         self._last: int | None = None  # the last item that may run, once the list has stopped
 
-    async def run(self, items: AsyncIterator[tuple[Item, Work]]) -> Exception | None:
+    async def run(self, items: AsyncIterator[tuple[Item, ItemWork]]) -> Exception | None:
         """The earliest failure that stopped it. A list of known size is taken to its end, to account for every item."""
         scope, taken = self._scope, list[Item]()
         if self._has_effects:
@@ -67,9 +67,8 @@ class Batch:
                         await self._run_item(number, item, work)
                     else:
                         await slots.acquire()
-                        group.create_task(self._run_item(number, item, work)).add_done_callback(
-                            lambda _: slots.release()
-                        )
+                        task = group.create_task(self._run_item(number, item, work))
+                        task.add_done_callback(lambda _: slots.release())
             except Exception as error:  # from the list itself; the group would cut the running items short
                 self._failures[len(taken)] = error
         if self._halts or self._failures:
@@ -90,7 +89,7 @@ class Batch:
             self._last = max(self._scope.past.last_item(), self._stopped_at or 0)
         return number <= self._last
 
-    async def _run_item(self, number: int, item: Item, work: Work) -> None:
+    async def _run_item(self, number: int, item: Item, work: ItemWork) -> None:
         scope = self._scope.with_key(item.key)
         if self._in_order is None:
             if not (scope.has_begun or self._may_run(number)):

@@ -194,9 +194,8 @@ class ToolLoop:
         scope = scope.chosen_after(self.conversation.sources).listing_for(scope.key)
 
         async def run(result: StepResult, call: ToolCall, scope: Scope) -> None:
-            if isinstance(
-                failure := await tracked(result, partial(self._call, call, is_cut_off, loop), scope), RepeatRefused
-            ):
+            failure = await tracked(result, partial(self._call, call, is_cut_off, loop), scope)
+            if isinstance(failure, RepeatRefused):
                 raise failure  # it fails the plan that this loop is part of
 
         for index, call in enumerate(calls, 1):

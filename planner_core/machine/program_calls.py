@@ -11,7 +11,7 @@ from planner_core.core.prompts import fill
 from planner_core.core.sources import Source, Sources, Unknown, join
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten, to_value
-from planner_core.machine.batches import Batch, Item, Work
+from planner_core.machine.batches import Batch, Item, ItemWork
 from planner_core.machine.branches import Branch, run_all
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
 from planner_core.machine.progress import Progress
@@ -55,7 +55,7 @@ class StatementCalls:
                 item.error, item.sources = f"{failure.kind}: {failure.message}", join(item.sources, failure.sources)
             return failure if stops else None
 
-        async def noted() -> AsyncIterator[tuple[Item, Work]]:
+        async def noted() -> AsyncIterator[tuple[Item, ItemWork]]:
             async for each in items:
                 item = Item(f"{self._scope.key}/@{each.path}", each.label.value, progress.revision, each.label.sources)
                 progress.items.append(item)

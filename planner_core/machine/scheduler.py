@@ -109,9 +109,8 @@ class Scheduler:
         for state in states:
             step, alone = state.step, self._form.runs_alone(state.step)
             scope = self._scope.step(f"{self._scope.key}/{step.id}", step.id)
-            lane = (
-                scope.key if not alone and any(tool.has_effects for tool in self._progress.config.reach(step)) else None
-            )
+            acts_beside_others = not alone and any(tool.has_effects for tool in self._progress.config.reach(step))
+            lane = scope.key if acts_beside_others else None
             needs = [position[name] for name in state.inputs if name in position]
             branches.append(Branch(scope, partial(self._step, state), alone, needs, lane))
         halts = await run_branches(branches)

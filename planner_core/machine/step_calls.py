@@ -12,7 +12,7 @@ from planner_core.core.signatures import ArgumentError
 from planner_core.core.sources import Source, Sources, Unknown, joined
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten
 from planner_core.journal import kinds
-from planner_core.machine.batches import Batch, Item, Work
+from planner_core.machine.batches import Batch, Item, ItemWork
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
 from planner_core.machine.progress import Progress, Standing, StepState
 from planner_core.machine.workers import Task, WorkerTool, delegate, use_tool
@@ -81,7 +81,7 @@ class _StepCalls:
             is_passed_over = isinstance(failure, StruckOut) or (goes_on and not isinstance(failure, RepeatRefused))
             return None if is_passed_over else failure
 
-        async def items() -> AsyncIterator[tuple[Item, Work]]:
+        async def items() -> AsyncIterator[tuple[Item, ItemWork]]:
             for item, value in zip(state.items, values, strict=True):
                 yield item, partial(run, item, value)
 

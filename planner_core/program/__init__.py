@@ -5,7 +5,7 @@ Theory of operation, in reading order:
 - `boundary` is all that the engine sees. JSON crosses it, always copied, with its sources and the marks of its types.
 - `syntax` parses and refuses what is outside the subset. `facts` says what a piece of code reads, writes and can
   reach. `check` finds a program's faults before anything runs.
-- Inside, a value is a pair of data and sources (`values`, `containers`). A `Run` (`run`) is the only way to look into
+- Inside, a value is a pair of data and sources (`values`, `containers`). Only an `Execution` (`run`) can look into
   one: it notes the sources of what was seen, charges the budget, and logs each change so that it can be rolled back.
 - `operators`, `text`, `methods`, `iterators`, `patterns`, `modules` and `library` are tables of all that can be done
   to a value. What is not in a table is refused: nothing is fetched from a Python object by a name that a program chose.

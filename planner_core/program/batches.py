@@ -1,7 +1,7 @@
 """Loops that call the outside. The host runs the passes of a batch as items, and passes overlap if nothing can tell.
 
 An item that runs beside others has a copy of the scope, and changes nothing that they share. What it would add to a
-list, to a total or to what is printed is kept in `Run.later`, and is applied in the items' order when all have ended.
+list, to a total or to what is printed is kept in `run.later`, and is applied in the items' order when all have ended.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from planner_core.program.containers import Container, DefaultDict, Iter, List, 
 from planner_core.program.describing import label
 from planner_core.program.facts import Facts
 from planner_core.program.pulling import Cursor, cursor, drain, pull
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import NOTHING, Answered, Function, NotKnown, Op, Scope, Value, spelled
 
 _SHARED = "its items share something that changes"
@@ -44,7 +44,7 @@ class Sharing:
         ]
         self.reason = next((it for it in reasons if type(it) is str), None)
 
-    def in_order(self, run: Run, scope: Scope, source: Value, into: Container | None) -> str | None:
+    def in_order(self, run: Execution, scope: Scope, source: Value, into: Container | None) -> str | None:
         """Why the passes must take turns this time, if they must. A name says nothing of what else holds its value."""
         if self.reason or (self.acts and (run.tries or run.in_batch)):
             return self.reason or "a failure would end it, and be caught"
@@ -83,7 +83,7 @@ class Passes:
         self.endings: dict[int, BaseException] = {}  # what items have raised
         self.apart: dict[int, tuple[Any, Any, Any]] = {}  # each one's additions, its elements and its own variables
 
-    async def go(self, run: Run, scope: Scope, source: Value, chosen: Container, into: Container | None) -> Any:
+    async def go(self, run: Execution, scope: Scope, source: Value, chosen: Container, into: Container | None) -> Any:
         self.run, self.scope, self.path, is_batch = run, scope, run.path, self.sharing.acts and not run.in_batch
         self.in_order = self.sharing.in_order(run, scope, source, into)
         if self.in_order and not is_batch:
@@ -166,7 +166,7 @@ class Passes:
                 run.undo = undo
         return None
 
-    def finish(self, run: Run, scope: Scope) -> Any:
+    def finish(self, run: Execution, scope: Scope) -> Any:
         """Leave all as the passes would have, had they run in order, up to the first that failed."""
         run.spend(0)  # if the budget ran out, which item noticed is chance, so none of them is blamed
         control, last = run.control, min(self.endings, default=len(self.apart))

@@ -16,7 +16,7 @@ from planner_core.program.boundary import CallFailed, Outside, ProgramError, Ref
 from planner_core.program.containers import Dict, Iter, List, Members, Tuple
 from planner_core.program.describing import length, to_json
 from planner_core.program.pulling import drain
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.shapes import schema_of, typed
 from planner_core.program.values import (
     NOTHING,
@@ -60,7 +60,11 @@ class Definition:
 
 
 async def call(
-    run: Run, callee: Value, values: list[Value], named: dict[str, Value] = _NO_NAMES, literals: Collection[Any] = ()
+    run: Execution,
+    callee: Value,
+    values: list[Value],
+    named: dict[str, Value] = _NO_NAMES,
+    literals: Collection[Any] = (),
 ) -> Value:
     """`literals` are the places and names of the arguments that are written out, and so depend on no condition."""
     target, chosen_by = callee
@@ -80,7 +84,7 @@ async def call(
             return gaining(result or NOTHING, chosen_by if run.control is control else run.control)
         except ProgramError as error:
             error.sources = join(error.sources, join(code.literal, run.control))
-            error.line = error.line if code.program is run.ledger.program else 0  # an earlier program's line
+            error.line = error.line if code.program is run.allowance.program else 0  # an earlier program's line
             raise
         finally:
             run.depth, run.line, run.control = depth, line, control
@@ -99,7 +103,7 @@ async def call(
     raise run.fail("TypeError", "{} is not a function", callee)
 
 
-def call_at_once(run: Run, callee: Value, *values: Value) -> Value:
+def call_at_once(run: Execution, callee: Value, *values: Value) -> Value:
     """Call a function from code that cannot wait, such as a defaultdict's."""
     hurried, run.hurried = run.hurried, True
     under_way = call(run, callee, list(values))
@@ -113,7 +117,7 @@ def call_at_once(run: Run, callee: Value, *values: Value) -> Value:
         run.hurried = hurried
 
 
-def as_native(run: Run, function: Value) -> Callable[..., Any]:
+def as_native(run: Execution, function: Value) -> Callable[..., Any]:
     """A function of the program for one of Python's own to call, with plain values."""
 
     def native(*plain: Any) -> Any:
@@ -125,7 +129,7 @@ def as_native(run: Run, function: Value) -> Callable[..., Any]:
     return native
 
 
-async def call_builtin(run: Run, builtin: Builtin, values: list[Value], named: dict[str, Value]) -> Value:
+async def call_builtin(run: Execution, builtin: Builtin, values: list[Value], named: dict[str, Value]) -> Value:
     """Its result gains the sources of all its arguments."""
     assert builtin.op
     sources = NONE
@@ -148,7 +152,9 @@ async def call_builtin(run: Run, builtin: Builtin, values: list[Value], named: d
         return run.recover(error, [*values, *named.values()], "", 0, builtin.mutates)
 
 
-def _refuse_unknown_arguments(run: Run, builtin: Any, error: Exception, values: list[Value], named: Scope) -> None:
+def _refuse_unknown_arguments(
+    run: Execution, builtin: Any, error: Exception, values: list[Value], named: Scope
+) -> None:
     """Python's function may take more than ours does."""
     if type(error) is TypeError:
         run.spend(200)
@@ -161,7 +167,7 @@ def _refuse_unknown_arguments(run: Run, builtin: Any, error: Exception, values: 
             ) from None
 
 
-def _arguments(run: Run, function: Function, values: list[Value], named: dict[str, Value]) -> Scope:
+def _arguments(run: Execution, function: Function, values: list[Value], named: dict[str, Value]) -> Scope:
     code: Definition = function.code
     scope: Scope = {"": function.scope}
     scope.update(zip(code.positional, values))  # noqa: B905 (a keyword makes it several times slower)
@@ -211,7 +217,7 @@ def usage(tool: Outside) -> str:
     return f"{tool.name}({'task, *sources' if takes_sources(tool) else ', '.join(tool.spellings)})"
 
 
-def _complete(run: Run, tool: Outside, given: dict[str, Value], values: list[Value]) -> Any:
+def _complete(run: Execution, tool: Outside, given: dict[str, Value], values: list[Value]) -> Any:
     """Put the arguments of a worker or a built-in call in the host's form. It gives the shape that `extract` wants."""
     shape = None
     if takes_sources(tool):
@@ -228,7 +234,7 @@ def _complete(run: Run, tool: Outside, given: dict[str, Value], values: list[Val
     return shape
 
 
-async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dict[str, Value]) -> Value:
+async def _call_outside(run: Execution, tool: Outside, values: list[Value], named: dict[str, Value]) -> Value:
     if run.hurried or not (run.later is None or tool.kind in ("lookup", "model") or tool.parallel):
         raise run.refuse(f"{tool.name}() cannot be called from here: call it by its name, in a for loop")
     given, faults = match_arguments(tool, values, named)
@@ -237,13 +243,13 @@ async def _call_outside(run: Run, tool: Outside, values: list[Value], named: dic
         raise ProgramError("TypeError", faults[0], 0, run.note(named.values()))
     shape = None if tool.kind in ("lookup", "effect") else _complete(run, tool, given, values)
     arguments = {name: run.export(value) for name, value in given.items()}
-    path, paths = spelled(run.path), run.ledger.paths
+    path, paths = spelled(run.path), run.allowance.paths
     paths[path] = count = paths.get(path, 0) + 1  # a generator from another statement numbers its sites afresh
     run.spend(0)  # a budget that has run out stays so
-    run.ledger.left += EARNED
-    run.ledger.rest_at += EARNED
+    run.allowance.left += EARNED
+    run.allowance.rest_at += EARNED
     ours = decimal.getcontext()
-    decimal.setcontext(run.ledger.host_decimals)
+    decimal.setcontext(run.allowance.host_decimals)
     try:
         result = await run.host.call(
             f"{path}~{count}" if count > 1 else path, tool.name, arguments, run.line, run.again

@@ -11,7 +11,7 @@ from planner_core.core.sources import Sources, join
 from planner_core.program.boundary import Undecidable
 from planner_core.program.facts import Facts, Reach, exits, facts_of, names_in
 from planner_core.program.pulling import drain
-from planner_core.program.run import Run
+from planner_core.program.run import Execution
 from planner_core.program.values import NOTHING, UNKNOWN, NotKnown, Op, Scope, Value
 
 
@@ -38,18 +38,18 @@ class Compiler:
     def within(self, names: set[str]) -> Compiler:
         return replace(self, scopes=(names, *self.scopes))
 
-    def holder(self, name: str) -> Callable[[Run, Scope], Scope]:
+    def holder(self, name: str) -> Callable[[Execution, Scope], Scope]:
         """How to find the scope that has a variable."""
         depth = next((depth for depth, names in enumerate(self.scopes) if name in names), None)
 
-        def outer(run: Run, scope: Scope) -> Scope:
+        def outer(run: Execution, scope: Scope) -> Scope:
             for _ in range(depth or 0):
                 scope = scope[""]
             return scope
 
         return (lambda run, scope: run.variables) if depth is None else outer
 
-    def skip(self, run: Run, scope: Scope, at: ast.expr | ast.stmt, *branches: ast.AST) -> Value:
+    def skip(self, run: Execution, scope: Scope, at: ast.expr | ast.stmt, *branches: ast.AST) -> Value:
         """Pass over code that an unknown condition may or may not run, if all that it does is set variables."""
         if (key := (at, len(branches))) not in self.skippable:
             self.skippable[key] = self._only_sets(branches)
@@ -57,7 +57,7 @@ class Compiler:
             raise Undecidable(at.lineno)
         sources = join(run.seen, run.control)
 
-        def forget(run: Run, scope: Scope) -> None:
+        def forget(run: Execution, scope: Scope) -> None:
             if run.later is not None:
                 run.later.append((forget, sources))
             for name in own.changes if run.later is None else ():
@@ -92,7 +92,7 @@ def strict(parts: Sequence[Code], finish: Op) -> Code:
     """Evaluate all the parts in order, then `finish(run, *values)`. It waits only if a part does."""
     if any(part.waits for part in parts):
 
-        async def slowly(run: Run, scope: Scope) -> Any:
+        async def slowly(run: Execution, scope: Scope) -> Any:
             return finish(run, *[await go(run, scope) if waits else go(run, scope) for go, waits in parts])
 
         return Code(slowly)
@@ -110,7 +110,7 @@ def operation(op: Op, name: str, line: int, *parts: Code) -> Code:
 
 
 def drained(code: Code) -> Code:
-    async def go(run: Run, scope: Scope) -> Value:
+    async def go(run: Execution, scope: Scope) -> Value:
         value = await code.go(run, scope) if code.waits else code.go(run, scope)
         try:
             return await drain(run, value)

@@ -1,4 +1,4 @@
-"""From expressions to closures. Each takes a `Run` and a scope, and gives a value."""
+"""From expressions to closures. Each takes a `Execution` and a scope, and gives a value."""
 
 import ast
 import itertools
@@ -15,7 +15,7 @@ from planner_core.program.compiler import Code, Compiler, constant, drained, ope
 from planner_core.program.containers import Dict, Iter, List, Tuple
 from planner_core.program.iterators import up_to
 from planner_core.program.operators import NATIVE, SIGNS, binary
-from planner_core.program.run import MAX_BITS, Run
+from planner_core.program.run import MAX_BITS, Execution
 from planner_core.program.values import (
     CALLABLE,
     NOTHING,
@@ -40,7 +40,7 @@ def _constant(c: Compiler, node: ast.Constant) -> Code:
     return constant((node.value, c.literal))
 
 
-def _given(run: Run, name: str, literal: Sources) -> Value | None:
+def _given(run: Execution, name: str, literal: Sources) -> Value | None:
     """What a name means when no variable has it."""
     if name in run.world.outside:
         return run.world.outside[name], NONE
@@ -56,7 +56,7 @@ def _name(c: Compiler, node: ast.Name) -> Code:
     local = bool(c.scopes) and name in c.scopes[0]
     is_global = not any(name in names for names in c.scopes)
 
-    def go(run: Run, scope: Scope) -> Any:
+    def go(run: Execution, scope: Scope) -> Any:
         if run.growing:
             run.growing.pop(name, None)
         try:
@@ -70,11 +70,13 @@ def _name(c: Compiler, node: ast.Name) -> Code:
     return Code(go, False)
 
 
-def _spread(c: Compiler, nodes: Sequence[ast.expr], finish: Callable[[Run, list[Value]], Value], line: int) -> Code:
+def _spread(
+    c: Compiler, nodes: Sequence[ast.expr], finish: Callable[[Execution, list[Value]], Value], line: int
+) -> Code:
     """The items of a display or of a call, of which some may have a `*`."""
     stars = [isinstance(node, ast.Starred) for node in nodes]
 
-    def op(run: Run, *values: Value) -> Value:
+    def op(run: Execution, *values: Value) -> Value:
         parts = (run.items(value) if star else [value] for value, star in zip(values, stars, strict=True))
         return finish(run, list(itertools.chain.from_iterable(parts)) if any(stars) else list(values))
 
@@ -90,7 +92,7 @@ def _sequence(c: Compiler, node: ast.List | ast.Tuple) -> Code:
 
 
 def _dict(c: Compiler, node: ast.Dict) -> Code:
-    def op(run: Run, *values: Value) -> Value:
+    def op(run: Execution, *values: Value) -> Value:
         entries = []
         for written, key, item in zip(node.keys, values[::2], values[1::2], strict=True):
             if written is None and not isinstance(run.open(item), Dict):
@@ -106,7 +108,7 @@ def _dict(c: Compiler, node: ast.Dict) -> Code:
 def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
     convert = node.conversion > 0 and text.CONVERSIONS[chr(node.conversion)]
 
-    def op(run: Run, value: Value, spec: Value | None = None) -> Value:
+    def op(run: Execution, value: Value, spec: Value | None = None) -> Value:
         return text.formatted(run, run.made(text.as_text(run, value, convert)) if convert else value, spec)
 
     return operation(op, "an f-string", node.lineno, *(c(part) for part in (node.value, node.format_spec) if part))
@@ -117,10 +119,10 @@ def _unary(c: Compiler, node: ast.UnaryOp) -> Code:
         return strict([c(node.operand)], lambda run, it: (UNKNOWN if (b := run.truth(it)) is None else not b, run.seen))
     sign, native = _UNARY[type(node.op)]
 
-    def op(run: Run, value: Value) -> Value:
+    def op(run: Execution, value: Value) -> Value:
         return run.made(native(run.open(value)))
 
-    def finish(run: Run, value: Value) -> Value:
+    def finish(run: Execution, value: Value) -> Value:
         if type(value[0]) in NUMBERS and sign != "~":
             return native(value[0]), value[1]
         return run.apply(op, (value,), f"`{sign}`", node.lineno)
@@ -135,12 +137,12 @@ def _comparison(kind: ast.cmpop, line: int) -> Op:
         return lambda run, *pair: run.apply(lambda run, a, b: (test(run, a, b) is wanted, run.seen), pair, "`in`", line)
     native = NATIVE[sign := SIGNS[type(kind)]]
 
-    def op(run: Run, left: Value, right: Value) -> Value:
+    def op(run: Execution, left: Value, right: Value) -> Value:
         if sign in ("==", "!=") and (left[0] is None or right[0] is None):  # no need to look inside the other
             return native(run.open(left) is None, run.open(right) is None), run.seen
         return native(run.plain(left), run.plain(right)), run.seen
 
-    def finish(run: Run, left: Value, right: Value) -> Value:
+    def finish(run: Execution, left: Value, right: Value) -> Value:
         (a, first), (b, second) = left, right
         if (type(a) in NUMBERS and type(b) in NUMBERS) or (type(a) is type(b) is str and len(a) < 1_000):
             return native(a, b), first if first is second else join(first, second)
@@ -156,7 +158,7 @@ def _compare(c: Compiler, node: ast.Compare) -> Code:
     if searches == [False]:
         return strict([first, *others], tests[0])
 
-    async def go(run: Run, scope: Scope) -> Value:
+    async def go(run: Execution, scope: Scope) -> Value:
         left, sources = await first.go(run, scope) if first.waits else first.go(run, scope), NONE
         for at, (other, waits) in enumerate(others):
             right = await other(run, scope) if waits else other(run, scope)
@@ -176,7 +178,7 @@ def _compare(c: Compiler, node: ast.Compare) -> Code:
 def _boolean(c: Compiler, node: ast.BoolOp) -> Code:
     parts, stop_at, last = [c(each) for each in node.values], isinstance(node.op, ast.Or), len(node.values) - 1
 
-    async def go(run: Run, scope: Scope) -> Value:
+    async def go(run: Execution, scope: Scope) -> Value:
         sources, control = NONE, run.control
         for at, (part, waits) in enumerate(parts):
             if waits:  # only then can it make a call
@@ -199,7 +201,7 @@ def _boolean(c: Compiler, node: ast.BoolOp) -> Code:
 def _conditional(c: Compiler, node: ast.IfExp) -> Code:
     test, body, otherwise = c(node.test), c(node.body), c(node.orelse)
 
-    async def go(run: Run, scope: Scope) -> Value:
+    async def go(run: Execution, scope: Scope) -> Value:
         verdict = run.truth(await test.go(run, scope) if test.waits else test.go(run, scope))
         if verdict is None:
             return c.skip(run, scope, node, node.body, node.orelse)
@@ -212,7 +214,7 @@ def _conditional(c: Compiler, node: ast.IfExp) -> Code:
 
 
 def indexer(line: int) -> Op:
-    def finish(run: Run, holder: Value, key: Value) -> Value:
+    def finish(run: Execution, holder: Value, key: Value) -> Value:
         data = holder[0]
         if data is library.BUILT_INS["list"]:  # `list[str]`, for extract
             return List([key]), NONE
@@ -229,7 +231,7 @@ def _subscript(c: Compiler, node: ast.Subscript) -> Code:
         return strict([holder, key], index)
     read, literal = holder.go, c.literal
 
-    def field(run: Run, scope: Scope) -> Any:  # `row["name"]` is most of what programs do
+    def field(run: Execution, scope: Scope) -> Any:  # `row["name"]` is most of what programs do
         data, around = value = read(run, scope)
         if type(data) is not Dict or data.order or not (item := data.get(name)):
             return index(run, value, (name, literal))
@@ -239,7 +241,7 @@ def _subscript(c: Compiler, node: ast.Subscript) -> Code:
 
 
 def _slice(c: Compiler, node: ast.Slice) -> Code:
-    def op(run: Run, *bounds: Value) -> Value:
+    def op(run: Execution, *bounds: Value) -> Value:
         made = slice(*map(run.plain, bounds))
         made.indices(0)  # refuses what is not a whole number
         return made, run.seen
@@ -251,7 +253,7 @@ def _callee(c: Compiler, node: ast.Name) -> Code:
     """A call finds the tool or the built-in, unless the variable of that name holds a function."""
     name, holder, variable = node.id, c.holder(node.id), c(node).go
 
-    def go(run: Run, scope: Scope) -> Any:
+    def go(run: Execution, scope: Scope) -> Any:
         value = holder(run, scope).get(name)
         if value and isinstance(value[0], CALLABLE):
             return value
@@ -260,7 +262,7 @@ def _callee(c: Compiler, node: ast.Name) -> Code:
     return Code(go, False)
 
 
-async def _call_again(again: Code, scope: Scope, run: Run, *arguments: Any) -> Value:
+async def _call_again(again: Code, scope: Scope, run: Execution, *arguments: Any) -> Value:
     """Only this call is meant twice, and not those that gave its arguments. Only the built-in `again` says so."""
     outer, run.again = run.again, run.again or again.go(run, scope)[0] is library.BUILT_INS["again"]
     try:
@@ -290,7 +292,7 @@ def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
     given = [*enumerate([] if starred else node.args), *((word.arg, word.value) for word in node.keywords)]
     literals = {at for at, it in given if not any(isinstance(part, ast.Name) for part in ast.walk(it))}
 
-    async def go(run: Run, scope: Scope) -> Value:
+    async def go(run: Execution, scope: Scope) -> Value:
         callee = await head.go(run, scope) if head.waits else head.go(run, scope)
         builtin = by_type.get(type(callee[0]))
         if method and not builtin:
@@ -307,7 +309,7 @@ def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
         except NotKnown:
             raise Undecidable(line) from None
         run.path = (path, site, None)
-        if c.program is run.ledger.program:
+        if c.program is run.allowance.program:
             run.line = line
         try:
             if builtin:
@@ -324,14 +326,14 @@ def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
     return Code(go)
 
 
-def _method(name: str, run: Run, holder: Value) -> Value:
+def _method(name: str, run: Execution, holder: Value) -> Value:
     """What is called by `holder.name(...)`, where the tables have no such method."""
     if type(run.open(holder)) in (Builtin, Function):
         return library.attribute(run, holder, (name, NONE))
     raise methods.missing(run, holder, (name, NONE))
 
 
-def _name_argument(run: Run, named: dict[str, Value], name: str | None, value: Value, literal: Sources) -> None:
+def _name_argument(run: Execution, named: dict[str, Value], name: str | None, value: Value, literal: Sources) -> None:
     """Each named argument takes the sources of its name too."""
     if name is None:
         run.seen = NONE

@@ -22,7 +22,7 @@ from planner_core.program.containers import Members, duplicate
 from planner_core.program.describing import brief, type_name
 from planner_core.program.facts import Reach, facts_of
 from planner_core.program.library import BUILT_INS, CLOCK
-from planner_core.program.run import STEPS, Ledger, Run, World
+from planner_core.program.run import STEPS, Allowance, Execution, World
 from planner_core.program.syntax import outside_the_subset, parse
 from planner_core.program.values import Answered, NotKnown, Scope, Value
 
@@ -172,10 +172,10 @@ class Interpreter:
 
     async def run(self, compiled: Compiled, host: Host) -> Ran:
         world, answer = self._world, None
-        ledger = Ledger(world, compiled.compiler.program)
-        run = Run(world, host, ledger)
+        allowance = Allowance(world, compiled.compiler.program)
+        run = Execution(world, host, allowance)
         scope: Scope = {} if compiled.may_overlap else world.variables
-        world.running.append(ledger)
+        world.running.append(allowance)
         try:
             run.touch(scope)
             await run.rest()
@@ -185,7 +185,7 @@ class Interpreter:
             answer = reached.args[0]
         except BaseException as error:
             run.roll_back()
-            world.running.remove(ledger)
+            world.running.remove(allowance)
             if isinstance(error, NotKnown):
                 raise Undecidable(compiled.line) from None
             if isinstance(error, RecursionError):
@@ -196,9 +196,9 @@ class Interpreter:
         run.undo.clear()
 
         def commit() -> None:
-            if ledger in world.running:
-                world.running.remove(ledger)
-                world.left -= ledger.allowed - ledger.left
+            if allowance in world.running:
+                world.running.remove(allowance)
+                world.left -= allowance.allowed - allowance.left
                 world.variables.update(scope)
 
         if not compiled.may_overlap:
@@ -212,10 +212,10 @@ class Interpreter:
             return None
         return None if isinstance(data, Unknown) or len(str(data)) > 4 * _SMALL else data
 
-    def _aside(self, steps: int) -> Run:
+    def _aside(self, steps: int) -> Execution:
         """A run that only copies a value, on a budget of its own."""
         world: Any = World({}, self._world.now, steps)
-        return Run(world, world, Ledger(world, None))
+        return Execution(world, world, Allowance(world, None))
 
 
 def _decimals() -> decimal.Context:

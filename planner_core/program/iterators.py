@@ -11,16 +11,16 @@ from planner_core.program import operators
 from planner_core.program.calls import call
 from planner_core.program.containers import EMPTY, Container, Counter, Dict, Iter, List, Set, Tuple, may_act
 from planner_core.program.pulling import cursor, feed, iterate, lazy, pull
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import NOTHING, NotKnown, Op, Value, gaining
 
 
-def _calling(run: Run, step: Op, function: Value, *state: Any) -> Value:
+def _calling(run: Execution, step: Op, function: Value, *state: Any) -> Value:
     """An iterator that calls a function. Its state begins with a count of those calls, and the function."""
     return lazy(run, step, 0, function, *state, calm=False, acts=may_act(function[0])), NONE
 
 
-async def _call_next(run: Run, state: Iter, *values: Value) -> Value:
+async def _call_next(run: Execution, state: Iter, *values: Value) -> Value:
     """Call the iterator's function, in the next round of the site that made it. No function gives what it is given."""
     assert state.path
     run.path, run.control = (state.path[0], state.path[1], state[0]), join(run.control, state.extent)
@@ -28,13 +28,13 @@ async def _call_next(run: Run, state: Iter, *values: Value) -> Value:
     return values[0] if state[1][0] is None and len(values) == 1 else await call(run, state[1], list(values))
 
 
-def decided(run: Run, value: Value) -> bool:
+def decided(run: Execution, value: Value) -> bool:
     if (verdict := run.truth(value)) is None:
         raise NotKnown
     return verdict
 
 
-async def _zip(run: Run, state: Iter) -> Value | None:
+async def _zip(run: Execution, state: Iter) -> Value | None:
     strict, *sources = state
     row: list[Value] = []
     for source in sources:
@@ -47,19 +47,19 @@ async def _zip(run: Run, state: Iter) -> Value | None:
     return (Tuple(row), NONE) if row else None
 
 
-async def _enumerate(run: Run, state: Iter) -> Value | None:
+async def _enumerate(run: Execution, state: Iter) -> Value | None:
     if (item := await pull(run, state[1], state)) is None:
         return None
     state[0] += 1
     return Tuple(((state[0] - 1, state.extent), item)), NONE
 
 
-async def _map(run: Run, state: Iter) -> Value | None:
+async def _map(run: Execution, state: Iter) -> Value | None:
     row = await pull(run, state[2], state)
     return row and await _call_next(run, state, *row[0])
 
 
-async def _filter(run: Run, state: Iter) -> Value | None:
+async def _filter(run: Execution, state: Iter) -> Value | None:
     while item := await pull(run, state[2], state):
         verdict = decided(run, await _call_next(run, state, item))
         state.order = join(state.order, run.seen)
@@ -68,7 +68,7 @@ async def _filter(run: Run, state: Iter) -> Value | None:
     return None
 
 
-async def _accumulate(run: Run, state: Iter) -> Value | None:
+async def _accumulate(run: Execution, state: Iter) -> Value | None:
     """Its state ends with the total so far, and whether that is still to be given."""
     source, total, is_new = state[2:]
     if not is_new:
@@ -82,7 +82,7 @@ async def _accumulate(run: Run, state: Iter) -> Value | None:
     return state[3]  # type: ignore[no-any-return]
 
 
-async def _chain(run: Run, state: Iter) -> Value | None:
+async def _chain(run: Execution, state: Iter) -> Value | None:
     while state[1] is None or (item := await pull(run, state[1], state)) is None:
         if (part := await pull(run, state[0], state)) is None:
             return None
@@ -90,7 +90,7 @@ async def _chain(run: Run, state: Iter) -> Value | None:
     return item
 
 
-async def _islice(run: Run, state: Iter) -> Value | None:
+async def _islice(run: Execution, state: Iter) -> Value | None:
     source, at, wanted = state
     state[1:] = [wanted[0] + 1 if wanted else max(at, wanted.stop), wanted[1:] or range(wanted.stop, wanted.stop)]
     item = None
@@ -100,7 +100,7 @@ async def _islice(run: Run, state: Iter) -> Value | None:
     return item if wanted else None
 
 
-async def _peek(run: Run, state: Iter) -> bool:
+async def _peek(run: Execution, state: Iter) -> bool:
     """Whether `groupby` has an item in hand that is in the present group. It takes one if it has none."""
     run.touch(state)
     if state[3] is None and (item := await pull(run, state[2], state)):
@@ -111,7 +111,7 @@ async def _peek(run: Run, state: Iter) -> bool:
     return is_in
 
 
-async def _groups(run: Run, state: Iter) -> Value | None:
+async def _groups(run: Execution, state: Iter) -> Value | None:
     """Its state ends with the item in hand and its key, the present group's key, and that group's number."""
     state[5] += 1
     while await _peek(run, state):
@@ -122,7 +122,7 @@ async def _groups(run: Run, state: Iter) -> Value | None:
     return Tuple((state[4], (lazy(run, _group, state, state[5]), NONE))), NONE
 
 
-async def _group(run: Run, state: Iter) -> Value | None:
+async def _group(run: Execution, state: Iter) -> Value | None:
     groups, item = state[0], None
     if groups[5] == state[1] and await _peek(run, groups):
         item, groups[3] = groups[3][0], None
@@ -130,32 +130,32 @@ async def _group(run: Run, state: Iter) -> Value | None:
     return item
 
 
-def _zip_of(run: Run, *values: Value, strict: Value = NOTHING) -> Value:
+def _zip_of(run: Execution, *values: Value, strict: Value = NOTHING) -> Value:
     return lazy(run, _zip, decided(run, strict), *(iterate(run, value) for value in values)), NONE
 
 
-def _enumerate_of(run: Run, iterable: Value, start: Value = (0, NONE)) -> Value:
+def _enumerate_of(run: Execution, iterable: Value, start: Value = (0, NONE)) -> Value:
     return lazy(run, _enumerate, operator.index(run.open(start)), iterate(run, iterable)), NONE
 
 
-def _accumulate_of(run: Run, iterable: Value, func: Value = NOTHING, *, initial: Value = NOTHING) -> Value:
+def _accumulate_of(run: Execution, iterable: Value, func: Value = NOTHING, *, initial: Value = NOTHING) -> Value:
     given = initial[0] is not None
     return _calling(run, _accumulate, func, iterate(run, iterable), initial if given else None, given)
 
 
-def _flatten(run: Run, parts: Value, /) -> Value:
+def _flatten(run: Execution, parts: Value, /) -> Value:
     acts = type(parts[0]) is Tuple and any(may_act(part) for part, _ in parts[0])
     return lazy(run, _chain, iterate(run, parts), None, calm=False, acts=acts), NONE
 
 
-def _islice_of(run: Run, iterable: Value, /, *bounds: Value) -> Value:
+def _islice_of(run: Execution, iterable: Value, /, *bounds: Value) -> Value:
     limits = [run.plain(bound) for bound in bounds]
     itertools.islice((), *limits)  # refuses what Python refuses
     wanted = range(2**62)[slice(*limits)]
     return lazy(run, _islice, iterate(run, iterable), 0, wanted or range(wanted.start, wanted.start)), NONE
 
 
-async def _cycle(run: Run, state: Iter) -> Value | None:
+async def _cycle(run: Execution, state: Iter) -> Value | None:
     if item := await pull(run, state[0], state):
         state.append(item)
     elif len(state) > 2:
@@ -163,12 +163,12 @@ async def _cycle(run: Run, state: Iter) -> Value | None:
     return item
 
 
-def _count(run: Run, start: Value = (0, NONE), step: Value = (1, NONE)) -> Value:
+def _count(run: Execution, start: Value = (0, NONE), step: Value = (1, NONE)) -> Value:
     steps = lazy(run, _cycle, iterate(run, (Tuple([step]), NONE)), 0)
     return _accumulate_of(run, (steps, NONE), initial=start)
 
 
-async def _reduce(run: Run, function: Value, iterable: Value, /, *initial: Value) -> Value:
+async def _reduce(run: Execution, function: Value, iterable: Value, /, *initial: Value) -> Value:
     totals, last = (
         _calling(run, _accumulate, function, iterate(run, iterable), *(initial or [None]), bool(initial))[0],
         None,
@@ -180,18 +180,18 @@ async def _reduce(run: Run, function: Value, iterable: Value, /, *initial: Value
     return gaining(last, totals.extent)
 
 
-def over(run: Run, items: list[Value]) -> Value:
+def over(run: Execution, items: list[Value]) -> Value:
     """An iterator over items that were worked out already."""
     return iterate(run, run.collected(List(items))), NONE
 
 
-def _reversed(run: Run, value: Value, /) -> Value:
+def _reversed(run: Execution, value: Value, /) -> Value:
     if type(run.open(value)) in (Set, Iter):
         raise TypeError
     return iterate(run, value, backwards=True), NONE
 
 
-async def _next(run: Run, iterator: Value, default: Value | None = None, /) -> Value:
+async def _next(run: Execution, iterator: Value, default: Value | None = None, /) -> Value:
     if type(source := run.open(iterator)) is not Iter:
         raise run.fail("TypeError", "next() takes a generator, not {}: use [0], or iter(...)", iterator)
     item = await pull(run, source) or default
@@ -202,7 +202,7 @@ async def _next(run: Run, iterator: Value, default: Value | None = None, /) -> V
     return gaining(item, run.seen)
 
 
-async def _search(wanted: bool, run: Run, iterable: Value, /) -> Value:
+async def _search(wanted: bool, run: Execution, iterable: Value, /) -> Value:
     """`any` looks for a true item, and `all` for a false one."""
     source, found = iterate(run, iterable), False
     while not found and (item := await pull(run, source)):
@@ -211,7 +211,7 @@ async def _search(wanted: bool, run: Run, iterable: Value, /) -> Value:
     return found is wanted, join(source.extent, source.order)
 
 
-async def up_to(run: Run, wanted: Value, value: Value) -> Value:
+async def up_to(run: Execution, wanted: Value, value: Value) -> Value:
     """For `in`: a list with the first item of an iterator that is the one wanted, if there is one."""
     source, found = iterate(run, value), List()
     try:
@@ -224,7 +224,7 @@ async def up_to(run: Run, wanted: Value, value: Value) -> Value:
     return found, join(source.extent, source.order)
 
 
-async def _total(combine: Op, run: Run, iterable: Value, /, start: Value = (0, NONE)) -> Value:
+async def _total(combine: Op, run: Execution, iterable: Value, /, start: Value = (0, NONE)) -> Value:
     def take(item: Value) -> None:
         nonlocal start
         start = combine(run, start, item)
@@ -235,7 +235,7 @@ async def _total(combine: Op, run: Run, iterable: Value, /, start: Value = (0, N
     return gaining(start, join(chosen.extent, chosen.order))
 
 
-async def _with_keys(run: Run, iterable: Value, key: Value, take: Callable[[Value, Any], None]) -> Container:
+async def _with_keys(run: Execution, iterable: Value, key: Value, take: Callable[[Value, Any], None]) -> Container:
     """Give `take` each item, and its key as a plain value. The result has the keys' and the length's sources."""
     chosen, path, control = Container(), run.path, run.control
 
@@ -257,11 +257,11 @@ async def _with_keys(run: Run, iterable: Value, key: Value, take: Callable[[Valu
     return chosen
 
 
-def _no_order(run: Run, *keys: Any) -> Exception:
+def _no_order(run: Execution, *keys: Any) -> Exception:
     return run.fail("TypeError", "{} and {} have no order: give key= a number or a text for each", *map(run.made, keys))
 
 
-async def sorted_(run: Run, iterable: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
+async def sorted_(run: Execution, iterable: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
     items, keys = run.items(iterable), list[Any]()
     chosen = await _with_keys(run, (List(items), run.seen), key, lambda item, plain: keys.append(plain))
     backwards, run.seen = decided(run, reverse), join(chosen.extent, chosen.order)
@@ -272,16 +272,18 @@ async def sorted_(run: Run, iterable: Value, /, *, key: Value = NOTHING, reverse
     return List(map(items.__getitem__, order)), run.seen
 
 
-async def best_few(largest: bool, run: Run, n: Value, iterable: Value, key: Value = NOTHING) -> Value:
+async def best_few(largest: bool, run: Execution, n: Value, iterable: Value, key: Value = NOTHING) -> Value:
     items = await sorted_(run, iterable, key=key, reverse=(largest, NONE))
     return run.apply(lambda run, n: (List(items[0][: max(run.plain(n), 0)]), items[1]), [n], "heapq", 0)
 
 
-async def sort(run: Run, holder: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
+async def sort(run: Execution, holder: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
     return operators.replace(run, holder, gaining(await sorted_(run, holder, key=key, reverse=reverse), reverse[1]))
 
 
-async def _extreme(beats: Op, run: Run, /, *values: Value, key: Value = NOTHING, default: Value | None = None) -> Value:
+async def _extreme(
+    beats: Op, run: Execution, /, *values: Value, key: Value = NOTHING, default: Value | None = None
+) -> Value:
     best: list[Any] = []
 
     def take(*row: Any) -> None:
@@ -299,7 +301,7 @@ async def _extreme(beats: Op, run: Run, /, *values: Value, key: Value = NOTHING,
     return gaining(best[0] if best else default or NOTHING, run.seen)
 
 
-async def update(run: Run, holder: Value, /, *others: Value, **named: Value) -> Value:
+async def update(run: Execution, holder: Value, /, *others: Value, **named: Value) -> Value:
     """`extend` and `update`. A generator sees what has been added so far."""
     kind, count = type(holder[0]), len(others)
     if (named and kind in (List, Set)) or (kind is not Set and count > 1) or (kind is List and not count):
@@ -313,7 +315,7 @@ async def update(run: Run, holder: Value, /, *others: Value, **named: Value) -> 
     return NOTHING
 
 
-async def filled(kind: type[Any], run: Run, items: Value = EMPTY, /, **named: Value) -> Value:
+async def filled(kind: type[Any], run: Execution, items: Value = EMPTY, /, **named: Value) -> Value:
     (fresh := kind()).owner = run
     await update(run, (fresh, NONE), items, **named)
     return fresh, NONE

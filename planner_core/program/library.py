@@ -12,7 +12,7 @@ from planner_core.program.boundary import ProgramError
 from planner_core.program.containers import EMPTY, DefaultDict, Dict, List, Tuple
 from planner_core.program.describing import type_name
 from planner_core.program.methods import pure
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import CALLABLE, NOTHING, Answered, Builtin, Caught, Function, Op, Value
 
 _ERRORS: list[type] = [BaseException, Exception, LookupError, KeyError, IndexError, ValueError, TypeError, NameError]
@@ -23,12 +23,14 @@ ERRORS = {kind.__name__: kind for kind in (*_ERRORS, type("ToolError", (Exceptio
 _WIDER = {"bool": "int", "datetime": "date", "Counter": "dict", "defaultdict": "dict"}
 
 
-def _answer(run: Run, value: Value) -> Value:
+def _answer(run: Execution, value: Value) -> Value:
     raise Answered(run.export(value))
 
 
-async def _print(run: Run, *values: Value, sep: Value = NOTHING, end: Value = NOTHING, flush: Value = NOTHING) -> Value:
-    def line(run: Run, *values: Value) -> Any:
+async def _print(
+    run: Execution, *values: Value, sep: Value = NOTHING, end: Value = NOTHING, flush: Value = NOTHING
+) -> Value:
+    def line(run: Execution, *values: Value) -> Any:
         between, texts = (" ", NONE) if sep[0] is None else sep, [text.formatted(run, value) for value in values]
         return operators.ADD(run, text.METHODS["join"](run, between, (List(texts), NONE)), ending)
 
@@ -43,7 +45,7 @@ async def _print(run: Run, *values: Value, sep: Value = NOTHING, end: Value = NO
     return NOTHING
 
 
-def error_of(kind: str, run: Run, /, *values: Value) -> Value:
+def error_of(kind: str, run: Execution, /, *values: Value) -> Value:
     if kind == "JSONDecodeError" or (len(values) > 1 and issubclass(ERRORS[kind], OSError)):
         raise run.refuse(f"{kind}() cannot be made in that way here: use ValueError(text)")
     for value in values:
@@ -55,7 +57,7 @@ def caught(error: ProgramError) -> Any:
     return error.caught or Caught.of(ERRORS.get(error.kind, Exception), error.message)
 
 
-def is_a(run: Run, data: Any, kinds: Value) -> bool:
+def is_a(run: Execution, data: Any, kinds: Value) -> bool:
     def fits(kind: Any) -> bool:
         if type(kind) is tuple:
             return any(map(fits, kind))
@@ -67,12 +69,12 @@ def is_a(run: Run, data: Any, kinds: Value) -> bool:
     return fits(run.plain(kinds))
 
 
-def _type(run: Run, value: Value, /) -> Value:
+def _type(run: Execution, value: Value, /) -> Value:
     name = type_name(run.open(value))
     return BUILT_INS.get(name) or _other_type(name), run.seen
 
 
-async def _defaultdict(run: Run, factory: Value = NOTHING, entries: Value = EMPTY, /, **named: Value) -> Value:
+async def _defaultdict(run: Execution, factory: Value = NOTHING, entries: Value = EMPTY, /, **named: Value) -> Value:
     if run.open(factory) is not None and not isinstance(factory[0], CALLABLE):
         raise run.fail("TypeError", "defaultdict() takes a function, such as list, and not {}", factory)
     made = await iterators.filled(DefaultDict, run, entries, **named)
@@ -80,19 +82,19 @@ async def _defaultdict(run: Run, factory: Value = NOTHING, entries: Value = EMPT
     return made
 
 
-def _round(run: Run, number: Value, ndigits: Value = NOTHING) -> Value:
+def _round(run: Execution, number: Value, ndigits: Value = NOTHING) -> Value:
     digits = run.plain(ndigits)
     run.room_for_number(3.3 * abs(digits or 0))
     run.spend(ITEM + abs(digits or 0))
     return run.made(round(run.plain(number), digits))
 
 
-def _from_text(native: Any, run: Run, /, *values: Value, **named: Value) -> Value:
+def _from_text(native: Any, run: Execution, /, *values: Value, **named: Value) -> Value:
     run.spend(sum(len(data) for data, _ in values if type(data) is str))
     return pure(native, 0)(run, *values, **named)  # type: ignore[no-any-return]
 
 
-def _rows_of(native: Any, run: Run, /, *values: Value, **named: Value) -> Value:
+def _rows_of(native: Any, run: Execution, /, *values: Value, **named: Value) -> Value:
     """One of the functions of `itertools` that make tuples of the items that they are given."""
     given = [run.plain(it) if isinstance(it[0], int) else run.items(it) for it in values]
     options: dict[str, Any] = {name: it if name == "fillvalue" else run.plain(it) for name, it in named.items()}
@@ -105,11 +107,11 @@ def _rows_of(native: Any, run: Run, /, *values: Value, **named: Value) -> Value:
     return iterators.over(run, made)
 
 
-def _itemgetter(run: Run, first: Value, /, *others: Value) -> Value:
+def _itemgetter(run: Execution, first: Value, /, *others: Value) -> Value:
     return Function(_GET_ITEMS, {}, {"": (Tuple([first, *others]), NONE)}), NONE
 
 
-def _get_items(run: Run, keys: Value, holder: Value, /) -> Value:
+def _get_items(run: Execution, keys: Value, holder: Value, /) -> Value:
     items = [operators.index(run, holder, key) for key in run.items(keys)]
     return items[0] if len(items) == 1 else (Tuple(items), NONE)
 
@@ -173,7 +175,7 @@ def members(name: str) -> str:
     return ", ".join(each.partition(".")[2] for each in BUILT_INS if each.startswith(f"{name}."))
 
 
-def attribute(run: Run, holder: Value, name: Value) -> Value:
+def attribute(run: Execution, holder: Value, name: Value) -> Value:
     """`holder.name`, where it is not called at once. A dict's field comes before its method of the same name."""
     data, sources = holder[0], join(holder[1], name[1])
     if type(data) is Builtin:

@@ -15,7 +15,7 @@ from planner_core.program.containers import Container, Dict, Iter, List, Set, ma
 from planner_core.program.facts import exits, facts_of, names_in, parts_of
 from planner_core.program.iterators import decided
 from planner_core.program.pulling import Cursor, Take, cursor, iterate, lazy, pull
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.statements import BREAK, CONTINUE, block, target
 from planner_core.program.values import NOTHING, NotKnown, Scope, Value, gaining
 
@@ -35,7 +35,9 @@ class Loop:
     sharing: Sharing
     leaves = False  # whether a pass happens may depend on the tests of those before it
 
-    async def over(self, run: Run, scope: Scope, source: Value, chosen: Container, take: Take | None, into: Any) -> Any:
+    async def over(
+        self, run: Execution, scope: Scope, source: Value, chosen: Container, take: Take | None, into: Any
+    ) -> Any:
         """Run all the passes. `chosen` gathers the sources of their number, and in `order` those of the filters."""
         if id(source[0]) in run.world.untyped:  # an MCP server sends a list of one text as that text
             raise run.refuse("a tool gave {}, and no list: loop over [it], or for its letters over list(it)", source)
@@ -54,7 +56,7 @@ class Loop:
 
     async def rounds(
         self,
-        run: Run,
+        run: Execution,
         scope: Scope,
         items: Cursor,
         take: Take | None,
@@ -95,7 +97,7 @@ class Loop:
         return None
 
 
-def _passes(run: Run, value: Value, chosen: Container) -> bool:
+def _passes(run: Execution, value: Value, chosen: Container) -> bool:
     verdict = decided(run, value)
     chosen.order, run.control = join(chosen.order, run.seen), join(run.control, run.seen)
     return verdict
@@ -116,12 +118,12 @@ class Statement(Loop):
         else:
             self.body = Code(partial(self.round_of_while, self.body.go))
 
-    async def round_of_while(self, body: Callable[..., Any], run: Run, scope: Scope) -> Any:
+    async def round_of_while(self, body: Callable[..., Any], run: Execution, scope: Scope) -> Any:
         test, waits = self.sources[0]
         is_true = _passes(run, await test(run, scope) if waits else test(run, scope), Container())
         return await body(run, scope) if is_true else _ENDED
 
-    async def go(self, run: Run, scope: Scope) -> Any:
+    async def go(self, run: Execution, scope: Scope) -> Any:
         node, (head, waits), path, control = self.node, self.sources[0], run.path, run.control
         try:
             if isinstance(node, ast.For):
@@ -159,7 +161,7 @@ class Comprehension(Loop):
         self.cost = steps(*self.parts) + ITEM
         self.sharing = Sharing(inner, facts_of(*self.parts, bound=own), False, node.lineno)
 
-    async def go(self, run: Run, scope: Scope) -> Value:
+    async def go(self, run: Execution, scope: Scope) -> Value:
         (first, waits), node, control = self.sources[0], self.node, run.control
         source = await first(run, scope) if waits else first(run, scope)
         out: Any = List() if isinstance(node, ast.ListComp) else Set() if isinstance(node, ast.SetComp) else Dict()
@@ -180,14 +182,14 @@ class Comprehension(Loop):
             run.control = control
         return out, out.order
 
-    def skip(self, run: Run, scope: Scope) -> Value:
+    def skip(self, run: Execution, scope: Scope) -> Value:
         own = ast.Tuple([clause.target for clause in self.node.generators], ast.Store())
         rest = ast.ListComp(ast.Tuple(self.parts, ast.Load()), [ast.comprehension(own, ast.Constant(0), [], 0)])
         return self.outer.skip(run, scope, self.node, rest)
 
     # A generator's state is its scope, its first iterable until that is begun, and where each `for` has got to.
 
-    async def whole(self, run: Run, state: Iter, take: Take, into: Container) -> None:
+    async def whole(self, run: Execution, state: Iter, take: Take, into: Container) -> None:
         (scope, source), path, control = state, run.path, run.control
         state[:], run.path, state.whole, state.running = [scope, None], state.path, None, True
         try:
@@ -199,7 +201,7 @@ class Comprehension(Loop):
         finally:
             run.path, run.control, state.running = path, control, False
 
-    async def step(self, run: Run, state: Iter) -> Value | None:
+    async def step(self, run: Execution, state: Iter) -> Value | None:
         scope = state[0]
         if run.later is None:  # otherwise the generator was made by this very item
             run.touch(scope)

@@ -17,7 +17,7 @@ from planner_core.program import iterators, operators, patterns, text
 from planner_core.program.boundary import Outside
 from planner_core.program.calls import as_native
 from planner_core.program.containers import Counter, DefaultDict, Dict, Iter, List, Set, Tuple, View
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import CALLABLE, NOTHING, Builtin, Caught, Function, Op, Value, gaining
 
 MUTATING = {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault"}
@@ -30,7 +30,7 @@ _KEEP_ITERATORS |= {"isdisjoint", "issuperset"}  # Python's stop early, so ours 
 def pure(native: Callable[..., Any], steps: int = ITEM) -> Op:
     """One of Python's own functions, for one whose work and result are small beside its arguments."""
 
-    def op(run: Run, /, *values: Value, **named: Value) -> Value:
+    def op(run: Execution, /, *values: Value, **named: Value) -> Value:
         run.spend(steps)
         options = {
             name: as_native(run, it) if isinstance(it[0], CALLABLE) else run.plain(it) for name, it in named.items()
@@ -44,7 +44,7 @@ def _own(kind: type, names: str) -> dict[str, Op]:
     return {name: pure(inspect.getattr_static(kind, name), 3 * ITEM) for name in names.split()}
 
 
-def _append(run: Run, holder: Value, item: Value, /) -> Value:
+def _append(run: Execution, holder: Value, item: Value, /) -> Value:
     if run.later is None:
         run.change(holder, part=None).append(item)
     else:
@@ -52,41 +52,43 @@ def _append(run: Run, holder: Value, item: Value, /) -> Value:
     return NOTHING
 
 
-def _insert(run: Run, holder: Value, at: Value, item: Value, /) -> Value:
+def _insert(run: Execution, holder: Value, at: Value, item: Value, /) -> Value:
     run.spend(len(holder[0]) >> 7)
     place = run.plain(at)
     run.change(holder, order=run.seen).insert(place, item)
     return NOTHING
 
 
-def _pop_at(run: Run, holder: Value, at: Value = (-1, NONE), /) -> Value:
+def _pop_at(run: Execution, holder: Value, at: Value = (-1, NONE), /) -> Value:
     return operators.delete(run, holder, (operator.index(run.open(at)), at[1]))
 
 
-def _index(run: Run, holder: Value, item: Value, start: Value = (0, NONE), stop: Value = (2**62, NONE), /) -> Value:
+def _index(
+    run: Execution, holder: Value, item: Value, start: Value = (0, NONE), stop: Value = (2**62, NONE), /
+) -> Value:
     places = range(len(holder[0]))[operator.index(run.plain(start)) : operator.index(run.plain(stop))]
     if (at := operators.position(run, run.plain(item), holder, places.start)) is None or at not in places:
         raise run.fail("ValueError", "{} is not in {}: test with `in` first", item, holder)
     return at, run.seen
 
 
-def _remove(run: Run, holder: Value, item: Value, /) -> Value:
+def _remove(run: Execution, holder: Value, item: Value, /) -> Value:
     _pop_at(run, holder, _index(run, holder, item))
     return NOTHING
 
 
-def _reverse(run: Run, holder: Value, /) -> Value:
+def _reverse(run: Execution, holder: Value, /) -> Value:
     run.spend(len(run.open(holder)) >> 5)
     run.change(holder).reverse()
     return NOTHING
 
 
-def _clear(run: Run, holder: Value, /) -> Value:
+def _clear(run: Execution, holder: Value, /) -> Value:
     run.change(holder).clear()
     return NOTHING
 
 
-def _copy(run: Run, holder: Value, /) -> Value:
+def _copy(run: Execution, holder: Value, /) -> Value:
     data = run.open(holder)
     run.room_for_items(len(data))
     fresh = operators.empty_like(run, data)
@@ -94,20 +96,20 @@ def _copy(run: Run, holder: Value, /) -> Value:
     return run.collected(fresh)[0], join(holder[1], data.order)
 
 
-def _get(run: Run, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
+def _get(run: Execution, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
     if (found := holder[0].get(run.key(key))) is None:
         run.open(holder)
     return gaining(found or default, join(run.seen, holder[0].order))
 
 
-def _setdefault(run: Run, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
+def _setdefault(run: Execution, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
     if found := holder[0].get(run.key(key)):
         return gaining(found, join(run.seen, holder[0].order))
     operators.store(run, holder, key, default)
     return _get(run, holder, key)
 
 
-def _pop_key(run: Run, holder: Value, key: Value, default: Value | None = None, /) -> Value:
+def _pop_key(run: Execution, holder: Value, key: Value, default: Value | None = None, /) -> Value:
     item, plain = _get(run, holder, key, default or NOTHING), run.key(key)
     if default is None and plain not in holder[0]:
         raise run.no_key(key, holder)
@@ -115,67 +117,67 @@ def _pop_key(run: Run, holder: Value, key: Value, default: Value | None = None, 
     return item
 
 
-def _add(run: Run, holder: Value, item: Value, /) -> Value:
+def _add(run: Execution, holder: Value, item: Value, /) -> Value:
     operators.put(run, run.change(holder, part=run.key(item)), item)
     return NOTHING
 
 
-def _discard(default: Value | None, run: Run, holder: Value, key: Value, /) -> Value:
+def _discard(default: Value | None, run: Execution, holder: Value, key: Value, /) -> Value:
     _pop_key(run, holder, key, default)
     return NOTHING
 
 
-def _pop_any(run: Run, holder: Value, /) -> Value:
+def _pop_any(run: Execution, holder: Value, /) -> Value:
     if not run.open(holder):
         raise KeyError
     key, item = run.change(holder).popitem()
     return gaining(item if type(holder[0]) is Set else (Tuple(((run.wrap(key), NONE), item)), NONE), run.seen)
 
 
-def view(part: str, run: Run, holder: Value, /) -> Value:
+def view(part: str, run: Execution, holder: Value, /) -> Value:
     run.spend(3 * ITEM)
     made = View([holder])
     made.part = part
     return made, NONE
 
 
-def _subtract(run: Run, holder: Value, more: Value, /) -> Value:
+def _subtract(run: Execution, holder: Value, more: Value, /) -> Value:
     counts = run.plain(holder)
     counts.subtract(run.plain(more))
     return operators.replace(run, holder, run.made(counts))
 
 
-def _most_common(run: Run, holder: Value, n: Value = NOTHING) -> Value:
+def _most_common(run: Execution, holder: Value, n: Value = NOTHING) -> Value:
     return run.made(run.plain(holder).most_common(run.plain(n)))
 
 
-def _elements(run: Run, holder: Value, /) -> Value:
+def _elements(run: Execution, holder: Value, /) -> Value:
     counts = run.plain(holder)
     run.room_for_items(sum(max(count, 0) for count in counts.values()))
     return iterators.over(run, run.items(run.made(list(counts.elements()))))
 
 
-def _narrow(sign: str, run: Run, holder: Value, /, *others: Value) -> Value:
+def _narrow(sign: str, run: Execution, holder: Value, /, *others: Value) -> Value:
     return operators.replace(run, holder, operators.combine(sign, run, holder, *others))
 
 
-def _relation(test: Callable[[Any, Any], bool], run: Run, holder: Value, other: Value, /) -> Value:
+def _relation(test: Callable[[Any, Any], bool], run: Execution, holder: Value, other: Value, /) -> Value:
     return run.made(test(run.plain(holder), run.plain(operators.make_set(run, run.items(other)))))
 
 
-def in_zone(run: Run, moment: datetime.datetime) -> datetime.datetime:
+def in_zone(run: Execution, moment: datetime.datetime) -> datetime.datetime:
     """Where Python would ask the machine for its zone, a program gets the turn's."""
     return moment if moment.tzinfo else moment.replace(tzinfo=run.world.now.tzinfo or datetime.UTC)
 
 
-def _astimezone(run: Run, moment: Value, tz: Value = NOTHING) -> Value:
+def _astimezone(run: Execution, moment: Value, tz: Value = NOTHING) -> Value:
     there = in_zone(run, run.plain(moment)).astimezone(run.plain(tz) or in_zone(run, run.world.now).tzinfo)
     if tz[0] is None:  # Python gives the offset of that moment, and not the zone's rules
         there = there.replace(tzinfo=datetime.timezone(there.utcoffset() or datetime.timedelta(), there.tzname() or ""))
     return run.made(there)
 
 
-def _of_match(name: str, run: Run, match: Value, /, *values: Value, **named: Value) -> Any:
+def _of_match(name: str, run: Execution, match: Value, /, *values: Value, **named: Value) -> Any:
     run.room_for_text((len(values) + 1) * sum(end - start for start, end in match[0].regs))
     return pure(vars(re.Match)[name])(run, match, *values, **named)
 
@@ -248,7 +250,7 @@ _ATTRIBUTES: dict[type, str] = {
 }
 
 
-def field(run: Run, holder: Value, name: Value) -> Value:
+def field(run: Execution, holder: Value, name: Value) -> Value:
     """`row.name`, which for a dict is `row["name"]`."""
     if type(holder[0]) is Unknown or (isinstance(holder[0], Dict) and name[0] in holder[0]):
         return operators.index(run, holder, name)
@@ -259,7 +261,7 @@ def field(run: Run, holder: Value, name: Value) -> Value:
     raise missing(run, holder, name)
 
 
-def missing(run: Run, holder: Value, name: Value) -> Exception:
+def missing(run: Execution, holder: Value, name: Value) -> Exception:
     kind = type(holder[0])
     known = ", ".join([*_ATTRIBUTES.get(kind, "").split(), *METHODS.get(kind, ())])
     if name[0] in dir(_NATIVE.get(kind, kind)) or kind in (Caught, View, Iter, Function, Outside):

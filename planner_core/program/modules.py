@@ -19,7 +19,7 @@ from planner_core.program import iterators, methods, patterns, text
 from planner_core.program.containers import List, Tuple, duplicate
 from planner_core.program.describing import length
 from planner_core.program.methods import pure
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import DATES, NOTHING, Builtin, Function, Op, Value
 
 # The functions of each module that take and give plain data, and their steps, by the sizes of the first argument and
@@ -42,7 +42,7 @@ _MATH = """ceil floor trunc sqrt pow exp log log2 log10 sin cos tan asin acos at
     fmod fsum copysign isclose isnan isinf isfinite gcd"""
 
 
-def _borrowed(module: str, name: str, run: Run, /, *values: Value, **named: Value) -> Value:
+def _borrowed(module: str, name: str, run: Execution, /, *values: Value, **named: Value) -> Value:
     sizes = [length(run.plain(value)) for value in (*values, *named.values())] or [0]
     first = sizes[0] if values else sum(sizes)
     run.spend(_BORROWED[module][1](first, sum(sizes[bool(values) :])))
@@ -57,19 +57,19 @@ def _borrowed(module: str, name: str, run: Run, /, *values: Value, **named: Valu
     return made
 
 
-def _quantiles(run: Run, data: Value, *, n: Value = (4, NONE), method: Value = ("exclusive", NONE)) -> Value:
+def _quantiles(run: Execution, data: Value, *, n: Value = (4, NONE), method: Value = ("exclusive", NONE)) -> Value:
     run.room_for_items(10 * run.plain(n))
     if run.length(data) == 1:  # the versions of Python differ here
         raise run.refuse("quantiles() takes two numbers or more")
     return _borrowed("statistics", "quantiles", run, data, n=n, method=method)
 
 
-def _now(run: Run, tz: Value = NOTHING) -> Value:
+def _now(run: Execution, tz: Value = NOTHING) -> Value:
     now, zone = run.world.now, run.plain(tz)
     return run.made(now.replace(tzinfo=None) if zone is None else methods.in_zone(run, now).astimezone(zone))
 
 
-def _from_timestamp(run: Run, timestamp: Value, tz: Value = NOTHING) -> Value:
+def _from_timestamp(run: Execution, timestamp: Value, tz: Value = NOTHING) -> Value:
     zone = run.plain(tz) or methods.in_zone(run, run.world.now).tzinfo
     moment = (_EPOCH + datetime.timedelta(seconds=run.plain(timestamp))).astimezone(zone)
     return run.made(moment if tz[0] else moment.replace(tzinfo=None))
@@ -81,7 +81,7 @@ def _from_iso(kind: Any, text: str, /) -> Any:
     return kind.fromisoformat(text)
 
 
-def _zone(run: Run, key: Value) -> Value:
+def _zone(run: Execution, key: Value) -> Value:
     run.spend(20 if (ZoneInfo, name := run.plain(key)) in run.world.prepared else 20_000)
     try:
         if name in ("localtime", "posixrules"):  # these mean what the machine says
@@ -98,7 +98,7 @@ def _object(kind: str, *held: Value) -> Value:
     return Function(Builtin(kind), {}, {"": (Tuple(held), NONE)}), NONE
 
 
-def _string_io(run: Run, initial_value: Value | None = None, newline: Value = ("\n", NONE)) -> Value:
+def _string_io(run: Execution, initial_value: Value | None = None, newline: Value = ("\n", NONE)) -> Value:
     """One that is given a text can only be read, as its lines. One that is not can only be written."""
     if run.plain(newline) not in ("", "\n"):
         raise run.refuse("StringIO() takes only '' as its newline")
@@ -107,13 +107,13 @@ def _string_io(run: Run, initial_value: Value | None = None, newline: Value = ("
     return iterators.over(run, run.items(pure(lambda *it: list(io.StringIO(*it)))(run, initial_value, newline)))
 
 
-def _write(run: Run, held: Value, words: Value, /) -> Value:
+def _write(run: Execution, held: Value, words: Value, /) -> Value:
     size = len(str.__str__(run.plain(words)))
     run.change(held[0][0], held[1], part=None).append(words)
     return size, run.seen
 
 
-def _reader(kind: Any, run: Run, f: Value, *values: Value, **named: Value) -> Value:
+def _reader(kind: Any, run: Execution, f: Value, *values: Value, **named: Value) -> Value:
     lines = [run.plain(line) for line in run.items(f)]
     reader = kind(lines, *map(run.plain, values), **{name: run.plain(it) for name, it in named.items()})
     names = getattr(reader, "fieldnames", None)
@@ -123,14 +123,14 @@ def _reader(kind: Any, run: Run, f: Value, *values: Value, **named: Value) -> Va
     return rows
 
 
-def _writer(kind: str, run: Run, f: Value, *values: Value, **named: Value) -> Value:
+def _writer(kind: str, run: Execution, f: Value, *values: Value, **named: Value) -> Value:
     if type(f[0]) is not Function or f[0].code.name != "StringIO":
         raise run.refuse("csv writes only to an io.StringIO() that was made with no text")
     settings = run.made([list(map(run.plain, values)), {name: run.plain(it) for name, it in named.items()}])
     return _object(kind, f[0].bound[""], settings)
 
 
-def _write_rows(kind: Any, method: str, run: Run, held: Value, /, *rows: Value) -> Value:
+def _write_rows(kind: Any, method: str, run: Execution, held: Value, /, *rows: Value) -> Value:
     (values, named), given, out = run.plain(held[0][1]), [run.plain(it) for it in rows], io.StringIO()
     writer, count = kind(out, *values, **named), len(given[0]) if method == "writerows" else 1
     names, filler = getattr(writer, "fieldnames", ()), getattr(writer, "restval", "")
@@ -141,7 +141,7 @@ def _write_rows(kind: Any, method: str, run: Run, held: Value, /, *rows: Value) 
     return NOTHING if method == "writerows" else size
 
 
-def _deep_copy(run: Run, x: Value) -> Value:
+def _deep_copy(run: Execution, x: Value) -> Value:
     run.plain(x)  # only to pay for it
     return duplicate({"": x})[""]  # type: ignore[no-any-return]
 

@@ -14,7 +14,7 @@ from planner_core.program.boundary import ProgramError
 from planner_core.program.calls import call_at_once
 from planner_core.program.containers import Container, Counter, DefaultDict, Dict, List, Set, Tuple, View
 from planner_core.program.describing import shortly
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import NOTHING, NUMBERS, Builtin, Function, Op, Value, gaining
 
 SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"}
@@ -26,7 +26,7 @@ NATIVE |= {"^": operator.xor, "==": operator.eq, "!=": operator.ne, "<": operato
 NATIVE |= {">": operator.gt, ">=": operator.ge}
 
 
-def arithmetic(sign: str, run: Run, left: Value, right: Value) -> Value:
+def arithmetic(sign: str, run: Execution, left: Value, right: Value) -> Value:
     if sign == "+" and Unknown in (type(left[0]), type(right[0])) and (_is_text(left[0]) or _is_text(right[0])):
         return text.spliced(run, left, right)
     a, b = run.open(left), run.open(right)
@@ -50,7 +50,7 @@ def _is_text(data: Any) -> bool:
 def binary(sign: str, line: int, general: Op = arithmetic, name: str = "") -> Op:
     native, op, name, simple = NATIVE[sign], partial(general, sign), name or f"`{sign}`", sign in ("+", "-", "*")
 
-    def finish(run: Run, left: Value, right: Value) -> Value:
+    def finish(run: Execution, left: Value, right: Value) -> Value:
         (a, first), (b, second) = left, right
         if simple and type(a) in NUMBERS and type(b) in NUMBERS and -1e99 < a < 1e99 and -1e99 < b < 1e99:
             return native(a, b), first if first is second else join(first, second)
@@ -65,7 +65,7 @@ def binary(sign: str, line: int, general: Op = arithmetic, name: str = "") -> Op
 ADD = binary("+", 0)
 
 
-def _of_containers(sign: str, run: Run, left: Value, right: Value) -> Value:
+def _of_containers(sign: str, run: Execution, left: Value, right: Value) -> Value:
     a, b = left[0], right[0]
     if sign == "+" and type(a) is type(b) and type(a) in (List, Tuple):
         run.room_for_items(len(a) + len(b))
@@ -85,7 +85,7 @@ def _of_containers(sign: str, run: Run, left: Value, right: Value) -> Value:
     raise TypeError
 
 
-def in_place(sign: str, run: Run, left: Value, right: Value) -> Value:
+def in_place(sign: str, run: Execution, left: Value, right: Value) -> Value:
     if not isinstance(left[0], List | Dict | Set):
         return arithmetic(sign, run, left, right)
     kind = type(left[0])
@@ -100,20 +100,20 @@ def in_place(sign: str, run: Run, left: Value, right: Value) -> Value:
     return left
 
 
-def replace(run: Run, holder: Value, new: Value) -> Value:
+def replace(run: Execution, holder: Value, new: Value) -> Value:
     data = run.change(holder, new[0].extent, new[1])
     data.clear()
     data.update(new[0]) if isinstance(data, dict) else data.extend(new[0])
     return NOTHING
 
 
-def same(run: Run, left: Value, right: Value) -> bool:
+def same(run: Execution, left: Value, right: Value) -> bool:
     """`is`. Whether two equal texts are one object could differ between a run and its replay, so they are."""
     a, b = run.open(left), run.open(right)
     return a is b or (type(a) is type(b) and not isinstance(a, Container | Function) and run.plain(left) == b)
 
 
-def contains(run: Run, item: Value, holder: Value) -> bool:
+def contains(run: Execution, item: Value, holder: Value) -> bool:
     data = run.open(holder)
     if type(data) is View and data.part == "keys":
         data = data[0][0]
@@ -126,7 +126,7 @@ def contains(run: Run, item: Value, holder: Value) -> bool:
     return position(run, wanted, holder) is not None
 
 
-def position(run: Run, wanted: Any, holder: Value, start: int = 0) -> int | None:
+def position(run: Execution, wanted: Any, holder: Value, start: int = 0) -> int | None:
     """Where a plain value first is, from `start` on."""
     data = run.open(holder)
     items = data if type(data) in (List, Tuple) else run.items(holder)
@@ -141,14 +141,14 @@ def position(run: Run, wanted: Any, holder: Value, start: int = 0) -> int | None
 # Dicts and sets
 
 
-def empty_like(run: Run, data: Any) -> Any:
+def empty_like(run: Execution, data: Any) -> Any:
     fresh = type(data)()
     if type(data) is DefaultDict:
         fresh.factory, fresh.owner = data.factory, run
     return fresh
 
 
-def set_entry(run: Run, data: Any, key: Value, item: Value) -> None:
+def set_entry(run: Execution, data: Any, key: Value, item: Value) -> None:
     """The item takes its key's sources, so that a look-up need not take those of all the keys."""
     before, run.seen = run.seen, NONE
     run.spend(2 * ITEM)
@@ -158,24 +158,24 @@ def set_entry(run: Run, data: Any, key: Value, item: Value) -> None:
     data.extent, run.seen = join(data.extent, run.seen), before
 
 
-def fill(run: Run, fresh: Any, entries: Iterable[tuple[Value, Value]]) -> Value:
+def fill(run: Execution, fresh: Any, entries: Iterable[tuple[Value, Value]]) -> Value:
     for key, item in entries:
         set_entry(run, fresh, key, item)
     return run.collected(fresh)
 
 
-def make_set(run: Run, items: Iterable[Value]) -> Value:
+def make_set(run: Execution, items: Iterable[Value]) -> Value:
     return fill(run, Set(), ((item, item) for item in items))
 
 
-def pairs(run: Run, value: Value) -> list[tuple[Value, Value]]:
+def pairs(run: Execution, value: Value) -> list[tuple[Value, Value]]:
     """The entries of a dict. Each item has the sources of its own key, and the caller has seen those of all."""
     data = run.open(value)
     run.room_for_items(2 * len(data))
     return [((run.wrap(key), NONE), gaining(item, join(value[1], data.order))) for key, item in data.items()]
 
 
-def put(run: Run, data: Any, item: Value, count: Value = (1, NONE)) -> None:
+def put(run: Execution, data: Any, item: Value, count: Value = (1, NONE)) -> None:
     """Add one item to a container that is ready to be changed, as `extend` or `update` would."""
     if type(data) is List:
         data.append(item)
@@ -189,7 +189,7 @@ def put(run: Run, data: Any, item: Value, count: Value = (1, NONE)) -> None:
         raise run.fail("ValueError", "{} is not a key and a value", item)
 
 
-def absorb(run: Run, holder: Value, more: Value) -> Value:
+def absorb(run: Execution, holder: Value, more: Value) -> Value:
     """`extend` or `update`, with anything but an iterator."""
     is_mapping = isinstance(holder[0], Dict) and isinstance(run.open(more), Dict)
     items: list[Any] = pairs(run, more) if is_mapping else run.items(more)
@@ -200,7 +200,7 @@ def absorb(run: Run, holder: Value, more: Value) -> Value:
     return NOTHING
 
 
-def combine(sign: str, run: Run, left: Value, *others: Value) -> Value:
+def combine(sign: str, run: Execution, left: Value, *others: Value) -> Value:
     a = make_set(run, run.items(left))[0]
     for other in others:
         b = make_set(run, run.items(other))[0]
@@ -212,7 +212,7 @@ def combine(sign: str, run: Run, left: Value, *others: Value) -> Value:
 # Items
 
 
-def index(run: Run, holder: Value, key: Value) -> Value:
+def index(run: Execution, holder: Value, key: Value) -> Value:
     data = holder[0]
     if type(data) is Unknown and data.origin is not None and type(key[0]) in (str, int):
         return Unknown(data.origin, (*data.fields, key[0])), join(holder[1], key[1])
@@ -238,7 +238,7 @@ def index(run: Run, holder: Value, key: Value) -> Value:
     return run.collected(type(data)(data[plain]))[0], around
 
 
-def _missing(run: Run, holder: Value, key: Value) -> Value:
+def _missing(run: Execution, holder: Value, key: Value) -> Value:
     data = holder[0]
     if type(data) is Counter:
         return 0, run.seen
@@ -250,7 +250,7 @@ def _missing(run: Run, holder: Value, key: Value) -> Value:
     return index(run, holder, key)
 
 
-def wrong_index(run: Run, holder: Value, key: Value, kind: str = "TypeError") -> ProgramError:
+def wrong_index(run: Execution, holder: Value, key: Value, kind: str = "TypeError") -> ProgramError:
     advice = ""
     if type(key[0]) is str and type(holder[0]) in (List, Tuple):
         advice = ": loop over it, or take one item first, as in rows[0]"
@@ -273,7 +273,7 @@ def wrong_index(run: Run, holder: Value, key: Value, kind: str = "TypeError") ->
     return run.fail(kind, "{} cannot be indexed by {}" + advice, holder, key)
 
 
-def store(run: Run, holder: Value, key: Value, item: Value) -> Value:
+def store(run: Execution, holder: Value, key: Value, item: Value) -> Value:
     data = holder[0]
     if isinstance(data, Dict):
         plain = run.key(key)
@@ -294,7 +294,7 @@ def store(run: Run, holder: Value, key: Value, item: Value) -> Value:
     return NOTHING
 
 
-def delete(run: Run, holder: Value, key: Value) -> Value:
+def delete(run: Execution, holder: Value, key: Value) -> Value:
     """Take out what is under a key, at a place or in a slice, and give it."""
     if not isinstance(data := run.open(holder), List | Dict):
         raise run.fail("TypeError", "nothing can be deleted from {}", holder)

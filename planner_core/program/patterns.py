@@ -14,7 +14,7 @@ from typing import Any
 from planner_core.core.sources import NONE
 from planner_core.program.calls import as_native
 from planner_core.program.iterators import over
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import CALLABLE, Op, Value
 
 FLAGS = {name: int(re.RegexFlag[name]) for name in ("IGNORECASE", "MULTILINE", "DOTALL", "VERBOSE", "ASCII", "UNICODE")}
@@ -24,7 +24,7 @@ _END: Any = "end", None, None
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 
 
-def _compiled(run: Run, pattern: Value, flags: Value) -> tuple[re.Pattern[str], Any]:
+def _compiled(run: Execution, pattern: Value, flags: Value) -> tuple[re.Pattern[str], Any]:
     """A pattern, and the ways through it."""
     source, bits = run.plain(pattern), run.plain(flags)
     if type(source) is re.Pattern and bits == 0:
@@ -45,7 +45,7 @@ def _compiled(run: Run, pattern: Value, flags: Value) -> tuple[re.Pattern[str], 
     return run.world.prepared[source, bits]  # type: ignore[no-any-return]
 
 
-def _ways(run: Run, items: Any, flags: int, rest: Any) -> Any:
+def _ways(run: Execution, items: Any, flags: int, rest: Any) -> Any:
     """A chain of nodes, each `(kind, what it holds, the rest)`, which ends with None."""
     for code, held in reversed(items):
         is_repeat = code.name in ("MAX_REPEAT", "MIN_REPEAT")
@@ -70,7 +70,7 @@ def _ways(run: Run, items: Any, flags: int, rest: Any) -> Any:
     return rest
 
 
-async def _end(run: Run, ways: Any, text: str, at: int, ends: Container[int]) -> int | None:
+async def _end(run: Execution, ways: Any, text: str, at: int, ends: Container[int]) -> int | None:
     """Where the first way from `at` stops, among `ends`. A way has what follows the repeats that it is inside."""
     untried: list[Any] = [(ways, at, None)]
     while untried:
@@ -102,7 +102,7 @@ async def _end(run: Run, ways: Any, text: str, at: int, ends: Container[int]) ->
     return None
 
 
-async def spans(run: Run, name: str, ways: Any, text: str) -> list[tuple[int, int]]:
+async def spans(run: Execution, name: str, ways: Any, text: str) -> list[tuple[int, int]]:
     """The matches that the engine will find, for the function of that name."""
     found: list[tuple[int, int]] = []
     at = 0
@@ -116,7 +116,7 @@ async def spans(run: Run, name: str, ways: Any, text: str) -> list[tuple[int, in
     return found
 
 
-async def _search(name: str, run: Run, pattern: Value, string: Value, flags: Value, *more: Value) -> Value:
+async def _search(name: str, run: Execution, pattern: Value, string: Value, flags: Value, *more: Value) -> Value:
     compiled, ways = _compiled(run, pattern, flags)
     if type(text := run.plain(string)) is not str:
         raise run.fail("TypeError", "re takes a text, and not {}", string)
@@ -124,7 +124,7 @@ async def _search(name: str, run: Run, pattern: Value, string: Value, flags: Val
     return run.apply(partial(_result, name, compiled), (string, pattern, *more), f"re.{name}()", 0)
 
 
-def _result(name: str, compiled: re.Pattern[str], run: Run, string: Value, pattern: Value, *more: Value) -> Value:
+def _result(name: str, compiled: re.Pattern[str], run: Execution, string: Value, pattern: Value, *more: Value) -> Value:
     text, native = run.plain(string), getattr(compiled, name)
     given = [as_native(run, it) if isinstance(it[0], CALLABLE) else run.plain(it) for it in more]
     if name in ("search", "match", "fullmatch"):
@@ -139,14 +139,16 @@ def _result(name: str, compiled: re.Pattern[str], run: Run, string: Value, patte
 
 
 def _functions(name: str) -> Op:
-    async def find(run: Run, pattern: Value, string: Value, flags: Value = _ZERO) -> Value:
+    async def find(run: Execution, pattern: Value, string: Value, flags: Value = _ZERO) -> Value:
         return await _search(name, run, pattern, string, flags)
 
-    async def split(run: Run, pattern: Value, string: Value, maxsplit: Value = _ZERO, flags: Value = _ZERO) -> Value:
+    async def split(
+        run: Execution, pattern: Value, string: Value, maxsplit: Value = _ZERO, flags: Value = _ZERO
+    ) -> Value:
         return await _search(name, run, pattern, string, flags, maxsplit)
 
     async def sub(
-        run: Run, pattern: Value, repl: Value, string: Value, count: Value = _ZERO, flags: Value = _ZERO
+        run: Execution, pattern: Value, repl: Value, string: Value, count: Value = _ZERO, flags: Value = _ZERO
     ) -> Value:
         return await _search(name, run, pattern, string, flags, repl, count)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from planner_core.core.sources import NONE, join
 from planner_core.program.boundary import Refused, Undecidable
 from planner_core.program.containers import Container, Iter, List, Tuple, View
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import NotKnown, Op, Value, gaining
 
 Cursor: TypeAlias = Iter | Iterator[Value]
@@ -14,7 +14,7 @@ Take: TypeAlias = Callable[[Value], object]
 _MAX_PULLS = 24  # one inside the other
 
 
-def lazy(run: Run, step: Op, *state: Any, calm: bool = True, acts: bool = False) -> Iter:
+def lazy(run: Execution, step: Op, *state: Any, calm: bool = True, acts: bool = False) -> Iter:
     run.spend(8 * ITEM)
     made, parts = Iter(state), [part for part in state if type(part) is Iter]
     made.step, made.path, made.owner = step, run.path, run
@@ -22,7 +22,7 @@ def lazy(run: Run, step: Op, *state: Any, calm: bool = True, acts: bool = False)
     return made
 
 
-def iterate(run: Run, value: Value, backwards: bool = False) -> Iter:
+def iterate(run: Execution, value: Value, backwards: bool = False) -> Iter:
     run.seen = NONE
     if type(data := run.open(value)) is Iter:
         return run.change(value, order=value[1])  # type: ignore[no-any-return]
@@ -35,7 +35,7 @@ def iterate(run: Run, value: Value, backwards: bool = False) -> Iter:
     return made
 
 
-async def _next_in(run: Run, state: Iter) -> Value | None:
+async def _next_in(run: Execution, state: Iter) -> Value | None:
     value, keys, at, stride = state
     run.seen = state.extent
     data, size, state.extent = value[0], run.length(value), run.seen
@@ -50,13 +50,13 @@ async def _next_in(run: Run, state: Iter) -> Value | None:
     return gaining(data[at], join(value[1], data.order)) if type(data) in (List, Tuple) else (data[at], value[1])
 
 
-def cursor(run: Run, value: Value) -> Cursor:
+def cursor(run: Execution, value: Value) -> Cursor:
     """What a loop takes its items from: one of Python's own iterators, unless getting an item may mean waiting."""
     run.seen = NONE
     return iterate(run, value) if type(value[0]) is Iter else run.walk(value)
 
 
-async def pull(run: Run, source: Iter, taker: Container | None = None) -> Value | None:
+async def pull(run: Execution, source: Iter, taker: Container | None = None) -> Value | None:
     """The next item, if there is one. `taker` is what has a length that depends on this one's."""
     path, control = run.path, run.control
     if run.pulls > _MAX_PULLS or source.running:
@@ -82,7 +82,7 @@ async def pull(run: Run, source: Iter, taker: Container | None = None) -> Value 
     return item and gaining(item, source.order)
 
 
-async def feed(run: Run, value: Value, take: Take, into: Container) -> None:
+async def feed(run: Execution, value: Value, take: Take, into: Container) -> None:
     """Give each item to `take` as soon as it is made. `into` is what they are added to: it gains what chose them."""
     if not isinstance(source := cursor(run, value), Iter):
         into.extent = join(into.extent, run.seen)
@@ -96,7 +96,7 @@ async def feed(run: Run, value: Value, take: Take, into: Container) -> None:
     into.extent, into.order = join(into.extent, source.extent), join(into.order, source.order)
 
 
-async def drain(run: Run, value: Value) -> Value:
+async def drain(run: Execution, value: Value) -> Value:
     """A list in the place of an iterator. Anything else stays as it is."""
     if type(value[0]) is not Iter:
         return value

@@ -57,10 +57,10 @@ class World:
     prepared: dict[Any, Any] = field(default_factory=dict)  # patterns and the like, which are dear the first time
     untyped: dict[int, str] = field(default_factory=dict)  # texts that tools gave without declaring so, by id
     observed: set[Any] = field(default_factory=set)  # the fields of all that has come in
-    running: list[Ledger] = field(default_factory=list)
+    running: list[Allowance] = field(default_factory=list)
 
 
-class Ledger:
+class Allowance:
     """What the side-by-side parts of one statement share. Its allowance is fixed when it starts."""
 
     def __init__(self, world: World, program: object) -> None:
@@ -72,10 +72,10 @@ class Ledger:
         self.host_decimals = decimal.getcontext()
 
 
-class Run:
-    def __init__(self, world: World, host: Host, ledger: Ledger) -> None:
-        self.world, self.host, self.ledger = world, host, ledger
-        self.variables, self.growing = world.variables, ledger.growing
+class Execution:
+    def __init__(self, world: World, host: Host, allowance: Allowance) -> None:
+        self.world, self.host, self.allowance = world, host, allowance
+        self.variables, self.growing = world.variables, allowance.growing
         self.undo: dict[object, tuple[Any, Any, Any, dict[str, Any]]] = {}
         self.seen = NONE  # the sources of all that the present operation has looked at
         self.control = NONE  # the sources of the conditions and loops under which the present code runs
@@ -87,11 +87,11 @@ class Run:
         self.in_batch = self.hurried = False  # when hurried, the caller cannot wait
         self.again = False  # whether the present call is meant although it was made before
         # While other items run beside this one: what it is to add to all that they share, and under what control.
-        self.later: list[tuple[Callable[[Run, Scope], object], Sources | None]] | None = None
+        self.later: list[tuple[Callable[[Execution, Scope], object], Sources | None]] | None = None
 
-    def part(self, later: list[Any]) -> Run:
+    def part(self, later: list[Any]) -> Execution:
         """A run for one of several items that go on side by side."""
-        part = Run(self.world, self.host, self.ledger)
+        part = Execution(self.world, self.host, self.allowance)
         part.variables, part.control, part.line, part.handling = self.variables, self.control, self.line, self.handling
         part.depth, part.tries, part.in_batch, part.later = self.depth, self.tries, self.in_batch, later
         part.again = self.again
@@ -101,17 +101,17 @@ class Run:
 
     def spend(self, steps: int) -> bool:
         """Charge the budget, and say whether the event loop is due a turn."""
-        ledger = self.ledger
-        ledger.left = left = ledger.left - steps
-        if left >= ledger.rest_at:
+        allowance = self.allowance
+        allowance.left = left = allowance.left - steps
+        if left >= allowance.rest_at:
             return False
         if left < 0:
             raise Refused(_TOO_MUCH)
         return True
 
     async def rest(self) -> None:
-        self.ledger.rest_at = max(0, self.ledger.left - _BETWEEN_RESTS)
-        if sum(each.allowed - each.left for each in self.world.running) > 2 * self.ledger.allowed:
+        self.allowance.rest_at = max(0, self.allowance.left - _BETWEEN_RESTS)
+        if sum(each.allowed - each.left for each in self.world.running) > 2 * self.allowance.allowed:
             raise Refused(_TOO_MUCH)  # neighbours that overlap may not each spend it all
         await asyncio.sleep(0)
 

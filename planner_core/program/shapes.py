@@ -12,7 +12,7 @@ from typing import Any
 
 from planner_core.core.sources import NONE
 from planner_core.core.values import Json, Object
-from planner_core.program.run import Run
+from planner_core.program.run import Execution
 from planner_core.program.values import Builtin
 
 _TYPES = {"str": "string", "int": "integer", "float": "number", "Decimal": "number", "bool": "boolean"}
@@ -21,7 +21,7 @@ _FORMATS = {"date": "date", "datetime": "date-time", "time": "time"}
 _MOMENTS: dict[str, Any] = {"date": datetime.date, "datetime": datetime.datetime, "time": datetime.time}
 
 
-def schema_of(run: Run, shape: Any) -> Object:
+def schema_of(run: Execution, shape: Any) -> Object:
     match shape:
         case Builtin(name=name) if name in _TYPES:
             return {"type": _TYPES[name]}

@@ -13,7 +13,7 @@ from planner_core.program.containers import Iter, List
 from planner_core.program.expressions import indexer
 from planner_core.program.facts import body_of, exits, facts_of, parameters_of
 from planner_core.program.pulling import drain, iterate, pull
-from planner_core.program.run import MAX_TEXT, Run
+from planner_core.program.run import MAX_TEXT, Execution
 from planner_core.program.values import UNKNOWN, Answered, Builtin, Caught, Function, NotKnown, Scope, Value, gaining
 
 BREAK, CONTINUE = "break", "continue"
@@ -22,7 +22,7 @@ BREAK, CONTINUE = "break", "continue"
 def block(c: Compiler, nodes: Sequence[ast.stmt]) -> Code:
     parts = [(*c(node), node.lineno) for node in nodes]
 
-    async def go(run: Run, scope: Scope) -> Any:
+    async def go(run: Execution, scope: Scope) -> Any:
         for part, waits, line in parts:
             try:
                 if jump := await part(run, scope) if waits else part(run, scope):
@@ -40,7 +40,7 @@ def target(c: Compiler, node: ast.expr) -> Code:
     if isinstance(node, ast.Name):
         name = node.id
 
-        def assign(run: Run, scope: Scope, value: Value) -> None:
+        def assign(run: Execution, scope: Scope, value: Value) -> None:
             scope[name] = value if value[1] is run.control else gaining(value, run.control)
 
         return Code(assign, False)
@@ -48,7 +48,7 @@ def target(c: Compiler, node: ast.expr) -> Code:
         return _unpack(c, node)
     place = _place(c, node)
 
-    async def store(run: Run, scope: Scope, value: Value) -> None:
+    async def store(run: Execution, scope: Scope, value: Value) -> None:
         holder, key = await place.go(run, scope) if place.waits else place.go(run, scope)
         value = await drain(run, value) if type(key[0]) is slice else value
         run.apply(operators.store, (holder, key, value), "`=`", node.lineno, mutates=True)
@@ -67,7 +67,7 @@ def _unpack(c: Compiler, node: ast.List | ast.Tuple) -> Code:
     parts = [target(c, each.value if isinstance(each, ast.Starred) else each) for each in node.elts]
     star = next((at for at, each in enumerate(node.elts) if isinstance(each, ast.Starred)), None)
 
-    async def go(run: Run, scope: Scope, value: Value) -> None:
+    async def go(run: Execution, scope: Scope, value: Value) -> None:
         try:
             if type(value[0]) is Iter:  # with no `*`, Python takes one item too many at most
                 source, taken = iterate(run, value), List()
@@ -95,7 +95,7 @@ def _assign(c: Compiler, node: ast.Assign | ast.AnnAssign) -> Code:
     value = c(node.value)
     targets = [target(c, each) for each in (node.targets if isinstance(node, ast.Assign) else [node.target])]
 
-    async def go(run: Run, scope: Scope) -> None:
+    async def go(run: Execution, scope: Scope) -> None:
         result = await value.go(run, scope) if value.waits else value.go(run, scope)
         for assign, waits in targets:
             await assign(run, scope, result) if waits else assign(run, scope, result)
@@ -107,7 +107,7 @@ def _walrus(c: Compiler, node: ast.NamedExpr) -> Code:
     value, name = c(node.value), node.target.id
     holder = c.holder(name)
 
-    async def go(run: Run, scope: Scope) -> Any:
+    async def go(run: Execution, scope: Scope) -> Any:
         result = await value.go(run, scope) if value.waits else value.go(run, scope)
         run.touch(scope := holder(run, scope))
         scope[name] = gaining(result, run.control)
@@ -122,7 +122,7 @@ def _augment(c: Compiler, node: ast.AugAssign) -> Code:
     sign, index = operators.SIGNS[type(node.op)], indexer(line)
     combine = operators.binary(sign, line, operators.in_place)
 
-    async def operand(run: Run, scope: Scope, old: Value) -> Value:
+    async def operand(run: Execution, scope: Scope, old: Value) -> Value:
         more: Value = await value.go(run, scope) if value.waits else value.go(run, scope)
         try:
             if type(more[0]) is Iter and type(old[0]) is List and sign == "+" and run.later is None:
@@ -132,12 +132,12 @@ def _augment(c: Compiler, node: ast.AugAssign) -> Code:
         except NotKnown:
             return UNKNOWN, more[1]
 
-    async def on_item(run: Run, scope: Scope) -> None:
+    async def on_item(run: Execution, scope: Scope) -> None:
         holder, key = await read.go(run, scope) if read.waits else read.go(run, scope)
         new = combine(run, old := index(run, holder, key), await operand(run, scope, old))
         run.apply(operators.store, (holder, key, new), "`=`", line, mutates=True)
 
-    def assign(run: Run, scope: Scope, old: Value, more: Value) -> None:
+    def assign(run: Execution, scope: Scope, old: Value, more: Value) -> None:
         texts = sign == "+" and type(old[0]) is type(more[0]) is str and len(old[0]) + len(more[0]) <= MAX_TEXT
         if run.later is not None:  # what would fail must fail now, before the rest of the item
             if not texts:
@@ -153,14 +153,14 @@ def _augment(c: Compiler, node: ast.AugAssign) -> Code:
         if texts:
             run.growing[name] = scope[name]
 
-    async def on_name(run: Run, scope: Scope) -> None:
+    async def on_name(run: Execution, scope: Scope) -> None:
         old = scope.get(name) or read.go(run, scope)
         assign(run, scope, old, await operand(run, scope, old))
 
     return Code(on_name if name else on_item)
 
 
-def _try_adding(run: Run, old: Value, more: Value) -> Any:
+def _try_adding(run: Execution, old: Value, more: Value) -> Any:
     return run.walk(more) if type(old[0]) is List else operators.arithmetic("+", run, old, more)
 
 
@@ -179,7 +179,7 @@ def _delete(c: Compiler, node: ast.Delete) -> Code:
 def _expression(c: Compiler, node: ast.Expr) -> Code:
     value, waits = c(node.value)
 
-    async def go(run: Run, scope: Scope) -> None:
+    async def go(run: Execution, scope: Scope) -> None:
         await value(run, scope) if waits else value(run, scope)
 
     return Code(go)
@@ -189,7 +189,7 @@ def _if(c: Compiler, node: ast.If) -> Code:
     (test, waits), body, otherwise = c(node.test), block(c, node.body).go, block(c, node.orelse).go
     jumps = bool(exits(node))  # then whether the code after it runs depends on the test too
 
-    async def go(run: Run, scope: Scope) -> Any:
+    async def go(run: Execution, scope: Scope) -> Any:
         verdict, control = run.truth(await test(run, scope) if waits else test(run, scope)), run.control
         if verdict is None:
             c.skip(run, scope, node, *node.body, *node.orelse)
@@ -208,7 +208,7 @@ def _try(c: Compiler, node: ast.Try) -> Code:
     handlers = [(each.type and c(each.type), each.name, block(c, each.body).go) for each in node.handlers]
     otherwise, finally_, jumps = block(c, node.orelse).go, block(c, node.finalbody).go, bool(exits(node))
 
-    async def handle(run: Run, scope: Scope, error: ProgramError) -> Any:
+    async def handle(run: Execution, scope: Scope, error: ProgramError) -> Any:
         run.spend(60 + (len(error.message) >> 3))
         caught, outer, run.control = library.caught(error), run.handling, join(run.control, error.sources)
         for kinds, name, handler in handlers:
@@ -223,7 +223,7 @@ def _try(c: Compiler, node: ast.Try) -> Code:
                     scope.pop(name, None) if name else None
         raise error
 
-    async def go(run: Run, scope: Scope) -> Any:
+    async def go(run: Execution, scope: Scope) -> Any:
         control, tries, ending = run.control, run.tries, None
         try:
             try:
@@ -250,7 +250,7 @@ def _try(c: Compiler, node: ast.Try) -> Code:
 
 
 def _raise(c: Compiler, node: ast.Raise) -> Code:
-    def finish(run: Run, value: Value) -> None:
+    def finish(run: Execution, value: Value) -> None:
         data, run.seen = value
         if node.exc is None:
             raise run.handling or run.fail("RuntimeError", "a bare `raise` belongs under `except`")
@@ -289,7 +289,7 @@ def _function(c: Compiler, node: ast.FunctionDef | ast.Lambda) -> Code:
         name, positional, keyword_only, rest, rest_named, *body, steps(node), reaches, c.program, c.literal
     )
 
-    async def go(run: Run, scope: Scope) -> Value | None:
+    async def go(run: Execution, scope: Scope) -> Value | None:
         made = Function(code, scope, await bound.go(run, scope) if bound.waits else bound.go(run, scope)), NONE
         if is_def:
             scope[name] = gaining(made, run.control)

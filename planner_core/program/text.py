@@ -12,7 +12,7 @@ from planner_core.core.sources import Unknown
 from planner_core.program.calls import as_native
 from planner_core.program.containers import Container, Dict, List
 from planner_core.program.describing import length
-from planner_core.program.run import ITEM, Run
+from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import DATES, NOTHING, UNKNOWN, Op, Value
 
 MAX_WIDTH = 1_000
@@ -25,14 +25,14 @@ _SPELLED_OUT = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "X": "%H:%M:%S", "R": "%H:%M",
 _SPELLED_OUT["c"] = "%a %b %e %H:%M:%S %Y"
 
 
-def as_text(run: Run, value: Value, convert: Callable[[Any], str] = str) -> str:
+def as_text(run: Execution, value: Value, convert: Callable[[Any], str] = str) -> str:
     plain = run.plain(value)
     if isinstance(value[0], Container) or convert is not str:
         run.room_for_text(2 * length(plain))  # for escapes, and for the time that this takes
     return convert(plain)
 
 
-def spliced(run: Run, *values: Value) -> Value:
+def spliced(run: Execution, *values: Value) -> Value:
     """Texts joined. In a rehearsal some may be the results of listed calls, which then stay known as its parts."""
     parts: list[Any] = [part for data, _ in values for part in (type(data) is Unknown and data.parts) or [data]]
     run.room_for_text(sum(len(part) for part in parts if type(part) is str))
@@ -42,7 +42,7 @@ def spliced(run: Run, *values: Value) -> Value:
     return Unknown(None, parts=tuple(parts)) if is_plain else UNKNOWN, run.note(values)
 
 
-def percent(run: Run, template: str, values: Value) -> Value:
+def percent(run: Execution, template: str, values: Value) -> Value:
     run.spend(len(template))
     if "%" in _PERCENT.sub("", template):
         raise run.refuse("`%` on text takes only codes such as %s and %8.2f: use an f-string")
@@ -51,7 +51,7 @@ def percent(run: Run, template: str, values: Value) -> Value:
     return run.made(template % plain)
 
 
-def formatted(run: Run, value: Value, spec: Value | None = None, /) -> Value:
+def formatted(run: Execution, value: Value, spec: Value | None = None, /) -> Value:
     code = run.plain(spec) if spec else ""
     if code == "" and type(value[0]) is Unknown:
         return spliced(run, value)
@@ -73,7 +73,7 @@ def formatted(run: Run, value: Value, spec: Value | None = None, /) -> Value:
 class _Formatter(string.Formatter):
     """`str.format`, on the program's values. A field may be indexed, and never reaches an attribute."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Execution) -> None:
         self.run = run
 
     def get_field(self, field_name: str, args: Any, kwargs: Any) -> tuple[Any, None]:
@@ -93,12 +93,12 @@ class _Formatter(string.Formatter):
         return self.run.plain(formatted(self.run, value, (format_spec, self.run.seen)))
 
 
-def _format(run: Run, template: Value, /, *values: Value, **named: Value) -> Value:
+def _format(run: Execution, template: Value, /, *values: Value, **named: Value) -> Value:
     run.spend(len(given := str.__str__(run.plain(template))))
     return run.made(_Formatter(run).vformat(given, values, named))
 
 
-def strftime(run: Run, moment: Any, code: str) -> str:
+def strftime(run: Execution, moment: Any, code: str) -> str:
     day = datetime.date(1900, 1, 1) if type(moment) is datetime.time else moment
     names = {"A": DAYS[day.weekday()], "B": MONTHS[day.month - 1], "e": f"{day.day:2}", "%": "%"}
     names |= {"Y": f"{day.year:04}", "G": f"{day.isocalendar().year:04}"}
@@ -117,7 +117,7 @@ def strftime(run: Run, moment: Any, code: str) -> str:
     return re.sub("%(-?)(.?)", fill, code)
 
 
-def strptime(run: Run, text: Value, code: Value) -> Value:
+def strptime(run: Execution, text: Value, code: Value) -> Value:
     given, form = run.plain(text), run.plain(code)
     if type(form) is not str or type(given) is not str:
         raise TypeError
@@ -131,7 +131,7 @@ def strptime(run: Run, text: Value, code: Value) -> Value:
         raise run.refuse("strptime() was given a code twice") from None
 
 
-def dumps(run: Run, obj: Value, *, default: Value = NOTHING, **options: Value) -> Value:
+def dumps(run: Execution, obj: Value, *, default: Value = NOTHING, **options: Value) -> Value:
     def convert(plain: Any) -> Any:
         if default[0] is None:
             raise run.fail("TypeError", "json.dumps() cannot take {}: give it default=str", run.made(plain))
@@ -147,7 +147,7 @@ def dumps(run: Run, obj: Value, *, default: Value = NOTHING, **options: Value) -
     return run.made(json.dumps(plain, default=convert, **given))
 
 
-def loads(run: Run, s: Value, *, parse_float: Value = NOTHING) -> Value:
+def loads(run: Execution, s: Value, *, parse_float: Value = NOTHING) -> Value:
     def whole_number(digits: str) -> int:
         run.room_for_number(3.3 * len(digits))
         return int(digits)
@@ -159,7 +159,7 @@ def loads(run: Run, s: Value, *, parse_float: Value = NOTHING) -> Value:
     return run.made(json.loads(given, parse_int=whole_number, parse_float=fraction))
 
 
-def _join(run: Run, separator: Value, parts: Value) -> Value:
+def _join(run: Execution, separator: Value, parts: Value) -> Value:
     between, texts = str.__str__(run.plain(separator)), [run.open(part) for part in run.items(parts)]
     if wrong := [(text, run.seen) for text in texts if type(text) is not str]:
         raise run.fail("TypeError", "join() takes only texts, and met {}: use str(item) for each", wrong[0])
@@ -170,7 +170,7 @@ def _join(run: Run, separator: Value, parts: Value) -> Value:
 def _method(name: str) -> Op:
     native = vars(str)[name]
 
-    def method(run: Run, receiver: Value, /, *values: Value, **named: Value) -> Value:
+    def method(run: Execution, receiver: Value, /, *values: Value, **named: Value) -> Value:
         text, given = run.plain(receiver), [run.plain(value) for value in values]
         options = {option: run.plain(value) for option, value in named.items()}
         if name == "replace" and len(given) == 2 and "count" in options:  # as from Python 3.13

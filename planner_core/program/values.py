@@ -14,7 +14,7 @@ from planner_core.program.boundary import Outside
 Value: TypeAlias = tuple[Any, Sources]
 Scope: TypeAlias = dict[str, Any]  # variables, and under the key "" the scope around them
 Path: TypeAlias = tuple[Any, int, int | None] | None  # the path around it, a site, and a round of that site
-Op: TypeAlias = Callable[..., Any]  # takes a `Run` and values, and gives a value
+Op: TypeAlias = Callable[..., Any]  # takes a `Execution` and values, and gives a value
 
 UNKNOWN = Unknown(None)
 NOTHING: Value = (None, NONE)

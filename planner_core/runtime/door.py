@@ -165,7 +165,7 @@ class Door:
 
     async def _rehearse(self, call: Passage, listed: Unknown | None) -> kinds.Outcome:
         if call.tool.read_only and call.arguments and not listed:
-            return await self.call(*aside(call.key, call.policy), call.asked)
+            return await self.call(*place_in_rehearsal(call.key, call.policy), call.asked)
         self.turn.admit(call.key, call.policy, kinds.INTENT, "tool")
         if not call.tool.read_only:
             self.history.note(call.policy, call.intent, None)
@@ -240,7 +240,7 @@ class _Overtaken(Exception):
     """Another process has claimed the call's identity since it was looked up."""
 
 
-def aside(key: str, policy: Policy) -> tuple[str, Policy]:
+def place_in_rehearsal(key: str, policy: Policy) -> tuple[str, Policy]:
     """Where a rehearsal records what it really does. The real run does not find it there, so it looks again."""
     assert policy.rehearsal is not None
     real = policy._replace(rehearsal=None, is_for_rehearsal=True, hooks=(), ledgers=(), unit=policy.unit or (key, 1))

@@ -93,10 +93,10 @@ class Passage:
         return {name: value for name, value in self.intent.items() if name not in _OF_THE_INTENT_ALONE}
 
     async def refuse(self, error: str, **facts: Any) -> NoReturn:
-        is_effect = self.asked.tool is not None and self.asked.tool.has_effects
-        facts |= ({"effect": True} if is_effect else {}) | (
-            {} if self.asked.loop is None else {"loop": self.asked.loop}
-        )
+        if self.asked.tool and self.asked.tool.has_effects:
+            facts["effect"] = True
+        if self.asked.loop is not None:
+            facts["loop"] = self.asked.loop
         await refuse(self.turn, self.key, self.policy, error, **self.shown | facts)
 
 

@@ -20,7 +20,7 @@ from planner_core.journal.files import files_in
 from planner_core.journal.kinds import B, Kind
 from planner_core.runtime.asking import ask_body, decided
 from planner_core.runtime.conversation import Conversation
-from planner_core.runtime.door import Door, aside
+from planner_core.runtime.door import Door, place_in_rehearsal
 from planner_core.runtime.halts import Undecided, Unlisted
 from planner_core.runtime.mismatch import expect
 from planner_core.runtime.model_call import ModelCall, Prompt
@@ -126,7 +126,7 @@ class Scope(NamedTuple):
         """The next reply, which also joins the conversation, and whether it was cut off."""
         door, key, policy = self
         if policy.rehearsal and not self.recall(kinds.MODEL):
-            key, policy = aside(key, policy)
+            key, policy = place_in_rehearsal(key, policy)
         earlier = door.earlier_replies if policy.gate.is_shut else None
         return ModelCall(door.turn, key, policy, conversation, prompt, earlier).reply()
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from planner_core.program import ProgramError, patterns
-from planner_core.program.run import Ledger, Run, World
+from planner_core.program.run import Allowance, Execution, World
 from tests.program.harness import NOW, Host
 
 ATOMS = ["a", "b", "A", ".", r"\w", r"\s", "[^a]", "[a-c]", "^", "$", r"\b", "", "(?<=a)", "(?<!b.)"]
@@ -21,7 +21,7 @@ def pattern(pick, depth):
 async def compare(seed):
     pick, world = random.Random(seed), World({}, NOW, 10**7)
     run, source, flags = (
-        Run(world, None, Ledger(world, None)),
+        Execution(world, None, Allowance(world, None)),
         pattern(pick, pick.randint(1, 4)),
         pick.choice([0, 2, 24]),
     )
