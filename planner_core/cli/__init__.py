@@ -18,7 +18,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from planner_core.cli.terminal import note, one_line
+from planner_core.cli.terminal import note, one_line, with_flags
 from planner_core.core.errors import ApprovalError, PlannerError, ThreadAccessError, describe, scrub
 from planner_core.version import __version__
 
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("PLANNER_TRACEBACK"):
             raise
-        cause = one_line(str(error) if isinstance(error, PlannerError) else describe(error))
+        cause = one_line(with_flags(str(error)) if isinstance(error, PlannerError) else describe(error))
         note(f"planner: {cause}{_CURES.get(type(error), '')}")
         return 1
     finally:

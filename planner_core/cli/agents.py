@@ -8,7 +8,7 @@ from typing import Any
 
 from planner_core.agents.base import BaseAgent
 from planner_core.agents.planner import PlanAndExecuteAgent
-from planner_core.cli.inputs import TABLE_OPTIONS, add_table_options, table_options, with_flags
+from planner_core.cli.inputs import TABLE_OPTIONS, add_table_options, table_options
 from planner_core.cli.options import audit_key, load, named_store
 from planner_core.cli.terminal import note
 from planner_core.core.errors import ConfigError
@@ -57,17 +57,19 @@ def add_format_option(parser: argparse.ArgumentParser) -> None:
 def agent_from(args: argparse.Namespace, *, default_model: str | None = "local") -> BaseAgent:
     if args.agent is not None:
         return _own_agent(args)
-    from planner_core.tools import calculator
+    from planner_core.tools import calculator, tables
 
     plan_format: Any = getattr(args, "plan_format", None) or ("code" if args.quarantine else "steps")
     if args.quarantine and plan_format != "code":
         raise ConfigError("--quarantine works on programs. Leave out --plan-format steps.")
     approval: Any = getattr(args, "approval", None) or getattr(args, "default_approval", "unplanned")
+    # Under quarantine, sample cells in the tool's description must not reach the planner.
+    data = args.data and tables(*args.data, **table_options(args), samples=not args.quarantine)
     return PlanAndExecuteAgent(
         name="planner",
         lease=_LEASE_SECONDS if args.store else None,
         model=args.model or os.environ.get("PLANNER_MODEL") or default_model,
-        tools=[_data_tools(args), calculator, *map(load, args.tools)],
+        tools=[data, calculator, *map(load, args.tools)],
         kb_path=args.kb,
         store=named_store(args) if args.store else None,
         audit_key=audit_key(),
@@ -99,15 +101,6 @@ def _own_agent(args: argparse.Namespace) -> BaseAgent:
         note(f"'{args.agent}' has a store of its own, so --store is not used.")
         args.store = None
     return agent
-
-
-def _data_tools(args: argparse.Namespace) -> object:
-    from planner_core.tools import tables
-
-    try:  # under quarantine, sample cells in the tool's description must not reach the planner
-        return args.data and tables(*args.data, **table_options(args), samples=not args.quarantine)
-    except ConfigError as error:
-        raise ConfigError(with_flags(str(error))) from None
 
 
 def flag(name: str) -> str:

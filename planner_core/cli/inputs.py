@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any
 
-from planner_core.cli.terminal import note, one_line
+from planner_core.cli.terminal import note, one_line, warn
 from planner_core.context.files import parse_json
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Json, Object, dumps
@@ -17,15 +17,6 @@ TABLE_OPTIONS = ("decimal", "dates", "encoding", "header", "totals")
 # Only what a number would give back digit for digit: 3.10 may be a version, and 007 an id.
 _NUMBER = re.compile(r"(?!-0$)-?(?:0|[1-9][0-9]*)(?:\.0|\.[0-9]*[1-9])?")
 _EXACT_DIGITS = 15  # what a float holds
-_FLAGS = {
-    r"decimal='\.' or ',' \(--decimal\)": "--decimal . or --decimal ,",
-    r"day_first=True(?: or False \(--dates dmy or mdy\))?": "--dates dmy or mdy",
-    r"totals=True": "--totals",
-    r"totals=False": "--no-totals",
-    r"\b(decimal|header)=('.'|\d+)": r"--\1 \2",
-    r"\b(decimal|encoding|header|totals)=": r"--\1",
-    r"\btable=": "@FILE#TABLE",
-}
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
@@ -40,13 +31,6 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 def table_options(args: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(args, name) for name in TABLE_OPTIONS if name != "dates"}
     return given | {"day_first": args.dates and args.dates == "dmy"}
-
-
-def with_flags(message: str) -> str:
-    """The table reader names its options as Python spells them."""
-    for keyword, flag in _FLAGS.items():
-        message = re.sub(keyword, flag, message)
-    return message
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
@@ -87,17 +71,8 @@ def _value(name: str, text: str, args: argparse.Namespace) -> Json:
 def _rows(name: str, source: str, args: argparse.Namespace) -> Json:
     from planner_core.tools.loading import read_rows
 
-    def warn(text: str) -> None:
-        note(one_line(f"Warning: {with_flags(text)}"))
-
-    path, _, table = (source, "", "") if "#" not in source or _exists(source) else source.rpartition("#")
-    if not _exists(path):
+    is_whole = "#" not in source or os.path.exists(os.path.expanduser(source))
+    path, _, table = (source, "", "") if is_whole else source.rpartition("#")
+    if not os.path.exists(os.path.expanduser(path)):
         raise ConfigError(f"There is no file '{path}'. If it is text, use --text {name}=@...")
-    try:
-        return read_rows(path, table=table, warn=warn, **table_options(args))
-    except ConfigError as error:
-        raise ConfigError(with_flags(str(error))) from None
-
-
-def _exists(path: str) -> bool:
-    return os.path.exists(os.path.expanduser(path))
+    return read_rows(path, table=table, warn=warn, **table_options(args))

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import contextlib
 import functools
 import importlib
 import os
 import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 from planner_core import storage
 from planner_core.agents.stores import store_from
 from planner_core.context.files import read_exact
-from planner_core.core.errors import ConfigError, StoreError, describe
-from planner_core.core.store import Pages, Store
-from planner_core.journal.log import from_store
+from planner_core.core.errors import ConfigError, describe
+from planner_core.core.store import Store
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -51,12 +48,12 @@ def require_store(args: argparse.Namespace) -> None:
     if not args.store:
         raise ConfigError(f"No store was given. Pass --store {_URLS}, or set MONGODB_URI.")
     for url in filter(None, [args.store, args.key_store]):
-        if path := _missing_file(url):
+        if (path := url.removeprefix("sqlite:///")) != url and not os.path.exists(os.path.expanduser(path)):
             raise ConfigError(f"There is no store at '{path}'. Check the path; an absolute one follows sqlite:///.")
 
 
 def named_store(args: argparse.Namespace) -> Store:
-    """The store that --store names, once it is known that the keys fit it. The caller closes it."""
+    """The store that --store names. The caller closes it."""
     store, key = store_from(args.store), _encryption_key()
     if key is None and args.key_store:
         raise ConfigError("A key store was given, but no key. Set PLANNER_ENCRYPTION_KEY.")
@@ -64,27 +61,7 @@ def named_store(args: argparse.Namespace) -> Store:
         if not args.key_store:
             raise ConfigError("PLANNER_ENCRYPTION_KEY needs its key store. Pass --key-store, or set PLANNER_KEY_STORE.")
         store = storage.EncryptedStore(store, key, keys=args.key_store)
-    if not _missing_file(args.store):
-        with ThreadPoolExecutor(1) as pool:  # this thread may be running a loop
-            pool.submit(asyncio.run, _check_keys(store)).result()
     return store
-
-
-async def _check_keys(store: Store) -> None:
-    """With no key, an encrypted store would seem to have no users, and a new thread would be kept in the clear."""
-    try:
-        async with contextlib.aclosing(store):
-            latest = await from_store(store.page({}, 1) if isinstance(store, Pages) else store.threads({}))
-    except (ConfigError, StoreError) as error:
-        said = str(error).replace("`keys`", "--key-store").replace("`key`", "PLANNER_ENCRYPTION_KEY")
-        raise type(error)(said) from error
-    if any("data_key" in info.labels for info in latest):
-        raise ConfigError("The store is encrypted. Set PLANNER_ENCRYPTION_KEY, and pass --key-store URL.")
-
-
-def _missing_file(url: str) -> str | None:
-    path = url.removeprefix("sqlite:///")
-    return path if path != url and not os.path.exists(os.path.expanduser(path)) else None
 
 
 def _encryption_key() -> bytes | None:

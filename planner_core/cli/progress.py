@@ -8,7 +8,7 @@ from typing import Any
 
 from planner_core.cli.items import Bar, counted, items_in
 from planner_core.cli.questions import is_shortened, plan_lines, question
-from planner_core.cli.terminal import note, one_line, show, show_json
+from planner_core.cli.terminal import note, one_line, show, show_json, warn
 from planner_core.core.values import as_text
 from planner_core.events import (
     BatchStarted,
@@ -92,10 +92,11 @@ class Progress:
             line += len(lines)
 
     def warn(self, result: Result[Any]) -> None:
+        self.discard_text()
         for warning in result.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
-                self._note(f"Warning: {warning}")
+                warn(warning)
 
     def finish(self, result: Result[Any]) -> None:
         """Show what has not been shown of the result, and the usage."""

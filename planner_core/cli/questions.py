@@ -91,8 +91,8 @@ class Changes:
         is_text = isinstance(call.args[name], str) and not isinstance(value, str)  # such as an account of digits
         self.edits.setdefault(call.key, {})[name] = text if is_text else value
 
-    def applied(self) -> Pending:
-        return amended(self.item, self.struck, self.edits)
+    def shown(self, rows: int | None) -> str:
+        return question(amended(self.item, self.struck, self.edits), rows)
 
     def approve(self, thread: Thread, by: str) -> Coroutine[Any, Any, Result[Any]]:
         return thread.approve(self.item.digest or "", by=by, strike=sorted(self.struck), edits=self.edits)
@@ -106,7 +106,7 @@ class Changes:
 def ask_about(changes: Changes, thread: Thread, by: str, rows: int | None) -> Coroutine[Any, Any, Result[Any]] | None:
     """The move that the person chooses, or None if the input ends first."""
     item = changes.item
-    note(question(changes.applied(), rows))
+    note(changes.shown(rows))
     try:
         while item.kind == "question":
             if reply := read_line("Your reply: "):
@@ -124,7 +124,7 @@ def ask_about(changes: Changes, thread: Thread, by: str, rows: int | None) -> Co
                         changes.strike(rest)
                     elif verb.lower() == "edit":
                         changes.edit(*rest.strip().partition(" ")[::2])
-                    note(question(changes.applied(), rows if rest else None))
+                    note(changes.shown(rows if rest else None))
                 except ConfigError as error:
                     note(one_line(str(error)))
             elif reply:

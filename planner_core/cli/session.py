@@ -209,7 +209,6 @@ class Session:
                 item = result.pending[0]
                 if is_barred(by, item, self.thread.user_id):
                     break
-                self._progress.discard_text()
                 self._progress.warn(result)  # before the decision, which a warning may change
                 if changes is None or changes.item != item:  # one bad edit must not cost the others
                     changes = Changes(item)

@@ -13,6 +13,25 @@ _UNSAFE = re.compile(
     r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"  # marks that reorder text
     r"\ud800-\udfff\U000e0000-\U000e007f]"  # lone surrogates, and invisible tags
 )
+# The library names its options as Python spells them.
+_FLAGS = {
+    r"decimal='\.' or ',' \(--decimal\)": "--decimal . or --decimal ,",
+    r"day_first=True(?: or False \(--dates dmy or mdy\))?": "--dates dmy or mdy",
+    r"totals=True": "--totals",
+    r"totals=False": "--no-totals",
+    r"\b(decimal|header)=('.'|\d+)": r"--\1 \2",
+    r"\b(decimal|encoding|header|totals)=(?=\W|$)": r"--\1",
+    r"with table=": "with @FILE#TABLE",
+    r"`keys`": "--key-store",
+    r"`key`": "PLANNER_ENCRYPTION_KEY",
+    r"Open it as EncryptedStore.*": "Set PLANNER_ENCRYPTION_KEY, and pass --key-store URL.",
+}
+
+
+def with_flags(message: str) -> str:
+    for keyword, flag in _FLAGS.items():
+        message = re.sub(keyword, flag, message)
+    return message
 
 
 def plain(text: str) -> str:
@@ -35,6 +54,10 @@ def show(text: str = "", end: str = "\n") -> None:
 def note(text: str = "", end: str = "\n") -> None:
     """Write progress, a question or an error to stderr."""
     print(plain(text), end=end, file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    note(one_line(f"Warning: {with_flags(text)}"))
 
 
 def show_json(value: object) -> None:

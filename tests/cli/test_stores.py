@@ -5,7 +5,6 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from planner_core import Agent
-from planner_core.cli import main
 from planner_core.storage import EncryptedStore
 from planner_core.testing import ScriptedModel
 from tests.cli.test_threads import SHOP, STORE, offered
@@ -37,14 +36,13 @@ def test_an_encrypted_thread_on_postgres_is_paused_listed_approved_and_verified(
         (KEY, ("--key-store", "memory"), "--key-store is empty"),
     ],
 )
-def test_a_wrong_or_missing_key_is_named(planner, monkeypatch, capsys, command, key, keys, cause):
+def test_a_wrong_or_missing_key_is_named(planner, command, key, keys, cause):
     store = EncryptedStore(STORE[1], bytes.fromhex(KEY), keys=KEYS[1])
     Agent(model=ScriptedModel(["Hello."]), store=store).run_sync("Hi", "u1", thread_id="t1")
-    monkeypatch.setenv("PLANNER_MODEL", "openai:gpt-6-sol")
+    server = planner.serve(["Never asked."])
     if key is not None:
-        monkeypatch.setenv("PLANNER_ENCRYPTION_KEY", key)
-    assert main([*command, *STORE, *keys]) == 1
-    assert cause in capsys.readouterr().err
+        planner.env["PLANNER_ENCRYPTION_KEY"] = key
+    assert cause in planner(*command, *STORE, *keys, status=1).stderr and server.requests == []
 
 
 def test_an_ed25519_key_signs_and_its_public_half_only_verifies(planner):
