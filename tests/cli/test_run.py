@@ -123,5 +123,5 @@ def test_a_turn_id_makes_a_repeat_safe_even_after_a_kill(planner):
     command, choice = offered(planner(*run, "--input", "first=1", status=3))
     planner(*command, *choice, "--output", "refunded")
     assert planner(*run, "--input", "first=1").stdout == "All done\n"
-    assert "was used for another" in planner(*run, "--input", "first=9", status=1).stderr
+    assert "was used with another" in planner(*run, "--input", "first=9", status=1).stderr
     assert planner.refunds() == [1, 2, 3]
