@@ -259,7 +259,8 @@ def test_nothing_but_the_import_prefix_is_rewritten():
 
 
 def test_every_file_but_the_other_commands_belongs_to_some_choice():
-    assert [name for name in source_files().keys() - copy_of(PACKAGE, list(CHOICES)) if "cli/" not in name] == []
+    left = source_files().keys() - copy_of(PACKAGE, list(CHOICES))
+    assert [name for name in left if "cli/" not in name] == ["integrations/review/demo.py"]  # of `planner review`
 
 
 def test_every_choice_adds_something():
