@@ -212,6 +212,7 @@ class ToolLoop:
             for result in results:
                 if result.status == "waiting":
                     result.status, result.error = "failed", said
+        scope.let_lists_lapse(scope.key)
         self.last_calls_failed, handoff = False, None
         for call, result, branch in zip(calls, results, branches, strict=True):
             if result.status == "failed":

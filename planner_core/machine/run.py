@@ -216,6 +216,7 @@ class Run(NodeCalls):
         progress.ledger = past.ledger(scope.key, trail_after=self._trail_after)
         past.reopen()  # the plan's own ledger has them now
         progress.revision += 1
+        scope.let_lists_lapse(progress.plan_key)
         progress.plan_key, progress.plan_sources = scope.key, sources
         self.replace_plan(plan, scope)
         if options.on_error == "replan":

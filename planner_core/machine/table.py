@@ -98,6 +98,7 @@ async def drive(strategy: Strategy, run: Run) -> Report:
             raise
     except (Halt, Exception) as halt:
         return run.report(halt)
+    run.scope.let_lists_lapse(run.progress.plan_key)
     return run.report(None)
 
 

@@ -123,9 +123,11 @@ async def previewed(work: Callable[[Scope], Awaitable[Json]], scope: Scope, tool
         return True
 
     try:
-        return await work(scope)
+        output = await work(scope)
     except Unlisted as unlisted:
         raise StepError((await scope.preview(unlisted, rehearse, lambda _: tool))[0]) from None
+    scope.let_lists_lapse(scope.key)
+    return output
 
 
 def prompt_for(scope: Scope, worker: Worker, request: str) -> str:

@@ -89,6 +89,7 @@ class Preview:
         # A chat message does not release a tool that has `needs_approval`.
         chat = gate.chat and not any("needs_approval" in entry for entry in entries)
         ask = ask_body(self.turn, key, "effects", shown, chat=chat)
+        self.turn.listed[key] = entries
         try:
             if require := await self._requirement(lists, entries):
                 ask["require"] = require
@@ -111,7 +112,7 @@ class Preview:
             return None
         made = (call for call in turn.journal.calls.values() if call.is_effect and call.ending != "refused")
         calls: list[Any] = [{**call.intent, "key": call.key} for call in made if call.intent]
-        calls += (*Approvals(turn.journal, earlier).outstanding(), *entries)
+        calls += (*self._listed_by_others(), *Approvals(turn.journal, earlier).outstanding(), *entries)
         calls = [call for call in calls if call.keys().isdisjoint(("struck", "read_only", "undoes"))]
         requires = []
         for policy in policies:
@@ -130,6 +131,17 @@ class Preview:
             "not_requester": any(each.not_requester for each in requires),
             "expires": min((each.expires.total_seconds() for each in requires if each.expires), default=None),
         }
+
+    def _listed_by_others(self) -> list[kinds.Entry]:
+        """What other work has listed and may still make. Or branches side by side could each stay under a total."""
+        turn, journal = self.turn, self.turn.journal
+        recorded = [ask.key for ask in journal.all(kinds.ASK) if ask.body["kind"] == "effects"]
+        over = {*turn.lapsed, self.policy.gate.owner}
+        keys = [key for key in dict.fromkeys([*recorded, *turn.listed]) if key.rpartition("/")[0] not in over]
+        waits = [wait for key in keys if (wait := wait_at(journal, key))]
+        entries = Approvals(journal, waits).outstanding()
+        entries += (entry for wait in waits if wait.decision is None for entry in wait.entries)
+        return entries + [entry for key in keys if not journal.get(kinds.ASK, key) for entry in turn.listed[key]]
 
 
 class _Forbids(ValueError):

@@ -109,6 +109,10 @@ class Scope(NamedTuple):
     def listing_for(self, owner: str) -> Scope:
         return self.with_gate(owner=owner) if self.policy.gate.is_shut else self
 
+    def let_lists_lapse(self, owner: str) -> None:
+        """Its work is over, so a policy no longer counts the calls that it has listed and not made."""
+        self.door.turn.lapsed.add(owner)
+
     # The door. Each of these returns what is recorded at this key, or else does the work and records it.
 
     def call(self, proposal: Proposal) -> Awaitable[kinds.Outcome]:

@@ -72,6 +72,8 @@ class Turn:
         self.edit_checks: dict[str, EditCheck] = {}  # for each question that is open, by key
         self.outside: set[str] = set()  # the tools and workers whose results outsiders may have written
         self.stopped: dict[str, int] = {}  # the plans and batches in which a failure was met, and at which item
+        self.listed: dict[str, list[kinds.Entry]] = {}  # by key, each list from before its policy is asked
+        self.lapsed: set[str] = set()  # the owners of lists whose work is over
         self._calls = 0
         self._next_yield = 0.0
         self._blobs = set(blob_ids(journal))

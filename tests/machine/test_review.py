@@ -1,10 +1,23 @@
 """Reviewing a list of calls: today's data, further lists, strikes, edits and policies."""
 
+import asyncio
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
-from planner_core import Agent, ApprovalError, ConfigError, Limits, Plan, PlanAndExecuteAgent, Require, Step, tool
+from planner_core import (
+    Agent,
+    ApprovalError,
+    ConfigError,
+    Limits,
+    Plan,
+    PlanAndExecuteAgent,
+    Require,
+    Step,
+    Strategy,
+    tool,
+)
 from planner_core.testing import ScriptedModel
 from tests.helpers import call, plan
 from tests.machine.office import Office, pay
@@ -241,6 +254,31 @@ async def test_a_policy_sees_the_turns_effects_so_far():
     office = Office()
     agent = Agent(model=ScriptedModel([pay("300"), pay("301")]), tools=office.tools, policy=by_total)
     assert ((await agent.run("go")).status, office.log) == ("needs_approval", ["pay 300"])
+
+
+@pytest.mark.parametrize("through_workers", [False, True])
+async def test_work_side_by_side_cannot_stay_under_a_total_branch_by_branch(through_workers):
+    async def slowly(calls, context):
+        await asyncio.sleep(0)
+        return by_total(calls, context)
+
+    async def pay_all(run):
+        ask = partial(run.delegate, "clerk") if through_workers else lambda amount: run.call("pay", what=amount)
+        await run.gather(*map(ask, ["200", "201", "202"]))
+
+    def clerk(request):
+        return "Paid." if len(request.messages) > 1 else pay(request.messages[0].content[-3:])
+
+    office, strategy = Office(), Strategy({"pay": pay_all}, {"pay": "done"})
+    workers = [Agent("clerk", model=ScriptedModel(clerk), tools=office.tools)]
+    paused = await office.run("Unused.", strategy=strategy, workers=workers, policy=slowly)
+    assert ([each.require.approvers for each in paused.pending], "pay 202" in office.log) == ([2], False)
+
+
+async def test_a_policy_does_not_count_what_a_failed_plan_left_unmade():
+    office = Office(refused=["pay 1"])
+    result = await office.run("pay('1')\npay('400')", "pay('400')\nanswer(1)", policy=by_total)
+    assert (result.ok, office.log) == (True, ["pay 400"])
 
 
 async def test_two_other_people_must_approve():
