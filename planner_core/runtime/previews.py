@@ -18,6 +18,7 @@ from planner_core.core.limits import StopReason
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
 from planner_core.journal import kinds
+from planner_core.journal.log import Journal
 from planner_core.journal.waits import Wait, amended, wait_at
 from planner_core.preview import Require, listed, table
 from planner_core.runtime.approvals import Approvals, Rehearsal, list_key, lists_of
@@ -125,7 +126,9 @@ class Preview:
             if not isinstance(asked, Require):
                 raise ConfigError(f"A policy must return a Require, or raise ValueError. It returned {asked!r:.80}.")
             requires.append(asked)
-        needs_a_person = any(not entry.keys().isdisjoint(_NEVER_UNASKED) for entry in entries)
+        needs_a_person = _was_overruled(turn.journal) or any(
+            not entry.keys().isdisjoint(_NEVER_UNASKED) for entry in entries
+        )
         return {
             "approvers": max(int(needs_a_person), *(each.approvers for each in requires)),
             "not_requester": any(each.not_requester for each in requires),
@@ -142,6 +145,12 @@ class Preview:
         entries = Approvals(journal, waits).outstanding()
         entries += (entry for wait in waits if wait.decision is None for entry in wait.entries)
         return entries + [entry for key in keys if not journal.get(kinds.ASK, key) for entry in turn.listed[key]]
+
+
+def _was_overruled(journal: Journal) -> bool:
+    """Once a person has rejected, struck or edited a call, no policy may let it through in other words."""
+    said = (record.body for kind in (kinds.VOTE, kinds.DECISION) for record in journal.all(kind))
+    return any("strike" in each or "edits" in each or not (each["approved"] or "expired" in each) for each in said)
 
 
 class _Forbids(ValueError):

@@ -1,6 +1,6 @@
 import pytest
 
-from planner_core import Agent, ApprovalError, PlanAndExecuteAgent, ThreadBusyError, ToolCall, tool
+from planner_core import Agent, ApprovalError, PlanAndExecuteAgent, Require, ThreadBusyError, ToolCall, tool
 from planner_core.storage.memory import MemoryStore
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan, prompt_of, statuses
@@ -197,3 +197,16 @@ async def test_a_failure_outranks_an_approval_and_only_the_fallback_runs():
     assert [item.args for item in paused.pending] == [{"amount": 200}]
     await desk.thread.approve(paused.pending[0].digest)
     assert desk.done == ["", "refund 200"]
+
+
+@pytest.mark.parametrize("how", ["strike", "reject"])
+async def test_a_policy_does_not_let_through_what_a_person_has_turned_down(how):
+    both = plan(call("s1", "mail", to="ops"), call("s2", "mail", to="sales"))
+    desk = Desk([both, plan(call("s3", "mail", to="ops"))], policy=lambda calls, context: Require(int(len(calls) > 1)))
+    (item,) = (await desk.say("go")).pending
+    if how == "strike":
+        result = await desk.thread.approve(item.digest, by="ann", strike=[each.key for each in item.calls])
+    else:
+        result = await desk.thread.reject(item.digest, by="ann", feedback="Not to ops.")
+    assert ([each.args for each in result.pending[0].calls], desk.done) == ([{"to": "ops"}], [])
+    await desk.check_replay(result)
