@@ -118,7 +118,7 @@ class Hotel:
         ]
         if self.options["plan_format"] == "code":
             lines = [self.statement(*group) for group in groups] + [f"switchboard({number})"] * has_outage
-            return Plan.from_code("\n".join(lines))
+            return Plan.from_code("\n".join([f"attempt = {number}", *lines]))  # the very same text would be sent back
         steps = [self.step(f"{self.words.choice('abs')}{number}-{n}", *group) for n, group in enumerate(groups)]
         return Plan(steps=steps + [Step(id=f"o{number}", tool="switchboard", args={"attempt": number})] * has_outage)
 

@@ -20,16 +20,21 @@ PROGRAM = """\
 for person in staff():
     if not on_hold(person["name"]):
         receipt = pay(person["name"], person["amount"])"""
+
+
+def steps(name):
+    args = {"to": "{{item.name}}", "amount": "{{item.amount}}"}
+    return [
+        Step(id=name, tool="payable", args={}),
+        Step(id=f"{name}2", tool="pay", for_each=f"{{{{{name}}}}}", args=args),
+    ]
+
+
 PLANS = [
     Plan.from_code(PROGRAM),
     Plan.from_code(PROGRAM + '\n        mail(person["name"], f"Paid: {receipt}")'),
     Plan.from_code('[pay(it["name"], it["amount"]) for it in staff() if not on_hold(it["name"])]'),
-    Plan(
-        steps=[
-            Step(id="s1", tool="payable", args={}),
-            Step(id="s2", tool="pay", for_each="{{s1}}", args={"to": "{{item.name}}", "amount": "{{item.amount}}"}),
-        ]
-    ),
+    Plan(steps=steps("s")),
 ]
 
 
@@ -47,6 +52,7 @@ class Payroll:
         self.amounts = {f"p{number}": chance.randint(10, 90) for number in range(chance.randint(1, 6))}
         self.held = {name for name in self.amounts if chance.random() < 0.15}
         self.plan, self.parallel = chance.choice(PLANS), chance.choice([None, 4])
+        self.is_stubborn = chance.random() < 0.4  # its planner asks for everything again, whatever was struck or edited
         self.seen, self.store, self.clock = Counter(), MemoryStore(), InstantClock()
         self.made, self.checked, self.approved, self.struck = [], 0, Counter(), set()
         self.voters = {}  # by the id of a list or a doubt
@@ -73,9 +79,16 @@ class Payroll:
             return Require(approvers_for(total), not_requester=True, expires=timedelta(days=2))
 
         tools = [tool(each, read_only=True, parallel=self.parallel) for each in (staff, payable, on_hold)]
-        tools += (tool(each, parallel=self.parallel) for each in (pay, mail))
+        tools += (tool(each, parallel=self.parallel, identity=("to",) * self.is_stubborn) for each in (pay, mail))
         options = {"store": Connection(self.store, self, 0.02), "clock": self.clock, "limits": Limits(parallel=4)}
-        return PlanAndExecuteAgent(model=ScriptedModel(lambda request: "Done."), tools=tools, policy=policy, **options)
+        options["plan_format"] = "code" if self.plan.code else "steps"
+        return PlanAndExecuteAgent(model=ScriptedModel(self.planner), tools=tools, policy=policy, **options)
+
+    def planner(self, request):
+        if not self.is_stubborn or sum(message.role == "assistant" for message in request.messages) > 1:
+            return "Done."
+        self.seen["replans"] += 1
+        return self.plan if self.plan.code else Plan(steps=steps("again"))
 
     async def act(self, name, to, detail):
         roll = self.random.random()
@@ -185,7 +198,7 @@ async def simulate(seed):
     assert result.status in ("done", "rejected"), result.response
     done = [(call.tool, *call.args.values()) for call in result.calls if call.status == "done" and "to" in call.args]
     assert sorted(done) == sorted(payroll.made)
-    if result.status == "done" and not payroll.seen["changes of data"]:
+    if result.status == "done" and not (payroll.seen["changes of data"] or payroll.seen["replans"]):
         struck = {to for name, to, _ in payroll.struck if name == "pay"}
         assert {to for name, to, _ in done if name == "pay"} == payroll.amounts.keys() - payroll.held - struck
     await assert_replays(agent, result, "u")
