@@ -82,7 +82,7 @@ class Call:
 
     @property
     def is_edited(self) -> bool:
-        return self.intent is not None and ("changes" in self.intent or self.was_edited)
+        return "changes" in (self.intent or self.reuse or ()) or (self.intent is not None and self.was_edited)
 
     @property
     def became(self) -> str:

@@ -227,9 +227,10 @@ async def test_an_edit_gets_the_usual_checks(changes):
 async def test_an_edit_cannot_get_round_an_identity():
     office = Office()
     office.having(office.effect("pay", identity=("what",))).hire(approval="effects")
-    paused = await office.ask(code="pay('1')\npay('2')")
-    await office.approve(paused, edits={keys(paused, 1)[0]: {"what": "1"}})
+    paused = await office.ask(code="pay('1')\npay('2')\nanswer('Paid 1 and 2')")
+    result = await office.approve(paused, edits={keys(paused, 1)[0]: {"what": "1"}})
     assert office.log == ["pay 1"]
+    assert result.response.startswith("Calls made: 1 of pay.\nEdited by a person")
 
 
 # Policies.
