@@ -54,7 +54,7 @@ def judge(call: Asked, ledgers: Sequence[Ledger], failure: Call | None, again: A
         step = None if again == "says" else ledger.step_for(call)
         if step and failure is None:
             return Verdict("reuse", step, "retraces")  # rule 1
-        if not step and (expected := ledger.expected) and not ledger.may_pass(call):
+        if not step and (expected := ledger.expected) and not ledger.may_pass(call, failure):
             return Verdict("refuse", expected, "too early")  # rule 2
     if failure and failure.ending == "failed":
         is_safe = again == "searches" or _is_safe_to_repeat(call, failure, now)
@@ -131,11 +131,14 @@ class Ledger:
         found = (self._look_ups.get((self._next, form)) for form in forms(call)) if self._next and self.expected else ()
         return next(filter(None, found), None)
 
-    def may_pass(self, call: Asked) -> bool:
-        """Lanes have no order. So between two of them, a call in a lane is not too early."""
+    def may_pass(self, call: Asked, failure: Call | None) -> bool:
+        """Lanes have no order. So between two of them, an item, or a step that has failed, is not too early.
+
+        A new step is: the next one may need it.
+        """
         at = self._next or 0
         before, lane = (each.proposal.get("lane") for each in self._trail[at - 1 : at + 1])
-        return "lane" in call and lane is not None and lane != before
+        return "lane" in call and bool(failure or _batch(call["lane"])) and lane is not None and lane != before
 
     def finished_like(self, call: Asked) -> Call | None:
         return next((self._finished[form][-1] for form in forms(call, _loosely) if form in self._finished), None)

@@ -9,7 +9,7 @@ import pytest
 from planner_core import Limits, Plan, PlanAndExecuteAgent, RefusedError, Step, StoreError, ThreadBusyError, tool
 from planner_core.storage import MemoryStore
 from planner_core.testing import InstantClock, ScriptedModel
-from tests.helpers import assert_replays
+from tests.helpers import assert_replays, call
 from tests.journal.crashing import DyingStore
 
 WIDTH = 16
@@ -304,3 +304,17 @@ async def test_a_call_that_follows_a_new_effect_is_not_taken_for_an_item_that_is
     model = ScriptedModel([*map(Plan.from_code, programs), "Room 14 is not booked."])
     result = await PlanAndExecuteAgent(model=model, tools=tools, plan_format="code").run("Book")
     assert (result.ok, result.response, made[2:]) == (False, "Room 14 is not booked.", [("release", 14)])
+
+
+async def test_a_new_step_cannot_slip_between_two_that_overlapped():
+    made = []
+    tools = [tool(lambda room: made.append(("book", room)), name="book", sequential=False)]
+    tools += [tool(lambda room: made.append(("release", room)), name="release", sequential=False)]
+    tools += [tool(lambda: 1 / 0, name="fail")]
+    first = [call("a", "book", room=12), call("b", "book", room=14), call("c", "fail")]
+    second = [call("d", "book", room=12), call("e", "release", room=14)]
+    second += [Step(id="f", tool="book", args={"room": 14}, needs=["e"])]
+    model = ScriptedModel([Plan(steps=first), Plan(steps=second), "It went wrong."])
+    result = await PlanAndExecuteAgent(model=model, tools=tools).run("Book")
+    assert (result.ok, sorted(made)) == (False, [("book", 12), ("book", 14)])
+    assert "Nothing new has run" in result.calls[-1].error
