@@ -1,6 +1,6 @@
 """Random plans, programs, workers, replans, approvals, kills, store faults and lost replies, held against a ledger.
 
-python -m tests.journal.simulation 10000 [payments] [hotel] [payroll]
+python -m tests.journal.simulation 3000 [payments] [hotel] [payroll]
 """
 
 import asyncio

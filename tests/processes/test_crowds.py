@@ -110,25 +110,18 @@ def test_a_strike_and_a_last_approval_at_once_never_both_count(crowd):
 INVOICES = [f"i{number}" for number in range(100)]
 
 
-async def pay_all(member, crowd=None):
+async def pay_all(member, crowd):
     agent = payer(member, parallel=16)
     result = await paying(agent, "t", INVOICES)
-    if crowd is None:
-        return result
     is_paid = {item.label: item.label in crowd.paid for item in result.items}
     assert all(is_paid[item.label] == (item.status == "done") for item in result.items if item.status != "in_doubt")
     return await settled(agent, result, crowd)
 
 
-async def go_on(member, crowd):
-    agent = payer(member, parallel=16)
-    return await settled(agent, await paying(agent, "t", INVOICES), crowd)
-
-
 def test_a_batch_with_16_in_flight_is_killed_again_and_again_and_pays_each_invoice_once(crowd):
     luck = random.Random(1)
     for _ in range(5):
-        assert crowd.race(go_on, [(crowd,)], [luck.randrange(10, 40)]) == ["killed"]
+        assert crowd.race(pay_all, [(crowd,)], [luck.randrange(10, 40)]) == ["killed"]
         assert len(set(crowd.paid)) == len(crowd.paid)
     assert crowd.paid
     result = crowd.here(pay_all, crowd)
