@@ -91,7 +91,8 @@ class Approvals:
         if grant.origin in self._used or ((key, entry.get("item")) in self._struck_items and "struck" not in entry):
             return False
         before = [_ANY_LANE] if lane is None else [None, lane]
-        return "read_only" in entry or all(self._last.get((key, each), -1) < grant.position for each in before)
+        is_in_any_order = "read_only" in entry or "struck" in entry  # a strike holds wherever its call has moved
+        return is_in_any_order or all(self._last.get((key, each), -1) < grant.position for each in before)
 
     def use(self, grant: Grant, key: str | None, lane: str | None) -> None:
         self._used[grant.origin] = key

@@ -171,6 +171,15 @@ async def test_a_struck_call_skips_its_item_and_the_engine_sums_up():
     assert [each.made_as is not None for each in review.calls] == [True, True, True, False, True, True]
 
 
+async def test_a_strike_holds_when_todays_data_comes_in_another_order():
+    due = ["1", "2"]
+    office = office_with(due).hire(approval="effects")
+    paused = await office.ask(code=PAY_ALL)
+    due.reverse()
+    result = await office.approve(paused, strike=keys(paused, 0))
+    assert (result.status, office.log, statuses(result)) == ("done", ["pay 2"], ["done", "struck"])
+
+
 async def test_the_planner_is_told_what_ran_in_place_of_the_programs_answer():
     office = Office()
     paused = await office.run("mail('ann')\nanswer('Sent to ann')", "Sent to bo.", approval="effects")
