@@ -10,8 +10,9 @@ import secrets
 import socket
 from typing import Any
 
-from planner_core.cli.agents import drop_models, load_agent
+from planner_core.cli.agents import load_agent
 from planner_core.cli.options import Subparsers, load
+from planner_core.cli.review_demo import APPROVERS, waiting_agent
 from planner_core.cli.session import login_name
 from planner_core.cli.terminal import note, one_line, show
 from planner_core.core.errors import ConfigError, require
@@ -29,17 +30,14 @@ def register(subparsers: Subparsers) -> None:
 
 async def serve(args: argparse.Namespace) -> int:
     uvicorn = require("uvicorn", "review")
-    from planner_core.integrations.review import App, Reviewer, demo
+    from planner_core.integrations.review import App, Reviewer
 
-    agent = demo.agent() if args.demo else load_agent(args.agent)
-    if args.demo:
-        drop_models(agent)  # $PLANNER_MODEL must not make the demo call a provider
-        await demo.begin(agent)  # type: ignore[arg-type]
-    elif not agent._has_store:
+    agent = await waiting_agent() if args.demo else load_agent(args.agent)
+    if not (args.demo or agent._has_store):
         raise ConfigError(
             f"'{args.agent}' keeps no runs to review. Give the agent a store, such as 'sqlite:///runs.db'."
         )
-    names = {secrets.token_urlsafe(24): name for name in (demo.APPROVERS if args.demo else [login_name()])}
+    names = {secrets.token_urlsafe(24): name for name in (APPROVERS if args.demo else [login_name()])}
 
     def authenticate(request: Any) -> Reviewer | None:
         given = request.path_params["token"].encode()

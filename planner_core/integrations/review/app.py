@@ -193,7 +193,8 @@ class App:
     async def _report(self, request: Request) -> Response:
         info = await self._info(request, await self._reviewer(request))
         verification, records = await asyncio.to_thread(check, await read_thread(self._agent.store, info.thread_id))
-        html = await asyncio.to_thread(lambda: report_page(info.thread_id, stories_of(records), verification))
+        sound = records[: verification.seq]  # a record that breaks a rule may not even be readable
+        html = await asyncio.to_thread(lambda: report_page(info.thread_id, stories_of(sound), verification))
         # The report has a policy of its own, which names its script by hash, but cannot forbid framing.
         return HTMLResponse(html, headers=_HEADERS | {"content-security-policy": "frame-ancestors 'none'"})
 

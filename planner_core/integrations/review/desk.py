@@ -8,14 +8,14 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from planner_core.agents.base import BaseAgent
 from planner_core.agents.thread import Thread
 from planner_core.core.awaiting import awaited
-from planner_core.core.errors import ApprovalError, ThreadBusyError, describe
+from planner_core.core.errors import ApprovalError, PlannerError, ThreadBusyError, describe
 from planner_core.core.store import ThreadInfo
 from planner_core.events import detailed
 from planner_core.integrations.review import sheet
@@ -41,6 +41,7 @@ class Run:
     request: str
     reviews: list[Pending]
     result: Result[Any] | None
+    worded: dict[int, list[sheet.Value]] = field(default_factory=dict)
 
     @property
     def status(self) -> str:
@@ -66,7 +67,8 @@ class Run:
 
     def actions(self, item: Pending, draft: Draft) -> list[sheet.Action]:
         made = {call.key: call for call in self.result.calls} if self.result else {}
-        return sheet.actions_of(item, draft, made, is_over=self.result is not None and self.status not in _OPEN)
+        is_over = self.result is not None and self.status not in _OPEN
+        return sheet.actions_of(item, draft, made, self.worded, is_over=is_over)
 
 
 def id_of(item: Pending) -> str:
@@ -157,7 +159,7 @@ class Page:
 
     def refuse(self, error: Exception) -> None:
         """Show why a decision was not recorded: beside the value, if it is a correction that the tool does not take."""
-        self.refusal = str(error)
+        self.refusal = str(error) if isinstance(error, PlannerError) else describe(error)
         named = re.search(r": call (\d+) \(.*?\): (.*)", self.refusal) if isinstance(error, ApprovalError) else None
         if named and self.is_current:
             action = self.actions[int(named[1]) - 1]

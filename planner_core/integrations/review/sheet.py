@@ -147,8 +147,13 @@ def values_of(args: Mapping[str, Any], before: Mapping[str, Any], unknown: Mappi
     return values
 
 
-def actions_of(item: Pending, draft: Draft, made: Mapping[str, CallResult], *, is_over: bool) -> list[Action]:
-    """The list with the draft applied. What the list has already is dropped from the draft."""
+def actions_of(
+    item: Pending, draft: Draft, made: Mapping[str, CallResult], worded: dict[int, list[Value]], *, is_over: bool
+) -> list[Action]:
+    """The list with the draft applied. What the list has already is dropped from the draft.
+
+    `worded` keeps the values of calls that the draft leaves alone, by the call's `id()`, for the next form.
+    """
     calls = {call.key: call for call in item.calls if item.status == "waiting" and not call.struck}
     draft.strikes &= calls.keys()
     draft.edits = {
@@ -167,7 +172,10 @@ def actions_of(item: Pending, draft: Draft, made: Mapping[str, CallResult], *, i
             state = "unmade" if is_over else {"waiting": "planned", "approved": "queued"}.get(item.status, "unmade")
         args, unknown = (outcome.args, {}) if outcome and state == "done" else (call.args | edit, call.unknown)
         before = {name: call.args.get(name) for name in edit} | call.edited
-        actions.append(Action(number, call, args, values_of(args, before, unknown), state, outcome))
+        values = values_of(args, before, unknown) if edit or id(call) not in worded else worded[id(call)]
+        if not edit:
+            worded[id(call)] = values
+        actions.append(Action(number, call, args, values, state, outcome))
     return actions
 
 

@@ -147,6 +147,7 @@ async def test_a_damaged_thread_does_not_hide_the_others(office):
     assert "cannot be read" in text
     assert "Pay what is due" in text
     assert "cannot be read" in (await client(office, "ann").get("run?thread=broken&user=clerk")).text
+    assert '"problem":"Record 0' in (await client(office, "ann").get("report?thread=broken&user=clerk")).text
 
 
 @pytest.mark.parametrize(

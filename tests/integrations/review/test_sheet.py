@@ -11,7 +11,7 @@ from planner_core.integrations.review import sheet
 def listing(*each_args, **fields):
     calls = [ListedCall(key=f"k{n}", tool="pay", args=args, **fields) for n, args in enumerate(each_args)]
     item = Pending(kind="effects", id="list", calls=calls)
-    return sheet.rows_of(item, sheet.actions_of(item, sheet.Draft(), {}, is_over=False))
+    return sheet.rows_of(item, sheet.actions_of(item, sheet.Draft(), {}, {}, is_over=False))
 
 
 def total(rows):

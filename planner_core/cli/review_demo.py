@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from planner_core.agents.planner import PlanAndExecuteAgent
+from planner_core.cli.agents import drop_models
 from planner_core.core.errors import InDoubtError
 from planner_core.core.tool import tool
 from planner_core.plan.graph import Plan
@@ -92,7 +93,7 @@ def _policy(calls: Sequence[Any], context: object) -> Require:
     return Require(approvers=2, not_requester=True, expires=timedelta(days=2))
 
 
-def agent() -> PlanAndExecuteAgent[Any]:
+async def waiting_agent() -> PlanAndExecuteAgent[Any]:
     invoices, receipts, refunds = _invoices(), itertools.count(70001), itertools.count()
 
     @tool(read_only=True)
@@ -122,9 +123,8 @@ def agent() -> PlanAndExecuteAgent[Any]:
         return "RF-4472"
 
     tools = [invoices_due, invoice_register, pay_supplier, book_cost, refund_customer]
-    return PlanAndExecuteAgent(name="Payments", tools=tools, plan_format="code", policy=_policy)
-
-
-async def begin(agent: PlanAndExecuteAgent[Any]) -> None:
+    agent = PlanAndExecuteAgent[Any](name="Payments", tools=tools, plan_format="code", policy=_policy)
+    drop_models(agent)  # $PLANNER_MODEL must not make the demo call a provider
     for thread_id, (user_id, request, code) in _JOBS.items():
         await agent.run(request, user_id, thread_id=thread_id, plan=Plan.from_code(code.strip()))
+    return agent
