@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Data, Json, Object, dumps
@@ -44,8 +44,10 @@ class ItemResult(Data):
     error: str | None = None
 
 
-class Source(Data, frozen=True):
+class Source(Data):
     """A call or an input that a value came from. A `key` that ends in * stands for many calls at one place."""
+
+    model_config = ConfigDict(frozen=True)  # results share them
 
     name: str
     key: str

@@ -239,7 +239,7 @@ class Runner:
                     return report
 
     async def _unfinished(self) -> list[Ledger]:
-        """The effects of the turns just before this one that did not end `done`."""
+        """The effects of the turns just before this one that were not `ok`."""
         effects = []
         for seq in self.journal.before.body.get("unfinished", ()) if self.journal.before else ():
             if turn := await turn_at(self.journal.afresh(), seq):

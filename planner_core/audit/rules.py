@@ -108,6 +108,9 @@ class Rules:
             demand(self._body("intent", key) or is_settled_repeat, "it is the result of a call that was never begun")
             if at.step and not at.rehearsed:
                 agent.keep(at.step, at.item, body["output"])
+            of = self._body("doubt", key).get("of", "")
+            if not self._body("intent", key) and "error" in self._body("outcome", of):  # so that one has acted
+                self._undos.ended(of, self._body("intent", of), body)
         self._undos.ended(key, self._body("intent", key), body)
 
     def _settled(self, body: Object) -> None:

@@ -227,18 +227,27 @@ class Failures:
 def unmended(calls: Sequence[Call], *, by_any_call: bool = True) -> list[Call]:
     """The calls that failed or were refused, unless the same call has succeeded since.
 
+    A loop that tries again stops at its success. So if a batch went on after that, the equal call was another row's.
     With `by_any_call`, a tool loop also mends one by any later success of the same tool.
     """
     left: list[Call] = []
-    succeeded: set[Hashable] = set()
+    succeeded: dict[Hashable, list[tuple[str, str] | None]] = {}  # in which batch and item, if that went on
+    last_items: dict[str, str] = {}  # by batch
     later: dict[str, list[str]] = {}  # for each tool, the keys of its successes
     for call in reversed(calls):
         if call.proposal is None or "rehearsal" in call.proposal:
             continue
+        batch, _, rest = call.key.partition("#")
+        item = rest.partition(":")[0].partition("/")[0]
+        went_on = last_items.setdefault(batch, item) != item
         if call.reuse or call.ending == "done":
-            succeeded.update(forms(call.proposal))
+            for form in forms(call.proposal):
+                succeeded.setdefault(form, []).append((batch, item) if went_on else None)
             later.setdefault(call.proposal["tool"], []).append(call.key)
-        elif (outcome := call.outcome) and "struck" not in outcome and succeeded.isdisjoint(forms(call.proposal)):
+        elif (outcome := call.outcome) and "struck" not in outcome:
+            places = (place for form in forms(call.proposal) for place in reversed(succeeded.get(form, ())))
+            if any(place is None or place[0] != batch or place[1] == item for place in places):
+                continue
             corrections = later.get(call.proposal["tool"], ()) if by_any_call and "loop" in outcome else ()
             left += () if any(is_under(key, outcome["loop"]) for key in reversed(corrections)) else [call]
     return left[::-1]

@@ -52,7 +52,7 @@ async def write_end(
         "blobs": blob_ids(journal)[-CARRIED_BLOBS:],
         "checked": checked,
         "files": dict(list(places_of_files(journal).items())[-CARRIED_FILES:]) or None,
-        "unfinished": unfinished if unfinished and fields["status"] != "done" else None,
+        "unfinished": unfinished if unfinished and not fields.get("ok") else None,
         "variables": await store_variables(journal, variables) or None,
     }
     await _write(journal, kinds.END, body)
@@ -142,11 +142,15 @@ def result_of(journal: Journal, fields: Object) -> Result[Any]:
     for lost in () if is_paused or status == "running" else lost_calls(journal, status):
         shown: Any = {name: lost.get(name) for name in ("id", "tool", "args", "reason")}
         pending.append(Pending(kind="in_doubt", asked_at=datetime.fromtimestamp(lost["time"], UTC), **shown))
+    calls = calls_of(journal)
+    for call in () if is_paused or status == "running" else calls:
+        if call.status == "waiting":
+            call.status = "stopped"
     warnings = warnings_of(journal, is_done=status == "done")
     fields = fields | {"pending": pending, "items": items_of(journal, fields.get("items", ()), is_paused=is_paused)}
     return Result(
         **fields,
-        calls=calls_of(journal),
+        calls=calls,
         warnings=warnings + ([] if is_paused or status == "running" else _approved_and_not_made(journal)),
         usage=usage_of(journal.records),
         thread_id=journal.thread_id,
@@ -163,9 +167,10 @@ def _approved_and_not_made(journal: Journal) -> list[str]:
         for index, entry in enumerate(wait.entries)
         if (wait.key, index) not in used and wait.kind == "effects" and entry.keys().isdisjoint(("struck", "read_only"))
     ]
-    sent = {form for call in journal.calls.values() if left and call.intent for form in forms(call.intent)}
+    made = (call.proposal for call in journal.calls.values() if call.proposal and (call.intent or call.reuse))
+    sent = {form for call in made for form in forms(call)} if left else set()
     left = [entry for entry in left if sent.isdisjoint(forms(entry)) and "unknown" not in entry]  # or listed again
-    return some("Approved, but no longer asked for, and so not made", [in_words(entry) for entry in left])
+    return some("Approved, but no longer asked for, and so not made", list(dict.fromkeys(map(in_words, left))))
 
 
 def _packed(journal: Journal, fields: Object) -> Object:

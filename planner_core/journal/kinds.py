@@ -130,7 +130,7 @@ class End(Paused):
     memory: list[Object]
     blobs: list[str]
     files: NotRequired[dict[str, int]]  # for each attachment, the record that has its bytes
-    unfinished: NotRequired[list[int]]  # a record of each turn that had effects, since the last that ended `done`
+    unfinished: NotRequired[list[int]]  # a record of each turn that had effects, since the last that was `ok`
     variables: NotRequired[dict[str, list[Any]]]  # of the last program: the number of each one's record, and its hash
 
 

@@ -37,7 +37,7 @@ def upgraded(header: Object, body: Object) -> Object:
         case "pause" | "end":
             for item in body["result"]["pending"]:
                 item["key"] = item["id"]
-            if header["kind"] == "end" and body["result"]["status"] != "done":
+            if header["kind"] == "end" and not body["result"].get("ok"):
                 body["unfinished"] = [header["seq"]]
     return body
 

@@ -143,11 +143,17 @@ def items_of(journal: Journal, items: Iterable[Sequence[Any]], *, is_paused: boo
 def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:
     """The effects that stand, or may stand, the last first. Only those that are known to stand have an `output`."""
     made: list[Any] = [dict(effect) for effect in journal.start.body.get("undo", ())]
+    outcomes: dict[Call, kinds.Outcome | None] = {}
     for call in reversed(journal.calls.under(under)):
-        if call.is_effect and call.ending in ("done", "lost") and call.intent and "undoes" not in call.intent:
+        if call.ending in ("done", "lost"):
+            # To settle a repeat with an output is to say that the failed call before it has acted.
+            first = journal.calls.get(call.doubt.get("of", "")) if call.doubt and not call.intent else None
+            outcomes.setdefault(first if first and first.ending == "failed" else call, call.outcome)
+    for call, outcome in outcomes.items():
+        if call.is_effect and call.intent and "undoes" not in call.intent:
             effect = {name: value for name, value in call.intent.items() if name in _KEPT_FOR_UNDO}
             effect |= {"key": call.key, "agent": worker_at(journal, call.key)}
-            made.append(effect | ({"output": call.outcome["output"]} if call.outcome else {}))
+            made.append(effect | ({"output": outcome["output"]} if outcome else {}))
     undone, unsure = _undos(journal, "done"), _undos(journal, "lost")
     for effect in made:
         if effect["key"] in unsure:  # its undo may have refunded, and a second could refund twice

@@ -38,7 +38,7 @@ from planner_core.runtime.turn import Mode, Turn
 
 
 class Door:
-    """It lasts for one pass over a turn. `unfinished` has the effects of earlier turns that did not end `done`."""
+    """It lasts for one pass over a turn. `unfinished` has the effects of earlier turns that were not `ok`."""
 
     def __init__(self, turn: Turn, unfinished: Sequence[Ledger]) -> None:
         self.turn = turn

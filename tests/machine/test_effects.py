@@ -661,3 +661,34 @@ async def test_a_newcomers_plain_functions_never_pause(programs, expected):
 
     result = await Office().having(price, order).run(*programs)
     assert (result.status, result.ok, ordered) == ("done", True, expected)
+
+
+async def test_a_job_that_is_sent_again_after_one_item_failed_does_not_pay_the_others_twice():
+    office, job = Office(refused=["pay b"]).hire(on_error="skip"), "for n in 'abc':\n    pay(n)\nanswer(1)"
+    first, second = await office.ask(code=job), await office.ask(code=job)
+    assert (first.status, first.ok, second.status, office.log) == ("done", False, "in_doubt", ["pay a", "pay c"])
+
+
+@pytest.mark.parametrize(
+    ("code", "is_ok"),
+    [
+        ("for n in 'aab':\n    try:\n        pay(n)\n    except Exception:\n        pass", False),
+        ("for _ in range(3):\n    try:\n        pay('a')\n        break\n    except Exception:\n        pass", True),
+        ("for n in 'ab':\n    try:\n        pay(n)\n    except Exception:\n        pay(n)", True),
+    ],
+)
+async def test_a_retry_mends_a_refusal_and_another_rows_equal_call_does_not(code, is_ok):
+    assert (await Office(refused=["pay a"]).run(f"{code}\nanswer('All paid')")).ok is is_ok
+
+
+async def test_a_failed_call_that_a_person_says_has_acted_is_undone():
+    office = Office(failing=["pay a"])
+    office.having(office.effect("pay", undo=lambda receipt, what, memo: office.log.append(f"refund {receipt}")))
+    await office.settle(await office.run("pay('a')", "pay('a')\nanswer(1)"), output="r9")
+    assert ((await office.checked(office.thread.undo())).ok, office.log) == (True, ["pay a", "refund r9"])
+
+
+async def test_no_call_waits_in_a_turn_that_has_ended():
+    office = Office()
+    await office.having(office.effect("pay", needs_approval=True)).run("pay('a')")
+    assert [call.status for call in (await office.thread.cancel()).calls] == ["stopped"]
