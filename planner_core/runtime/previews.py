@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from planner_core.core.awaiting import awaited
 from planner_core.core.copies import copied
-from planner_core.core.errors import ConfigError, scrub
+from planner_core.core.errors import ConfigError, describe, scrub
 from planner_core.core.limits import StopReason
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
@@ -123,6 +123,11 @@ class Preview:
                 raise
             except ValueError as error:
                 raise _Forbids(scrub(str(error)) or "The policy forbids these calls.") from error
+            except TypeError as error:
+                raise ConfigError(
+                    f"The policy raised {describe(error)}. It is called as policy(calls, context), and each call's "
+                    "args are JSON, in which a Decimal or a date is text."
+                ) from error
             if not isinstance(asked, Require):
                 raise ConfigError(f"A policy must return a Require, or raise ValueError. It returned {asked!r:.80}.")
             requires.append(asked)

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from decimal import Decimal
 from functools import partial
 
 import pytest
@@ -364,3 +365,15 @@ async def test_a_policy_must_give_a_requirement_and_goes_only_with_lists_of_effe
         PlanAndExecuteAgent(policy=by_total, approval="plan")
     with pytest.raises(ConfigError, match="must return a Require"):
         await PlanAndExecuteAgent(tools=Office().tools, policy=lambda *_: True).run("go", plan=Plan.from_code("pay(1)"))
+
+
+async def test_a_policy_that_adds_up_decimals_is_told_that_they_are_text():
+    paid = []
+
+    def pay(amount: Decimal) -> None:
+        paid.append(amount)
+
+    agent = PlanAndExecuteAgent(tools=[pay], policy=lambda calls, _: Require(sum(c.args["amount"] for c in calls)))
+    with pytest.raises(ConfigError, match=r"The policy raised TypeError.*a Decimal or a date is text"):
+        await agent.run("go", plan=Plan.from_code("pay(1.5)"))
+    assert paid == []
