@@ -53,8 +53,8 @@ class Door:
     async def call(self, key: str, policy: Policy, asked: Proposal) -> kinds.Outcome:
         """The outcome of a call that is done, or `StepError`. In a rehearsal, the output may be an `Unknown`."""
         call, history, allowing = Passage(self.turn, key, policy, asked), self.history, self._allowing
-        if asked.tool and asked.tool._gives_outside_text:
-            self.turn.outside.add(asked.tool.name)
+        if asked.tool and self.turn.tools_met.get(asked.name) is not asked.tool:
+            self.turn.meet(asked.name, asked.tool)
 
         # Recorded?
         if call.past and (outcome := await self._recorded(call, call.past)):

@@ -7,20 +7,23 @@ the turn runs again, and each intent names the entry that it used up.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, cast
 
 from planner_core.core.awaiting import awaited
 from planner_core.core.copies import copied
-from planner_core.core.errors import ConfigError, describe, scrub
+from planner_core.core.errors import ConfigError, scrub
 from planner_core.core.limits import StopReason
+from planner_core.core.schemas import child, options
 from planner_core.core.tool import Tool
-from planner_core.core.values import Object, shorten
+from planner_core.core.values import Json, Object, shorten
 from planner_core.journal import kinds
 from planner_core.journal.log import Journal
 from planner_core.journal.waits import Wait, amended, wait_at
-from planner_core.preview import Require, listed, table
+from planner_core.preview import ListedCall, Require, listed, table
 from planner_core.runtime.approvals import Approvals, Rehearsal, list_key, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Allowed, Forbidden, NotStarted, Pause, Stop, Undecided, Unlisted
@@ -106,6 +109,13 @@ class Preview:
         require = said and await self._requirement(earlier, amended(entries, said))
         return said | {"require": require} if require else said
 
+    def _for_a_policy(self, entry: kinds.Entry) -> ListedCall:
+        """A record has a Decimal as text, and a policy must be able to add it up."""
+        call = listed(copied(entry))
+        if tool := self.turn.tools_met.get(call.tool) or self.tool_named(call.tool):
+            call.args = _with_decimals(call.args, tool.parameters, tool.parameters)
+        return call
+
     async def _requirement(self, earlier: Sequence[Wait], entries: list[kinds.Entry]) -> kinds.Requirement | None:
         """The strictest of what the policies ask, given the turn's effects so far and those that are listed."""
         turn, policies = self.turn, self.policy.gate.policies
@@ -118,16 +128,11 @@ class Preview:
         requires = []
         for policy in policies:
             try:
-                asked = await awaited(policy([listed(copied(call)) for call in calls], turn.context(self.policy, "")))
+                asked = await awaited(policy(list(map(self._for_a_policy, calls)), turn.context(self.policy, "")))
             except ConfigError:
                 raise
             except ValueError as error:
                 raise _Forbids(scrub(str(error)) or "The policy forbids these calls.") from error
-            except TypeError as error:
-                raise ConfigError(
-                    f"The policy raised {describe(error)}. It is called as policy(calls, context), and each call's "
-                    "args are JSON, in which a Decimal or a date is text."
-                ) from error
             if not isinstance(asked, Require):
                 raise ConfigError(f"A policy must return a Require, or raise ValueError. It returned {asked!r:.80}.")
             requires.append(asked)
@@ -156,6 +161,19 @@ def _was_overruled(journal: Journal) -> bool:
     """Once a person has rejected, struck or edited a call, no policy may let it through in other words."""
     said = (record.body for kind in (kinds.VOTE, kinds.DECISION) for record in journal.all(kind))
     return any("strike" in each or "edits" in each or not (each["approved"] or "expired" in each) for each in said)
+
+
+def _with_decimals(value: Json, schema: Json, root: Object) -> Any:
+    """The schema of a Decimal takes a number or a text."""
+    shapes = options(schema, root)
+    if isinstance(value, dict):
+        return {name: _with_decimals(part, child(shapes[0], name), root) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_with_decimals(part, child(shapes[0], at), root) for at, part in enumerate(value)]
+    if isinstance(value, str) and any(shape.get("type") == "number" for shape in shapes):
+        with contextlib.suppress(ArithmeticError):
+            return Decimal(value)
+    return value
 
 
 class _Forbids(ValueError):

@@ -71,6 +71,7 @@ class Turn:
         self.files: dict[str, Attachment] = {}  # by id
         self.edit_checks: dict[str, EditCheck] = {}  # for each question that is open, by key
         self.outside: set[str] = set()  # the tools and workers whose results outsiders may have written
+        self.tools_met: dict[str, Tool] = {}  # by name, at the door
         self.stopped: dict[str, int] = {}  # the plans and batches in which a failure was met, and at which item
         self.listed: dict[str, list[kinds.Entry]] = {}  # by key, each list from before its policy is asked
         self.lapsed: set[str] = set()  # the owners of lists whose work is over
@@ -198,6 +199,11 @@ class Turn:
         return next((key for key in passed if not any(is_under(key, each) for each in self._abandoned)), None)
 
     # For tool calls.
+
+    def meet(self, name: str, tool: Tool) -> None:
+        self.tools_met[name] = tool
+        if tool._gives_outside_text:
+            self.outside.add(tool.name)
 
     def idempotency_key(self, key: str) -> str:
         return sha256(self.journal.start.hash + key)[:32]

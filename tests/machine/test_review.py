@@ -367,13 +367,17 @@ async def test_a_policy_must_give_a_requirement_and_goes_only_with_lists_of_effe
         await PlanAndExecuteAgent(tools=Office().tools, policy=lambda *_: True).run("go", plan=Plan.from_code("pay(1)"))
 
 
-async def test_a_policy_that_adds_up_decimals_is_told_that_they_are_text():
-    paid = []
+async def test_a_policy_can_add_up_decimals_also_after_an_edit():
+    totals = []
 
-    def pay(amount: Decimal) -> None:
-        paid.append(amount)
+    def pay(amount: Decimal, memo: str = "") -> str:
+        return "receipt"
 
-    agent = PlanAndExecuteAgent(tools=[pay], policy=lambda calls, _: Require(sum(c.args["amount"] for c in calls)))
-    with pytest.raises(ConfigError, match=r"The policy raised TypeError.*a Decimal or a date is text"):
-        await agent.run("go", plan=Plan.from_code("pay(1.5)"))
-    assert paid == []
+    def policy(calls, _):
+        totals.append(sum(call.args["amount"] for call in calls))
+        return Require()
+
+    office = Office().having(pay)
+    paused = await office.run("r = pay('0.1')\npay('0.2')\npay('1', r)\nanswer(1)", "Paid.", policy=policy)
+    assert (await office.approve(paused, edits={paused.pending[0].calls[1].key: {"amount": "0.7"}})).ok
+    assert totals == [Decimal("1.3"), Decimal("1.8")]
