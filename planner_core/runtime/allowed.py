@@ -11,6 +11,7 @@ from planner_core.core.signatures import ArgumentError
 from planner_core.core.sources import Unknown
 from planner_core.core.values import Object
 from planner_core.journal import kinds
+from planner_core.journal.calls import is_under
 from planner_core.journal.waits import Wait, wait_at
 from planner_core.runtime.approvals import Approvals, Grant, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
@@ -62,6 +63,14 @@ class Allowing:
         call.grant = grant
         call.take(shown)
         call.intent |= {"changes": entry["changes"]} if "changes" in entry else {}
+
+    def is_withdrawn(self, call: Passage) -> bool:
+        """Whether it is on no list, in a plan that a failure has stopped.
+
+        Each later pass meets such a call again. The ledger must not rule on it then, knowing what later plans did.
+        """
+        is_unlisted = call.grant is None and not call.policy.rehearsal and _is_held(call)
+        return is_unlisted and any(is_under(call.key, key) for key in self._turn.stopped)
 
     async def allow(self, call: Passage) -> Unknown | None:
         """Return only if the call may be made. A rehearsal lists one that may not, and is given its unknown result."""

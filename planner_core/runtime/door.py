@@ -72,7 +72,8 @@ class Door:
         lock = await history.lock_identity(call) if call.tool.identity else None
         try:
             # Already done?
-            verdict = await history.verdict(call) if history.applies_to(call) else None
+            is_judged = history.applies_to(call) and not (needs_leave and allowing.is_withdrawn(call))
+            verdict = await history.verdict(call) if is_judged else None
             if verdict and verdict.action != "make":
                 return await self._instead(call, verdict)
 

@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from planner_core import Agent, ApprovalError, PlanAndExecuteAgent, Require, ThreadBusyError, ToolCall, tool
+from planner_core import Agent, ApprovalError, PlanAndExecuteAgent, Require, Step, ThreadBusyError, ToolCall, tool
 from planner_core.storage.memory import MemoryStore
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan, prompt_of, statuses
@@ -210,3 +212,24 @@ async def test_a_policy_does_not_let_through_what_a_person_has_turned_down(how):
         result = await desk.thread.reject(item.digest, by="ann", feedback="Not to ops.")
     assert ([each.args for each in result.pending[0].calls], desk.done) == ([{"to": "ops"}], [])
     await desk.check_replay(result)
+
+
+async def test_a_call_that_a_failure_withdrew_stays_withdrawn_whatever_later_plans_do():
+    def pay(to: str):
+        raise ValueError("Declined.")
+
+    async def check():
+        for _ in range(10):
+            await asyncio.sleep(0)
+        raise ValueError("Down.")
+
+    each = Step(id="s1", tool="pay", for_each=["ann"], args={"to": "{{item}}"})
+    plans = [plan(each, call("s2", "check")), plan(call("s3", "pay", to="ann")), plan(call("s4", "pay", to="bob"))]
+    tools = [tool(pay, sequential=False), tool(check, read_only=True)]
+    agent = PlanAndExecuteAgent(model=ScriptedModel([*plans, "Sorry."]), tools=tools, approval="effects")
+    result = await agent.run("Pay", "u", thread_id="t")
+    for payee in ("ann", "bob"):
+        assert [each.args for each in result.pending[0].calls] == [{"to": payee}]
+        result = await agent.thread("t", user_id="u").approve(result.pending[0].digest)
+    assert (result.status, result.response) == ("done", "Sorry.")
+    await assert_replays(agent, result, "u")
