@@ -379,5 +379,5 @@ async def test_a_policy_can_add_up_decimals_also_after_an_edit():
 
     office = Office().having(pay)
     paused = await office.run("r = pay('0.1')\npay('0.2')\npay('1', r)\nanswer(1)", "Paid.", policy=policy)
-    assert (await office.approve(paused, edits={paused.pending[0].calls[1].key: {"amount": "0.7"}})).ok
+    assert (await office.approve(paused, by="a", edits={paused.pending[0].calls[1].key: {"amount": "0.7"}})).ok
     assert totals == [Decimal("1.3"), Decimal("1.8")]
