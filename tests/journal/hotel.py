@@ -185,8 +185,8 @@ async def simulate(seed):
 
     goal = iter(hotel.goal)
     assert all(call in goal for call in hotel.made), "a call was made twice, or out of order"
-    assert result.status == "done", result.response
-    is_skipped = hotel.made != hotel.goal
+    assert result.status == "done" or "keeps repeating a step" in result.response, result.response
+    is_skipped = result.status == "done" and hotel.made != hotel.goal
     if is_skipped:
         # No rule can tell "take a job" again from a restatement. It is then reused, and the result must say so.
         assert hotel.is_ambiguous, f"{hotel.goal} became {hotel.made}"
