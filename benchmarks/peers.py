@@ -1,4 +1,8 @@
-"""The sections that measure our overhead beside other libraries'."""
+"""The sections that measure our overhead beside other libraries'.
+
+In `tasks`, each model call and tool takes 200 ms, and a tool loop asks for all independent look-ups at once. JSON steps
+send more bytes than a loop does, because their prompt holds worked examples and a schema, and is sent twice.
+"""
 
 from benchmarks.environments import distributions, output_of
 from benchmarks.lab import (

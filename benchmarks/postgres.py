@@ -1,4 +1,9 @@
-"""The sections that use a real PostgreSQL server, on loopback and with its default settings."""
+"""The sections that use a real PostgreSQL server, on loopback and with its default settings.
+
+Each subject commits each model reply and tool result before the next step: LangGraph with `durability="sync"`, and DBOS
+with a step for each. Ours also commits an intent before each tool call, which is how a resume knows that a call is in
+doubt. The other two run an interrupted call again. The database shares the cores with the workers.
+"""
 
 import asyncio
 import contextlib

@@ -29,10 +29,11 @@ from planner_core.runtime.halts import Unrecorded
 
 
 class Overview(NamedTuple):
-    """A turn's request, its approvals and questions, and its result unless it is running."""
+    """A turn's request, its approvals and questions, who settled its doubts, and its result unless it is running."""
 
     request: str
     reviews: list[Pending]
+    settled_by: list[str]
     result: Result[Any] | None
 
 
@@ -153,7 +154,10 @@ class Thread(Generic[Output]):
         made = {each.digest: each for each in result.pending} if result else {}  # a long list is slow to make twice
         waits = (wait_at(journal, key) for key in dict.fromkeys(ask.key for ask in journal.all(kinds.ASK)))
         reviews = [made.get(wait.name) or pending_of(journal, wait) for wait in waits if wait]
-        return Overview(journal.start.body["input"], reviews, result)
+        said: list[Any] = [each.body for each in journal.records if each.kind in (kinds.OUTCOME, kinds.RETRY)]
+        said += [each.body["outcome"] for each in journal.all(kinds.SETTLED)]
+        settled_by = list(dict.fromkeys(each["by"] for each in said if each.get("by")))
+        return Overview(journal.start.body["input"], reviews, settled_by, result)
 
     async def result(self) -> Result[Output]:
         """The last turn's result so far. Nothing is run."""

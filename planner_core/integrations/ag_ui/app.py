@@ -19,7 +19,7 @@ from planner_core.agents.base import BaseAgent
 from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError
 from planner_core.integrations.ag_ui.interrupts import User, faults_in
-from planner_core.integrations.ag_ui.runs import Run
+from planner_core.integrations.ag_ui.runs import ClientRun
 from planner_core.integrations.ag_ui.stream import Stream
 
 Packet: TypeAlias = MutableMapping[str, Any]
@@ -122,7 +122,7 @@ class App:
             watch.cancel()
             run.client_left.set()
 
-    async def _admit(self, request: Request, receive: Receive) -> Run:
+    async def _admit(self, request: Request, receive: Receive) -> ClientRun:
         if request.scope["method"] != "POST":
             raise _BadRequest(HTTPStatus.METHOD_NOT_ALLOWED, "Send an AG-UI run with POST.")
         if (user := await awaited(self._authenticate(request))) is None:
@@ -134,7 +134,7 @@ class App:
             raise _BadRequest(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "The Content-Type must be application/json.")
         try:
             given = RunAgentInput.model_validate_json(await self._body(receive))
-            return Run(self._agent, user, given, Stream(given, self._show_calls, self._max_body_bytes))
+            return ClientRun(self._agent, user, given, Stream(given, self._show_calls, self._max_body_bytes))
         except ValidationError as error:
             raise _BadRequest(HTTPStatus.BAD_REQUEST, f"The body is not a RunAgentInput: {faults_in(error)}") from None
         except ConfigError as error:
@@ -152,14 +152,14 @@ class App:
         raise _BadRequest(HTTPStatus.BAD_REQUEST, "The body was cut off.")
 
 
-async def _notice_leaving(run: Run, receive: Receive) -> None:
+async def _notice_leaving(run: ClientRun, receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
     run.client_left.set()
     run.stream.has_news.set()
 
 
-async def _relay(run: Run, send: Send) -> None:
+async def _relay(run: ClientRun, send: Send) -> None:
     await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
     encode, is_over = EventEncoder().encode, False
     while not (is_over or run.client_left.is_set()):

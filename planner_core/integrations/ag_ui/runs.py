@@ -31,7 +31,7 @@ LINGER_SECONDS = 30  # how long a request whose client has left still waits for 
 _FAILED = "The agent failed. Some of the work may have been done."
 
 
-class Run:
+class ClientRun:
     """Making one raises `ConfigError` for a request that is not valid."""
 
     def __init__(self, agent: BaseAgent[Any], user: User, given: ui.RunAgentInput, stream: Stream) -> None:

@@ -36,7 +36,7 @@ from planner_core.core.errors import ConfigError, PlannerError, StoreError
 from planner_core.core.store import ThreadInfo
 from planner_core.core.visible import visible
 from planner_core.integrations.review import sheet
-from planner_core.integrations.review.desk import Desk, Page, Run, id_of, name_of
+from planner_core.integrations.review.desk import Desk, LastTurn, Page, id_of, name_of
 
 RUNS_A_PAGE = 20
 _HERE = Path(__file__).parent
@@ -153,7 +153,7 @@ class App:
         except ConfigError:
             raise HTTPException(400, "That link is not complete.") from None
 
-    async def _readable(self, info: ThreadInfo) -> Run | None:
+    async def _readable(self, info: ThreadInfo) -> LastTurn | None:
         """One thread that is damaged, erased or just deleted must not hide the others."""
         try:
             return await self._desk.read(info)

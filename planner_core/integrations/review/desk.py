@@ -34,12 +34,13 @@ Move = Callable[[Thread[Any]], Awaitable[Result[Any]]]
 
 
 @dataclass
-class Run:
+class LastTurn:
     """The last turn of a thread. One that is running has no `result`, which would take long to work out."""
 
     info: ThreadInfo
     request: str
     reviews: list[Pending]
+    settled_by: list[str]
     result: Result[Any] | None
     worded: dict[int, list[sheet.Value]] = field(default_factory=dict)
 
@@ -50,7 +51,7 @@ class Run:
     @property
     def deciders(self) -> list[str]:
         names = (name for each in self.reviews for name in (*each.approved_by, each.decided_by))
-        return list(dict.fromkeys(filter(None, names)))
+        return list(dict.fromkeys(filter(None, (*names, *self.settled_by))))
 
     def item(self, id: str | None = None) -> Pending | None:
         """The one asked for, or else the first that is open, or else the latest of those that did most."""
@@ -84,7 +85,7 @@ def name_of(item: Pending) -> str:
 class Page:
     """A run's page after a form, which may be empty. A form acts only on the very item that it was drawn for."""
 
-    def __init__(self, run: Run, form: Mapping[str, str], wanted: str | None) -> None:
+    def __init__(self, run: LastTurn, form: Mapping[str, str], wanted: str | None) -> None:
         self.run, self.form, self.item = run, form, run.item(form.get("item") or wanted)
         item = self.item
         self.is_waiting = item is not None and run.is_open(item) and not run.has_expired(item)
@@ -201,15 +202,15 @@ class Desk:
     def __init__(self, agent: BaseAgent[Any], deps: Callable[[ThreadInfo], Any] | None) -> None:
         self._agent, self._deps = agent, deps
         self.tasks: dict[asyncio.Task[Any], str] = {}
-        self._recent: dict[str, tuple[list[str], Run]] = {}
+        self._recent: dict[str, tuple[list[str], LastTurn]] = {}
 
-    async def read(self, info: ThreadInfo) -> Run:
+    async def read(self, info: ThreadInfo) -> LastTurn:
         """A long run is slow to read, so it is kept for as long as the store gives the same last record."""
         last = await self._agent.store.read(info.thread_id, -1)
         if (kept := self._recent.pop(info.thread_id, None)) is None or kept[0] != last:
             seen = await self._agent.thread(info.thread_id, user_id=info.user_id or None).overview()
             doubts = [each for each in seen.result.pending if each.kind == "in_doubt"] if seen.result else []
-            kept = last, Run(info, seen.request, [*seen.reviews, *doubts], seen.result)
+            kept = last, LastTurn(info, seen.request, [*seen.reviews, *doubts], seen.settled_by, seen.result)
         self._recent = dict([*self._recent.items(), (info.thread_id, kept)][-_RUNS_KEPT:])
         return replace(kept[1], info=info)
 

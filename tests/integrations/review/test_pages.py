@@ -296,6 +296,7 @@ async def test_a_doubt_has_three_choices(serve, visit, choice, outcome, paid):
     await page.get_by_label("Receipt or reference").fill("REF-9")
     await press(page, choice)
     await shows(page, outcome, within="#row-2")
+    await shows(page, "Doubt settled by ann")
     await office.pages.aclose()
     assert [number for number, _ in office.paid] == paid
 
