@@ -22,6 +22,7 @@ class Office:
     outbox: Path = Path("outbox.jsonl")
 
     def send(self, mail: dict[str, str]) -> None:
+        """Raise RefusedError here if a mail is turned away. After any other error, a rerun asks a person."""
         with self.outbox.open("a") as file:
             print(json.dumps(mail), file=file)
 

@@ -27,6 +27,7 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese
 # Tokenizers split at least this finely.
 _TOKEN_OR_MORE = re.compile(rf"[A-Za-z]+|\d{{1,3}}|[{_UNSPACED}]{{1,4}}|[^\sA-Za-z\d{_UNSPACED}]+")
 _FEWEST_TO_CUT = 1500  # tokens; no server's context is smaller
+_FEWEST_KEPT = 128  # no server cuts a prompt to less, so a smaller count is a placeholder
 
 
 def is_truncated(ending: Json, has_calls: bool) -> bool:
@@ -115,7 +116,7 @@ def openai_tokens(usage: Json, read: str, written: str) -> Tokens:
 def seems_cut(request: Request, reported: int | None) -> bool:
     """Whether a server counted far fewer tokens than the text must have. Ollama drops what does not fit, silently."""
     texts = [request.system, *[message.content for message in request.messages]]
-    if not reported or sum(map(len, texts)) < 5 * reported:  # the usual case, told without reading the text
+    if not reported or reported < _FEWEST_KEPT or sum(map(len, texts)) < 5 * reported:  # told without reading the text
         return False
     pieces = (piece for text in texts for piece in _TOKEN_OR_MORE.finditer(text))
     return any(islice(pieces, max(_FEWEST_TO_CUT, reported * 3 // 2), None))

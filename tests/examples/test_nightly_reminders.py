@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 
 from examples.nightly_reminders import Office, build, run_job
-from planner_core import ProviderError
+from planner_core import ProviderError, RefusedError
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays
 
@@ -84,7 +84,7 @@ async def test_a_rerun_after_a_refused_mail_sends_only_the_rest(office):
     class FullOffice(Office):
         def send(self, mail):
             if mail["invoice"] == "i3":
-                raise OSError("The mailbox is full.")
+                raise RefusedError("The mailbox is full.")
             super().send(mail)
 
     assert not (await night(FullOffice(office.invoices), "One sent.")).ok

@@ -122,11 +122,11 @@ async def test_reasoning_that_is_only_in_the_total_is_output(provider_of, stream
         (json.dumps([{"id": n, "paid": True} for n in range(600)]), 2050, True),
         ("The shop opens at nine. " * 700, 4200, False),
         ("Name" + " " * 40_000 + "-" * 40_000, 1300, False),
-        ("A short question.", 1, False),
+        ("The shop opens at nine. " * 700, 10, False),
         ("这是一个很长的文档，关于税收政策的说明。" * 2000, 4096, True),
         ("这是一个很长的文档，关于税收政策的说明。" * 2000, 16_000, False),
     ],
-    ids=["prose", "rows", "whole", "padding", "short", "chinese", "whole chinese"],
+    ids=["prose", "rows", "whole", "padding", "placeholder", "chinese", "whole chinese"],
 )
 async def test_a_prompt_that_the_server_cut_gets_no_reply(provider_of, text, counted, is_cut):
     request = Request("agent", "", [Message("user", text)])

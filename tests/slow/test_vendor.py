@@ -260,7 +260,7 @@ def test_nothing_but_the_import_prefix_is_rewritten():
 
 def test_every_file_but_the_other_commands_belongs_to_some_choice():
     left = source_files().keys() - copy_of(PACKAGE, list(CHOICES))
-    assert [name for name in left if "cli/" not in name] == ["integrations/review/demo.py"]  # of `planner review`
+    assert [name for name in left if "cli/" not in name] == []
 
 
 def test_every_choice_adds_something():
