@@ -67,7 +67,7 @@ def replaced(page, name, text):
     _, end, after = rest.partition(f"<!-- /{name} -->")
     if not end:
         return page  # it does not show this section
-    return f"{before}{start}\n{text.strip()}\n\n{end}{after}"
+    return f"{before}{start}{text.strip()}\n{end}{after}"
 
 
 def run_section(name, rounds):
