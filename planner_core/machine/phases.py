@@ -73,8 +73,9 @@ async def replan(run: Run) -> str:
     progress, options = run.progress, run.progress.config.options
     has_failure, is_struck = progress.verdict == "failed", any(step.status == "skipped" for step in run.last_steps)
     run.close_move()
-    if amended := progress.home.past.amended_since(progress.plan_key):
-        progress.withdraw_answer()  # it speaks of calls as they were planned
+    amended = progress.home.past.amended_since(progress.plan_key)
+    if not all(_gave(call, progress.answer.response) for call in amended):
+        progress.withdraw_answer()  # it speaks of calls as they were planned, unless it is the edited one's result
     if progress.verdict == "rejected" or progress.has_answered:
         progress.drop_todo()
         _mention_failed_items(progress)
@@ -92,6 +93,10 @@ async def replan(run: Run) -> str:
     run.conversation.say(*parts, files=run.scope.files_in(list(told.values)))
     run.conversation.has_read(told.sources)
     return await decide(run, "replanner", May.ANSWER if not may_plan else May.GO_ON if has_steps_left else May.PLAN)
+
+
+def _gave(call: Call, text: str) -> bool:
+    return call.outcome is not None and "output" in call.outcome and as_text(call.outcome["output"]) == text
 
 
 def _without_replanner(run: Run, amended: Sequence[Call]) -> str:

@@ -220,8 +220,8 @@ async def test_an_edit_of_a_guarded_call_keeps_its_other_arguments():
         return [days, dry_run]
 
     office = Office().having(purge).hire()
-    result = await office.approve(await office.ask(code="purge(10, True)"), args={"days": 5})
-    assert result.calls[0].output == [5, True]
+    result = await office.approve(await office.ask(code="answer(purge(10, True))"), args={"days": 5})
+    assert result.calls[0].output == result.output == [5, True]
 
 
 @pytest.mark.parametrize("changes", [{"what": []}, {"whom": "x"}, "x"])
