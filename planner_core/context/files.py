@@ -108,7 +108,7 @@ def parse_json(text: str, path: FilePath, first_line: int = 1) -> Json:
     except json.JSONDecodeError as error:
         fault = f" at line {error.lineno + first_line - 1}, column {error.colno}: {_json_cause(error)}"
     except (ValueError, RecursionError) as error:
-        fault = f": {error}"
+        fault = ": it is nested too deeply" if isinstance(error, RecursionError) else f": {error}"
     raise ConfigError(f"'{path}' is not valid JSON{fault}. Correct the file.")
 
 
