@@ -52,7 +52,7 @@ def awaiting(journal: Journal, digest: str) -> Wait:
 
 
 async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag: str | None = None) -> Result[Any]:
-    if said["approved"] and wait.deadline is not None and runner.caller.clock.time() > wait.deadline:
+    if said["approved"] and wait.has_expired(runner.caller.clock.time()):
         raise ApprovalError("That list has expired. Call resume() for a fresh one.")
     await runner.prepare()
     if wait.key not in runner.turn.edit_checks:
@@ -92,7 +92,7 @@ def _is_enough(journal: Journal, wait: Wait, approval: Any) -> bool:
 async def expire(runner: Runner) -> Result[Any] | None:
     """Replace a list that has expired with a fresh one."""
     for wait in open_waits(runner.journal):
-        if wait.deadline is not None and runner.caller.clock.time() > wait.deadline:
+        if wait.has_expired(runner.caller.clock.time()):
             return await decide(runner, wait, {"approved": False, "by": None, "expired": True, "feedback": None})
     return None
 

@@ -23,15 +23,15 @@ def is_paid_for(record: Record[Any]) -> bool:
 
 
 def usage_of(records: Iterable[Record[Any]]) -> Usage:
-    return add_up([record.body for record in records if record.kind in _PAID and "of" not in record.body])
+    return add_up([record.body for record in records if is_paid_for(record)])
 
 
-def left_failing(journal: Journal, *, by_any_call: bool = True) -> list[Call]:
+def left_failing(journal: Journal) -> list[Call]:
     """The unmended failures that no planner has answered with a new plan."""
     if not journal.calls.has_failures:
         return []
     latest = {plan.body["scope"]: plan.seq for plan in journal.all(kinds.PLAN) if plan.body["replan"]}
-    failures = unmended(journal.calls.under(""), by_any_call=by_any_call)
+    failures = unmended(journal.calls.under(""))
     return [
         call for call in failures if not any(seq > call.seq and is_under(call.key, at) for at, seq in latest.items())
     ]

@@ -60,6 +60,9 @@ class Wait:
     def deadline(self) -> float | None:
         return self.time + self.require["expires"] if self.require and self.require["expires"] else None
 
+    def has_expired(self, now: float) -> bool:
+        return self.deadline is not None and now > self.deadline
+
     def hear(self, said: kinds.Decision) -> None:
         """A strike or an edit makes another list of it, with another name, that nobody else has approved."""
         if "strike" in said or "edits" in said:
@@ -94,6 +97,11 @@ def wait_at(journal: Journal, key: str) -> Wait | None:
         wait.hear(decision.body)
         wait.decision = decision.body
     return wait
+
+
+def restarted_at(journal: Journal) -> int:
+    """The number of the latest list whose approval starts its plan afresh, or 0."""
+    return max((ask.seq for ask in journal.all(kinds.ASK) if "afresh" in ask.body), default=0)
 
 
 def doubt_at(journal: Journal, key: str) -> Wait:

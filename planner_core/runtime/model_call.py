@@ -21,6 +21,7 @@ from planner_core.journal import kinds
 from planner_core.journal.events import model_called
 from planner_core.journal.log import Journal
 from planner_core.journal.records import Record
+from planner_core.journal.waits import restarted_at
 from planner_core.runtime.conversation import Conversation, Fitted
 from planner_core.runtime.halts import Stop
 from planner_core.runtime.mismatch import expect
@@ -93,7 +94,7 @@ class EarlierReplies:
 
     def __init__(self, journal: Journal) -> None:
         records = journal.all(kinds.MODEL)
-        restarted = max((ask.seq for ask in journal.all(kinds.ASK) if "afresh" in ask.body), default=0)
+        restarted = restarted_at(journal)
         earlier = {record.key for record in records if "rehearsal" in record.body or record.seq < restarted}
         used = {record.body.get("of") for record in records if record.key not in earlier}
         self._replies: dict[str | None, deque[Record[kinds.ModelCall]]] = defaultdict(deque)

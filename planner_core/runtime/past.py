@@ -10,6 +10,7 @@ from planner_core.core.values import Json, Object, dumps, shorten
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, unmended
 from planner_core.journal.results import items_of, reversible
+from planner_core.journal.waits import restarted_at
 from planner_core.preview import ItemResult
 from planner_core.runtime.already_done import words_for
 from planner_core.runtime.approvals import lists_of
@@ -212,7 +213,7 @@ class Past(NamedTuple):
     def earlier_answer(self, question: Object) -> kinds.Value | None:
         """A person's answer to the same question before the plan started afresh. Each serves once."""
         journal = self.door.turn.journal
-        restarted = max((ask.seq for ask in journal.all(kinds.ASK) if "afresh" in ask.body), default=0)
+        restarted = restarted_at(journal)
         used = {record.body.get("of") for record in journal.all(kinds.VALUE) if record.seq > restarted}
         for ask in journal.all(kinds.ASK):
             said = journal.body(kinds.DECISION, ask.key)
