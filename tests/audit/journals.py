@@ -244,6 +244,16 @@ async def wide(count):
     return await lines_of([measure], [plan(*steps), "Measured."], on_error="skip")
 
 
+_MADE = {}
+
+
+async def shared(make, *args, **options):
+    """The lines that `make` gives, made once for all the tests that forge them."""
+    if (key := repr((make, args, options))) not in _MADE:
+        _MADE[key] = await make(*args, **options)
+    return list(_MADE[key])
+
+
 def verdict(lines, head=None, audit_key=None):
     return check(Export("t1", lines), head, audit_key)[0]
 

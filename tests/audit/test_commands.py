@@ -115,6 +115,7 @@ async def test_show_tells_of_a_doubt_in_its_own_turn_when_it_is_settled_later(tm
     assert second.count("Ended") == 1
 
 
+@pytest.mark.slow
 async def test_export_prints_the_exact_bytes_in_any_locale(tmp_path):
     lines = await lines_of([], ["Größe \u2028 \x9b 😀"])
     command = [sys.executable, "-m", "planner_core.cli", "export", save(tmp_path / "run.jsonl", lines)]

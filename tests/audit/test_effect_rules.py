@@ -8,7 +8,7 @@ from pydantic import Field
 
 from planner_core import Agent, InDoubtError, ToolCall, tool
 from planner_core.testing import ScriptedModel
-from tests.audit.journals import Accounts, Forgery, lines_of, office_lines, verdict
+from tests.audit.journals import Accounts, Forgery, lines_of, office_lines, shared, verdict
 from tests.audit.test_rules import change, change_args, move, remove, repeat
 from tests.helpers import call, plan
 from tests.machine.invoices import JOB
@@ -60,7 +60,7 @@ LISTS = [
 
 @pytest.mark.parametrize(("forge", "why"), LISTS, ids=[why for _, why in LISTS])
 async def test_an_effect_must_be_on_an_approved_list(forge, why):
-    assert_breaks(await office_lines(JOB, count=3, approval="effects"), forge, why)
+    assert_breaks(await shared(office_lines, JOB, count=3, approval="effects"), forge, why)
 
 
 REHEARSALS = [
@@ -74,7 +74,7 @@ REHEARSALS = [
 
 @pytest.mark.parametrize(("forge", "why"), REHEARSALS, ids=[why for _, why in REHEARSALS])
 async def test_a_rehearsal_only_reads_and_an_unknown_argument_is_the_result_that_was_named(forge, why):
-    assert_breaks(await office_lines(CHAINED, approval="effects"), forge, why)
+    assert_breaks(await shared(office_lines, CHAINED, approval="effects"), forge, why)
 
 
 async def test_an_argument_that_the_list_could_not_show_needs_another_list():
@@ -122,7 +122,7 @@ PROGRAMS = [
 
 @pytest.mark.parametrize(("forge", "why"), PROGRAMS, ids=[why for _, why in PROGRAMS])
 async def test_a_programs_calls_belong_to_it(forge, why):
-    assert_breaks(await office_lines(JOB, count=3), forge, why)
+    assert_breaks(await shared(office_lines, JOB, count=3), forge, why)
 
 
 async def test_a_program_waits_for_the_approval_of_its_plan():
@@ -150,7 +150,7 @@ UNDOS = [
 
 @pytest.mark.parametrize(("forge", "why"), UNDOS, ids=[why for _, why in UNDOS])
 async def test_an_undo_reverses_a_finished_effect_once(forge, why):
-    assert_breaks(await office_lines(JOB, on_error="undo", faults={"i1": ValueError("no")}), forge, why)
+    assert_breaks(await shared(office_lines, JOB, on_error="undo", faults={"i1": ValueError("no")}), forge, why)
 
 
 async def test_a_turn_that_undoes_is_held_to_the_turn_before_it():

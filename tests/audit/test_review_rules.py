@@ -14,6 +14,7 @@ from tests.audit.journals import (
     lines_of,
     office_lines,
     reviewed,
+    shared,
     two_people,
     verdict,
 )
@@ -81,7 +82,7 @@ REVIEWS = [
 
 @pytest.mark.parametrize(("forge", "why"), REVIEWS, ids=[why for _, why in REVIEWS])
 async def test_an_effect_has_what_its_requirement_asked_for(forge, why):
-    assert_breaks(await reviewed(), forge, why)
+    assert_breaks(await shared(reviewed), forge, why)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from planner_core import Agent, InDoubtError, PlanAndExecuteAgent, Step, Strategy, ToolCall, tool
 from planner_core.context.rag import RAGSettings
 from planner_core.testing import ScriptedModel
-from tests.audit.journals import Forgery, billed, billing, lines_of, start, verdict
+from tests.audit.journals import Forgery, billed, billing, lines_of, shared, start, verdict
 from tests.helpers import call, plan
 
 S1, S2, MAIL, CREDIT = "execute.1/s1", "execute.1/s2", "execute.2/s9", "execute.2/s8/#0"
@@ -102,7 +102,7 @@ FORGERIES = [
 
 @pytest.mark.parametrize(("forge", "key", "why"), FORGERIES, ids=[why for _, _, why in FORGERIES])
 async def test_a_forged_journal_breaks_a_rule(forge, key, why):
-    forgery = Forgery(await billed())
+    forgery = Forgery(await shared(billed))
     forge(forgery)
     found = verdict(forgery.lines())
     assert f"at '{key}') breaks a rule" in (found.problem or "")

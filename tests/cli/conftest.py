@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -49,6 +50,12 @@ class Shell:
         encoding = self.env.get("PYTHONIOENCODING", "utf-8")
         pipes = {"stdin": io.BytesIO(typed.encode()), "stdout": io.BytesIO(), "stderr": io.BytesIO()}
         streams = {name: io.TextIOWrapper(pipe, encoding, write_through=True) for name, pipe in pipes.items()}
+        status = self._main(words, streams)
+        return subprocess.CompletedProcess(
+            words, status, *(pipes[name].getvalue().decode() for name in ("stdout", "stderr"))
+        )
+
+    def _main(self, words, streams):
         importlib.invalidate_caches()
         with mock.patch.dict(os.environ, self.env, clear=True), mock.patch.multiple(sys, path=[*sys.path], **streams):
             try:
@@ -59,9 +66,7 @@ class Shell:
         for file in Path.cwd().glob("*.py"):
             if getattr(sys.modules.get(file.stem), "__file__", None) == str(file):
                 del sys.modules[file.stem]
-        return subprocess.CompletedProcess(
-            words, status, *(pipes[name].getvalue().decode() for name in ("stdout", "stderr"))
-        )
+        return status
 
     def start(self, *words, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -71,19 +76,32 @@ class Shell:
         return process
 
     def in_terminal(self, *words):
+        """On a thread of this process, so `wait` for it before the next command."""
+
+        def command():
+            with open(theirs, encoding="utf-8") as keys, open(os.dup(theirs), "w", encoding="utf-8") as screen:
+                return self._main(words, {"stdin": keys, "stdout": screen, "stderr": screen})
+
+        ours, theirs = pty.openpty()
+        ended = self._stack.enter_context(ThreadPoolExecutor()).submit(command)
+        self._stack.callback(os.close, ours)  # which ends a command that still reads
+        return Terminal(ours, ended.result)
+
+    def start_in_terminal(self, *words):
+        """As a process, which can be interrupted."""
         ours, theirs = pty.openpty()
         self._stack.callback(os.close, ours)
         process = self.start(*words, stdin=theirs, stdout=theirs, stderr=theirs)
         os.close(theirs)
-        return Terminal(process, ours)
+        return Terminal(ours, process.wait, process)
 
     def refunds(self):
         return [int(line) for line in Path("refunds.txt").read_text().split()]
 
 
 class Terminal:
-    def __init__(self, process, descriptor):
-        self.process, self._descriptor, self._unread = process, descriptor, b""
+    def __init__(self, descriptor, wait, process=None):
+        self._descriptor, self.wait, self.process, self._unread = descriptor, wait, process, b""
 
     def until(self, text):
         """What has been written, up to and with this text."""

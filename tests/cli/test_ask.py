@@ -142,6 +142,7 @@ def test_usage_errors_and_the_version(planner):
     assert planner("--version").stdout == f"planner-core {__version__}\n"
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_quiet_and_recorded(planner):
     planner.serve([plan(call("s1", "hang"))])
     process = planner.start("ask", "Wait", "--tools", "shop:hang", "--store", "sqlite:///runs.db")
@@ -162,6 +163,7 @@ def test_a_second_ctrl_c_quietly_ends_the_wait_for_a_tool_with_effects(planner):
     assert (process.stderr.read(), process.wait()) == ("", -signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet(planner):
     planner.serve(["Hello."])
     process = planner.start("ask", "Hi")

@@ -1,3 +1,5 @@
+import pytest
+
 from planner_core import ProviderError
 from tests.helpers import call, plan, prompt_of
 
@@ -25,13 +27,14 @@ def test_a_conversation_in_a_terminal_asks_before_the_plan_and_before_the_call(p
     terminal.type("yes\n")
     assert "[s1] done: refunded\nRefunded 200.\nUsage: 3 model calls" in terminal.until("\n> ")
     terminal.type("\x04")
-    assert (terminal.process.wait(), planner.refunds()) == (0, [200])
+    assert (terminal.wait(), planner.refunds()) == (0, [200])
     assert "Hello there." in prompt_of(server.requests[1]) and "only 200" in prompt_of(server.requests[2])
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_turn_or_a_question_and_the_conversation_goes_on(planner):
     planner.serve([plan(call("s1", "hang")), refund(500), "Still here."])
-    terminal = planner.in_terminal(*CHAT, "--approval", "never")
+    terminal = planner.start_in_terminal(*CHAT, "--approval", "never")
     for text, waiting in (("Wait\n", "hanging"), ("Refund me\n", "what to change: ")):
         terminal.until("\n> ")
         terminal.type(text)
@@ -43,7 +46,7 @@ def test_ctrl_c_ends_a_turn_or_a_question_and_the_conversation_goes_on(planner):
     assert terminal.until("Usage") == "Hello?\nStill here.\nUsage"
     terminal.until("\n> ")
     terminal.interrupt()
-    assert (terminal.process.wait(), planner.refunds()) == (130, [])
+    assert (terminal.wait(), planner.refunds()) == (130, [])
 
 
 def test_a_blank_line_decides_nothing_and_no_runs_nothing(planner):

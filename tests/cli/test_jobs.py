@@ -1,5 +1,6 @@
 """From a request to a job: drafting it, giving it a file's rows, reviewing its list, and accounting for each item."""
 
+import asyncio
 import csv
 import json
 import runpy
@@ -166,7 +167,7 @@ def test_in_a_terminal_changes_outlast_a_bad_edit_and_nobody_is_asked_twice(plan
         terminal.type(f"{typed}\n")
         assert shown in terminal.until("what to change: ")
     terminal.type("yes\n")
-    assert 'So far: "ann"' in terminal.until("To decide, run") and terminal.process.wait() == 3
+    assert 'So far: "ann"' in terminal.until("To decide, run") and terminal.wait() == 3
     planner.env["LOGNAME"] = "bob"
     planner(*command, *offered(planner(*command, status=3))[1])
     assert planner.refunds() == [1, 8]
@@ -190,7 +191,10 @@ def test_by_default_an_effect_that_outside_text_has_prompted_waits(planner):
 
 
 @pytest.mark.parametrize("tools", [SHOP, ("--agent", "shop:agent")])
-async def test_a_run_is_replayed_strictly_by_an_agent_with_the_same_tools(planner, tools):
-    assert planner.start(*paying(("A", 1)), *tools, "--thread", "t1").wait() == 0
-    async with runpy.run_path("shop.py")["agent"] as agent:
-        assert (await agent.thread("t1", user_id="operator").replay()).response == "Paid."
+def test_a_run_is_replayed_strictly_by_an_agent_with_the_same_tools(planner, tools):
+    async def replay():
+        async with runpy.run_path("shop.py")["agent"] as agent:
+            return await agent.thread("t1", user_id="operator").replay()
+
+    planner(*paying(("A", 1)), *tools, "--thread", "t1")
+    assert asyncio.run(replay()).response == "Paid."

@@ -36,6 +36,7 @@ def first_row(planner):
     return planner("threads", *STORE).stdout.splitlines()[1].split()
 
 
+@pytest.mark.slow
 def test_a_dead_turn_is_listed_as_dead_and_recovered_once(planner, die):
     die("7")
     while (row := first_row(planner))[-1] == "yes":  # until its lease has lapsed
@@ -67,6 +68,7 @@ def test_a_watcher_outlives_its_database_and_on_sigterm_finishes_what_it_took_up
         assert "t8" in planner("threads", "--store", planner.env["STORE"], "--status", "done").stdout
 
 
+@pytest.mark.slow
 def test_a_run_that_overlaps_its_repeat_is_alive_and_is_not_taken_over(planner):
     Path("slow.py").write_text(
         "import os, sys, time\ndef wait():\n    print('waiting', file=sys.stderr, flush=True)\n"
@@ -120,9 +122,10 @@ def test_erasing_takes_a_yes_and_the_owner_and_leaves_a_chain_that_verifies(plan
 def test_a_plain_store_can_only_delete_and_a_terminal_is_asked_first(planner):
     Agent(model=ScriptedModel(["Hello."]), store=STORE[1]).run_sync("Hi", "operator", thread_id="t1")
     assert "add --delete" in planner("erase", "t1", *STORE, "--yes", status=1).stderr
-    for reply, outcome in (("\n", "Nothing was erased."), ("yes\n", "Deleted thread 't1'.")):
+    for reply, outcome, status in (("\n", "Nothing was erased.", 1), ("yes\n", "Deleted thread 't1'.", 0)):
         terminal = planner.in_terminal("erase", "t1", *STORE, "--delete")
         terminal.until("yes or no: ")
         terminal.type(reply)
         terminal.until(outcome)
+        assert terminal.wait() == status
     assert planner("threads", *STORE).stderr == "No threads.\n"

@@ -31,7 +31,9 @@ def test_in_a_terminal_one_approval_releases_every_effect_and_all_shows_each_row
     shown = terminal.until("Credited.\r\nItems: 45 done\r\nUsage: 1 model call")
     assert f"\r[{'#' * 20}] 45/45, 0:00:00 left: 45 done" in shown
     assert " \r[s2] done\n[s3] started: line 4: answer(" in shown
-    assert (len(planner.refunds()), len(server.requests)) == (45, 1)
+    terminal.until("\n> ")
+    terminal.type("\x04")
+    assert (terminal.wait(), len(planner.refunds()), len(server.requests)) == (0, 45, 1)
 
 
 def test_a_program_is_approved_line_by_line_as_it_will_run(planner):

@@ -54,7 +54,7 @@ def test_in_a_terminal_resume_asks_and_can_use_your_own_agent(planner):
     assert 'refund({"amount":500,"then":""})' in terminal.until("what to change: ")
     terminal.type("yes\n")
     assert "Refunded." in terminal.until("Usage:")
-    assert (terminal.process.wait(), planner.refunds()) == (0, [500])
+    assert (terminal.wait(), planner.refunds()) == (0, [500])
 
 
 @pytest.mark.parametrize(

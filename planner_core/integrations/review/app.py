@@ -11,6 +11,7 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlencode, urlsplit
@@ -86,7 +87,7 @@ class App:
         if not callable(authenticate):
             raise ConfigError("authenticate must be a function that gives a request's Reviewer, or None to refuse it.")
         self._agent, self._authenticate = agent, authenticate
-        self._desk, self._templates = Desk(agent, checked_function("deps", deps)), _templates()
+        self._desk = Desk(agent, checked_function("deps", deps))
         routes = [Route("/", self._inbox), Route("/run", self._run, methods=["GET", "POST"])]
         routes += [Route("/report", self._report), *(Route(f"/{name}", _asset) for name in _ASSETS)]
         handlers: dict[Any, Any] = {HTTPException: self._refused, StoreError: self._refused}
@@ -114,7 +115,7 @@ class App:
         return reviewer
 
     def _page(self, template: str, status: int = 200, **values: Any) -> Response:
-        return HTMLResponse(self._templates.get_template(template).render(values), status, _HEADERS)
+        return HTMLResponse(_templates().get_template(template).render(values), status, _HEADERS)
 
     async def _refused(self, _: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
@@ -236,6 +237,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+@cache
 def _templates() -> jinja2.Environment:
     """Every value that a template prints is escaped, and has its hidden characters spelt out."""
     templates = jinja2.Environment(
