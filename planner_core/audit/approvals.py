@@ -10,7 +10,7 @@ from typing import Any
 from planner_core.audit.edits import edits_in, same
 from planner_core.audit.findings import Breach, Findings, call_text, demand
 from planner_core.audit.planned import AgentWork
-from planner_core.core.values import Json, Object, as_text, fingerprint
+from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten
 from planner_core.journal.records import Record
 
 GRACE_SECONDS = 60  # the engine reads the clock before it checks a decision, and stamps the record after
@@ -84,7 +84,7 @@ class Approvals:
         before, edits = asked.require, edits_in(said, asked.shown, asked.entries)
         asked.hear(said)
         if said["approved"] and asked.kind != "question":
-            self._findings.decided(record, edits, self._start.body["user_id"])
+            self._note(record, edits)
             demand("forbidden" not in asked.ask.body, "it approves what the policy forbids")
         if said["approved"] and "policy" in said:
             demand(before and before["approvers"] == 0 and not changed, "the policy asked for a person")
@@ -97,6 +97,15 @@ class Approvals:
             self._weigh(asked.approvers, count, before["not_requester"] or asked.require["not_requester"])
         asked.decision = said if record.kind == "decision" else {}
         return asked
+
+    def _note(self, approval: Record[Any], edits: list[str]) -> None:
+        by = approval.body["by"] if str(approval.body["by"] or "").strip() else None
+        if "policy" in approval.body or by in (None, self._start.body["user_id"]):
+            fact = "by policy" if "policy" in approval.body else "by owner" if by else "by nobody"
+            self._findings.facts[fact].add(approval.seq)
+        if edits:
+            who = dumps(by) if by else "someone unnamed"
+            self._findings.edits.append(f"In record {approval.seq}, {who} {shorten('; '.join(edits), 500)}")
 
     def hear_retry(self, record: Record[Any], attempt: Record[Any] | None) -> None:
         """To send a call again takes as many people as it took to approve it."""
@@ -130,13 +139,13 @@ class Approvals:
         options = [each.options for each in agent.and_callers()]
         if any(each.get("approval") == "effects" for each in options):
             demand("read_only" in body, f"it calls '{tool}', which is not read-only and is on no approved list")
-            self._findings.read_only.add(tool)
+            self._findings.facts["read-only"].add(tool)
         for name, sources in body.get("sources", {}).items() if any(o.get("quarantine") for o in options) else ():
             if not all(trusted for _, _, trusted in sources):
                 # The records do not hold `accepts_untrusted`, but a list shows a parameter that lacks it.
                 is_guarded = (id(agent), tool, name) in self._guarded
                 demand(not is_guarded, f"it gives '{tool}' untrusted data as '{name}', and is on no approved list")
-                self._findings.accepted.add(f"{tool}({name})")
+                self._findings.facts["accepted"].add(f"{tool}({name})")
         return None
 
     def struck(self, place: Object) -> None:

@@ -9,12 +9,13 @@ from planner_core.core.values import Json, Object, dumps
 from planner_core.plan.graph import Plan
 
 
-def same(one: Json, other: Json) -> bool:
-    """As ==, but true is not 1."""
+def same(one: Json, other: Json, *, or_more: bool = False) -> bool:
+    """As ==, but true is not 1. With `or_more`, the objects of the other may have more fields, such as defaults."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(same(one[name], other[name]) for name in one)
+        has_its_names = one.keys() <= other.keys() if or_more else one.keys() == other.keys()
+        return has_its_names and all(same(one[name], other[name], or_more=or_more) for name in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same, one, other))
+        return len(one) == len(other) and all(same(*pair, or_more=or_more) for pair in zip(one, other, strict=True))
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 

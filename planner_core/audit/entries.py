@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain
 from typing import NamedTuple
 
 from planner_core.core.messages import Request
 from planner_core.core.values import Json, Object
-from planner_core.plan.graph import Step
+from planner_core.plan.graph import Line, Plan, Step, lines_of
+
+_BUILT_IN = {"model": "extract|write", "question": "ask_user"}
 
 
 class Link(NamedTuple):
@@ -37,7 +41,8 @@ class Row:
         return self.ran.status if self.ran else "struck" if self.struck else "not run"
 
 
-class Act(NamedTuple):
+@dataclass
+class Act:
     """Something that a person, or the policy, did. It is told in the entry `seq`, and counted under `counts`."""
 
     time: float
@@ -49,7 +54,7 @@ class Act(NamedTuple):
 
 @dataclass
 class Entry:
-    """One thing that happened. A call and its outcome are one entry, as are a question and its answer."""
+    """One thing that happened. A call with all its attempts is one entry, as are a question and its answer."""
 
     seq: int
     kind: str
@@ -70,6 +75,9 @@ class Entry:
     def note(self, **details: Json) -> None:
         self.details |= {name: text_of(value) for name, value in details.items() if value is not None}
 
+    def add_line(self, label: str, text: str) -> None:
+        self.details[label] = f"{self.details[label]}\n{text}" if label in self.details else text
+
 
 @dataclass
 class PlannedStep:
@@ -78,19 +86,42 @@ class PlannedStep:
     error: str | None = None
     entries: list[Entry] = field(default_factory=list)
 
+    def judge(self, result: Object | None, *, is_over: bool) -> None:
+        """By its result, if there is one, or else by its calls. Only a single direct call records its step's end."""
+        latest = list({entry.key: entry.status for entry in self.entries}.values())
+        if result:
+            self.status, self.error = result["status"].replace("_", " "), result["error"]
+            if self.status == "in doubt" and latest and "in doubt" not in latest:  # since the turn ended
+                self.status = "settled"
+        elif latest:
+            is_single, is_direct = self.step.for_each is None, self.step.args is not None
+            latest = latest[-1:] if is_single and not is_direct else latest  # a model can get over a failed call
+            otherwise = "done" if is_over or (is_single and is_direct and "done" in latest) else "begun"
+            self.status = next((s for s in ("in doubt", "no outcome", "waiting", "failed") if s in latest), otherwise)
 
-@dataclass
+
 class Revision:
-    """One plan, as it was put in force by `entry`. `scope` is the key of the worker that follows it, if any.
+    """One plan, as it was put in force by `entry`. `scope` is the key of the worker that follows it, if any."""
 
-    `earlier` are the steps of the plans before it, to whose results it may refer.
-    """
+    def __init__(self, entry: Entry, scope: str, plan: Plan, before: Revision | None) -> None:
+        self.entry, self.scope, self._plan = entry, scope, plan
+        # A statement may make no call, and a worker's has no result that says whether it ran.
+        self.steps = {s.id: PlannedStep(s, "no calls" if scope and s.code else "not run") for s in plan.steps}
+        self.earlier: dict[str, PlannedStep] = before.earlier | before.steps if before else {}  # it may refer to them
+        self.approval: Entry | None = None
 
-    entry: Entry
-    scope: str
-    steps: dict[str, PlannedStep]
-    earlier: dict[str, PlannedStep]
-    approval: Entry | None = None
+    def lines(self) -> list[tuple[Line, list[Entry]]]:
+        """A program, and what each line did."""
+        lines = {line: list[Entry]() for line in lines_of(self._plan)}
+        for first in (line for line in lines if line.is_first):
+            own = [line for line in lines if line.step == first.step and not line.text.lstrip().startswith("#")]
+            for entry in self.steps[first.step].entries:
+                # Only an intent records its line, and that may be of a function in an earlier program.
+                name = _BUILT_IN.get(entry.kind) or re.sub(r"\W", "_", entry.title)
+                recorded = (at for at in lines if at.number == entry.line and (at in own or name in at.text))
+                naming = (at for at in own if re.search(rf"\b(?:{name})\(", at.text))
+                lines[next(chain(recorded, naming), first)].append(entry)
+        return list(lines.items())
 
 
 def text_of(value: Json) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from planner_core.audit.entries import Entry, Link, Revision, clock, named, text_of
-from planner_core.audit.progress import lines_of
 from planner_core.audit.prompts import prompt_parts
 from planner_core.audit.story import Story
 from planner_core.core.values import Object, shorten
@@ -66,11 +65,10 @@ def listing(story: Story, *, prompts: bool = False, full: bool = False) -> Itera
 
 
 def _plan(revision: Revision) -> Iterator[str]:
-    lines = lines_of(revision)
-    for line in lines:
-        calls = Counter(f"{entry.title} {entry.status}".strip() for entry in line.entries)
+    for line, entries in (lines := revision.lines()):
+        calls, status = Counter(f"{e.title} {e.status}".strip() for e in entries), revision.steps[line.step].status
         did = [f"{count:,} {what}" for what, count in calls.items()]
-        did += [f"{line.step.step.id} {line.step.status}"] * (line.first and line.step.status != "done")
+        did += [f"{line.step} {status}"] * (line.is_first and status != "done")
         # Ahead of the code, where no comment can pass for it.
         yield from [f"    [line {line.number}: {', '.join(did)}]"] * bool(did)
         yield f"{line.number:>3} {line.text}"

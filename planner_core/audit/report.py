@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import contextlib
 import hashlib
 import json
 from collections.abc import Sequence
 from importlib.resources import files
+from typing import Any
 
-from planner_core.audit.entries import Entry, Revision, clock, named, text_of
-from planner_core.audit.progress import lines_of
+from planner_core.audit.entries import Entry, Revision, Row, clock, named, text_of
+from planner_core.audit.exports import read_thread
 from planner_core.audit.prompts import prompt_parts
-from planner_core.audit.story import Story
+from planner_core.audit.story import Story, examine
 from planner_core.audit.verification import Verification
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ConfigError
+from planner_core.core.messages import Request
+from planner_core.core.store import Store
 from planner_core.core.values import Object
+from planner_core.journal.signing import KeyMaterial
 from planner_core.plan.graph import in_order
 
 _SOURCES = ("report.css", "report_parts.js", "report_plans.js", "report.js")
@@ -37,23 +42,33 @@ form-action 'none'; style-src '{style_hash}'; script-src '{script_hash}'">
 """
 
 
-def report_page(thread_id: str | None, stories: Sequence[Story], verification: Verification) -> str:
-    parts: dict[tuple[str, str], int] = {}  # prompts share most of their text, so each piece is given once
-    turns = [_turn(story, parts) for story in stories]
-    data: Object = {"thread": thread_id, "verification": vars(verification), "turns": turns, "parts": list(parts)}
-    data["files"] = _files(stories)
+async def report_thread(store: str | Store, thread_id: str, *, audit_key: KeyMaterial | None = None) -> str:
+    """A thread as one HTML page, which begins with the verdict of `verify`."""
+    export = await read_thread(store, thread_id)
+    return await asyncio.to_thread(lambda: report_page(thread_id, *examine(export, None, audit_key)))
+
+
+def report_page(thread_id: str | None, verification: Verification, stories: Sequence[Story]) -> str:
+    # Prompts share most of their text, so each piece is given once.
+    requests = (entry.request for story in stories for entry in story.entries if entry.request)
+    parts = {part: at for at, part in enumerate(dict.fromkeys(p for each in requests for p in prompt_parts(each)))}
+
+    def as_data(thing: Any) -> Any:
+        if isinstance(thing, Request):
+            return [parts[part] for part in prompt_parts(thing)]
+        if isinstance(thing, Entry):  # it is given whole only in its turn's list
+            return thing.seq
+        return vars(thing) | ({"status": thing.status} if isinstance(thing, Row) else {})
+
+    data: Object = {"thread": thread_id, "verification": verification, "turns": [*map(_turn, stories)]}
+    data |= {"files": _files(stories), "parts": list(parts)}
     style, *scripts = (files(__package__).joinpath(name).read_text("utf-8") for name in _SOURCES)
     script = "\n".join(scripts)
-    return _PAGE.format(
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-        style=style,
-        script=script,
-        style_hash=_source_hash(style),
-        script_hash=_source_hash(script),
-    )
+    text = json.dumps(data, separators=(",", ":"), default=as_data).replace("<", "\\u003c")
+    return _PAGE.format(data=text, style=style, script=script, style_hash=_hash(style), script_hash=_hash(script))
 
 
-def _turn(story: Story, parts: dict[tuple[str, str], int]) -> Object:
+def _turn(story: Story) -> Object:
     return {
         "number": story.number,
         "began": clock(story.start),
@@ -67,25 +82,19 @@ def _turn(story: Story, parts: dict[tuple[str, str], int]) -> Object:
         "files": story.opening.get("attachments", []),
         "warnings": story.warnings,
         "usage": story.usage and story.usage.model_dump(),
-        "entries": [_entry(entry, parts) for entry in story.entries],
+        "entries": [vars(entry) for entry in story.entries],
         "figures": story.figures(),
-        "acts": [act._asdict() for act in story.acts],
-        "items": [item.model_dump() | {"calls": [call.seq for call in calls]} for item, calls in story.items()],
+        "acts": story.acts,
+        "items": [item.model_dump() | {"calls": calls} for item, calls in story.items()],
         "plans": [_plan(revision) for revision in story.revisions],
     }
-
-
-def _entry(entry: Entry, parts: dict[tuple[str, str], int]) -> Object:
-    request = entry.request and [parts.setdefault(part, len(parts)) for part in prompt_parts(entry.request)]
-    rows = [{**vars(row), "status": row.status, "ran": row.ran and row.ran.seq} for row in entry.rows]
-    return {**vars(entry), "request": request, "rows": rows}
 
 
 def _files(stories: Sequence[Story]) -> Object:
     """The attachments by hash. Their bytes say what they are, so no record can have a page taken for an image."""
     found = {}
     for story in stories:
-        for text in story.attached.values():
+        for text in story.attached:
             with contextlib.suppress(ValueError, TypeError, ConfigError):
                 file = Attachment(base64.b64decode(text))
                 found[file.id] = {"type": file.media_type, "data": base64.b64encode(file.data).decode()}
@@ -107,18 +116,13 @@ def _plan(revision: Revision) -> Object:
             "text": str(planned.step),
             "inputs": inputs[name],
             "depth": depths.get(name, 0),
-            "status": planned.status,
-            "error": planned.error,
-            "entries": [entry.seq for entry in planned.entries],
+            **{name: getattr(planned, name) for name in ("status", "error", "entries")},
         }
         for name, planned in shown.items()
     ]
-    lines = [
-        {"text": line.text, "step": line.step.step.id, "first": line.first, "entries": [e.seq for e in line.entries]}
-        for line in lines_of(revision)
-    ]
-    return {"seq": revision.entry.seq, "scope": revision.scope, "steps": steps, "lines": lines}
+    lines = [line._asdict() | {"entries": entries} for line, entries in revision.lines()]
+    return {"seq": revision.entry, "scope": revision.scope, "steps": steps, "lines": lines}
 
 
-def _source_hash(source: str) -> str:
+def _hash(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

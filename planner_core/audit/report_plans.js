@@ -48,7 +48,7 @@ function drawProgram(view, plan) {
       return el("button.pill", { "data-tone": entries[0].kind === "model" ? "model" : tone(status), on: { click } },
         `${count(entries.length)} × ${title}`, status && status !== "done" && `: ${status}`);
     });
-    const state = line.first && !["done", "no calls"].includes(step.status) &&
+    const state = line.is_first && !["done", "no calls"].includes(step.status) &&
       el("button.pill", { "data-tone": tone(step.status), on: { click: () => view.pickStep(step) } }, step.status);
     const code = el(line.text.trimStart().startsWith("#") ? "code.soft" : "code", {}, line.text);
     return Object.assign(el("div.line", {}, el("span.soft", {}, `${at + 1}`), code, el("div.row", {}, chips, state)), { subject: line });

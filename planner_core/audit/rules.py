@@ -172,9 +172,11 @@ class Rules:
             demand(at.call and at.by_model != is_planner, "it is a call at a key where the engine makes none")
             kind = "strategy" if is_planner else "worker" if at.scope else "agent"
         if record.kind == "intent":
-            self._findings.called(
-                record, kind, is_edited="changes" in record.body or "edits" in self._body("decision", record.key)
-            )
+            body = record.body
+            is_edited = "changes" in body or "edits" in self._body("decision", record.key)
+            self._findings.calls["edited" if is_edited else kind] += 1
+            if not same(body.get("asked", body["args"]) | body.get("changes", {}), body["args"], or_more=True):
+                self._findings.facts["converted"].add(record.seq)
 
     def _planned(self, record: Record[Any], at: Position, agent: AgentWork, tool: str | None, args: Json) -> str:
         step = agent.steps[at.step or ""]

@@ -1,106 +1,94 @@
-"""`planner show`, `export`, `verify` and `report`. They read a store or an export file, and need no agent."""
+"""`planner show`, `export`, `verify`, `report` and `replay`. They read a store or an export file, and need no agent."""
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import os
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 from planner_core.audit.exports import Export, read_export, read_thread
 from planner_core.audit.listing import listing
+from planner_core.audit.replaying import replay_thread
 from planner_core.audit.report import report_page
-from planner_core.audit.story import Story, stories_of
-from planner_core.audit.verification import MALFORMED, Verification, check
-from planner_core.cli.options import Subparsers, add_store_option, audit_key, existing_store
-from planner_core.cli.terminal import note, one_line, show
-from planner_core.core.errors import ConfigError, StoreError, describe
+from planner_core.audit.story import examine
+from planner_core.audit.verification import Verification, check
+from planner_core.cli import terminal
+from planner_core.cli.options import audit_key, named_store, own_agent, store_url
+from planner_core.cli.terminal import note, one_line
+from planner_core.core.errors import ConfigError
+
+_HEADINGS = {"same": "follows from its records", "different": "DIFFERS", "unknown": "cannot be recomputed"}
+_FAILED, _UNKNOWN = 1, 3  # 2 is a mistake in the arguments
 
 
-def register(subparsers: Subparsers) -> None:
-    commands = {
-        "show": (show_thread, "print a thread's plans, calls, approvals and usage"),
-        "export": (export, "print a thread's records as JSON Lines"),
-        "verify": (verify, "check that a thread's records are intact and obey the rules"),
-        "report": (report, "write a thread as one HTML page"),
-    }
-    parsers = {name: subparsers.add_parser(name, help=summary) for name, (_, summary) in commands.items()}
-    for name, parser in parsers.items():
-        parser.add_argument("source", metavar="THREAD|FILE", help="a thread's id, or a file from `planner export`")
-        add_store_option(parser)
-        parser.set_defaults(handler=commands[name][0])
-        if name != "export":
-            parser.add_argument("--head", metavar="HASH", help="the hash that the thread must end with")
-    parsers["show"].add_argument("--prompts", action="store_true", help="add every exact prompt")
-    parsers["show"].add_argument("--full", action="store_true", help="do not shorten long arguments and results")
-    parsers["export"].add_argument("--redact", action="store_true", help="withhold the records' bodies")
-    parsers["export"].add_argument("-o", "--output", metavar="FILE", help="write to this file")
-    parsers["report"].add_argument("-o", "--output", metavar="FILE", default="run.html", help="default: %(default)s")
-
-
-async def show_thread(args: argparse.Namespace) -> int:
-    source = await read_source(args)
-    verification, stories = _examined(source, args.head)
-    show(one_line(f"Thread {source.thread_id or '(unknown)'}"))
+async def show(args: Namespace) -> int:
+    source = await _read(args)
+    verification, stories = examine(source, args.head, audit_key())
+    terminal.show(one_line(f"Thread {source.thread_id or '(unknown)'}"), end="\n\n")
     for story in stories:
-        show("\n".join(["", *listing(story, prompts=args.prompts, full=args.full), ""]), end="")
-    show()
+        terminal.show("\n".join(listing(story, prompts=args.prompts, full=args.full)), end="\n\n")
     return _conclude(verification)
 
 
-async def export(args: argparse.Namespace) -> int:
-    source = await read_source(args)
+async def export(args: Namespace) -> int:
+    source = await _read(args)
     text = (source.redact() if args.redact else source).text()
     if args.output:
-        _write(args, text)
+        _write(Path(args.output), text, args)
     elif sys.stdout.isatty():
-        show(text, end="")
+        terminal.show(text, end="")
     else:  # the hashes are of these exact bytes, whatever the locale
         sys.stdout.buffer.writelines(line.encode() + b"\n" for line in text.split("\n")[:-1])
     return 0
 
 
-async def verify(args: argparse.Namespace) -> int:
-    return _conclude(check(await read_source(args), args.head, audit_key())[0])
+async def verify(args: Namespace) -> int:
+    return _conclude(check(await _read(args), args.head, audit_key())[0])
 
 
-async def report(args: argparse.Namespace) -> int:
-    source = await read_source(args)
-    verification, stories = _examined(source, args.head)
-    _write(args, report_page(source.thread_id, stories, verification))
-    note(f"Wrote {one_line(args.output)}")
+async def report(args: Namespace) -> int:
+    source, path = await _read(args), Path(args.output or "run.html")
+    verification, stories = examine(source, args.head, audit_key())
+    _write(path, report_page(source.thread_id, verification, stories), args)
+    note(one_line(f"Wrote {path}"))
     return _conclude(verification)
 
 
-async def read_source(args: argparse.Namespace) -> Export:
-    store_was_named = args.store and args.store != os.environ.get("MONGODB_URI")
-    if not store_was_named and os.path.exists(args.source):
+async def replay(args: Namespace) -> int:
+    agent = own_agent(args) if args.agent else None
+    if agent and agent._has_store and not os.path.exists(args.source):
+        async with agent:
+            source = await read_thread(agent.store, args.source)
+    else:
+        source = await _read(args)
+    verification, records = check(source, args.head, audit_key())
+    if not verification.ok:
+        return _conclude(verification)
+    verdicts = set()
+    async for turn, verdict, reason in replay_thread(source, records, args.turn, agent):
+        verdicts.add(verdict)
+        terminal.show(f"Turn {turn} {_HEADINGS[verdict]}. " + reason.replace("\n", "\n  | "))
+    return _FAILED if "different" in verdicts else _UNKNOWN if "unknown" in verdicts else 0
+
+
+async def _read(args: Namespace) -> Export:
+    if not args.store and os.path.exists(args.source):
         return read_export(args.source)
-    if not args.store:
+    if not store_url(args):
         raise ConfigError(f"There is no file '{args.source}'. For a thread of that id, pass --store URL.")
-    async with contextlib.aclosing(existing_store(args)) as store:
+    async with contextlib.aclosing(named_store(args)) as store:
         return await read_thread(store, args.source)
 
 
-def _examined(source: Export, head: str | None) -> tuple[Verification, list[Story]]:
-    verification, records = check(source, head, audit_key())
-    with contextlib.suppress(*MALFORMED):
-        return verification, stories_of(records)
-    try:  # the record that broke a rule may not even be readable
-        return verification, stories_of(records[: verification.seq])
-    except MALFORMED as error:
-        raise StoreError(f"The records are not ones that the engine writes ({describe(error)}).") from error
-
-
 def _conclude(verification: Verification) -> int:
-    show(str(verification) if verification.ok else one_line(str(verification)))
-    return 0 if verification.ok else 1
+    terminal.show(str(verification) if verification.ok else one_line(str(verification)))
+    return 0 if verification.ok else _FAILED
 
 
-def _write(args: argparse.Namespace, text: str) -> None:
-    path = Path(args.output)
-    for read in (args.source, os.path.expanduser((args.store or "").removeprefix("sqlite:///"))):
+def _write(path: Path, text: str, args: Namespace) -> None:
+    for read in (args.source, os.path.expanduser((store_url(args) or "").removeprefix("sqlite:///"))):
         if path.exists() and os.path.exists(read) and path.samefile(read):
             raise ConfigError(f"'{path}' is the journal being read. Choose another name for -o.")
     try:

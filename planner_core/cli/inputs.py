@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import re
+from argparse import Namespace
 from typing import Any
 
 from planner_core.cli.terminal import note, one_line, warn
@@ -12,34 +12,24 @@ from planner_core.context.files import parse_json
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Json, Object, dumps
 
-TABLE_OPTIONS = ("decimal", "dates", "encoding", "header", "totals")
-
 # Only what a number would give back digit for digit: 3.10 may be a version, and 007 an id.
 _NUMBER = re.compile(r"(?!-0$)-?(?:0|[1-9][0-9]*)(?:\.0|\.[0-9]*[1-9])?")
 _EXACT_DIGITS = 15  # what a float holds
 
 
-def add_table_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("how to read a table, where its file leaves that open").add_argument
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, a point or a comma")
-    add("--dates", choices=("dmy", "mdy"), help="the order in a date such as 01/02/2026")
-    add("--encoding", metavar="NAME", help="that of files which are not UTF-8, such as cp1250")
-    add("--header", type=int, metavar="N", help="the line that has the column names")
-    add("--totals", action=argparse.BooleanOptionalAction, help="leave out the rows of totals, or keep every row")
-
-
-def table_options(args: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(args, name) for name in TABLE_OPTIONS if name != "dates"}
+def table_options(args: Namespace) -> dict[str, Any]:
+    given = {name: getattr(args, name) for name in ("decimal", "encoding", "header", "totals")}
     return given | {"day_first": args.dates and args.dates == "dmy"}
 
 
-def add_input_options(parser: argparse.ArgumentParser) -> None:
-    kinds = {"--input": "text, a plain number, true, false, null, JSON, or @FILE for its rows", "--text": "always text"}
-    for option, kind in kinds.items():
-        parser.add_argument(option, action="append", default=[], metavar="NAME=VALUE", help=f"a variable: {kind}")
+def json_or_text(text: str) -> Json:
+    try:
+        return parse_json(text, "")
+    except ConfigError:
+        return text
 
 
-def inputs_from(args: argparse.Namespace) -> Object:
+def inputs_from(args: Namespace) -> Object:
     inputs: Object = {}
     for option, given in [*(("--input", each) for each in args.input), *(("--text", each) for each in args.text)]:
         name, equals, text = given.partition("=")
@@ -53,7 +43,7 @@ def inputs_from(args: argparse.Namespace) -> Object:
     return dict(sorted(inputs.items()))
 
 
-def _value(name: str, text: str, args: argparse.Namespace) -> Json:
+def _value(name: str, text: str, args: Namespace) -> Json:
     """Text, unless it is plainly something else."""
     if text.startswith("@"):
         return _rows(name, text[1:], args)
@@ -68,7 +58,7 @@ def _value(name: str, text: str, args: argparse.Namespace) -> Json:
         raise ConfigError(str(error).replace("Correct the file.", f"If it is text, use --text {name}=...")) from None
 
 
-def _rows(name: str, source: str, args: argparse.Namespace) -> Json:
+def _rows(name: str, source: str, args: Namespace) -> Json:
     from planner_core.tools.loading import read_rows
 
     is_whole = "#" not in source or os.path.exists(os.path.expanduser(source))

@@ -1,74 +1,65 @@
-"""The options that commands share."""
+"""What the options name: a store, keys, a user, and an agent, made of --model, --data and --tools or the user's own."""
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import functools
+import getpass
 import importlib
 import os
 import re
 import sys
-from typing import Any, TypeAlias
+from argparse import Namespace
+from typing import Any
 
 from planner_core import storage
+from planner_core.agents.arguments import OWNERLESS
+from planner_core.agents.base import BaseAgent
+from planner_core.agents.planner import PlanAndExecuteAgent
 from planner_core.agents.stores import store_from
+from planner_core.cli.commands import CODE, STORE_URLS, name_of
+from planner_core.cli.inputs import table_options
+from planner_core.cli.terminal import note
 from planner_core.context.files import read_exact
 from planner_core.core.errors import ConfigError, describe
 from planner_core.core.store import Store
 
-Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+# So that a repeat of a turn id waits for a run that is still going, and `planner threads` can tell that it is.
+_LEASE_SECONDS = 10
 
 
-_URLS = "sqlite:///FILE, postgresql://HOST/DB or mongodb://HOST/DB"
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container can run under a user id that has no name
+        return "user"
 
 
-def add_store_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--store",
-        metavar="URL",
-        default=os.environ.get("MONGODB_URI") or None,
-        help=f"where threads are kept: {_URLS} (default: $MONGODB_URI)",
-    )
-    parser.add_argument(
-        "--key-store",
-        metavar="URL",
-        default=os.environ.get("PLANNER_KEY_STORE") or None,
-        help="the data keys of a store encrypted with $PLANNER_ENCRYPTION_KEY (default: $PLANNER_KEY_STORE)",
-    )
+def owner_of(args: Namespace) -> str | None:
+    return args.user or (None if (args.thread or "").startswith(OWNERLESS) else login_name())
 
 
-def existing_store(args: argparse.Namespace) -> Store:
-    """The store of a command that works on threads which are already there. The caller closes it."""
-    require_store(args)
-    return named_store(args)
+def store_url(args: Namespace) -> str | None:
+    return os.environ.get("MONGODB_URI") if args.store is None else args.store
 
 
-def require_store(args: argparse.Namespace) -> None:
-    if not args.store:
-        raise ConfigError(f"No store was given. Pass --store {_URLS}, or set MONGODB_URI.")
-    for url in filter(None, [args.store, args.key_store]):
-        if (path := url.removeprefix("sqlite:///")) != url and not os.path.exists(os.path.expanduser(path)):
+def named_store(args: Namespace, *, may_be_new: bool = False) -> Store:
+    """The caller closes it."""
+    url, keys = store_url(args), args.key_store or os.environ.get("PLANNER_KEY_STORE")
+    if not url:
+        raise ConfigError(f"No store was given. Pass --store {STORE_URLS}, or set MONGODB_URI.")
+    for each in () if may_be_new else (url, keys or ""):
+        if (path := each.removeprefix("sqlite:///")) != each and not os.path.exists(os.path.expanduser(path)):
             raise ConfigError(f"There is no store at '{path}'. Check the path; an absolute one follows sqlite:///.")
-
-
-def named_store(args: argparse.Namespace) -> Store:
-    """The store that --store names. The caller closes it."""
-    store, key = store_from(args.store), _encryption_key()
-    if key is None and args.key_store:
-        raise ConfigError("A key store was given, but no key. Set PLANNER_ENCRYPTION_KEY.")
-    if key is not None:
-        if not args.key_store:
-            raise ConfigError("PLANNER_ENCRYPTION_KEY needs its key store. Pass --key-store, or set PLANNER_KEY_STORE.")
-        store = storage.EncryptedStore(store, key, keys=args.key_store)
-    return store
-
-
-def _encryption_key() -> bytes | None:
-    key = os.environ.get("PLANNER_ENCRYPTION_KEY")
-    if key is not None and not re.fullmatch("[0-9a-fA-F]{64}", key.strip()):
+    if (key := os.environ.get("PLANNER_ENCRYPTION_KEY")) is None:
+        if keys:
+            raise ConfigError("A key store was given, but no key. Set PLANNER_ENCRYPTION_KEY.")
+        return store_from(url)
+    if not re.fullmatch("[0-9a-fA-F]{64}", key.strip()):
         raise ConfigError("PLANNER_ENCRYPTION_KEY must be 64 hexadecimal digits, as `openssl rand -hex 32` writes.")
-    return None if key is None else bytes.fromhex(key)
+    if not keys:
+        raise ConfigError("PLANNER_ENCRYPTION_KEY needs its key store. Pass --key-store, or set PLANNER_KEY_STORE.")
+    return storage.EncryptedStore(store_from(url), bytes.fromhex(key), keys=keys)
 
 
 def audit_key() -> str | None:
@@ -101,3 +92,50 @@ def load(spec: str) -> Any:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise ConfigError(f"The module '{module_name}' has no '{name}'. Check the name after the colon.") from None
+
+
+def own_agent(args: Namespace) -> BaseAgent:
+    for option in (*CODE, "--approval", "--plan-format"):
+        if getattr(args, name_of(option)):
+            raise ConfigError(f"--agent brings its own models, tools and settings. Leave out {option}.")
+    if not isinstance(agent := load(args.agent), BaseAgent):
+        raise ConfigError(f"'{args.agent}' is not an agent. Name an Agent or a PlanAndExecuteAgent.")
+    if args.store and agent._has_store:
+        note(f"'{args.agent}' has a store of its own, so --store is not used.")
+        args.store = None
+    return agent
+
+
+def agent_from(
+    args: Namespace, *, model: str | None = "local", approval: Any = "unplanned", needs_store: bool = False
+) -> BaseAgent:
+    """`model` and `approval` are the command's defaults."""
+    if args.agent is not None:
+        agent = own_agent(args)
+        if not agent._has_store and (needs_store or store_url(args)):
+            agent.store, agent._has_store = named_store(args, may_be_new=not needs_store), True
+        return agent
+    from planner_core.tools import calculator, tables
+
+    if args.quarantine and args.plan_format == "steps":
+        raise ConfigError("--quarantine works on programs. Leave out --plan-format steps.")
+    store = named_store(args, may_be_new=not needs_store) if needs_store or store_url(args) else None
+    # Under quarantine, sample cells in the tool's description must not reach the planner.
+    data = args.data and tables(*args.data, **table_options(args), samples=not args.quarantine)
+    return PlanAndExecuteAgent(
+        name="planner",
+        lease=None if store is None else _LEASE_SECONDS,
+        model=args.model or os.environ.get("PLANNER_MODEL") or model,
+        tools=[data, calculator, *map(load, args.tools)],
+        kb_path=args.kb,
+        store=store,
+        audit_key=audit_key(),
+        approval=args.approval or approval,
+        plan_format=args.plan_format or ("code" if args.quarantine else "steps"),
+        quarantine=bool(args.quarantine),
+    )
+
+
+def drop_models(agent: BaseAgent) -> None:
+    """For a turn that asks no model, and so must not need a key or an extra for one."""
+    agent._models, agent._default_model = {}, None

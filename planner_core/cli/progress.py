@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
+from argparse import Namespace
+from collections import Counter, defaultdict
 from typing import Any
 
-from planner_core.cli.items import Bar, counted, items_in
+from planner_core.cli.items import Bar, counted, items_in, write_sheet
 from planner_core.cli.questions import is_shortened, plan_lines, question
 from planner_core.cli.terminal import note, one_line, show, show_json, warn
 from planner_core.core.values import as_text
@@ -21,7 +22,8 @@ from planner_core.events import (
     TextDelta,
     TextReset,
 )
-from planner_core.plan.graph import Plan
+from planner_core.plan.graph import Plan, lines_of
+from planner_core.preview import ROWS
 from planner_core.result import Result
 
 _WIDTH = 200
@@ -30,11 +32,11 @@ _WIDTH = 200
 class Progress:
     """A listener. Only a terminal gets the answer as it arrives, since a pipe cannot be told to discard a draft."""
 
-    def __init__(self, *, as_json: bool, rows: int | None, expects_overlap: bool) -> None:
-        self._rows, self._as_json, self._expects_overlap = rows, as_json, expects_overlap
-        self._live = sys.stdout.isatty() and not as_json
+    def __init__(self, args: Namespace) -> None:
+        self._args, self.rows = args, None if args.all_rows else ROWS
+        self._live = sys.stdout.isatty() and not args.json
         self._plans: dict[str, PlanMade] = {}
-        self._statements: dict[tuple[str, str], str] = {}
+        self._statements: dict[str, dict[str, str]] = defaultdict(dict)  # by path and step
         self._warned: set[str] = set()
         self._shown = self._held = ""
         self._bars: dict[str, Bar] = {}
@@ -51,15 +53,15 @@ class Progress:
                     self._note(f"{title}{made.path and ' of '}{made.path}:")
                     note("\n".join(plan_lines(made.plan)))
             case StepStarted(step=step):
-                what = self._statements.get((event.path, step.id)) or step.task or step.tool or step.agent
+                what = self._statements[event.path].get(step.id) or step.task or step.tool or step.agent
                 self._note(f"[{_name(event)}] started{f': {what}' if what else ''}", _WIDTH)
             case StepFinished(step=step):
                 detail = as_text(step.output) if step.status == "done" else step.error
-                if step.status == "done" and step.output is None and (event.path, step.id) in self._statements:
+                if step.status == "done" and step.output is None and step.id in self._statements[event.path]:
                     detail = None
                 self._note(f"[{_name(event)}] {step.status}{f': {detail}' if detail else ''}", _WIDTH)
             case BatchStarted():
-                if event.in_order and self._expects_overlap:
+                if event.in_order and self._args.parallel is not None:
                     self._note(f"[{event.path}] runs in order: {event.in_order}")
                 if sys.stderr.isatty():
                     self.discard_text()
@@ -80,16 +82,9 @@ class Progress:
 
     def knows(self, plan: Plan | None, path: str = "") -> None:
         """Note where each statement of a program begins. A resumed turn does not announce its plan again."""
-        line = 1
-        for step in plan.steps if plan else ():
-            lines = (step.code or "").split("\n")
-            for number, text in enumerate(lines, line):
-                if text.strip() and not text.lstrip().startswith("#"):
-                    self._statements[path, step.id] = f"line {number}: {text}"
-                    break
-            else:
-                self._statements.pop((path, step.id), None)
-            line += len(lines)
+        self._statements[path] = {
+            line.step: f"line {line.number}: {line.text}" for line in (lines_of(plan) if plan else ()) if line.is_first
+        }
 
     def warn(self, result: Result[Any]) -> None:
         self.discard_text()
@@ -101,12 +96,12 @@ class Progress:
     def finish(self, result: Result[Any]) -> None:
         """Show what has not been shown of the result, and the usage."""
         self._erase_bars()
-        if self._as_json:
+        if self._args.json:
             show_json(result)
-        elif any(item.kind in ("effects", "question") or (item.plan and item.plan.code) for item in result.pending):
+        elif result.status in ("needs_approval", "needs_input"):  # its response is worded for a chat
             self.discard_text()
-            show("\n".join(question(item, self._rows) for item in result.pending))
-            if any(is_shortened(item, self._rows) for item in result.pending):
+            show("\n".join(question(item, self.rows) for item in result.pending))
+            if any(is_shortened(item, self.rows) for item in result.pending):
                 note("To see every call, add --all-rows.")
         else:
             show(result.response.removeprefix(self._shown))
@@ -116,6 +111,11 @@ class Progress:
         if items := items_in(result):
             note(f"Items: {counted(Counter(item.status for item in items))}")
         note(f"Usage: {result.usage}")
+        write_sheet(self._args.items, result)
+
+    def fail(self, result: Result[Any]) -> None:
+        """What was done before an error still goes to those who read files."""
+        self.finish(result) if self._args.json else write_sheet(self._args.items, result)
 
     def _erase_bars(self) -> None:
         for bar in self._bars.values():

@@ -4,42 +4,29 @@ from __future__ import annotations
 
 import re
 import shlex
-import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from planner_core.agents.thread import Thread
-from planner_core.cli.terminal import note, one_line
-from planner_core.context.files import parse_json
+from planner_core.cli.inputs import json_or_text
+from planner_core.cli.terminal import note, one_line, read_line
 from planner_core.core.errors import ConfigError
-from planner_core.core.values import Json, Object, as_text, dumps
+from planner_core.core.values import Object, as_text, dumps
 from planner_core.core.visible import visible
 from planner_core.integrations.approving import amended
-from planner_core.plan.graph import Plan
+from planner_core.plan.graph import Plan, lines_of
 from planner_core.result import Pending, Result
+
+Move = Coroutine[Any, Any, Result[Any]]
 
 _YES, _NO = ("y", "yes", "ok", "approve"), ("n", "no", "cancel", "reject")
 
 
-def read_line(prompt: str) -> str:
-    """A line from stdin, or `EOFError`. On a terminal, it can be edited if `readline` has been imported."""
-    if sys.stdin.isatty() and sys.stdout.isatty():
-        return input(prompt).strip()
-    note(prompt, end="")
-    line = sys.stdin.readline()
-    if not line:
-        raise EOFError
-    if not sys.stdin.isatty():
-        note(line.strip())
-    return line.strip()
-
-
 def plan_lines(plan: Plan) -> list[str]:
     """A program's lines are numbered, as its errors name them. That also keeps them from passing for anything else."""
-    if plan.code is None:
-        return [f"  {one_line(visible(str(step)))}" for step in plan.steps]
-    return [f"{number:4} | {line}".rstrip() for number, line in enumerate(visible(plan.code).split("\n"), 1)]
+    lines = [f"{line.number:4} | {line.text}".rstrip() for line in lines_of(plan)]
+    return lines or [f"  {one_line(visible(str(step)))}" for step in plan.steps]
 
 
 def question(item: Pending, rows: int | None) -> str:
@@ -62,10 +49,10 @@ def is_shortened(item: Pending, rows: int | None) -> bool:
 
 
 def option_for(item: Pending) -> str:
-    """The option of `planner resume` that goes on from here."""
-    if item.kind == "question":
-        return "--reply TEXT"
-    return f"--approve {item.digest}" if item.digest else f"--settle {shlex.quote(item.id)}"
+    """The option of `planner resume` that goes on from here, and what it is about."""
+    option = f"--approve {item.digest}" if item.digest else f"--settle {shlex.quote(item.id)}"
+    about = f"{len(item.calls):,} listed" if item.kind == "effects" else question(item, None).splitlines()[0]
+    return f"{'--reply TEXT' if item.kind == 'question' else option}  # {one_line(about, 100)}"
 
 
 @dataclass
@@ -94,7 +81,7 @@ class Changes:
     def shown(self, rows: int | None) -> str:
         return question(amended(self.item, self.struck, self.edits), rows)
 
-    def approve(self, thread: Thread, by: str) -> Coroutine[Any, Any, Result[Any]]:
+    def approve(self, thread: Thread, by: str) -> Move:
         return thread.approve(self.item.digest or "", by=by, strike=sorted(self.struck), edits=self.edits)
 
     def _position(self, number: str) -> int:
@@ -103,50 +90,49 @@ class Changes:
         return int(number) - 1
 
 
-def ask_about(changes: Changes, thread: Thread, by: str, rows: int | None) -> Coroutine[Any, Any, Result[Any]] | None:
+def ask_about(changes: Changes, thread: Thread, by: str, rows: int | None) -> Move | None:
     """The move that the person chooses, or None if the input ends first."""
     item = changes.item
     note(changes.shown(rows))
-    try:
-        while item.kind == "question":
-            if reply := read_line("Your reply: "):
-                return thread.reply(reply, by=by, digest=item.digest)
-        options = '"strike 1,4-6", "edit 1 NAME=VALUE", ' * bool(item.calls)
-        options += '"all" to see every row, ' * is_shortened(item, rows)
-        while item.digest is not None:
-            reply = read_line(f"Approve? yes, no, {options}or what to change: ")
-            verb, _, rest = reply.partition(" ")
-            if _word(reply) in _YES:
-                return changes.approve(thread, by)
-            if item.calls and (_word(reply) == "all" or verb.lower() in ("strike", "edit")):
-                try:
-                    if verb.lower() == "strike":
-                        changes.strike(rest)
-                    elif verb.lower() == "edit":
-                        changes.edit(*rest.strip().partition(" ")[::2])
-                    note(changes.shown(rows if rest else None))
-                except ConfigError as error:
-                    note(one_line(str(error)))
-            elif reply:
-                return thread.reject(item.digest, by=by, feedback=None if _word(reply) in _NO else reply)
-        while True:
-            word = _word(read_line("Did it take effect? yes, no, or retry (only if it cannot still be running): "))
-            if word in ("y", "yes"):
-                return thread.settle(item.id, output=json_or_text(read_line("Its result, as JSON or text: ")), by=by)
-            if word in ("n", "no"):
-                return thread.settle(item.id, error="A person found that it did not take effect.", by=by)
-            if word == "retry":
-                return thread.settle(item.id, retry=True, by=by)
-    except EOFError:
-        note()
-        return None
+    if item.kind == "question":
+        reply = next(_replies("Your reply: "), None)
+        return None if reply is None else thread.reply(reply, by=by, digest=item.digest)
+    if item.digest is None:
+        return _ask_about_doubt(item, thread, by)
+    options = '"strike 1,4-6", "edit 1 NAME=VALUE", ' * bool(item.calls)
+    options += '"all" to see every row, ' * is_shortened(item, rows)
+    for reply in _replies(f"Approve? yes, no, {options}or what to change: "):
+        verb, _, rest = reply.partition(" ")
+        if _word(reply) in _YES:
+            return changes.approve(thread, by)
+        if not item.calls or (_word(reply) != "all" and verb.lower() not in ("strike", "edit")):
+            return thread.reject(item.digest, by=by, feedback=None if _word(reply) in _NO else reply)
+        try:
+            if verb.lower() == "strike":
+                changes.strike(rest)
+            elif verb.lower() == "edit":
+                changes.edit(*rest.strip().partition(" ")[::2])
+            note(changes.shown(rows if rest else None))
+        except ConfigError as error:
+            note(one_line(str(error)))
+    return None
 
 
-def json_or_text(text: str) -> Json:
-    try:
-        return parse_json(text, "")
-    except ConfigError:
-        return text
+def _ask_about_doubt(item: Pending, thread: Thread, by: str) -> Move | None:
+    for word in map(_word, _replies("Did it take effect? yes, no, or retry (only if it cannot still be running): ")):
+        if word in ("y", "yes"):
+            output = read_line("Its result, as JSON or text: ")
+            return None if output is None else thread.settle(item.id, output=json_or_text(output), by=by)
+        if word in ("n", "no"):
+            return thread.settle(item.id, error="A person found that it did not take effect.", by=by)
+        if word == "retry":
+            return thread.settle(item.id, retry=True, by=by)
+    return None
+
+
+def _replies(prompt: str) -> Iterator[str]:
+    """Until the input ends. A blank line decides nothing."""
+    return filter(None, iter(lambda: read_line(prompt), None))
 
 
 def _word(reply: str) -> str:

@@ -5,38 +5,24 @@ A link holds its token in its path. So no cookie reaches other servers on this h
 
 from __future__ import annotations
 
-import argparse
 import secrets
 import socket
+from argparse import Namespace
 from typing import Any
 
-from planner_core.cli.agents import load_agent
-from planner_core.cli.options import Subparsers, load
+from planner_core.cli.options import audit_key, load, login_name, own_agent
 from planner_core.cli.review_demo import APPROVERS, waiting_agent
-from planner_core.cli.session import login_name
 from planner_core.cli.terminal import note, one_line, show
 from planner_core.core.errors import ConfigError, require
 
 
-def register(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("review", help="review your agent's runs in a browser")
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--agent", metavar="MODULE:NAME", help="an agent with a store")
-    source.add_argument("--demo", action="store_true", help="a made-up payment run, which needs no key or download")
-    parser.add_argument("--deps", metavar="MODULE:NAME", help="a function from a ThreadInfo to that turn's deps")
-    parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1 (default: any that is free)")
-    parser.set_defaults(handler=serve)
-
-
-async def serve(args: argparse.Namespace) -> int:
+async def review(args: Namespace) -> int:
     uvicorn = require("uvicorn", "review")
     from planner_core.integrations.review import App, Reviewer
 
-    agent = await waiting_agent() if args.demo else load_agent(args.agent)
+    agent = await waiting_agent() if args.demo else own_agent(args)
     if not (args.demo or agent._has_store):
-        raise ConfigError(
-            f"'{args.agent}' keeps no runs to review. Give the agent a store, such as 'sqlite:///runs.db'."
-        )
+        raise ConfigError(f"'{args.agent}' keeps no runs. Give the agent a store, such as 'sqlite:///runs.db'.")
     names = {secrets.token_urlsafe(24): name for name in (APPROVERS if args.demo else [login_name()])}
 
     def authenticate(request: Any) -> Reviewer | None:
@@ -44,7 +30,8 @@ async def serve(args: argparse.Namespace) -> int:
         known = (name for token, name in names.items() if secrets.compare_digest(token.encode(), given))
         return next((Reviewer(name, users="all") for name in known), None)
 
-    pages = App(agent, authenticate=authenticate, deps=args.deps and load(args.deps))
+    key = None if args.demo else audit_key()
+    pages = App(agent, authenticate=authenticate, deps=args.deps and load(args.deps), audit_key=key)
     routing = require("starlette.routing", "review")
     site = routing.Router([routing.Mount("/{token}", pages)])
     try:

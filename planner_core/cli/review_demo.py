@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from planner_core.agents.planner import PlanAndExecuteAgent
-from planner_core.cli.agents import drop_models
+from planner_core.cli.options import drop_models
 from planner_core.core.errors import InDoubtError
 from planner_core.core.tool import tool
 from planner_core.plan.graph import Plan

@@ -1,4 +1,4 @@
-"""Writing to a terminal, which would obey control codes in the text of a user, a model or a tool."""
+"""A terminal, which would obey control codes in the text of a user, a model or a tool."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import re
 import sys
 
+from planner_core.core.errors import ApprovalError, PlannerError, ThreadAccessError, ThreadBusyError, describe
 from planner_core.core.values import to_value
 
 _UNSAFE = re.compile(
@@ -25,10 +26,17 @@ _FLAGS = {
     r"`keys`": "--key-store",
     r"`key`": "PLANNER_ENCRYPTION_KEY",
     r"Open it as EncryptedStore.*": "Set PLANNER_ENCRYPTION_KEY, and pass --key-store URL.",
+    r"Pass deps=\.\.\. to agent.*?run\.": "Give `planner resume` --deps MODULE:NAME.",
+    r" If nothing else is running it, call .*": "",
+}
+_CURES: dict[type, str] = {
+    ThreadAccessError: " Pass --user OWNER; `planner threads` lists the owners.",
+    ApprovalError: " With no decision, `planner resume {thread}` shows where the turn stands.",
+    ThreadBusyError: " If nothing is running it, finish it with `planner resume {thread}`, or add --cancel.",
 }
 
 
-def with_flags(message: str) -> str:
+def _with_flags(message: str) -> str:
     for keyword, flag in _FLAGS.items():
         message = re.sub(keyword, flag, message)
     return message
@@ -57,7 +65,26 @@ def note(text: str = "", end: str = "\n") -> None:
 
 
 def warn(text: str) -> None:
-    note(one_line(f"Warning: {with_flags(text)}"))
+    note(one_line(f"Warning: {_with_flags(text)}"))
+
+
+def complain(error: Exception, thread: str | None = None) -> None:
+    cause = _with_flags(str(error)) if isinstance(error, PlannerError) else describe(error)
+    note(one_line(f"planner: {cause}{_CURES.get(type(error), '').format(thread=thread or 'THREAD')}"))
+
+
+def read_line(prompt: str) -> str | None:
+    """A line from stdin, or None at its end. On a terminal, it can be edited if `readline` has been imported."""
+    is_own_prompt = not (sys.stdin.isatty() and sys.stdout.isatty())  # `input` would write it to stdout
+    note(prompt * is_own_prompt, end="")
+    try:
+        line = input(prompt * (not is_own_prompt)).strip()
+    except EOFError:
+        note()
+        return None
+    if not sys.stdin.isatty():
+        note(line)
+    return line
 
 
 def show_json(value: object) -> None:

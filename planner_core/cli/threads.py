@@ -1,51 +1,35 @@
-"""`planner threads` and `planner erase`. They work on a store, and need no model or tool."""
+"""The commands that look after a store: `threads`, `erase` and `recover`."""
 
 from __future__ import annotations
 
-import argparse
 import asyncio
-import contextlib
 import shlex
+import signal
 import sys
-from typing import get_args
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
 
 from planner_core.agents.agent import Agent
+from planner_core.agents.base import BaseAgent
 from planner_core.agents.keeping import is_erased
 from planner_core.agents.turns import refuse_if_open
-from planner_core.cli.options import Subparsers, add_store_option, audit_key, existing_store
-from planner_core.cli.questions import read_line
-from planner_core.cli.session import add_json_option, add_thread_options, owner_of
-from planner_core.cli.terminal import note, one_line, show, show_json
-from planner_core.core.errors import ConfigError, ThreadBusyError
+from planner_core.cli.options import audit_key, load, named_store, own_agent, owner_of
+from planner_core.cli.session import exit_status
+from planner_core.cli.terminal import note, one_line, read_line, show, show_json
+from planner_core.core.errors import ConfigError, StoreError
 from planner_core.core.store import ThreadInfo
 from planner_core.journal.log import from_store
-from planner_core.result import Status
+from planner_core.result import Result
 
 _FIELDS = ("thread_id", "user_id", "status", "updated", "alive", "cursor")
+_STOPS = (signal.SIGTERM, signal.SIGINT)
 
 
-def register(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("threads", help="list the threads of a store, the latest first")
-    add_store_option(parser)
-    parser.add_argument("--user", help="only this user's")
-    parser.add_argument("--status", choices=get_args(Status), metavar="STATUS", help="only these: %(choices)s")
-    parser.add_argument("--limit", type=int, metavar="N", help="only a page of this many")
-    parser.add_argument("--after", metavar="CURSOR", help="go on from where a page ended")
-    add_json_option(parser)
-    parser.set_defaults(handler=threads)
-
-    parser = subparsers.add_parser("erase", help="destroy what a thread of an encrypted store says, for good")
-    parser.add_argument("thread", help="the thread's id")
-    add_thread_options(parser)
-    parser.add_argument("--delete", action="store_true", help="remove its records too; this works in any store")
-    parser.add_argument("--yes", action="store_true", help="do not ask first")
-    parser.set_defaults(handler=erase)
-
-
-async def threads(args: argparse.Namespace) -> int:
+async def threads(args: Namespace) -> int:
     if args.limit is not None and args.limit < 1:
         raise ConfigError("--limit must be 1 or more.")
-    async with Agent(store=existing_store(args)) as agent:
+    async with Agent(store=named_store(args)) as agent:
         limit = args.limit and args.limit + 1  # one more tells whether another page follows
         found = await agent.threads(
             user_id=... if args.user is None else args.user, status=args.status, limit=limit, after=args.after
@@ -71,17 +55,14 @@ def _row(info: ThreadInfo) -> list[str]:
     return [info.thread_id, user, info.status or "-", f"{info.updated:%Y-%m-%d %H:%M:%S}", alive]
 
 
-def erase(args: argparse.Namespace) -> int:
-    agent = Agent(store=existing_store(args), audit_key=audit_key())
+def erase(args: Namespace) -> int:
+    agent = Agent(store=named_store(args), audit_key=audit_key())
     if not (args.delete or hasattr(agent.store, "erase")):
         raise ConfigError("Only an encrypted store can erase a thread and keep its chain. To remove it, add --delete.")
-    if not args.yes:
-        if not sys.stdin.isatty():
-            raise ConfigError("This cannot be undone, and there is no terminal to ask in. Add --yes.")
-        with contextlib.suppress(EOFError):
-            reply = read_line(one_line(f"Erase thread '{args.thread}' for good? yes or no: "))
-            args.yes = reply.lower() in ("y", "yes")
-    if not args.yes:
+    if not (args.yes or sys.stdin.isatty()):
+        raise ConfigError("This cannot be undone, and there is no terminal to ask in. Add --yes.")
+    reply = "yes" if args.yes else read_line(one_line(f"Erase thread '{args.thread}' for good? yes or no: "))
+    if (reply or "").lower() not in ("y", "yes"):
         note("Nothing was erased.")
         return 1
     asyncio.run(_erase(agent, args))
@@ -89,19 +70,76 @@ def erase(args: argparse.Namespace) -> int:
     return 0
 
 
-async def _erase(agent: Agent, args: argparse.Namespace) -> None:
+async def _erase(agent: Agent, args: Namespace) -> None:
     async with agent:
         if not await from_store(agent.store.read(args.thread, -1)):
             raise ConfigError(f"There is no thread '{args.thread}'. `planner threads` lists those in the store.")
-        thread = agent.thread(args.thread, user_id=owner_of(args.thread, args))
+        thread = agent.thread(args.thread, user_id=owner_of(args))
         if await is_erased(agent.store, args.thread):
             if args.delete:  # its owner's id is gone, so an operator cannot name them
                 await from_store(agent.store.delete(args.thread))
             return
-        try:
-            journal = thread._runner().journal
-            await journal.load()
-            refuse_if_open(journal)  # a payment under way would lose its receipt
-        except ThreadBusyError:
-            raise ConfigError("The thread's last turn is open. End it first, with `planner resume --cancel`.") from None
+        journal = thread._runner().journal
+        await journal.load()
+        refuse_if_open(journal)  # a payment under way would lose its receipt
         await (thread.delete() if args.delete else thread.erase())
+
+
+async def recover(args: Namespace) -> int:
+    agent, deps = own_agent(args), args.deps and load(args.deps)
+    if agent.lease is None or not agent._has_store:
+        raise ConfigError(f"'{args.agent}' cannot be recovered. Give the agent a name, a store and lease=30.")
+    agent._check(agent.limits, next(iter(agent.enable_on_sections), None), needs_model=False)  # a missing key, now
+    loop = asyncio.get_running_loop()
+    work = loop.create_task(_watch(agent, deps, agent.lease / 3) if args.watch else _once(agent, deps))
+
+    def stop(*_: object) -> None:
+        for each in _STOPS:
+            signal.signal(each, signal.SIG_DFL)
+        loop.call_soon_threadsafe(work.cancel)
+
+    earlier = {each: signal.signal(each, stop) for each in _STOPS}
+    try:
+        async with agent:  # leaving it waits for the turns that were taken up
+            await asyncio.wait([work])
+            if work.cancelled():
+                note("Stopping, once the turns under way have ended. Another signal stops at once.")
+                return 0 if args.watch else 1
+            return work.result()
+    finally:
+        for each, handler in earlier.items():
+            signal.signal(each, handler)
+
+
+async def _once(agent: BaseAgent[Any], deps: Callable[..., Any] | None) -> int:
+    results = await agent.recover(deps)
+    for result in results:
+        show(_line(result))
+    if not results:
+        note("No turn needed recovery.")
+    return min(filter(None, map(exit_status, results)), default=0)
+
+
+async def _watch(agent: BaseAgent[Any], deps: Callable[..., Any] | None, seconds: float) -> int:
+    note(one_line(f"Watching the turns of '{agent.name}', every {seconds:.3g} s."))
+    is_down, told = False, []
+    while True:
+        try:
+            lines = [_line(result) for result in await agent.recover(deps)]
+        except StoreError as error:
+            if not is_down:
+                note(one_line(f"The store is down, and will be tried again: {error}"))
+            is_down = True
+        else:
+            if is_down:
+                note("The store is back.")
+            for line in lines:
+                if line not in told:  # a turn that cannot be taken up fails in the same way at every look
+                    show(line)
+            is_down, told = False, lines
+        await asyncio.sleep(seconds)
+
+
+def _line(result: Result[Any]) -> str:
+    """Without the response, which is the user's and does not belong in a log."""
+    return one_line(f"{result.thread_id}  {result.status}  {result.user_facing_status_message or ''}", 500).rstrip()

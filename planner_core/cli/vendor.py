@@ -11,7 +11,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from planner_core.cli.options import Subparsers
 from planner_core.cli.terminal import one_line, show
 from planner_core.cli.vendoring import ALIASES, CHOICES, copy_of
 from planner_core.context.files import read_text
@@ -46,16 +45,6 @@ class Manifest:
     def __str__(self) -> str:
         heading = f"# planner-core {self.version} --package {self.package} --with={','.join(self.choices)}\n"
         return heading + "".join(f"{digest}  {name}\n" for name, digest in self.hashes.items())
-
-
-def register(subparsers: Subparsers) -> None:
-    parser = subparsers.add_parser("vendor", help="copy the engine into your own package, or check such a copy")
-    parser.add_argument("dest", metavar="DEST", type=Path, help="the copy's folder, such as myapp/_vendor/planner_core")
-    mode = parser.add_mutually_exclusive_group(required=True)
-    mode.add_argument("--package", metavar="NAME", help="its import name, such as myapp._vendor.planner_core")
-    mode.add_argument("--check", action="store_true", help="write nothing, and report how the copy has drifted")
-    parser.add_argument("--with", dest="choices", metavar="A,B", default="", help=f"any of: {', '.join(CHOICES)}")
-    parser.set_defaults(handler=vendor)
 
 
 def vendor(args: argparse.Namespace) -> int:

@@ -41,7 +41,7 @@ CHOICES = {
 ALIASES = {"web-search": "search", "mcp-tools": "mcp", "from-langchain": "langchain"}
 
 _ADAPTERS = ("providers", "storage", "tools", "integrations")
-_ALWAYS = ("cli/__main__.py", "cli/audit.py", "cli/replay.py", "providers/__init__.py")
+_ALWAYS = ("cli/__main__.py", "cli/audit.py", "providers/__init__.py")
 _REQUIREMENT = re.compile(r"""(?P<needs>[^;]+)(?:; *extra == ["'](?P<extra>[\w-]+)["'])?""")
 _EXTRA_IN_USE = re.compile(rf"""require\(f?"(?!{PACKAGE}|\{{)[^"]+", "([\w-]+)"\)""")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -131,6 +131,25 @@ class Plan(Data):
             for s in self.steps
         )
         return Plan(steps=[step.model_copy(update=change) for step, change in zip(self.steps, changes, strict=True)])
+
+
+class Line(NamedTuple):
+    """A line of a program. Its statement's code begins at the one that `is_first`, after any comments."""
+
+    number: int
+    text: str
+    step: str
+    is_first: bool
+
+
+def lines_of(plan: Plan) -> list[Line]:
+    """Empty for a plan of JSON steps."""
+    lines: list[Line] = []
+    for step in plan.steps:
+        texts = [] if step.code is None else visible(step.code).split("\n")
+        first = next((at for at, text in enumerate(texts) if text.strip()[:1] not in ("", "#")), 0)
+        lines += [Line(len(lines) + at + 1, text, step.id, at == first) for at, text in enumerate(texts)]
+    return lines
 
 
 def literal(value: Json) -> Json:

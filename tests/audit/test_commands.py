@@ -106,6 +106,19 @@ async def test_show_tells_each_act_of_a_person(tmp_path, capsys):
     assert "items: 3 done, 1 struck, 1 no effect" in shown
 
 
+async def test_a_call_that_is_sent_again_is_one_call_with_each_attempt(tmp_path, capsys):
+    assert await planner("show", save(tmp_path / "run.jsonl", await reviewed())) == 0
+    shown = capsys.readouterr().out
+    assert (shown.count("tool pay: done"), shown.count("sent again: 2026-03-06")) == (2, 1)
+
+
+async def test_a_redacted_turn_with_an_open_call_can_be_shown(tmp_path, capsys):
+    await (office := forgetful()).run()
+    (tmp_path / "run.jsonl").write_text(Export("t1", await office.lines()).redact().text())
+    assert await planner("show", tmp_path / "run.jsonl") == 0
+    assert "Doubt" in capsys.readouterr().out
+
+
 async def test_show_tells_of_a_doubt_in_its_own_turn_when_it_is_settled_later(tmp_path, capsys):
     assert await planner("show", save(tmp_path / "run.jsonl", await left_behind(forgetful()))) == 0
     first, second = capsys.readouterr().out.split("Turn 1,")

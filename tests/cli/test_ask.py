@@ -8,8 +8,8 @@ import pytest
 
 from planner_core import Plan, ProviderError, Result, __version__
 from planner_core.cli import main
-from planner_core.cli.ask import DEMO_DATA, DEMO_QUESTION
 from planner_core.cli.terminal import one_line, plain
+from planner_core.cli.turns import DEMO_DATA, DEMO_QUESTION
 from tests.helpers import call, plan, prompt_of
 from tests.model_server import KEY
 

@@ -49,7 +49,7 @@ def test_cancelling_needs_no_tools(planner):
 def test_in_a_terminal_resume_asks_and_can_use_your_own_agent(planner):
     planner.serve([plan(call("s1", "refund", amount=500)), "Refunded."])
     planner("ask", "Refund me", "--agent", "shop:agent", "--thread", "t1", status=3)
-    assert "'Agent' began the turn" in planner("resume", "t1", "--agent", "shop:finance", status=1).stderr
+    assert "'Agent' began this turn" in planner("resume", "t1", "--agent", "shop:finance", status=1).stderr
     terminal = planner.in_terminal("resume", "t1", "--agent", "shop:agent")
     assert 'refund({"amount":500,"then":""})' in terminal.until("what to change: ")
     terminal.type("yes\n")

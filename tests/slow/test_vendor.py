@@ -149,7 +149,9 @@ def test_a_copys_adapter_works_with_only_its_requirements(dest, tmp_path, choice
 def test_a_copy_holds_only_what_was_chosen(copy):
     names = set(contents(copy))
     assert {"providers/anthropic.py", "storage/sqlite.py", "cli/audit.py", "audit/report.js", "py.typed"} <= names
-    unwanted = "openai|azure|mongo|postgres|encrypted|keyring|local|^tools/|^integrations/|cli/(ask|chat|vendor|sales)"
+    unwanted = (
+        "openai|azure|mongo|postgres|encrypted|keyring|local|^tools/|^integrations/|cli/(turns|session|vendor|sales)"
+    )
     assert [name for name in names if re.search(unwanted, name)] == []
     assert (copy / "LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
     required = re.findall(r"^[\w-]+", (copy / "requirements.txt").read_text(), re.MULTILINE)

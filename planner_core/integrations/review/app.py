@@ -28,10 +28,7 @@ from starlette.types import Receive, Scope, Send
 
 from planner_core.agents.arguments import checked_function, checked_id
 from planner_core.agents.base import BaseAgent
-from planner_core.audit.exports import read_thread
-from planner_core.audit.report import report_page
-from planner_core.audit.story import stories_of
-from planner_core.audit.verification import check
+from planner_core.audit import report_thread
 from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError, PlannerError, StoreError
 from planner_core.core.store import ThreadInfo
@@ -72,7 +69,8 @@ class Reviewer:
 class App:
     """Serves the review pages. `authenticate` gives a request's `Reviewer`, or None to refuse it.
 
-    `deps` is a function from a `ThreadInfo` to that turn's deps, as for `recover`.
+    `deps` is a function from a `ThreadInfo` to that turn's deps, as for `recover`. With `audit_key`, a report
+    checks the signatures.
     """
 
     def __init__(
@@ -81,12 +79,13 @@ class App:
         *,
         authenticate: Callable[[Request], Reviewer | Awaitable[Reviewer | None] | None],
         deps: Callable[[ThreadInfo], Any] | None = None,
+        audit_key: Any = None,
     ) -> None:
         if not isinstance(agent, BaseAgent):
             raise ConfigError(f"agent must be an Agent or a PlanAndExecuteAgent, not {type(agent).__name__}.")
         if not callable(authenticate):
             raise ConfigError("authenticate must be a function that gives a request's Reviewer, or None to refuse it.")
-        self._agent, self._authenticate = agent, authenticate
+        self._agent, self._authenticate, self._audit_key = agent, authenticate, audit_key
         self._desk = Desk(agent, checked_function("deps", deps))
         routes = [Route("/", self._inbox), Route("/run", self._run, methods=["GET", "POST"])]
         routes += [Route("/report", self._report), *(Route(f"/{name}", _asset) for name in _ASSETS)]
@@ -193,9 +192,7 @@ class App:
 
     async def _report(self, request: Request) -> Response:
         info = await self._info(request, await self._reviewer(request))
-        verification, records = await asyncio.to_thread(check, await read_thread(self._agent.store, info.thread_id))
-        sound = records[: verification.seq]  # a record that breaks a rule may not even be readable
-        html = await asyncio.to_thread(lambda: report_page(info.thread_id, stories_of(sound), verification))
+        html = await report_thread(self._agent.store, info.thread_id, audit_key=self._audit_key)
         # The report has a policy of its own, which names its script by hash, but cannot forbid framing.
         return HTMLResponse(html, headers=_HEADERS | {"content-security-policy": "frame-ancestors 'none'"})
 

@@ -5,6 +5,7 @@ from html import unescape
 
 import httpx
 import pytest
+from fastapi import FastAPI
 
 from planner_core import Agent, ConfigError, Require, ThreadBusyError
 from planner_core.cli import main
@@ -139,6 +140,15 @@ async def test_a_run_is_read_again_only_once_it_has_changed(office, monkeypatch)
     assert starts == [-1]
     await office.thread().cancel()
     assert "Cancelled" in (await browser.get(RUN)).text
+
+
+@pytest.mark.parametrize(("key", "said"), [("secret", "Every record is signed"), ("other", "not with the given key")])
+async def test_the_report_checks_the_signatures(tmp_path, key, said):
+    office = Office(tmp_path, MemoryStore(), audit_key="secret")
+    await office.ask()
+    office.site = FastAPI()
+    office.site.mount("/finance/review", review.App(office.agent, authenticate=office.authenticate, audit_key=key))
+    assert said in (await client(office, "ann").get("report?thread=t&user=clerk")).text
 
 
 async def test_a_damaged_thread_does_not_hide_the_others(office):
