@@ -85,19 +85,17 @@ class ListedCall(Data):
 
 def listed(entry: Mapping[str, Any], made_as: str | None = None) -> ListedCall:
     """From an entry of a recorded list."""
-    args, before = entry["args"], entry.get("before", entry["args"])
-    return ListedCall(
-        key=entry["key"],
-        tool=entry["tool"],
-        args=args,
-        sources=sources_in(entry.get("sources", {})),
-        unknown={name: _in_words(origin) for name, origin in entry.get("unknown", {}).items()},
-        untrusted=entry.get("untrusted", []),
-        needs_approval="needs_approval" in entry,
-        struck="struck" in entry,
-        edited={} if before is args else {name: before.get(name) for name in args if before.get(name) != args[name]},
-        made_as=made_as,
-    )
+    fields = {"key": entry["key"], "tool": entry["tool"], "args": entry["args"], "made_as": made_as}
+    if "sources" in entry:
+        fields["sources"] = sources_in(entry["sources"])
+    if "unknown" in entry:
+        fields["unknown"] = {name: _in_words(origin) for name, origin in entry["unknown"].items()}
+    if "untrusted" in entry:
+        fields["untrusted"] = entry["untrusted"]
+    if "before" in entry:
+        before = entry["before"]
+        fields["edited"] = {name: before.get(name) for name, now in entry["args"].items() if before.get(name) != now}
+    return ListedCall(**fields, needs_approval="needs_approval" in entry, struck="struck" in entry)
 
 
 def _in_words(origin: Object | None) -> str:
@@ -152,6 +150,8 @@ def _without_calls(items: Sequence[ItemResult], status: str, rows: int | None) -
 
 
 def _marks(call: ListedCall) -> str:
+    if not (call.struck or call.edited or call.needs_approval):
+        return ""
     marks = {"STRUCK": call.struck, "EDITED": call.edited, "NEEDS APPROVAL": call.needs_approval}
     return ", ".join(mark for mark, holds in marks.items() if holds)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from planner_core.core.store import Entry, ThreadInfo, is_claim, page_of
-from planner_core.storage.base import BaseStore, Place, last_labels
+from planner_core.storage.base import BaseStore, Place
 
 
 @dataclass(slots=True)
@@ -49,17 +49,16 @@ class MemoryStore(BaseStore):
 
     async def _append(self, thread_id: str, seq: int, entries: Sequence[Entry]) -> bool:
         with self._lock:
-            thread = self._threads.get(thread_id)
-            if seq != (len(thread.records) if thread else 0):
+            thread = self._threads.get(thread_id) or _Thread({}, datetime.now(UTC))
+            if seq != len(thread.records):
                 return False
-            if thread is None:
-                thread = self._threads[thread_id] = _Thread({}, datetime.now(UTC))
-            if (labels := last_labels(entries)) is not None:
-                thread.labels, thread.updated = dict(labels), datetime.now(UTC)
-            for number, entry in enumerate(entries, seq):
-                thread.records.append(entry.text)
-                if entry.tag is not None:
-                    thread.tags.setdefault(entry.tag, number)
+            self._threads[thread_id] = thread
+            for text, labels, tag in entries:
+                if labels is not None:
+                    thread.labels, thread.updated = dict(labels), datetime.now(UTC)
+                if tag is not None:
+                    thread.tags.setdefault(tag, len(thread.records))
+                thread.records.append(text)
             return True
 
     async def _read(self, thread_id: str, start: int, stop: int | None) -> list[str]:

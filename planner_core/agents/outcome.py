@@ -48,37 +48,32 @@ def conclude(journal: Journal, work: Report) -> Object:
         "trusted": status == "done" and bool(work.answer.response) and is_trusted(work.answer.sources),
         "user_facing_status_message": message,
         "plan": work.plan and work.plan.to_value(),
-        "pending": [_stored(key, item) for key, item in pending.items()],
+        "pending": pending,
         "steps": [vars(step) for step in work.steps],
         "items": work.items,
     }
-
-
-def _stored(key: str, item: Pending) -> Object:
-    question = {"question": item.question, "choices": item.choices} if item.kind == "question" else {}
-    return {"kind": item.kind, "id": item.id, "key": key, **question}
 
 
 async def screened(fields: Object, check: Check | None) -> tuple[Object, Exception | None]:
     """The result as `check_output` lets it be shown, and what the check raised if it refused."""
     if check is None:
         return fields, None
-    pending = [dict(item) for item in fields["pending"]]
-    questions = [item for item in pending if "question" in item]
+    pending = {key: item.model_copy() for key, item in fields["pending"].items()}
+    questions = [item for item in pending.values() if item.kind == "question"]
     try:
         text = await checked(check, fields["response"])
         if text == fields["response"]:
             return fields, None
         for item in questions:
-            item["question"] = await checked(check, item["question"])
-            choices = [(choice, await checked(check, as_text(choice))) for choice in item["choices"] or ()]
-            item["choices"] = [choice if said == as_text(choice) else said for choice, said in choices] or None
+            item.question = await checked(check, item.question)
+            choices = [(choice, await checked(check, as_text(choice))) for choice in item.choices or ()]
+            item.choices = [choice if said == as_text(choice) else said for choice, said in choices] or None
         output = None if fields["output"] is None else output_after(text)
         return fields | {"response": text, "output": output, "pending": pending}, None
     except Exception as refusal:
         why = refused_by("check_output", refusal)
         for item in questions:
-            item.update(question=why, choices=None)
+            item.question, item.choices = why, None
         withheld: Object = {"response": why, "output": None, "ok": False, "pending": pending}
         return fields | withheld | ({} if pending else {"status": "failed", "user_facing_status_message": why}), refusal
 

@@ -20,6 +20,7 @@ from planner_core.core.values import Json, Object, shorten, to_value
 Path: TypeAlias = Sequence[str | int]
 
 _NUMBER = re.compile(r"\s*[+-]?[\d.]+\s*")
+_PLAIN = frozenset([str, int, float])
 _NOT_GIVEN: Any = object()
 
 
@@ -34,17 +35,20 @@ class Arguments(NamedTuple):
     generated: Sequence[Path] = ()
 
 
-def arguments_of(keywords: Object, asked: Object, generated: Sequence[str]) -> Arguments:
+def arguments_of(keywords: Object, asked: Object, factories: Sequence[str]) -> Arguments:
     """From validated keywords; or `ArgumentError`, if validation has changed what a value means."""
-    paths: list[Path] = [(name,) for name in generated]
-    sent = {}
+    sent: Object = {}
+    generated: list[Path] = []
     for name, value in keywords.items():
         given = asked.get(name, _NOT_GIVEN)
-        if value is given and type(value) in (str, int):
+        if type(value) in _PLAIN and type(given) in _PLAIN and value == given:
             sent[name] = value
-        elif (written := _written(value, given, (name,), paths)) is not _NOT_GIVEN:
+            continue
+        if given is _NOT_GIVEN and name in factories:
+            generated.append((name,))
+        if (written := _written(value, given, (name,), generated)) is not _NOT_GIVEN:
             sent[name] = written
-    return Arguments(keywords, sent, paths)
+    return Arguments(keywords, sent, generated)
 
 
 def _written(value: Any, given: Json, path: tuple[str | int, ...], generated: list[Path]) -> Json:

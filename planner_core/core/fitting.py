@@ -47,6 +47,8 @@ class _Place:
         formats = {shape.get("format") for shape in self._shapes if shape.get("type") == "string"}
         self._wants_bytes = with_bytes and formats == {"binary"}
         self._null_is_unset = _null_is_unset(schema, root)
+        may_change = {str: self._wants_bytes or self._wants_structure, int: self._wants_text}
+        self._taken_as_they_are = {kind for kind in (str, int, float, bool) if not may_change.get(kind)}
         self._is_bare = not any(shape.get(word) not in (None, True, {}) for shape in self._shapes for word in _INSIDE)
         self._positions = max(len(tuple_items(shape)[0]) for shape in self._shapes)
         objects = [shape for shape in self._shapes if shape.get("type", "object") == "object"]
@@ -69,14 +71,16 @@ class _Place:
         return value
 
     def fit(self, value: Json) -> Json:
-        if self._wants_bytes and isinstance(value, str) and value.startswith(BASE64):
-            with contextlib.suppress(ValueError):
-                return base64.b64decode(value.removeprefix(BASE64), validate=True)
-        if self._wants_structure and isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-            with contextlib.suppress(ValueError, RecursionError):
-                value = to_value(json.loads(value, strict=False))
         if not isinstance(value, (list, dict)):
-            return str(value) if self._wants_text and type(value) is int else value
+            if self._wants_bytes and isinstance(value, str) and value.startswith(BASE64):
+                with contextlib.suppress(ValueError):
+                    return base64.b64decode(value.removeprefix(BASE64), validate=True)
+            if not (self._wants_structure and isinstance(value, str) and value.lstrip()[:1] in ("[", "{")):
+                return str(value) if self._wants_text and type(value) is int else value
+            try:
+                value = to_value(json.loads(value, strict=False))
+            except (ValueError, RecursionError):
+                return value
         if self._fields and isinstance(value, dict) and (unknown := [n for n in value if n not in self._fields]):
             where, fields = [*(self._path or ()), unknown[0]], ", ".join(self._fields)
             fault = f"{'.'.join(where)}: no such field (there are {fields})"
@@ -86,11 +90,14 @@ class _Place:
         if isinstance(value, list):
             first = [self._at(index).fit(item) for index, item in enumerate(value[: self._positions])]
             return first + list(map(self._at(self._positions).fit, value[self._positions :]))
-        return {
-            name: self._at(name).fit(item)
-            for name, item in value.items()
-            if item is not None or not self._at(name)._null_is_unset
-        }
+        fit = {}
+        for name, item in value.items():
+            place = self._inner.get(name) or self._at(name)
+            if type(item) in place._taken_as_they_are:
+                fit[name] = item
+            elif item is not None or not place._null_is_unset:
+                fit[name] = place.fit(item)
+        return fit
 
     def _at(self, key: str | int) -> _Place:
         if (place := self._inner.get(key)) is None:

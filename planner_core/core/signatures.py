@@ -46,6 +46,9 @@ class ToolContext(Generic[D]):
     attachments: typing.Mapping[str, Attachment] = field(default_factory=dict)  # those of the turn so far, by id
 
 
+NO_CONTEXT = ToolContext(None, "", None, "")  # for a function that would never see it
+
+
 class Signature:
     """A function's parameters and documentation."""
 

@@ -45,7 +45,7 @@ def _shared(sources: Sources) -> Sources:
     return sources
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Unknown:
     """The result of an effect that was only listed, or a field of it. With no origin, something computed from one.
 
@@ -67,11 +67,12 @@ def is_trusted(sources: Sources) -> bool:
 
 def recorded(arguments: Mapping[str, Sources]) -> dict[str, list[list[str | bool]]]:
     """Each argument's sources as a record holds them: a name, a key, and whether it is trusted."""
-    return {
-        name: sorted([source.name, source.key or f"{source.site}*", source.trusted] for source in sources)
-        for name, sources in arguments.items()
-        if sources
-    }
+    return {name: _recorded(sources) for name, sources in arguments.items() if sources}
+
+
+@lru_cache(maxsize=1024)  # the calls of a batch, and the arguments of a call, share most of theirs
+def _recorded(sources: Sources) -> list[list[str | bool]]:
+    return sorted([source.name, source.key or f"{source.site}*", source.trusted] for source in sources)
 
 
 def restored(arguments: Mapping[str, list[list[str | bool]]]) -> dict[str, Sources]:

@@ -6,8 +6,9 @@ import asyncio
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from functools import cached_property
+from types import CoroutineType, GeneratorType
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from pydantic import BaseModel
@@ -25,6 +26,7 @@ from planner_core.core.values import Json, Object
 
 # A process that exits waits for a payment, but not for a look-up that hangs.
 _THREADS = {is_safe: Threads(daemon=is_safe) for is_safe in (True, False)}
+_READY = frozenset([str, dict, list, int, float, type(None)])
 
 
 class Tool:
@@ -114,6 +116,7 @@ class Tool:
         self._hidden = signature.bound - self.parameters.get("properties", {}).keys()
         self._context_parameter = signature.context
         self._takes_attachments = "'attachment'" in repr(self.parameters)
+        self._uses_context = bool(signature.context or self._takes_attachments)
         self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
     def _parameters_in(self, option: str, names: Sequence[str]) -> tuple[str, ...]:
@@ -187,7 +190,7 @@ class Tool:
         return filler(self.parameters)
 
     def _arguments(self, asked: Json) -> Arguments:
-        return arguments_of(self.validate(asked), asked, [name for name in self._factories if name not in asked])
+        return arguments_of(self.validate(asked), asked, self._factories)
 
     def _restored(self, asked: Json, recorded: Mapping[str, Any]) -> Arguments:
         """The arguments that are in a record. They are built from those asked for, so no validator converts twice."""
@@ -200,39 +203,40 @@ class Tool:
                     return Arguments(keywords, sent, recorded.get("generated", ()))
         raise ArgumentError([(None, "the tool no longer takes the recorded arguments as they are")])
 
-    async def invoke(self, keywords: Object, context: ToolContext[Any]) -> Any:
+    def invoke(self, keywords: Object, context: ToolContext[Any]) -> Coroutine[Any, Any, Any]:
         """Run the function once on validated keywords, within its timeout; a sync one off the event loop."""
-        if self._takes_attachments:
-            keywords = with_attachments(keywords, context.attachments)
-        if self._context_parameter:
-            keywords = {**keywords, self._context_parameter: context}
-        if self.timeout is None:
-            return await self._run(keywords)
+        return self._run(keywords, context) if self.timeout is None else self._run_in_time(keywords, context)
+
+    async def _run_in_time(self, keywords: Object, context: ToolContext[Any]) -> Any:
         try:
             async with asyncio.timeout(self.timeout) as deadline:
-                return await self._run(keywords)
+                return await self._run(keywords, context)
         except TimeoutError:
             if deadline.expired():
                 raise TimeoutError(f"'{self.name}' timed out after {self.timeout:g} s") from None
             raise
 
-    async def _run(self, keywords: Object) -> Any:
+    async def _run(self, keywords: Object, context: ToolContext[Any]) -> Any:
+        if self._takes_attachments:
+            keywords = with_attachments(keywords, context.attachments)
+        if self._context_parameter:
+            keywords = {**keywords, self._context_parameter: context}
         if self._is_async:
             result = self.function(**keywords)
         else:
             result, error = await _THREADS[self.idempotent].run(lambda: _drained(self.function(**keywords)))
             if error is not None:
                 raise error
-        if inspect.isawaitable(result):
+        if isinstance(result, CoroutineType) or (type(result) not in _READY and inspect.isawaitable(result)):
             result = await result
-        if type(result) in (str, dict, list):
+        if type(result) in _READY:
             return result
         return [item async for item in result] if inspect.isasyncgen(result) else _drained(result)
 
 
 def _drained(result: Any) -> Any:
     """A generator does its work when it is read, which must be within the call."""
-    return list(result) if inspect.isgenerator(result) else result
+    return list(result) if isinstance(result, GeneratorType) else result
 
 
 def _callers_names() -> Object:

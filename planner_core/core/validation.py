@@ -59,10 +59,13 @@ def model_arguments(model: type[pydantic.BaseModel]) -> tuple[Object, Validator,
                 valid = model.model_validate_json(dumps(to_value(args)))
             except ValueError:
                 raise ArgumentError.from_pydantic(error) from None
-        keywords = {alias: getattr(valid, name) for name, alias in names.items()}
-        if valid.__pydantic_extra__ or not _ALWAYS_FINITE.issuperset(map(type, keywords.values())):
+        keywords, needs_a_look = {}, False
+        for name, alias in names.items():
+            value = keywords[alias] = getattr(valid, name)
+            needs_a_look |= type(value) not in _ALWAYS_FINITE and not (type(value) is float and cmath.isfinite(value))
+        if (extra := valid.__pydantic_extra__) or needs_a_look:
             _refuse_non_finite(valid)
-        return {**(valid.__pydantic_extra__ or {}), **keywords}
+        return extra | keywords if extra else keywords
 
     factories = [alias for name, alias in names.items() if model.model_fields[name].default_factory]
     return without_titles(model.model_json_schema()), validate, factories

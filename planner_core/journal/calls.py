@@ -19,6 +19,7 @@ from planner_core.journal import kinds
 from planner_core.journal.records import Record
 
 _OF_A_CALL = {kinds.INTENT, kinds.OUTCOME, kinds.REUSE, kinds.DOUBT, kinds.RETRY, kinds.ASK}
+_EQUAL_AS_THEY_ARE = frozenset([str, int, float, type(None)])
 
 
 class Call:
@@ -36,8 +37,8 @@ class Call:
     was_edited = False  # as a guarded call
     is_undone = False
 
-    def __init__(self, record: Record[Any]) -> None:
-        self.key, self.seq, self.time = record.key, record.seq, record.time
+    def __init__(self, key: str, seq: int, time: float) -> None:
+        self.key, self.seq, self.time = key, seq, time
 
     @property
     def ending(self) -> Literal["done", "refused", "failed", "lost"] | None:
@@ -104,38 +105,37 @@ class Calls(dict[str, Call]):
     def __init__(self) -> None:
         self.ended: list[Call] = []  # in the order of their outcomes
         self.has_failures = False
-        self._under: dict[str, list[Call]] = {}  # has each key at or under which anything is recorded
-        self._enclosing: dict[str, list[list[Call]]] = {"": []}
+        # For each key that holds other work: the calls at or under it, and then those of each key around it.
+        self._places: dict[str, tuple[list[Call], ...]] = {"": ([],)}
 
     def under(self, key: str) -> Sequence[Call]:
-        return self._under.get(key, ()) if key else list(self.values())
+        return self._places[key][0] if key in self._places else [self[key]] if key in self else ()
 
     def has_begun(self, key: str) -> bool:
         """Whether anything is recorded at or under this key."""
-        return key in self._under
+        return key in self._places or key in self
 
     def keys_in_use(self) -> Iterable[str]:
-        return self._under
+        return (*self._places, *self)
 
     def note(self, record: Record[Any]) -> None:
-        kind, key, body = record.kind, record.key, record.body
+        seq, _, kind, key, time, _, body, _ = record
         if (call := self.get(key)) is None:
-            is_call = kind in _OF_A_CALL and (kind != kinds.ASK or body["kind"] == "tool")
-            call = self.setdefault(key, Call(record)) if is_call else None
-            self._under.setdefault(key, [])
-            for calls in (self._under[key], *self._around(key)):
-                calls += (call,) if call else ()
-            if call is None:
+            if kind not in _OF_A_CALL or (kind == kinds.ASK and body["kind"] != "tool"):
+                self._place(key)
                 return
+            call = self[key] = Call(key, seq, time)
+            for calls in self._places.get(key) or self._place(_parent(key)):
+                calls.append(call)
         if kind == kinds.INTENT:
             # A retry is good for one attempt. If that one is lost too, the person is asked again.
-            call.proposal, call.intent, call.attempt, call.retry, call.doubt = body, body, record.seq, None, None
+            call.proposal, call.intent, call.attempt, call.retry, call.doubt = body, body, seq, None, None
         elif kind == kinds.OUTCOME:
             self._end(call, body)
         elif kind == kinds.REUSE:
             call.reuse = body
         elif kind == kinds.DOUBT:
-            call.doubt, call.retry, call.attempt = body, None, call.attempt if call.intent else record.seq
+            call.doubt, call.retry, call.attempt = body, None, call.attempt if call.intent else seq
         elif kind == kinds.RETRY:
             call.retry, call.was_retried = body, True
         elif kind == kinds.ASK:
@@ -145,12 +145,10 @@ class Calls(dict[str, Call]):
         if call.intent is None and "tool" in body and kind in _OF_A_CALL:
             call.proposal = body
 
-    def _around(self, key: str) -> list[list[Call]]:
-        """The lists of the keys that enclose this one."""
-        parent = key[: max(key.rfind("/"), key.rfind(":"), 0)]
-        if parent not in self._enclosing:
-            self._enclosing[parent] = [self._under.setdefault(parent, []), *self._around(parent)]
-        return self._enclosing[parent]
+    def _place(self, key: str) -> tuple[list[Call], ...]:
+        if key not in self._places:
+            self._places[key] = [self[key]] if key in self else [], *self._place(_parent(key))
+        return self._places[key]
 
     def settle(self, settled: kinds.Settled) -> None:
         self._end(self[settled["key"]], settled["outcome"])
@@ -185,15 +183,22 @@ def forms(call: Mapping[str, Any], leaf: Callable[[Json], Hashable] | None = Non
 
     So if a person has cut 50 to 20, a plan that asks again for 50, or for 20, is asking for that payment.
     """
-    spellings = [without_generated(call), *(call[name] for name in ("asked", "sent") if name in call)]
-    return [(call["tool"], call.get("owner"), _frozen(args, leaf)) for args in spellings]
+    tool, owner = call["tool"], call.get("owner")
+    found: list[Hashable] = [(tool, owner, _frozen(without_generated(call), leaf))]
+    for spelling in ("asked", "sent"):
+        if spelling in call and (form := (tool, owner, _frozen(call[spelling], leaf))) not in found:
+            found.append(form)
+    return found
 
 
 def _frozen(value: Json, leaf: Callable[[Json], Hashable] | None) -> Hashable:
     if isinstance(value, dict):
-        return frozenset([(name, _frozen(item, leaf)) for name, item in value.items()])
+        names = sorted(value)
+        parts = [value[name] for name in names]
+        is_flat = leaf is None and _EQUAL_AS_THEY_ARE.issuperset(map(type, parts))
+        return (dict, *names, *(parts if is_flat else [_frozen(part, leaf) for part in parts]))
     if isinstance(value, list):
-        return tuple([_frozen(item, leaf) for item in value])
+        return (list, *[_frozen(item, leaf) for item in value])
     return leaf(value) if leaf else (bool, value) if isinstance(value, bool) else value  # or true would be 1
 
 
@@ -213,12 +218,12 @@ class Failures:
         return next((failure for failure in alike if failure.ending == "failed"), alike[0] if alike else None)
 
     def _take_in(self, ended: Call) -> None:
-        is_ruled_on, own = ended.was_retried or "by" in (ended.outcome or ()), dict.fromkeys(forms(ended.proposal))
+        is_ruled_on, own = ended.was_retried or "by" in (ended.outcome or ()), forms(ended.proposal)
         alike = [each for form in own for each in self._open.get(form, ())]
         attempts = [each for each in alike if each.intent and ended.intent and each.intent["id"] == ended.intent["id"]]
         if alike and (attempts or is_ruled_on or not ended.error):
             mended = (attempts or alike)[0]
-            for form in dict.fromkeys(forms(mended.proposal)):  # however the two were spelled
+            for form in forms(mended.proposal):  # however the two were spelled
                 self._open[form].remove(mended)
         for form in own if ended.error else ():
             self._open.setdefault(form, []).append(ended)
@@ -251,6 +256,11 @@ def unmended(calls: Sequence[Call], *, by_any_call: bool = True) -> list[Call]:
             corrections = later.get(call.proposal["tool"], ()) if by_any_call and "loop" in outcome else ()
             left += () if any(is_under(key, outcome["loop"]) for key in reversed(corrections)) else [call]
     return left[::-1]
+
+
+def _parent(key: str) -> str:
+    before, _, name = key.rpartition("/")
+    return key.rpartition(":")[0] if ":" in name else before
 
 
 def is_under(key: str, other: str) -> bool:

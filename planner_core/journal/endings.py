@@ -19,6 +19,7 @@ from planner_core.journal.waits import PAUSED, attempt_id, entries_used, open_wa
 from planner_core.result import Pending, Result
 
 CARRIED_BLOBS = 64
+_STORED = ("kind", "id", "question", "choices")  # of what is pending: `check_output` may have changed the last two
 _SHORT = 80  # characters: such a value takes no more room than a pointer to it
 
 
@@ -113,9 +114,13 @@ def last_ending(journal: Journal) -> kinds.Paused:
 
 
 def stored_fields(journal: Journal) -> Object:
-    """What the turn's last pause or end says of its result."""
+    """What the turn's last pause or end says of its result. As in all such fields, `pending` is by key."""
     ending = last_ending(journal)
-    return {**ending["result"], "steps": stored_steps(journal, ending)}
+    pending = {}
+    for item in ending["result"]["pending"]:
+        shown = pending_of(journal, open_wait(journal, item["kind"], item["key"]))
+        pending[item["key"]] = shown.model_copy(update={name: item[name] for name in _STORED if name in item})
+    return {**ending["result"], "steps": stored_steps(journal, ending), "pending": pending}
 
 
 def stored_steps(journal: Journal, ending: kinds.Paused) -> list[Object]:
@@ -133,12 +138,7 @@ def stored_steps(journal: Journal, ending: kinds.Paused) -> list[Object]:
 def result_of(journal: Journal, fields: Object) -> Result[Any]:
     """A `Result` with these fields, and those that the records give."""
     status, is_paused = fields["status"], fields["status"] in PAUSED
-    pending = []
-    for item in fields["pending"]:
-        pending.append(pending_of(journal, open_wait(journal, item["kind"], item["key"])))
-        pending[-1].id = item["id"]
-        pending[-1].question = item.get("question", pending[-1].question)  # as `check_output` has left them
-        pending[-1].choices = item.get("choices", pending[-1].choices)
+    pending = list(fields["pending"].values())
     for lost in () if is_paused or status == "running" else lost_calls(journal, status):
         shown: Any = {name: lost.get(name) for name in ("id", "tool", "args", "reason")}
         pending.append(Pending(kind="in_doubt", asked_at=datetime.fromtimestamp(lost["time"], UTC), **shown))
@@ -192,4 +192,8 @@ def _packed(journal: Journal, fields: Object) -> Object:
         return {"items": [pack(item) for item in value]} if isinstance(value, list) else {"value": value}
 
     steps = [{**step, "args": pack(step["args"]), "output": pack(step["output"])} for step in fields["steps"]]
-    return fields | {"steps": steps}
+    pending = [
+        {"key": key} | {name: getattr(item, name) for name in _STORED[: 4 if item.kind == "question" else 2]}
+        for key, item in fields["pending"].items()
+    ]
+    return fields | {"steps": steps, "pending": pending}

@@ -81,7 +81,7 @@ class Journal:
         self.last: Record[Any] | None = before
         self.records: list[Record[Any]] = []
         self.calls = Calls()
-        self._latest: dict[tuple[str, str], Record[Any]] = {}
+        self._latest: dict[str, dict[str, Record[Any]]] = defaultdict(dict)  # by kind, and then by key
         self._of_kind: dict[str, list[Record[Any]]] = defaultdict(list)
 
     async def load(self, *, whole: bool = False, seq: int | None = None) -> None:
@@ -175,10 +175,10 @@ class Journal:
 
     def get(self, kind: Kind[B], key: str) -> Record[B] | None:
         """The latest record of a kind at this key."""
-        return self._latest.get((kind, key))
+        return self._latest[kind].get(key)
 
     def body(self, kind: Kind[B], key: str) -> B | None:
-        record = self._latest.get((kind, key))
+        record = self._latest[kind].get(key)
         return None if record is None else record.body
 
     def all(self, kind: Kind[B], under: str = "") -> Sequence[Record[B]]:
@@ -199,16 +199,17 @@ class Journal:
         """
         if self.broken is not None:
             raise self.broken
-        last = self._queued[-1] if self._queued else self.last
-        if last and last.key_id and last.key_id != (self._audit_key and self._audit_key.id):
+        queued, audit_key = self._queued, self._audit_key
+        last = queued[-1] if queued else self.last
+        seq, turn, _, _, _, previous, _, key_id = last or (-1, -1, "", "", 0, chain_start(self.thread_id), None, None)
+        if key_id and key_id != (audit_key and audit_key.id):
             raise other_key(self.thread_id)
-        seq, previous = (last.seq + 1, last.hash) if last else (0, chain_start(self.thread_id))
-        turn = last.turn + (kind == kinds.TURN) if last else 0
-        record, text = write_record(seq, turn, kind, key, self._clock.time(), body, previous, self._audit_key)
+        seq, turn = seq + 1, turn + (kind == kinds.TURN)
+        record, text = write_record(seq, turn, kind, key, self._clock.time(), body, previous, audit_key)
         if len(text) > self.longest:
             self.longest = len(text)
-        self._queued.append(record)
-        self._entries.append(Entry(text, None if status is None else self._labels(status, record), tag))
+        queued.append(record)
+        self._entries.append(Entry(text, self._labels(status, record) if status else None, tag))
         while self._is_writing:
             self._waiting.append(written := asyncio.get_running_loop().create_future())
             await written
@@ -216,14 +217,14 @@ class Journal:
                 return record
             if self.broken is not None:
                 raise self.broken
-        self._is_writing, entries, self._entries = True, self._entries, []
+        self._is_writing, entries, self._entries, first = True, self._entries, [], queued[0].seq
         try:
             try:
-                await append_all(self.store, self.thread_id, self._queued[0].seq, entries)
+                await append_all(self.store, self.thread_id, first, entries)
             except Exception as error:
-                await self._write_again(self._queued[0].seq, entries, error)
+                await self._write_again(first, entries, error)
             for _ in entries:
-                self._note(self._queued.pop(0))
+                self._note(queued.pop(0))
         except BaseException as error:
             # The records may have been stored or not, so only a fresh read can say where the turn stands.
             self.broken, self._queued, self._entries = error, [], []
@@ -263,12 +264,13 @@ class Journal:
         raise as_store_error(error)
 
     def _note(self, record: Record[Any]) -> None:
-        if record.kind == kinds.TURN and self.records:
+        kind, key = record.kind, record.key
+        if not key and kind == kinds.TURN and self.records:
             self._reset(self.last)
         self.records.append(record)
-        self.last = self._latest[record.kind, record.key] = record
-        self._of_kind[record.kind].append(record)
-        if record.key:
+        self.last = self._latest[kind][key] = record
+        self._of_kind[kind].append(record)
+        if key:
             self.calls.note(record)
-        elif record.kind == kinds.SETTLED and record.body["turn"] == self.start.seq:
+        elif kind == kinds.SETTLED and record.body["turn"] == self.start.seq:
             self.calls.settle(record.body)

@@ -13,7 +13,7 @@ from planner_core.journal.records import Record
 from planner_core.preview import ItemResult, sources_in
 from planner_core.result import CallResult
 
-_PAID = (kinds.MODEL, kinds.SPENT)
+_PAID = {kinds.MODEL, kinds.SPENT}
 _NAMED = 10  # calls, in one warning
 _KEPT_FOR_UNDO = ("tool", "args", "asked", "generated", "changes", "claim", "as_asked")
 
@@ -23,7 +23,7 @@ def is_paid_for(record: Record[Any]) -> bool:
 
 
 def usage_of(records: Iterable[Record[Any]]) -> Usage:
-    return add_up([record.body for record in records if is_paid_for(record)])
+    return add_up([record.body for record in records if record.kind in _PAID and is_paid_for(record)])
 
 
 def left_failing(journal: Journal) -> list[Call]:
@@ -83,8 +83,8 @@ def calls_of(journal: Journal, under: str = "") -> list[CallResult]:
     for call in journal.calls.under(under):
         if call.reuse and "call" in call.reuse:
             results += _reused_as_a_whole(journal, call.key, call.reuse["of"])
-        elif (proposal := call.proposal) and (call.ending or not journal.get(kinds.WORKER, call.key)):
-            outcome: Any = journal.calls.outcome_of(call) or {}
+        elif (proposal := call.proposal) and (call.intent or call.outcome or not journal.get(kinds.WORKER, call.key)):
+            outcome: Any = (journal.calls.outcome_of(call) if call.reuse else call.outcome) or {}
             results.append(
                 CallResult(
                     key=call.key,
@@ -116,28 +116,34 @@ def _status(journal: Journal, call: Call) -> Any:
 
 
 def items_of(journal: Journal, items: Iterable[Sequence[Any]], *, is_paused: bool) -> list[ItemResult]:
-    """From each item's key, its label, whether it got to its end, and its error. Its calls say the rest."""
+    """From each item's key, its label, whether it got to its end, and its error."""
     results = []
-    for key, label, has_ended, error in items:
-        calls = journal.calls.under(key)
-        if error is None and journal.calls.has_failures:
-            error = next((call.error for call in unmended(calls) if call.is_effect), None)
-        became = {_status(journal, call) for call in calls if call.is_effect or call.reuse}
-        status: Any
-        if "in_doubt" in became:
-            status = "in_doubt"
-        elif error is not None:
-            status = "failed"
-        elif "struck" in became:
-            status = "struck"
-        elif not has_ended:
-            status = "waiting" if is_paused else "stopped"
-        elif "undone" in became:
-            status, error = "stopped", "It was undone."
-        else:
-            status = "done" if became else "no_effect"
-        results.append(ItemResult(label=label, status=status, calls=[call.key for call in calls], error=error))
+    for key, label, has_ended, failure in items:
+        status, error = item_status(journal, key, has_ended, failure, is_paused=is_paused)
+        keys = [call.key for call in journal.calls.under(key)]
+        results.append(ItemResult(label=label, status=status, calls=keys, error=error))
     return results
+
+
+def item_status(
+    journal: Journal, key: str, has_ended: bool, error: str | None, *, is_paused: bool
+) -> tuple[Any, str | None]:
+    """Its calls say the rest."""
+    calls, became = journal.calls.under(key), []
+    if error is None and journal.calls.has_failures:
+        error = next((call.error for call in unmended(calls) if call.is_effect), None)
+    for call in calls:
+        if call.is_effect or call.reuse:
+            became.append(_status(journal, call))
+    if "in_doubt" in became:
+        return "in_doubt", error
+    if error is not None:
+        return "failed", error
+    if "struck" in became:
+        return "struck", None
+    if not has_ended:
+        return "waiting" if is_paused else "stopped", None
+    return ("stopped", "It was undone.") if "undone" in became else ("done" if became else "no_effect", None)
 
 
 def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:

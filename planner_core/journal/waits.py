@@ -11,7 +11,7 @@ from planner_core.core.values import Object, fingerprint
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call
 from planner_core.journal.log import Journal
-from planner_core.journal.results import items_of
+from planner_core.journal.results import item_status
 from planner_core.plan.graph import Plan
 from planner_core.preview import ItemResult, Require, listed
 from planner_core.result import Pending, Status
@@ -150,7 +150,9 @@ def pending_of(journal: Journal, wait: Wait) -> Pending:
         shown["plan"] = Plan(**shown["plan"]).with_values(known)
     if wait.entries:
         used = entries_used(journal) if wait.decision else {}
-        shown["calls"] = [listed(entry, used.get((wait.key, index))) for index, entry in enumerate(wait.entries)]
+        shown["calls"] = [
+            listed(entry, used.get((wait.key, index)) if used else None) for index, entry in enumerate(wait.entries)
+        ]
         shown["items"] = _listed_items(journal, wait)
         shown |= {"args": wait.entries[0]["args"]} if wait.kind == "tool" else {}
     if require := wait.require:
@@ -175,13 +177,14 @@ def entries_used(journal: Journal) -> dict[tuple[str, int], str]:
 
 
 def _listed_items(journal: Journal, wait: Wait) -> list[ItemResult]:
-    by_item: dict[str | None, list[kinds.Entry]] = {}
+    keys: dict[str | None, list[str]] = {}
     for entry in wait.entries:
-        by_item.setdefault(entry.get("item"), []).append(entry)
-    rehearsed = wait.shown.get("items", ())
-    items = items_of(journal, rehearsed, is_paused=True)
-    for (key, *_), item in zip(rehearsed, items, strict=True):
-        item.calls = [entry["key"] for entry in by_item.get(key, ())]
-        if key in by_item:
-            item.status = "struck" if any("struck" in entry for entry in by_item[key]) else "waiting"
+        keys.setdefault(entry.get("item"), []).append(entry["key"])
+    struck = {entry.get("item") for entry in wait.entries if "struck" in entry}
+    items = []
+    for key, label, has_ended, error in wait.shown.get("items", ()):
+        status, error = item_status(journal, key, has_ended, error, is_paused=True)
+        if key in keys:
+            status = "struck" if key in struck else "waiting"
+        items.append(ItemResult(label=label, status=status, calls=keys.get(key, []), error=error))
     return items

@@ -5,14 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from planner_core.core.sources import NONE, Sources
 from planner_core.core.values import Json
 from planner_core.events import BatchStarted, ItemFinished
-from planner_core.machine.branches import attempt, unless_never_started
+from planner_core.machine.branches import NOT_HALTS, unless_never_started
 from planner_core.runtime.halts import NotStarted, strongest
 from planner_core.runtime.scope import Scope
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -33,10 +36,7 @@ class Item:
         return [self.key, self.label, self.has_ended, self.error]
 
 
-ItemWork: TypeAlias = Callable[[Scope], Awaitable[Exception | None]]  # gives the failure, if that stops the list
-
-
-class Batch:
+class Batch(Generic[T]):
     """After a failure or a halt, an item that has any record runs to its end, and one with none does not start.
 
     An item's key is that of the `scope` and its number. `in_order` says why items cannot overlap, if they cannot.
@@ -44,33 +44,41 @@ class Batch:
 
     def __init__(self, scope: Scope, in_order: str | None, size: int | None, *, has_effects: bool = True) -> None:
         self._scope, self._in_order, self._size, self._has_effects = scope, in_order, size, has_effects
+        self._is_watched = has_effects and scope.caller.listener
         self._halts: dict[int, BaseException] = {}  # by item
         self._failures: dict[int, Exception] = {}
         self._stopped_at = None if scope.policy.rehearsal else scope.past.stopped_at
+        self._has_stopped = self._stopped_at is not None
         self._last: int | None = None  # the last item that may run, once the list has stopped
 
-    async def run(self, items: AsyncIterator[tuple[Item, ItemWork]]) -> Exception | None:
-        """The earliest failure that stopped it. A list of known size is taken to its end, to account for every item."""
+    async def run(
+        self,
+        values: AsyncIterator[T],
+        item_of: Callable[[T], Item],
+        work: Callable[[Item, T, Scope], Awaitable[Exception | None]],
+    ) -> Exception | None:
+        """The earliest failure that stopped it, which `work` returns. A list of known size is taken to its end."""
+        self._work = work
         scope, taken = self._scope, list[Item]()
         if self._has_effects:
             scope.emit(BatchStarted, path=scope.policy.path, size=self._size, in_order=self._in_order)
         slots = asyncio.Semaphore(scope.limits.parallel)
         async with asyncio.TaskGroup() as group:
             try:
-                async for item, work in items:
+                async for value in values:
                     number = len(taken)
-                    taken.append(item)
-                    if not self._may_run(number):
+                    taken.append(item := item_of(value))
+                    if self._has_stopped and not self._may_finish(number):
                         if self._size is None:
                             break
                     elif self._in_order or any(ledger.may_retrace for ledger in scope.policy.ledgers):
-                        await self._run_item(number, item, work)
+                        await self._run_item(number, item, value)
                     else:
                         await slots.acquire()
-                        task = group.create_task(self._run_item(number, item, work))
+                        task = group.create_task(self._run_item(number, item, value))
                         task.add_done_callback(lambda _: slots.release())
             except Exception as error:  # from the list itself; the group would cut the running items short
-                self._failures[len(taken)] = error
+                self._failures[len(taken)], self._has_stopped = error, True
         if self._halts or self._failures:
             # Whether an item with no record got its turn before the stop is chance, so none counts as run.
             for item in taken[max(scope.past.last_item(), *self._failures, -1) + 1 :] if not self._in_order else ():
@@ -82,36 +90,34 @@ class Batch:
                 raise (halt.__cause__ or halt) if isinstance(halt, NotStarted) else halt
         return self._failures[min(self._failures)] if self._failures else None
 
-    def _may_run(self, number: int) -> bool:
-        if not (self._halts or self._failures or self._stopped_at is not None):
-            return True
+    def _may_finish(self, number: int) -> bool:
         if self._last is None:
             self._last = max(self._scope.past.last_item(), self._stopped_at or 0)
         return number <= self._last
 
-    async def _run_item(self, number: int, item: Item, work: ItemWork) -> None:
-        scope = self._scope.with_key(item.key)
+    async def _run_item(self, number: int, item: Item, value: T) -> None:
+        door, _, policy = self._scope
+        if policy.rehearsal and self._has_effects:
+            policy = policy._replace(item=item.key)
+        scope = Scope(door, item.key, policy)
         if self._in_order is None:
-            if not (scope.has_begun or self._may_run(number)):
+            if self._has_stopped and not (scope.has_begun or self._may_finish(number)):
                 return
-
-            def may_start(_kind: str) -> None:
-                if (self._halts or self._failures or self._stopped_at is not None) and not scope.has_begun:
-                    raise NotStarted
-
-            scope = (scope.in_lane(item.key) if self._has_effects else scope).watched(may_start)
-        if scope.policy.rehearsal and self._has_effects:
-            scope = scope.with_policy(item=item.key)
-
-        async def run(scope: Scope) -> None:
-            if failure := await work(scope):
-                self._failures[number] = failure
+            scope = (scope.in_lane(item.key) if self._has_effects else scope).watched(partial(self._may_start, scope))
+        try:
+            if failure := await self._work(item, value, scope):
+                self._failures[number], self._has_stopped = failure, True
                 if self._in_order is None:
                     self._scope.past.stop(number)
             item.has_ended = True
-
-        if halt := await attempt(run, scope):
-            self._halts[number] = halt if scope.has_begun else unless_never_started(halt)
+        except NOT_HALTS:
+            raise
+        except BaseException as halt:
+            self._halts[number], self._has_stopped = halt if scope.has_begun else unless_never_started(halt), True
         item.has_begun = item.has_ended or scope.has_begun
-        if item.has_ended and self._has_effects and scope.caller.listener:
-            scope.emit(ItemFinished, path=scope.policy.path, item=scope.past.item(item.as_stored()))
+        if self._is_watched and item.has_ended:
+            scope.emit(ItemFinished, path=policy.path, item=scope.past.item(item.as_stored()))
+
+    def _may_start(self, item: Scope, _kind: str) -> None:
+        if self._has_stopped and not item.has_begun:
+            raise NotStarted

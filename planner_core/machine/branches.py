@@ -15,6 +15,7 @@ from planner_core.result import StepResult
 from planner_core.runtime.halts import Allowed, NotStarted, Pause, StruckOut, Unlisted, Unrecorded, strongest
 from planner_core.runtime.scope import Scope
 
+NOT_HALTS = (asyncio.CancelledError, KeyboardInterrupt)
 _STARTED_AT_ONCE = 64
 
 
@@ -75,7 +76,7 @@ async def run_all(branches: Sequence[Branch]) -> None:
 async def attempt(work: Callable[[Scope], Awaitable[object]], scope: Scope) -> BaseException | None:
     try:
         await work(scope)
-    except (asyncio.CancelledError, KeyboardInterrupt):
+    except NOT_HALTS:
         raise
     except BaseException as halt:
         return halt

@@ -8,10 +8,10 @@ from functools import partial
 from planner_core import program
 from planner_core.core.errors import StepError
 from planner_core.core.prompts import fill
-from planner_core.core.sources import Source, Sources, Unknown, join
+from planner_core.core.sources import NONE, Source, Sources, Unknown, join
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten, to_value
-from planner_core.machine.batches import Batch, Item, ItemWork
+from planner_core.machine.batches import Batch, Item
 from planner_core.machine.branches import Branch, run_all
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
 from planner_core.machine.progress import Progress
@@ -22,6 +22,7 @@ from planner_core.program.boundary import Refused
 from planner_core.runtime.halts import RepeatRefused, StruckOut, ToolFailed, Undecided
 from planner_core.runtime.passage import Proposal
 from planner_core.runtime.past import Whole
+from planner_core.runtime.policy import Policy
 from planner_core.runtime.scope import Scope
 
 
@@ -32,7 +33,7 @@ class StatementCalls:
         self._progress, self._config = progress, progress.config
         self._scope = scope.with_policy(unit=None)  # each call counts as a step, and the statement does not
         self._stem = 0  # how much of a call's path is that of the running batch
-        self._items: dict[str, Scope] = {}  # those that are under way, by path
+        self._items: dict[str, Policy] = {}  # of those that are under way, by path
         self.show = printed.append
 
     async def together(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:
@@ -41,10 +42,10 @@ class StatementCalls:
     async def batch(
         self, path: str, line: int, items: AsyncIterator[program.Item], in_order: str | None, size: int | None
     ) -> None:
-        progress, skips = self._progress, self._config.options.on_error == "skip"
+        progress, skips, stem = self._progress, self._config.options.on_error == "skip", f"{self._scope.key}/@"
 
         async def run(item: Item, each: program.Item, scope: Scope) -> Exception | None:
-            self._items[each.path] = scope
+            self._items[each.path] = scope.policy
             try:
                 failure, stops = await each.run(skips), False
             except ProgramError as error:
@@ -55,35 +56,34 @@ class StatementCalls:
                 item.error, item.sources = f"{failure.kind}: {failure.message}", join(item.sources, failure.sources)
             return failure if stops else None
 
-        async def noted() -> AsyncIterator[tuple[Item, ItemWork]]:
-            async for each in items:
-                item = Item(f"{self._scope.key}/@{each.path}", each.label.value, progress.revision, each.label.sources)
-                progress.items.append(item)
-                yield item, partial(run, item, each)
+        def noted(each: program.Item) -> Item:
+            progress.items.append(Item(stem + each.path, each.label.value, progress.revision, each.label.sources))
+            return progress.items[-1]
 
         self._stem = len(path)
         progress.begin_batch()
-        if failure := await Batch(self._scope.at(f"@{path}#"), in_order, size).run(noted()):
+        if failure := await Batch[program.Item](self._scope.at(f"@{path}#"), in_order, size).run(items, noted, run):
             raise failure
 
     async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int, again: bool) -> Sourced:
-        statement, target = self._scope, self._config.callables.get(name)
-        scope = self._items.get(path[: path.find(":", self._stem)], statement).with_key(f"{statement.key}/@{path}")
-        if again and scope.policy.again == "may say":
-            scope = scope.with_policy(again="says")
-        is_tool = isinstance(target, Tool) and not isinstance(target, WorkerTool)
-        # What a built-in returns is only as trusted as what it was given. A worker may have read anything.
-        trusted = target is None or (is_tool and isinstance(target, Tool) and target.trusted)
-        args, each_from, given = {}, {}, frozenset[Source]()
+        door, statement, policy = self._scope
+        key, policy = f"{statement}/@{path}", self._items.get(path[: path.find(":", self._stem)], policy)
+        if again and policy.again == "may say":
+            policy = policy._replace(again="says")
+        target = self._config.callables.get(name)
+        tool = target if isinstance(target, Tool) and not isinstance(target, WorkerTool) else None
+        args, each_from, given = {}, {}, NONE
         for parameter, (value, of, _) in arguments.items():
-            args[parameter], each_from[parameter], given = value, of, join(given, of)
-        own = Source(target.name if target else name, f"{statement.key}/@{site_of(path)}", scope.key, trusted)
-        sources = join(given, frozenset([own]))
+            args[parameter], each_from[parameter], given = value, of, join(given, of) if of else given
+        # What a built-in returns is only as trusted as what it was given. A worker may have read anything.
+        trusted = tool.trusted if tool else target is None
+        own = Source(target.name if target else name, f"{statement}/@{site_of(path)}", key, trusted)
+        sources, scope = join(given, frozenset([own])), Scope(door, key, policy)
         try:
-            if is_tool and isinstance(target, Tool):
-                outcome = await scope.call(Proposal(target.name, target, args, each_from, line))
+            if tool:
+                outcome = await scope.call(Proposal(tool.name, tool, args, each_from, line))
                 return Sourced(outcome["output"], sources, outcome.get("types"))
-            if any(isinstance(value, Unknown) for value in args.values()):
+            if Unknown in map(type, args.values()):
                 if target is not None or name == "ask_user":
                     raise Undecided
                 return Sourced(Unknown(None), sources)

@@ -12,7 +12,7 @@ from planner_core.core.signatures import ArgumentError
 from planner_core.core.sources import Source, Sources, Unknown, joined
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten
 from planner_core.journal import kinds
-from planner_core.machine.batches import Batch, Item, ItemWork
+from planner_core.machine.batches import Batch, Item
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
 from planner_core.machine.progress import Progress, Standing, StepState
 from planner_core.machine.workers import Task, WorkerTool, delegate, use_tool
@@ -76,21 +76,21 @@ class _StepCalls:
             progress.items += state.items
         goes_on = self._config.options.on_error == "skip" or not self._has_effects
 
-        async def run(item: Item, value: Json, scope: Scope) -> Exception | None:
-            failure = await self.run_item(item, ChainMap({ITEM: value}, progress.outputs), scope)
+        async def run(item: Item, number: int, scope: Scope) -> Exception | None:
+            failure = await self.run_item(item, ChainMap({ITEM: values[number]}, progress.outputs), scope)
             is_passed_over = isinstance(failure, StruckOut) or (goes_on and not isinstance(failure, RepeatRefused))
             return None if is_passed_over else failure
 
-        async def items() -> AsyncIterator[tuple[Item, ItemWork]]:
-            for item, value in zip(state.items, values, strict=True):
-                yield item, partial(run, item, value)
+        async def numbers() -> AsyncIterator[int]:
+            for number in range(len(values)):
+                yield number
 
         tools = self._config.reach(self._step)
         in_turn = None if all(tool.parallel for tool in tools) else next((t for t in tools if t.runs_alone), None)
         in_order = f"{in_turn.name} does not declare parallel" if in_turn else None
         try:
-            batch = Batch(scope.with_key(f"{scope.key}/#"), in_order, len(values), has_effects=self._has_effects)
-            failure = await batch.run(items())
+            batch = Batch[int](scope.with_key(f"{scope.key}/#"), in_order, len(values), has_effects=self._has_effects)
+            failure = await batch.run(numbers(), state.items.__getitem__, run)
         finally:
             state.result.output = [item.output for item in state.items]
         if shortfall := _shortfall(state.items):

@@ -13,7 +13,7 @@ from planner_core.core.values import Object
 from planner_core.journal import kinds
 from planner_core.journal.calls import is_under
 from planner_core.journal.waits import Wait, wait_at
-from planner_core.runtime.approvals import Approvals, Grant, lists_of
+from planner_core.runtime.approvals import Approvals, Grant, covers, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Undecided, Unlisted
 from planner_core.runtime.passage import Passage
@@ -32,7 +32,7 @@ class Allowing:
         """Whether the call may need a person's leave. One that waits at a list that was shown goes no further."""
         if (tool := call.asked.tool) is None or (call.past and call.past.intent):
             return False
-        if not _is_held(call):
+        if not call.is_held:
             return bool(tool.needs_approval or (call.past and call.past.was_asked))
         if self._turn.mode is not Mode.LIVE or self._lists(call.policy).is_open:
             raise Unlisted(None)
@@ -40,21 +40,18 @@ class Allowing:
 
     def take_shown_arguments(self, call: Passage) -> None:
         """Find the entry that is for this call. Its generated values, and a person's edit, are the call's own."""
-        own = wait_at(self._turn.journal, call.key)
-        grant = Grant(own, 0) if own else None
-        if not own and _is_held(call):
-            care = _care(call, is_guarded=bool(call.tool.needs_approval))
-            grant = self._lists(call.policy).find(call.intent, lambda each: _covers(each, care))
-        if grant is None or call.arguments is None:
+        if own := call.past and wait_at(self._turn.journal, call.key):
+            grant: Grant | None = Grant(own, 0, own.entries[0])
+        else:
+            care = _care(call, bool(call.tool.needs_approval))
+            grant = self._lists(call.policy).find(call.intent, care) if call.is_held else None
+        if grant is None or call.arguments is None or _is_just_as_shown(grant.entry, call.arguments.sent):
             call.grant = grant
             return
-        entry: Any = grant.entry
-        given, shown = call.asked.args | entry.get("changes", {}), call.arguments
+        entry = grant.entry
+        given = call.asked.args | entry.get("changes", {})
         try:
-            if "unknown" in entry:
-                shown = call.tool._arguments(given)
-            elif entry["args"] != shown.sent:
-                shown = call.tool._restored(call.asked.args, entry)
+            shown = call.tool._arguments(given) if "unknown" in entry else call.tool._restored(call.asked.args, entry)
         except ArgumentError:
             return
         filled_in = shown.sent.keys() - given.keys() - {path[0] for path in shown.generated}
@@ -69,15 +66,15 @@ class Allowing:
 
         Each later pass meets such a call again. The ledger must not rule on it then, knowing what later plans did.
         """
-        is_unlisted = call.grant is None and not call.policy.rehearsal and _is_held(call)
+        is_unlisted = call.grant is None and not call.policy.rehearsal and call.is_held
         return is_unlisted and any(is_under(call.key, key) for key in self._turn.stopped)
 
     async def allow(self, call: Passage) -> Unknown | None:
         """Return only if the call may be made. A rehearsal lists one that may not, and is given its unknown result."""
         turn, key, policy, rehearsal, grant = self._turn, call.key, call.policy, call.policy.rehearsal, call.grant
         was_asked = bool(call.past and call.past.was_asked)
-        is_guarded = was_asked or await _is_guarded(call)
-        if not _is_held(call):
+        is_guarded = was_asked or (bool(call.tool.needs_approval) and await _is_guarded(call))
+        if not call.is_held:
             if is_guarded and rehearsal and call.tool.read_only and call.arguments:
                 raise Undecided
             if is_guarded and not rehearsal and grant is None:
@@ -87,9 +84,11 @@ class Allowing:
                 )
                 await self.heed_guard(call)  # this pauses, and the call is taken up again after the decision
             return None
-        care, lists = _care(call, is_guarded=is_guarded), self._lists(policy)
-        if grant is None or not lists.is_free(grant, policy.lane) or not _covers(grant, care):
-            entry: Any = call.shown | {"key": key, **care} | ({"item": policy.item} if policy.item else {})
+        care, lists = _care(call, is_guarded), self._lists(policy)
+        if grant is None or not lists.is_free(grant, policy.lane) or not covers(grant, care):
+            entry: Any = {**call.shown, "key": key, **care}
+            if policy.item:
+                entry["item"] = policy.item
             if rehearsal is None:
                 raise Unlisted(entry)
             return rehearsal.add(entry, call.identity)
@@ -111,7 +110,7 @@ class Allowing:
             refusal = f"A person rejected this call, so do not ask for it again unchanged. {decision['feedback'] or ''}"
             await call.refuse(refusal.strip(), **wait.shown)
         if "struck" in wait.entries[0]:
-            await call.refuse(STRUCK, **wait.shown, struck=Grant(wait, 0).place)
+            await call.refuse(STRUCK, **wait.shown, struck={"list": wait.key, "entry": 0})
 
     def forget_uses(self, policy: Policy) -> None:
         """They are read again from the journal, which lacks any that came to nothing."""
@@ -125,15 +124,10 @@ class Allowing:
         return self._approvals[owner]
 
 
-def _is_held(call: Passage) -> bool:
-    tool = call.asked.tool
-    return bool(tool and call.policy.gate.holds(tool, call.asked.sources) and not (call.past and call.past.was_asked))
-
-
 async def _is_guarded(call: Passage) -> bool:
     guard = call.tool.needs_approval
     if not callable(guard) or call.arguments is None:
-        return bool(guard) and not callable(guard)
+        return not callable(guard)
     context = call.turn.context(call.policy, call.turn.idempotency_key(call.key))
     try:
         return bool(await awaited(guard(copy.deepcopy(call.arguments.keywords), context)))
@@ -141,17 +135,12 @@ async def _is_guarded(call: Passage) -> bool:
         await call.refuse(f"Not run, because needs_approval failed: {describe(error)}")
 
 
-def _care(call: Passage, *, is_guarded: bool) -> Object:
-    needs = {"needs_approval": is_guarded, "untrusted": call.policy.gate.untrusted(call.tool, call.asked.sources)}
-    return {name: fact for name, fact in needs.items() if fact}
+def _care(call: Passage, is_guarded: bool) -> Object:
+    care: Object = {"needs_approval": True} if is_guarded else {}
+    if call.policy.gate.quarantine and (untrusted := call.policy.gate.untrusted(call.tool, call.asked.sources)):
+        care["untrusted"] = untrusted
+    return care
 
 
-def _covers(grant: Grant, care: Object) -> bool:
-    """Whether an approval reaches a call that needs care: a person has seen its real values, and knew or chose."""
-    entry, said = grant.entry, cast(Object, grant.wait.decision)
-    if "struck" in entry or not care:
-        return True
-    unseen = entry.get("unknown", {})
-    if (unseen and "needs_approval" in care) or not unseen.keys().isdisjoint(care.get("untrusted", ())):
-        return False
-    return care.keys() <= entry.keys() or said.keys().isdisjoint(("policy", "input"))
+def _is_just_as_shown(entry: Object, args: Object) -> bool:
+    return entry["args"] == args and "unknown" not in entry and "changes" not in entry

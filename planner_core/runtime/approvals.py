@@ -7,8 +7,8 @@ be passed over, but calls that do not overlap keep the order in which they were 
 from __future__ import annotations
 
 import json
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple, cast
 
@@ -20,18 +20,15 @@ from planner_core.journal.log import Journal
 from planner_core.journal.waits import Wait, entries_used, wait_at
 from planner_core.runtime.ledger import Asked
 
-_ANY_LANE = "*"
+_ANY_LANE, _A_NEW_LANE = "*", "new"
 
 
 class Grant(NamedTuple):
-    """An entry of an approved list."""
+    """An entry of an approved list, as it is after the strikes and edits."""
 
     wait: Wait
     position: int
-
-    @property
-    def entry(self) -> kinds.Entry:
-        return self.wait.entries[self.position]
+    entry: Any
 
     @property
     def place(self) -> kinds.Listed:
@@ -53,77 +50,98 @@ def lists_of(journal: Journal, owner: str) -> list[Wait]:
     return list(iter(lambda: wait_at(journal, list_key(owner, next(numbers))), None))
 
 
+def is_open(lists: Sequence[Wait]) -> bool:
+    """Whether the last of them awaits its decision, or was rejected. No listed call may go on then."""
+    said = lists[-1].decision if lists else {"approved": True}
+    return said is None or not (said["approved"] or "expired" in said)
+
+
 class Approvals:
     def __init__(self, journal: Journal, lists: Sequence[Wait]) -> None:
-        last = lists[-1].decision if lists else {"approved": True}
-        self.is_open = last is None or not (last["approved"] or "expired" in last)  # so no listed call may go on
-        self._journal = journal
+        self.is_open, self._journal = is_open(lists), journal
         self._lists = {wait.key: wait for wait in lists if wait.decision and wait.decision["approved"]}
-        self._free: dict[Hashable, deque[Grant]] = defaultdict(deque)
+        self._free: dict[Hashable, list[Grant]] = defaultdict(list)  # by form
+        self._spent: dict[Hashable, int] = {}  # how many at the start of each of those can serve no call any more
         self._used: dict[str, str | None] = {}  # by origin, the key of the call; None in a rehearsal
-        self._last: dict[tuple[str, str | None], int] = {}  # the position last used, by list and lane
+        self._last: dict[str, dict[str | None, int]] = defaultdict(dict)  # the position last used, by list and lane
         self._struck_items: set[tuple[str, str | None]] = set()
         self._waiting: dict[str, list[Grant]] = defaultdict(list)  # for the result of this origin
         self._ready = list(self._grants())  # not yet in `_free`
         for (key, position), call in entries_used(journal).items() if self._lists else ():
-            if key in self._lists:
-                self.use(Grant(self._lists[key], position), call, journal.calls[call].proposal.get("lane"))
+            if wait := self._lists.get(key):
+                self.use(Grant(wait, position, wait.entries[position]), call, journal.calls[call].proposal.get("lane"))
 
     def _grants(self) -> Iterator[Grant]:
-        return (Grant(wait, position) for wait in self._lists.values() for position in range(len(wait.entries)))
+        return (Grant(wait, *each) for wait in self._lists.values() for each in enumerate(wait.entries))
 
-    def find(self, call: Asked, covers: Callable[[Grant], bool]) -> Grant | None:
-        """An entry that `covers` the call comes first: the call was listed again because the other one did not."""
+    def find(self, call: Asked, care: Object) -> Grant | None:
+        """An entry that covers the call's `care` comes first: the call was listed again because the other did not."""
         ready, self._ready = self._ready, []
         for grant in ready:
             self._offer(grant)
-        for form in forms(call):
-            alike = self._free.get(form, deque())
-            while alike and not self.is_free(alike[0], _ANY_LANE + "new"):
-                alike.popleft()
-            free = (grant for grant in alike if self.is_free(grant, call.get("lane")))
-            if first := next(free, None):
-                return first if covers(first) else next(filter(covers, free), first)
+        for form in forms(call) if self._free else ():
+            alike, first = self._free.get(form, ()), None
+            for at in range(self._spent.get(form, 0), len(alike)):
+                if self.is_free(grant := alike[at], call.get("lane")):
+                    if covers(grant, care):
+                        return grant
+                    first = first or grant
+                elif at == self._spent.get(form, 0) and not self.is_free(grant, _A_NEW_LANE):
+                    self._spent[form] = at + 1
+            if first:
+                return first
         return None
 
     def is_free(self, grant: Grant, lane: str | None) -> bool:
-        key, entry = grant.wait.key, grant.entry
-        if grant.origin in self._used or ((key, entry.get("item")) in self._struck_items and "struck" not in entry):
+        wait, position, entry = grant
+        if grant.origin in self._used:
             return False
-        before = [_ANY_LANE] if lane is None else [None, lane]
-        is_in_any_order = "read_only" in entry or "struck" in entry  # a strike holds wherever its call has moved
-        return is_in_any_order or all(self._last.get((key, each), -1) < grant.position for each in before)
+        if "struck" in entry:  # a strike holds wherever its call has moved
+            return True
+        if self._struck_items and (wait.key, entry.get("item")) in self._struck_items:
+            return False
+        last = self._last[wait.key]
+        passed = last.get(_ANY_LANE, -1) if lane is None else max(last.get(None, -1), last.get(lane, -1))
+        return position > passed or "read_only" in entry
 
     def use(self, grant: Grant, key: str | None, lane: str | None) -> None:
+        wait, position, entry = grant
         self._used[grant.origin] = key
-        self._ready += self._waiting.pop(grant.origin, ())
-        if "struck" in grant.entry and "item" in grant.entry:  # its other effects were approved with this one
-            self._struck_items.add((grant.wait.key, grant.entry["item"]))
-        for each in () if "read_only" in grant.entry else (lane, _ANY_LANE):
-            self._last[grant.wait.key, each] = max(grant.position, self._last.get((grant.wait.key, each), -1))
+        if self._waiting:
+            self._ready += self._waiting.pop(grant.origin, ())
+        if "struck" in entry and "item" in entry:  # its other effects were approved with this one
+            self._struck_items.add((wait.key, entry["item"]))
+        last = self._last[wait.key]
+        for each in () if "read_only" in entry else (lane, _ANY_LANE):
+            if position > last.get(each, -1):
+                last[each] = position
 
     def outstanding(self) -> list[kinds.Entry]:
         return [grant.entry for grant in self._grants() if self.is_free(grant, None)]
 
     def _offer(self, grant: Grant) -> None:
         """Make an entry findable, once the results that it takes are known."""
-        entry: Any = grant.entry
-        entry = {**entry, "args": entry["before"]} if "before" in entry else entry
-        unknown = {name: _unknown(grant.wait.key, each) for name, each in entry.get("unknown", {}).items()}
+        entry = {**grant.entry, "args": grant.entry["before"]} if "before" in grant.entry else grant.entry
+        if "unknown" in entry:
+            return self._offer_with_results(grant, entry)
+        for form in forms(entry):
+            self._free[form].append(grant)
+        return None
+
+    def _offer_with_results(self, grant: Grant, entry: Object) -> None:
+        unknown = {name: _unknown(grant.wait.key, each) for name, each in entry["unknown"].items()}
         for origin in (part.origin for each in unknown.values() for part in _parts(each) if part.origin):
             if origin not in self._used:
                 return self._waiting[origin].append(grant)
             if (key := self._used[origin]) and not ((call := self._journal.calls.get(key)) and call.outcome):
                 return self._ready.append(grant)
-        for spell in (str, as_text) if unknown else ():  # as a program, and as a JSON step, puts a value in a text
+        for spell in (str, as_text):  # as a program, and as a JSON step, puts a value in a text
             try:
                 known = {name: self._value(each, spell) for name, each in unknown.items()}
             except (LookupError, TypeError, ValueError):
                 return None
             args = entry.get("asked", entry["args"]) | known
             self._free[forms({"tool": entry["tool"], "owner": entry.get("owner"), "args": args})[0]].append(grant)
-        for form in () if unknown else forms(entry):
-            self._free[form].append(grant)
         return None
 
     def _value(self, unknown: Unknown, spell: Any) -> Json:
@@ -136,6 +154,16 @@ class Approvals:
             value = json.loads(value) if isinstance(value, str) else value
             value = value[int(field) if isinstance(value, list) else field]
         return value
+
+
+def covers(grant: Grant, care: Object) -> bool:
+    """Whether an approval reaches a call that needs care: a person has seen its real values, and knew or chose."""
+    if not care or "struck" in grant.entry:
+        return True
+    unseen = grant.entry.get("unknown", {})
+    if (unseen and "needs_approval" in care) or not unseen.keys().isdisjoint(care.get("untrusted", ())):
+        return False
+    return care.keys() <= grant.entry.keys() or cast(Object, grant.wait.decision).keys().isdisjoint(("policy", "input"))
 
 
 def _parts(unknown: Unknown) -> list[Unknown]:
@@ -158,24 +186,24 @@ class Rehearsal:
         self.awaits_look_up = False  # so the rest would be guesswork
         self.failure: str | None = None
         self.items: list[Any] = []
-        self._found: list[tuple[int, kinds.Entry]] = []
-        self._lanes: dict[str | None, int] = {}
-        self._places = count()
+        self._found: list[list[kinds.Entry]] = [[]]  # by lane. Work that has none is in those between them
+        self._lanes: dict[str | None, list[kinds.Entry]] = {}
         self._results: dict[str, Unknown] = {}  # by identity, or else by key
 
     def open_lane(self, lane: str) -> None:
         """Overlapping work is listed in the order in which it starts, whichever is quicker."""
-        self._lanes[lane] = next(self._places)
+        self._lanes[lane] = []
+        self._found += self._lanes[lane], []
 
     def add(self, entry: kinds.Entry, identity: str | None) -> Unknown:
         if (name := identity or entry["key"]) not in self._results:
-            self._found.append((self._lanes.get(entry.get("lane"), next(self._places)), entry))
+            self._lanes.get(entry.get("lane"), self._found[-1]).append(entry)
             self.awaits_look_up |= "read_only" in entry
             self._results[name] = Unknown(None if "read_only" in entry else entry["key"])
         return self._results[name]
 
     def entries(self) -> list[kinds.Entry]:
-        ordered = [entry for _, entry in sorted(self._found, key=lambda found: found[0])]
+        ordered = [entry for lane in self._found for entry in lane]
         positions = {entry["key"]: position for position, entry in enumerate(ordered)}
 
         def recorded(unknown: Unknown) -> Object | None:
@@ -192,7 +220,8 @@ class Rehearsal:
             return of | {"fields": list(unknown.fields)}
 
         for entry in cast(list[Object], ordered):
-            if unknown := {name: recorded(each) for name, each in entry["args"].items() if isinstance(each, Unknown)}:
+            if Unknown in map(type, entry["args"].values()):
+                unknown = {name: recorded(each) for name, each in entry["args"].items() if isinstance(each, Unknown)}
                 entry |= {part: entry[part] | dict.fromkeys(unknown) for part in ("args", "asked") if part in entry}
                 entry["unknown"] = unknown
         return ordered

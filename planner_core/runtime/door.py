@@ -11,11 +11,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from planner_core.core.errors import ThreadBusyError
-from planner_core.core.signatures import ArgumentError
+from planner_core.core.signatures import NO_CONTEXT, ArgumentError
 from planner_core.core.sources import Unknown
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, to_value
@@ -53,8 +53,6 @@ class Door:
     async def call(self, key: str, policy: Policy, asked: Proposal) -> kinds.Outcome:
         """The outcome of a call that is done, or `StepError`. In a rehearsal, the output may be an `Unknown`."""
         call, history, allowing = Passage(self.turn, key, policy, asked), self.history, self._allowing
-        if asked.tool and self.turn.tools_met.get(asked.name) is not asked.tool:
-            self.turn.meet(asked.name, asked.tool)
 
         # Recorded?
         if call.past and (outcome := await self._recorded(call, call.past)):
@@ -140,7 +138,7 @@ class Door:
         calls = self.turn.journal.calls
         if (call.policy.ledgers or self.history.ledgers) and past.is_effect and (past.intent or not past.error):
             self.history.note(call.policy, past.proposal, calls.get(past.reuse["of"]) if past.reuse else None)
-        if "error" in (outcome := calls.outcome_of(past) or {}):
+        if "error" in (outcome := (calls.outcome_of(past) if past.reuse else past.outcome) or {}):
             raise failure_of(outcome)
         return outcome
 
@@ -173,46 +171,46 @@ class Door:
         return {"output": listed or Unknown(call.grant.origin if call.grant and "listed" in call.intent else None)}
 
     async def _send(self, call: Passage) -> kinds.Outcome:
-        turn, journal, key, tool, intent = self.turn, self.turn.journal, call.key, call.tool, call.intent
-        listener = turn.caller.listener if turn.caller.wants_spans else None
-
-        async def attempt() -> kinds.Outcome:
-            assert call.arguments is not None
-            try:
-                if call.identity and (claim := await self.history.identities.claim(call.identity, key, tool)):
-                    intent["claim"] = claim
-            except ThreadBusyError:
-                raise _Overtaken from None
-            # The intent is durable before the tool starts. Otherwise a kill just after the bank acted would leave no
-            # trace, and the resume would pay again. A runner that has been taken over fails here, before it pays.
-            await journal.append(kinds.INTENT, key, intent)
-            outcome, in_flight = None, {} if tool.idempotent else journal.effects_in_flight
-            in_flight[key] = None
-            if listener:
-                listener(tool_started(key, call.policy.path, intent))
-            try:
-                context = turn.context(call.policy, intent["id"])
-                outcome = in_flight[key] = await invoking.invoke(turn, tool, call.arguments.keywords, context)
-            finally:
-                if listener:
-                    listener(tool_finished(key, call.policy.path, intent, outcome))
-            if "error" in outcome and call.asked.loop is not None:
-                outcome["loop"] = call.asked.loop
-            return outcome
-
+        turn, key, tool, slots = self.turn, call.key, call.tool, None
         if tool.parallel:
-            await (self._slots.get(tool) or self._slots.setdefault(tool, asyncio.Semaphore(tool.parallel))).acquire()
+            slots = self._slots.get(tool) or self._slots.setdefault(tool, asyncio.Semaphore(tool.parallel))
+            await slots.acquire()
         try:
-            outcome = await turn.once(key, call.policy, kinds.OUTCOME, attempt, "tool")
+            outcome = await turn.do(key, call.policy, kinds.OUTCOME, partial(self._attempt, call), "tool")
         except invoking.ReplyLost as lost:
-            return await self._in_doubt(call, intent, {"reason": to_value(str(lost))})
+            return await self._in_doubt(call, call.intent, {"reason": to_value(str(lost))})
         finally:
-            if tool.parallel:
-                self._slots[tool].release()
-        journal.effects_in_flight.pop(key, None)
+            if slots:
+                slots.release()
+        turn.journal.effects_in_flight.pop(key, None)
         if "refused" in outcome:
-            await free(journal, intent.get("claim"))
-        return self._ended(call, journal.calls[key])
+            await free(turn.journal, call.intent.get("claim"))
+        return self._ended(call, turn.journal.calls[key])
+
+    async def _attempt(self, call: Passage) -> kinds.Outcome:
+        turn, key, tool, intent, outcome = self.turn, call.key, call.tool, call.intent, None
+        assert call.arguments is not None
+        try:
+            if call.identity and (claim := await self.history.identities.claim(call.identity, key, tool)):
+                intent["claim"] = claim
+        except ThreadBusyError:
+            raise _Overtaken from None
+        # The intent is durable before the tool starts. Otherwise a kill just after the bank acted would leave no
+        # trace, and the resume would pay again. A runner that has been taken over fails here, before it pays.
+        await turn.journal.append(kinds.INTENT, key, intent)
+        in_flight = {} if tool.idempotent else turn.journal.effects_in_flight
+        in_flight[key], listener = None, turn.caller.wants_spans and turn.caller.listener
+        if listener:
+            listener(tool_started(key, call.policy.path, intent))
+        try:
+            context = turn.context(call.policy, intent["id"]) if tool._uses_context else NO_CONTEXT
+            outcome = in_flight[key] = await invoking.invoke(turn, tool, call.arguments.keywords, context)
+        finally:
+            if listener:
+                listener(tool_finished(key, call.policy.path, intent, outcome))
+        if "error" in outcome and call.asked.loop is not None:
+            outcome["loop"] = call.asked.loop
+        return outcome
 
     async def _in_doubt(self, call: Passage, sent: kinds.Intent | None, doubt: Any) -> kinds.Outcome:
         """Pause, unless the tool can find out what became of the call that was `sent`: this one, or one like it."""

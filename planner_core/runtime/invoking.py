@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import copy
 import inspect
+from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from planner_core.core.attachments import Attachment
@@ -29,26 +31,17 @@ class ReplyLost(Exception):
 async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[Any]) -> kinds.Outcome:
     """The call's outcome, or `ReplyLost`."""
     earlier: list[BaseException] = []  # the errors of attempts that were tried again
-
-    def attempt() -> Any:
-        return tool.invoke(copy.deepcopy(keywords), context)  # or a retry would get what the last attempt has changed
-
-    def may_retry(error: Exception) -> bool:
-        earlier.append(error)
-        return True
-
-    is_unsafe = not tool.idempotent or tool._is_keyed
     try:
-        call = retrying(attempt, tool.retries, may_retry, turn.caller.clock) if tool.retries else None
-        result = await turn.interruptibly(call or tool.invoke(keywords, context), has_effects=not tool.idempotent)
+        call = _with_retries(turn, tool, keywords, context, earlier) if tool.retries else tool.invoke(keywords, context)
+        result = await turn.interruptibly(call, not tool.idempotent)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
             raise
-        unclear = [each for each in (*earlier, error) if not _is_refusal(tool, each)]
+        unclear = list(filterfalse(partial(_is_refusal, tool), (*earlier, error)))
         # To call a lost reply a failure would let a program say "declined", though the bank may have paid.
         for each in unclear if tool.has_effects else ():
-            if isinstance(each, InDoubtError) or (is_unsafe and leaves_doubt(each)):
+            if isinstance(each, InDoubtError) or ((tool._is_keyed or not tool.idempotent) and leaves_doubt(each)):
                 raise ReplyLost(describe(each)) from None
         outcome: kinds.Outcome = {"error": shorten(to_value(describe(error))), "raised": _class_names(error)}
         if not unclear:
@@ -64,13 +57,26 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
             outcome = {"error": shorten(to_value(f"The result cannot be stored: {describe(error)}"))}
         if tool.refused_if and "output" in outcome and _is_refusal(tool, result):
             outcome = {"error": scrub(shorten(outcome["output"]))}
-            if all(_is_refusal(tool, each) for each in earlier):
+            if all(map(partial(_is_refusal, tool), earlier)):
                 outcome["refused"] = True
         elif not tool.read_only and tool._reports_errors and _reports_an_error(outcome.get("output")):
             outcome = {"error": scrub(shorten(outcome["output"]))}
     if context.warnings:
         outcome["warnings"] = to_value([str(warning) for warning in context.warnings])
     return outcome
+
+
+async def _with_retries(
+    turn: Turn, tool: Tool, keywords: Object, context: ToolContext[Any], errors: list[BaseException]
+) -> Any:
+    def attempt() -> Any:
+        return tool.invoke(copy.deepcopy(keywords), context)  # or a retry would get what the last attempt has changed
+
+    def may_retry(error: Exception) -> bool:
+        errors.append(error)
+        return True
+
+    return await retrying(attempt, tool.retries, may_retry, turn.caller.clock)
 
 
 async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[Any]) -> kinds.Outcome | None:
@@ -110,6 +116,8 @@ def _class_names(error: BaseException) -> list[str]:
 
 def _stored(turn: Turn, result: Any) -> kinds.Outcome:
     """The result as a resumed turn would read it, so that a live turn sees the same."""
+    if type(result) is str and result.isascii() and len(result) <= MAX_RESULT_CHARS:
+        return {"output": result}
     files: list[Attachment] = []
     value, types = to_recorded(result, attach=files.append)
     if len(value if isinstance(value, str) else dumps_quickly(value)) > MAX_RESULT_CHARS:

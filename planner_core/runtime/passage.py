@@ -36,6 +36,8 @@ class Proposal(NamedTuple):
 
 
 class Passage:
+    """`is_held` says that the gate lets it pass only on an approved list."""
+
     tool: Tool  # these two are set once the call is known to be valid
     intent: Any  # the `kinds.Intent` that it will have
     arguments: Arguments | None = None  # None in a rehearsal, if one of them is not known yet
@@ -44,53 +46,55 @@ class Passage:
 
     def __init__(self, turn: Turn, key: str, policy: Policy, asked: Proposal) -> None:
         self.turn, self.key, self.policy, self.asked = turn, key, policy, asked
-        self.past = turn.journal.calls.get(key)
+        self.past = past = turn.journal.calls.get(key)
+        if (tool := asked.tool) and turn.tools_met.get(asked.name) is not tool:
+            turn.meet(asked.name, tool)
+        self.is_held = bool(tool and policy.gate.holds(tool, asked.sources) and not (past and past.was_asked))
 
     async def validate(self) -> None:
         """Settle the one set of arguments, which for a call that was sent before are the recorded ones."""
-        asked, policy, sent = self.asked, self.policy, self.past.intent if self.past else None
-        if (tool := asked.tool) is None:
-            await self.refuse(f"There is no tool '{asked.name}' here.")
-        self.tool, args = tool, asked.args
+        name, tool, args, sources, line, _, undoes = self.asked
+        if tool is None:
+            await self.refuse(f"There is no tool '{name}' here.")
+        self.tool, policy, arguments = tool, self.policy, None
         try:
-            if sent:
+            if self.past and (sent := self.past.intent):
                 self.arguments, self.intent = tool._restored(args, sent), dict(sent)
                 return
             if not (policy.rehearsal and isinstance(args, dict) and Unknown in map(type, args.values())):
-                self.arguments = (
-                    tool._arguments(args) if is_small(args) else await asyncio.to_thread(tool._arguments, args)
-                )
+                arguments = tool._arguments(args) if is_small(args) else await asyncio.to_thread(tool._arguments, args)
         except ArgumentError as error:
             await self.refuse(f"Invalid arguments: {error}")
-        self.intent = {"tool": asked.name, "idempotent": tool.idempotent}
-        self.take(self.arguments)
-        for name, fact in (
-            ("owner", self.turn.caller.owners.get(tool)),
-            ("read_only", tool.read_only),
-            ("keyed", tool._is_keyed),
-            ("sources", asked.sources and recorded(asked.sources)),
-            ("line", asked.line),
-            ("undoes", asked.undoes),
-            ("lane", policy.lane),
-            ("rehearsal", policy.is_for_rehearsal),
-        ):
-            if fact:
-                self.intent[name] = fact
+        self.intent = intent = {"tool": name, **self.turn.declared[tool]}
+        self.take(arguments)
+        if sources and (of := recorded(sources)):
+            intent["sources"] = of
+        if line:
+            intent["line"] = line
+        if undoes:
+            intent["undoes"] = undoes
+        if policy.lane:
+            intent["lane"] = policy.lane
+        if policy.is_for_rehearsal:
+            intent["rehearsal"] = True
 
     def take(self, arguments: Arguments | None) -> None:
-        args, self.arguments = self.asked.args, arguments
-        self.intent["args"] = arguments.sent if arguments else self.tool._fill(args)
-        if self.intent["args"] != args:
-            self.intent["asked"] = to_value(args) if arguments else args
+        args, intent, self.arguments = self.asked.args, self.intent, arguments
+        intent["args"] = sent = arguments.sent if arguments else self.tool._fill(args)
+        if sent != args:
+            intent["asked"] = to_value(args) if arguments else args
         if arguments and arguments.generated:
-            self.intent["generated"] = [list(path) for path in arguments.generated]
+            intent["generated"] = [list(path) for path in arguments.generated]
 
     @property
     def shown(self) -> Object:
         """The call, for a record other than its intent."""
         if not hasattr(self, "intent"):
             return {"tool": self.asked.name, "args": self.asked.args}
-        return {name: value for name, value in self.intent.items() if name not in _OF_THE_INTENT_ALONE}
+        shown = dict(self.intent)
+        for name in _OF_THE_INTENT_ALONE:
+            shown.pop(name, None)
+        return shown
 
     async def refuse(self, error: str, **facts: Any) -> NoReturn:
         if self.asked.tool and self.asked.tool.has_effects:

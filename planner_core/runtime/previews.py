@@ -24,7 +24,7 @@ from planner_core.journal import kinds
 from planner_core.journal.log import Journal
 from planner_core.journal.waits import Wait, amended, wait_at
 from planner_core.preview import ListedCall, Require, listed, table
-from planner_core.runtime.approvals import Approvals, Rehearsal, list_key, lists_of
+from planner_core.runtime.approvals import Approvals, Rehearsal, is_open, list_key, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Allowed, Forbidden, NotStarted, Pause, Stop, Undecided, Unlisted
 from planner_core.runtime.policy import UNCOUNTED, Policy
@@ -48,8 +48,7 @@ class Preview:
         """Pause with the calls that are to come. Once they are rejected, say so, and whether there was feedback."""
         turn, policy = self.turn, self.policy._replace(unit=UNCOUNTED)
         lists = lists_of(turn.journal, policy.gate.owner)
-        is_open = Approvals(turn.journal, lists[-1:]).is_open
-        key = list_key(policy.gate.owner, len(lists) + (not is_open))
+        key = list_key(policy.gate.owner, len(lists) + (not is_open(lists)))
         ask = await turn.once(key, policy, kinds.ASK, lambda: self._ask(key, lists, unlisted))
         if "forbidden" in ask or ask.get("require", {}).get("approvers") == 0:
             said: Any = {"approved": "forbidden" not in ask, "by": None, "digest": ask["digest"], "policy": True}

@@ -27,9 +27,9 @@ class Spending:
         self.slots = asyncio.Semaphore(limits.parallel)
         self.steps = 0
         replans = sum(record.body["replan"] for record in journal.all(kinds.PLAN, worker))
-        self._caps = {
-            spends: [n for n in names if getattr(limits, n) is not None] for spends, names in _CHECKED.items()
-        }
+        self.caps = {spends: [n for n in of if getattr(limits, n) is not None] for spends, of in _CHECKED.items()}
+        if not self.caps["tool"]:
+            del self.caps["tool"]
         self.used: dict[str, Any] = {"replans": replans, "model_calls": 0, "tokens": 0, "cost": 0}  # None if unknown
         self._counted: dict[str, int] = {}
         self._journal = journal
@@ -49,12 +49,13 @@ class Spending:
         )
 
     def add_usage(self, usage: Object) -> None:
-        for name, parts in (("tokens", ("input_tokens", "output_tokens")), ("cost", ("cost",))):
-            figures = [self.used[name], *map(usage.get, parts)]
-            self.used[name] = None if None in figures else sum(figures)
+        used, read, written, cost = self.used, usage.get("input_tokens"), usage.get("output_tokens"), usage.get("cost")
+        used["tokens"] = None if None in (used["tokens"], read, written) else used["tokens"] + read + written
+        used["cost"] = None if None in (used["cost"], cost) else used["cost"] + cost
 
-    def count_steps(self, key: str, count: int, *, live: bool) -> None:
+    def count_steps(self, unit: tuple[str, int], live: bool) -> None:
         """Count a step once, or all the items of one."""
+        key, count = unit
         if key not in self._counted:
             if live and self.steps + count > self.limits.steps:
                 raise self.spent(StopReason.STEPS, f"; a list of {count:,} items does not fit" if count > 1 else "")
@@ -69,7 +70,7 @@ class Spending:
         """Count a live model call or replan, or refuse it."""
         if self._worker and self.limits.seconds is not None:  # the turn's own limit is a timer, which cuts calls short
             self.used["seconds"] = self.seconds()
-        for name in self._caps[spends]:
+        for name in self.caps[spends]:
             used, limit = self.used.get(name, 0), getattr(self.limits, name)
             if used is None or used >= limit:
                 unknown = ", as far as can be told: a provider reported no usage" * (used is None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import enum
+import hashlib
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from planner_core.core.model import Model
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
 from planner_core.core.usage import FIGURES, Tokens
-from planner_core.core.values import Json, Object, sha256
+from planner_core.core.values import Json, Object
 from planner_core.events import Event, Listener, ResponseStream
 from planner_core.journal import kinds
 from planner_core.journal.calls import is_under
@@ -75,6 +76,8 @@ class Turn:
         self.stopped: dict[str, int] = {}  # the plans and batches in which a failure was met, and at which item
         self.listed: dict[str, list[kinds.Entry]] = {}  # by key, each list from before its policy is asked
         self.lapsed: set[str] = set()  # the owners of lists whose work is over
+        self.declared: dict[Tool, Object] = {}  # what every intent of each of them says of it
+        self._start = journal.start
         self._calls = 0
         self._next_yield = 0.0
         self._blobs = set(blob_ids(journal))
@@ -114,20 +117,28 @@ class Turn:
         if policy.rehearsal:
             return await work() if callable(work) else work
         self.insist_on_live(key, kind)
-        held = []
+        return await self.do(key, policy, kind, work, spends)
+
+    async def do(
+        self, key: str, policy: Policy, kind: Kind[B], work: B | Callable[[], Awaitable[B]], spends: Spends | None
+    ) -> B:
+        """Do live work within the limits, and record it."""
+        journal, held = self.journal, []
         try:
-            if spends in ("model", "tool"):
+            if spends in ("tool", "model"):
                 for spending in policy.spending:
                     await spending.slots.acquire()
                     held.append(spending.slots)
-                await self.yield_to_loop()
+                self._calls += 1
+                if self._calls >= CALLS_PER_YIELD or journal.longest > HEAVY_CHARS:
+                    await self.yield_to_loop()
             self.admit(key, policy, kind, spends)
             body = await work() if callable(work) else work
-            if self.journal.longest > HEAVY_CHARS:
-                await self._yield_by_the_clock()
-            await self.journal.append(kind, key, body)
-            if self.journal.longest > HEAVY_CHARS:
-                await self._yield_by_the_clock()
+            if journal.longest > HEAVY_CHARS:
+                await self.yield_to_loop()
+            await journal.append(kind, key, body)
+            if journal.longest > HEAVY_CHARS:
+                await self.yield_to_loop()
             return body
         except Stop as stop:
             # Recorded, because which branch meets a limit depends on timing, and a replay must stop at the same one.
@@ -143,14 +154,11 @@ class Turn:
     async def yield_to_loop(self) -> None:
         """Let other tasks run. With instant tools and a store in memory, nothing else would."""
         self._calls += 1
-        if self._calls % CALLS_PER_YIELD == 0:
+        if self._calls >= CALLS_PER_YIELD:
+            self._calls = 0
             await asyncio.sleep(0)
-        if self.journal.longest > HEAVY_CHARS:
-            await self._yield_by_the_clock()
-
-    async def _yield_by_the_clock(self) -> None:
-        """Each pass over megabytes of rows takes a while, so in a turn that has them, others get in between."""
-        if time.monotonic() > self._next_yield:
+        # Each pass over megabytes of rows takes a while, so in a turn that has them, others get in between.
+        if self.journal.longest > HEAVY_CHARS and time.monotonic() > self._next_yield:
             await asyncio.sleep(0.001)
             self._next_yield = time.monotonic() + 0.05
 
@@ -165,7 +173,7 @@ class Turn:
         # After a failed append, another process may own the turn, and may be making this very call.
         if self.journal.broken is not None:
             raise self.journal.broken
-        if isinstance(self._halt, Interrupted):
+        if self._halt and isinstance(self._halt, Interrupted):
             raise Interrupted
         for hook in policy.hooks:
             hook(kind)
@@ -174,8 +182,8 @@ class Turn:
         unit = policy.unit or ((key, 1) if spends == "tool" else None)
         for spending in policy.spending:
             if unit:
-                spending.count_steps(*unit, live=True)
-            if spends is not None:
+                spending.count_steps(unit, True)
+            if spends in spending.caps:
                 spending.admit(spends)
 
     # What the offline pass learns.
@@ -185,7 +193,7 @@ class Turn:
         self._reached.add(key)
         if unit := policy.unit or ((key, 1) if is_call else None):
             for spending in policy.spending:
-                spending.count_steps(*unit, live=False)
+                spending.count_steps(unit, False)
 
     def abandon(self, key: str) -> None:
         """The work at this key, which made no effect, starts afresh under another."""
@@ -204,12 +212,14 @@ class Turn:
         self.tools_met[name] = tool
         if tool._gives_outside_text:
             self.outside.add(tool.name)
+        facts = {"owner": self.caller.owners.get(tool), "read_only": tool.read_only, "keyed": tool._is_keyed}
+        self.declared[tool] = {"idempotent": tool.idempotent} | {name: fact for name, fact in facts.items() if fact}
 
     def idempotency_key(self, key: str) -> str:
-        return sha256(self.journal.start.hash + key)[:32]
+        return hashlib.sha256((self._start.hash + key).encode()).hexdigest()[:32]
 
     def context(self, policy: Policy, idempotency_key: str) -> ToolContext[Any]:
-        start, deps = self.journal.start.body, self.caller.deps
+        start, deps = self._start.body, self.caller.deps
         return ToolContext(start["user_id"], start["thread_id"], deps, idempotency_key, policy.nodes, [], self.files)
 
     # For model calls.
@@ -237,7 +247,7 @@ class Turn:
                 self._cut.add(task)
                 task.cancel()
 
-    async def interruptibly(self, call: Coroutine[Any, Any, T], *, has_effects: bool = False) -> T:
+    async def interruptibly(self, call: Coroutine[Any, Any, T], has_effects: bool = False) -> T:
         """Await a model or a tool. Only these waits are ever cancelled, so an append is never left half known."""
         # An effect's intent is stored by now. Dropping the call here would leave a doubt where there need be none.
         if self._halt is not None and not has_effects:
