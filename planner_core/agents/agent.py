@@ -106,10 +106,10 @@ class Agent(BaseAgent[Output]):
         try:
             agent = await self._speaker(scope, brief.agent)
             fallback = self._models.get("agent", scope.policy.model)
-            report = replace(report, summary=await condense(scope.at("summarize.1"), brief, fallback, self._prompts))
+            report.summary = await condense(scope.at("summarize.1"), brief, fallback, self._prompts)
             note: list[Part] = []
             for here in scope.numbered("agent."):
-                report = replace(report, agent=next(code for code, each in self._speakers().items() if each is agent))
+                report.agent = next(code for code, each in self._speakers().items() if each is agent)
                 # The caller's nodes are those of the agent that was run, unless the run replaced them.
                 own_nodes = agent._nodes if scope.policy.depth or agent is not self else None
                 nodes = NodeView(agent.context_node_ids, scope.caller.nodes, own_nodes)
@@ -144,8 +144,9 @@ class Agent(BaseAgent[Output]):
         ok = not loop.last_calls_failed and not any(
             c.intent and not c.intent["idempotent"] for c in scope.past.unmended
         )
-        given = Answer(as_text(answer), answer if agent._output else None, agent._output, loop.conversation.sources)
-        return replace(report, verdict="ok" if ok else "failed", answer=given)
+        report.verdict, sources = "ok" if ok else "failed", loop.conversation.sources
+        report.answer = Answer(as_text(answer), answer if agent._output else None, agent._output, sources)
+        return report
 
     def _options(self) -> Object:
         return super()._options() | ({} if self.approval == "never" else {"approval": self.approval})
@@ -224,6 +225,8 @@ class Agent(BaseAgent[Output]):
         )
 
     def _handoff_targets(self) -> dict[str, Agent]:
+        if not self.handoffs:
+            return {}
         distinct_agents([agent for agent in self.handoffs if not getattr(agent, "_is_unnamed", False)])
         targets = {f"transfer_to_{code}": agent for code, agent in _by_code(self.handoffs).items()}
         for tool, agent in targets.items():

@@ -208,7 +208,7 @@ class Member(ABC):
     def _own_texts(self, brief: Brief) -> tuple[str, ...]:
         """What the user has written for this agent's prompts."""
         tools = (tool.description for tool in self._tools.values())
-        texts = [self._knowledge, self.instructions, brief.instructions, *self._prompts.own_texts(), *tools]
+        texts = [self._knowledge, self.instructions, brief.instructions, *self._prompts.own_texts, *tools]
         return tuple(filter(None, texts))
 
     # The team as a whole.

@@ -91,6 +91,7 @@ class Pricing:
     def __init__(self, prices: Mapping[str, Price | Mapping[str, float]] | None) -> None:
         if not isinstance(prices, Mapping | None):
             raise ConfigError("prices must be a dict, such as {'openai:ID': Price(input=2, output=8)}.")
+        self._found: dict[tuple[str, bool], Cost | None] = {}
         self._prices = {
             re.sub("^openai-(chat|responses):", "openai:", str(name)): _checked_price(name, price)
             for name, price in (prices or {}).items()
@@ -101,19 +102,25 @@ class Pricing:
 
     def cost(self, model: Model, tokens: Tokens, replied: str | None = None) -> float | None:
         """The cost of a call to `model`, at the price of the model that `replied`."""
-        members, name = _members(model), replied and _without_tier(replied)[0]
-        member = next((member for member in members if member.name == name), members[0])
-        price = self._own(member, replied)
+        if isinstance(model, Failover):
+            name = replied and _without_tier(replied)[0]
+            model = next((member for member in model.models if member.name == name), model.models[0])
+        price = self._own(model, replied)
         return price(tokens) if price else None
 
     def _own(self, model: Model, billed: str | None = None) -> Cost | None:
-        billed = billed or billed_name(model)
+        asked = billed or billed_name(model), getattr(model, "_cache_mark", {}).get("ttl") == "1h"
+        if asked not in self._found:
+            self._found[asked] = self._find(*asked)
+        return self._found[asked]
+
+    def _find(self, billed: str, caches_for_an_hour: bool) -> Cost | None:
         name, tier = _without_tier(billed)
         provider, _, model_id = name.partition(":")
         given = next(filter(None, map(self._prices.get, (billed, billed.partition(":")[2], name, model_id))), None)
         if given or provider not in ("openai", "azure", "anthropic"):
             return given
-        return _list_price(provider, model_id, getattr(model, "_cache_mark", {}).get("ttl") == "1h", tier)
+        return _list_price(provider, model_id, caches_for_an_hour, tier)
 
 
 def _without_tier(billed: str) -> tuple[str, str]:

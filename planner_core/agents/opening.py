@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -46,7 +46,8 @@ class Opening:
         """
         if not isinstance(self.user_input, str) or not self.user_input.strip():
             raise ConfigError(f"user_input must be text that is not blank, got {self.user_input!r:.80}.")
-        limits = agent.limits.replace(**arguments.checked_limits(self.limits or Limits())._as_given())
+        given = arguments.checked_limits(self.limits)._as_given() if self.limits else None
+        limits = agent.limits.replace(**given) if given else agent.limits
         thread_id, limits = arguments.read_config(self.config, self.thread_id, limits)
         is_new = thread_id is None and self.turn_id is None
         if self.turn_id is not None:
@@ -67,7 +68,7 @@ class Opening:
             if self.tools is None
             else [arguments.one_of("tools", name, agent._tools) for name in arguments.listed(self.tools)]
         )
-        options = Options(**agent._options())
+        options = Options(**(as_recorded := agent._options()))
         brief = Brief("", options, files=tuple(files), inputs=inputs, tools=tools)
         plan = None if self.plan is None else agent._given_plan(self.plan, brief, self.section)
         is_program = plan is not None and "code" in plan["steps"][0]
@@ -91,8 +92,8 @@ class Opening:
             "history": arguments.read_history(self.history),
             "plan": plan,
             "section": self.section,
-            "options": agent._options(),
-            "limits": asdict(limits),
+            "options": as_recorded,
+            "limits": limits._as_dict(),
         }
         extras = {
             "lease": agent.lease,

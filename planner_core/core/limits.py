@@ -53,6 +53,9 @@ class Limits:
     def _as_given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in vars(self)["_given"]}
 
+    def _as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
     def __post_init__(self) -> None:
         for name, value in self._as_given().items():
             if value is None and name in ("tokens", "cost", "seconds", "prompt_chars"):

@@ -50,12 +50,14 @@ class Message:
     @classmethod
     def from_value(cls, value: Object, attachments: Mapping[str, Attachment] = MappingProxyType({})) -> Message:
         """A value holds only references to its attachments. Those that are given, by id, are restored."""
-        calls = tuple([ToolCall(call["name"], call["args"], call["id"]) for call in value.get("tool_calls", ())])
-        known = [reference for reference in value.get("attachments", ()) if reference["attachment"] in attachments]
-        # The same bytes may have come under two names.
-        files = tuple([attachments[reference["attachment"]].named(reference["name"]) for reference in known])
-        is_error = "is_error" in value
-        return cls(value["role"], value["content"], calls, value.get("call_id"), is_error, value.get("raw"), files)
+        calls, files = [], []
+        for call in value.get("tool_calls", ()):
+            calls.append(ToolCall(call["name"], call["args"], call["id"]))
+        for reference in value.get("attachments", ()):
+            if reference["attachment"] in attachments:  # the same bytes may have come under two names
+                files.append(attachments[reference["attachment"]].named(reference["name"]))
+        call_id, is_error, raw = value.get("call_id"), "is_error" in value, value.get("raw")
+        return cls(value["role"], value["content"], tuple(calls), call_id, is_error, raw, tuple(files))
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)

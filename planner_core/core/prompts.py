@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
+from functools import cached_property
 from itertools import chain
 
 from planner_core.core.errors import ConfigError
@@ -145,6 +146,7 @@ Agents, for a step such as {"id": "s2", "agent": "NAME", "task": "...", "needs":
                 )
         return cls(**(changes or {}))  # type: ignore[arg-type]
 
+    @cached_property
     def own_texts(self) -> list[str]:
         """The fixed text of the prompts that the user has replaced."""
         changed = [getattr(self, field.name) for field in fields(self) if getattr(self, field.name) != field.default]

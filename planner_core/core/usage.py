@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -89,7 +90,10 @@ def add_up(calls: Sequence[Mapping[str, Any]]) -> Usage:
 
 def _sums(calls: Sequence[Mapping[str, Any]]) -> Object:
     sums: Object = {"calls": len(calls)}
+    usages = [call["usage"] for call in calls]
     for name in FIGURES:
-        parts = [call["usage"].get(name) for call in calls]
-        sums[name] = None if None in parts else sum(parts)
+        try:
+            sums[name] = sum(map(itemgetter(name), usages))
+        except (KeyError, TypeError):  # it was not reported
+            sums[name] = None
     return sums

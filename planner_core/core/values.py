@@ -85,7 +85,7 @@ def to_value(thing: object, depth: int = 0, *, attach: _Attach | None = None) ->
 
     An `Attachment` becomes its reference. With `attach`, so does any other image or PDF, and `attach` is given each.
     """
-    return Converter(attach).value(thing, depth)
+    return thing if type(thing) is str and thing.isascii() else Converter(attach).value(thing, depth)
 
 
 class Converter:
@@ -136,7 +136,9 @@ class Converter:
     def _object(self, thing: dict[Any, Any], depth: int) -> Object:
         value = {}
         for key, item in thing.items():
-            value[key if type(key) is str and key.isascii() else self._key(key, depth)] = self.value(item, depth)
+            is_plain = item is None or (type(item) is str and item.isascii())
+            name = key if type(key) is str and key.isascii() else self._key(key, depth)
+            value[name] = item if is_plain and depth <= MAX_DEPTH else self.value(item, depth)
         if len(value) < len(thing):
             raise ValueError(SAME_KEYS)
         return value

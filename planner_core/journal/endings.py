@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any, cast
 
 from planner_core.core.values import Json, Object, dumps_quickly
@@ -176,18 +175,15 @@ def _approved_and_not_made(journal: Journal) -> list[str]:
 def _packed(journal: Journal, fields: Object) -> Object:
     """A result whose steps point to the records that hold their arguments and outputs, rather than repeat them."""
 
-    @cache
-    def sources() -> dict[str, Object]:
-        return {
-            dumps_quickly(record.body[field]): {"seq": record.seq, "field": field}
-            for record in journal.records
-            if (field := "output" if record.kind == kinds.OUTCOME else "args") in record.body
-        }
+    sources: dict[str, Object] = {}
 
     def pack(value: Json) -> Object:
-        if value is None or len(text := dumps_quickly(value)) <= _SHORT:
+        if value is None or (type(value) is str and len(value) < _SHORT) or len(text := dumps_quickly(value)) <= _SHORT:
             return {"value": value}
-        if source := sources().get(text):
+        for record in () if sources else journal.records:
+            if (field := "output" if record.kind == kinds.OUTCOME else "args") in record.body:
+                sources[dumps_quickly(record.body[field])] = {"seq": record.seq, "field": field}
+        if source := sources.get(text):
             return source
         return {"items": [pack(item) for item in value]} if isinstance(value, list) else {"value": value}
 

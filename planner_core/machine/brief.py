@@ -82,7 +82,7 @@ class Answer(NamedTuple):
     sources: Sources = NONE
 
 
-@dataclass(frozen=True)
+@dataclass
 class Report:
     """How far an agent got. With a `halt` it did not get to the end, and the verdict means nothing yet.
 

@@ -85,13 +85,15 @@ class ToolLoop:
         prompt, scopes = self.prompt(scope, visible), scope.numbered("@")
 
         async def read(here: Scope, reply: Message, is_cut_off: bool) -> Json:
+            nonlocal scope
             if not reply.tool_calls:
                 text = self._text(reply, is_cut_off)
                 try:
                     return self.output.read(text) if self.output else text
                 except UnusableReply as error:
                     raise self._repair(str(error)) from None
-            if handoff := await self._run_calls(here, reply.tool_calls, is_cut_off, scope.key):
+            scope = scope.chosen_after(self.conversation.sources)
+            if handoff := await self._run_calls(scope.with_key(here.key), reply.tool_calls, is_cut_off, scope.key):
                 return handoff
             for call in reply.tool_calls:
                 if is_cut_off or not isinstance(call.args, dict):
@@ -191,7 +193,7 @@ class ToolLoop:
     async def _run_calls(self, scope: Scope, calls: Sequence[ToolCall], is_cut_off: bool, loop: str) -> Handoff | None:
         """`scope` is that of the reply that asks for them."""
         branches, results = [], []
-        scope = scope.chosen_after(self.conversation.sources).listing_for(scope.key)
+        scope = scope.listing_for(scope.key)
 
         async def run(result: StepResult, call: ToolCall, scope: Scope) -> None:
             failure = await tracked(result, partial(self._call, call, is_cut_off, loop), scope)
@@ -219,7 +221,7 @@ class ToolLoop:
                 self.last_calls_failed = True
                 if scope.policy.depth and (made := branch.scope.past.call) and "gave_up" in (made.outcome or ()):
                     raise StepError(f"{call.name}: {result.error}")  # no model can mend that
-            if handoff is None and branch.scope.recall(kinds.HANDOFF) is not None:
+            if handoff is None and branch.scope.recall(kinds.HANDOFF):
                 handoff = Handoff(call.name)
             self.tell_result(call, result, branch.scope)
         return handoff

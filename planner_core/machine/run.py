@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Coroutine, Sequence
 from functools import cached_property
 from typing import Any
@@ -173,10 +172,12 @@ class Run(NodeCalls):
 
     def report(self, halt: BaseException | None) -> Report:
         progress, program = self.progress, self._formats.get("code")
-        report = Report(progress.verdict, progress.answer, halt, self.steps, progress.plan, progress.brief.agent)
         variables = getattr(program, "variables", None) if any(s.step.code for s in progress.ended) else None
         items = [item.as_stored() for item in progress.items]
-        return dataclasses.replace(report, summary=self.summary, items=items, variables=variables)
+        steps, agent = self.steps, progress.brief.agent
+        return Report(
+            progress.verdict, progress.answer, halt, steps, progress.plan, agent, self.summary, items, variables
+        )
 
     # A new plan.
 

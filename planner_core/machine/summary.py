@@ -61,7 +61,7 @@ async def condense(scope: Scope, brief: Brief, model: Model | None, prompts: Pro
     conversation = Conversation()
     said = ((f"{m.role}: ", Excerpt(f"message {n}", m.content), "\n") for n, m in enumerate(history[:keep_from], 1))
     conversation.say(*(part for parts in said for part in parts))
-    setup = Setup(prompts.summarizer, own=prompts.own_texts())
+    setup = Setup(prompts.summarizer, own=prompts.own_texts)
     reply, cut_off = await scope.ask_model(conversation, Prompt("summarizer", model, setup))
     if cut_off or not (text := without_thinking(reply.content).strip()):
         return None

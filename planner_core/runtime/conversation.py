@@ -17,7 +17,7 @@ from planner_core.core.messages import Message, ToolCall
 from planner_core.core.prompts import fill
 from planner_core.core.sources import NONE, Sources, join
 from planner_core.core.tool import Tool
-from planner_core.core.values import as_text
+from planner_core.core.values import dumps_quickly
 
 READ_MORE = "read_more"
 NOTICE_CHARS = 160
@@ -109,7 +109,9 @@ class Conversation:
 
     def fitted(self, room: int) -> Fitted:
         """New excerpts share half of the room. If the whole is then still too long, the oldest ones give way."""
-        if self._size <= room and sum(map(_size, self.messages[self.stored :])) <= room // 2:
+        if self._size <= room // 2 or (
+            self._size <= room and sum(map(_size, self.messages[self.stored :])) <= room // 2
+        ):
             return Fitted(self.messages, self._size, [])
         messages, cuts, shortened = list(self.messages), list[str](), []
         fixed = sum(_size(m) - len(m.content) + _fixed_chars(m, p) for m, p in zip(messages, self._parts, strict=True))
@@ -181,7 +183,7 @@ def _fixed_chars(message: Message, parts: Sequence[Part]) -> int:
 def _size(message: Message) -> int:
     size = len(message.content)
     for call in message.tool_calls:
-        size += len(call.name) + len(as_text(call.args))
+        size += len(call.name) + len(call.args if isinstance(call.args, str) else dumps_quickly(call.args))
     return size
 
 

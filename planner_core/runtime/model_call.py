@@ -118,7 +118,7 @@ class ModelCall:
 
     async def reply(self) -> tuple[Message, bool]:
         turn, conversation = self.turn, self.conversation
-        recorded = turn.journal.body(kinds.MODEL, self.key)
+        recorded = turn.journal.get(kinds.MODEL, self.key)
         body = await turn.once(self.key, self.policy, kinds.MODEL, self._call, "model")
         conversation.setup_ids = body.get("setup", conversation.setup_ids)
         conversation.budget = body.get("budget", conversation.budget)
@@ -137,7 +137,8 @@ class ModelCall:
         reply = Message.from_value(body["reply"])
         conversation.add(reply)
         conversation.last_key, conversation.stored = self.key, len(conversation.messages)
-        conversation.call_ids.update([call.id for call in reply.tool_calls])
+        for call in reply.tool_calls:
+            conversation.call_ids.add(call.id)
         return reply, "truncated" in body
 
     def _room(self, setup: Setup, budget: int | None) -> int:
@@ -211,7 +212,7 @@ class ModelCall:
             "model": reply.model or model.name,
             "step": self.policy.path or None,
             "after": after,
-            "add": [message.to_value() for message in fitted.messages[stored:]],
+            "add": list(map(Message.to_value, fitted.messages[stored:])),
             "reply": _reply_value(reply, conversation.call_ids),
             "usage": turn.charge(self.policy, model, reply.tokens, reply.model),
             "seconds": 0,

@@ -67,7 +67,7 @@ class Past(NamedTuple):
     def amended_since(self, plan: str) -> list[Call]:
         """The calls that a person has struck or edited."""
         calls = self._since(plan) if self.door.turn.journal.all(kinds.DECISION) else ()
-        return [call for call in calls if call.is_struck or "changes" in (call.intent or call.reuse or ())]
+        return [call for call in calls if call.is_struck or (call.is_edited and "as_asked" not in call.proposal)]
 
     def _since(self, plan: str) -> list[Call]:
         adopted = self.door.turn.journal.get(kinds.PLAN, plan)

@@ -42,7 +42,7 @@ class Gate(NamedTuple):
         return [name for name, of in sources.items() if name not in accepted and (self.steered or not is_trusted(of))]
 
     def holds(self, tool: Tool, sources: Mapping[str, Sources]) -> bool:
-        if not (self.effects or self.quarantine or self.exposed):
+        if not self.is_shut:
             return False
         is_unplanned = self.unplanned and self.exposed and tool not in self.announced
         # Planted text needs no argument to have a worker call `empty_inbox()`.

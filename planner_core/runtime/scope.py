@@ -51,7 +51,8 @@ class Scope(NamedTuple):
         return Scope(self.door, key, self.policy)
 
     def numbered(self, prefix: str) -> Iterator[Scope]:
-        return (self.at(f"{prefix}{number}") for number in itertools.count(1))
+        door, stem, policy = self.at(prefix)
+        return (Scope(door, f"{stem}{number}", policy) for number in itertools.count(1))
 
     def with_policy(self, **changes: Any) -> Scope:
         return Scope(self.door, self.key, self.policy._replace(**changes))
@@ -103,7 +104,7 @@ class Scope(NamedTuple):
         gate, outside = self.policy.gate, self.door.turn.outside
         steered = gate.steered or (gate.quarantine and not is_trusted(read))
         exposed = gate.exposed or (bool(outside) and any(source.name in outside for source in read))
-        is_same = (steered, exposed) == (gate.steered, gate.exposed)
+        is_same = steered == gate.steered and exposed == gate.exposed
         return self if is_same else self.with_gate(steered=steered, exposed=exposed)
 
     def listing_for(self, owner: str) -> Scope:
