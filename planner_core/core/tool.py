@@ -38,7 +38,6 @@ class Tool:
 
     _quotes_untrusted = False  # in its description, which a planner reads
     _in_programs: Tool | None = None  # another form of it, which a program calls
-    _is_external = False  # it comes from MCP or LangChain, so outsiders may write its results even if it has effects
     _reports_errors = True  # a result such as {"error": ...} is a failure
 
     def __init__(
@@ -57,7 +56,7 @@ class Tool:
         read_only: bool = False,
         identity: Sequence[str] = (),
         undo: Callable[..., Any] | None = None,
-        trusted: bool = False,
+        trusted: bool | None = None,
         accepts_untrusted: Sequence[str] | bool = (),
         once: Literal["turn", "user", "store"] | None = None,
         refused_if: Callable[[Any], object] | None = None,
@@ -98,7 +97,8 @@ class Tool:
         self.read_only = read_only
         self.identity = self._parameters_in("identity", identity)
         self.undo = undo
-        self.trusted = trusted
+        self.trusted = bool(trusted)
+        self._is_external = trusted is False  # outsiders may write its results, even if it has effects
         self.accepts_untrusted = accepts_untrusted is True or self._parameters_in(
             "accepts_untrusted", accepts_untrusted or ()
         )
@@ -261,7 +261,7 @@ class ToolOptions(TypedDict, total=False):
     read_only: bool
     identity: Sequence[str]
     undo: Callable[..., Any] | None
-    trusted: bool
+    trusted: bool | None
     accepts_untrusted: Sequence[str] | bool
     once: Literal["turn", "user", "store"] | None
     refused_if: Callable[[Any], object] | None

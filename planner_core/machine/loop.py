@@ -221,7 +221,7 @@ class ToolLoop:
                 self.last_calls_failed = True
                 if scope.policy.depth and (made := branch.scope.past.call) and "gave_up" in (made.outcome or ()):
                     raise StepError(f"{call.name}: {result.error}")  # no model can mend that
-            if handoff is None and branch.scope.recall(kinds.HANDOFF):
+            if handoff is None and branch.scope.recall(kinds.HANDOFF) is not None:
                 handoff = Handoff(call.name)
             self.tell_result(call, result, branch.scope)
         return handoff

@@ -128,7 +128,7 @@ class Approvals:
             self._free[form].append(grant)
         return None
 
-    def _offer_with_results(self, grant: Grant, entry: Object) -> None:
+    def _offer_with_results(self, grant: Grant, entry: Any) -> None:
         unknown = {name: _unknown(grant.wait.key, each) for name, each in entry["unknown"].items()}
         for origin in (part.origin for each in unknown.values() for part in _parts(each) if part.origin):
             if origin not in self._used:

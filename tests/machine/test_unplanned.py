@@ -244,6 +244,13 @@ async def test_the_result_of_a_trusted_tool_or_of_an_effect_is_not_outside_text(
 
 
 @both_formats
+async def test_an_effect_can_say_that_its_result_is_outside_text(form):
+    desk = Desk(form, read_only=False, trusted=False)
+    result = await desk.run(desk.plan(READ), desk.plan(PAY))
+    assert (result.status, desk.made) == ("needs_approval", [])
+
+
+@both_formats
 @pytest.mark.parametrize(("trusted", "waits"), [(False, ["pay"]), (True, [])])
 async def test_an_error_is_outside_text(form, trusted, waits):
     desk = Desk(form, mail=ValueError(PLANTED), trusted=trusted)
