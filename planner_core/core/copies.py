@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
-from planner_core.core.values import Json, dumps_quickly
+from planner_core.core.values import Json, dumps_quickly, loads
 
 _SMALL = 2_000  # values
 _PLAIN = frozenset([str, int, float, bool, type(None)])
@@ -15,7 +13,7 @@ def copied(value: Json) -> Json:
         return value
     if isinstance(value, dict) and _PLAIN.issuperset(map(type, value.values())):
         return dict(value)
-    return json.loads(dumps_quickly(value))
+    return loads(dumps_quickly(value))
 
 
 def is_small(thing: object) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, reduce
@@ -28,15 +27,21 @@ def join(first: Sources, second: Sources) -> Sources:
     """The union of two sets of sources, kept small."""
     if first is second or not second:
         return first
-    return _union(first, second) if first else second
+    return second if not first else first if second <= first else _union(first, second)
 
 
 @lru_cache(maxsize=1024)
 def _union(first: Sources, second: Sources) -> Sources:
-    sites = {source: Source(source.name, source.site, None, source.trusted) for source in first | second}
-    counts = Counter(sites.values())
-    union = frozenset(site if counts[site] > FEW or site in sites else source for source, site in sites.items())
-    return _shared(union)
+    by_site: dict[tuple[str, str, bool], list[Source]] = {}
+    for source in first | second:
+        by_site.setdefault((source.name, source.site, source.trusted), []).append(source)
+    union: list[Source] = []
+    for (name, site, trusted), alike in by_site.items():
+        if len(alike) > 1 and ((whole := Source(name, site, None, trusted)) in alike or len(alike) > FEW):
+            union.append(whole)
+        else:
+            union += alike
+    return _shared(frozenset(union))
 
 
 @lru_cache(maxsize=1024)

@@ -59,6 +59,13 @@ def dumps_quickly(value: Json) -> str:
     return dumps(value) if "\ufffd" in text else text  # in a key, one is replaced instead
 
 
+def loads(text: str) -> Json:
+    try:
+        return pydantic_core.from_json(text)
+    except (ValueError, TypeError):  # it may be a lone surrogate, which Python's slower reader takes
+        return json.loads(text)
+
+
 def sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -7,10 +7,11 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any, Generic, NamedTuple
 
 from planner_core.core.errors import ConfigError, StoreError
-from planner_core.core.values import dumps_quickly, sha256
+from planner_core.core.values import dumps_quickly, loads, sha256
 from planner_core.journal.kinds import B, Kind
 from planner_core.journal.legacy import upgraded
 from planner_core.journal.signing import AuditKey
@@ -21,6 +22,7 @@ _LINE = re.compile(
     r'\{"header":(?P<header>\{"v":[123],.*?,"sha256":"[0-9a-f]{64}"\}),"hash":"(?P<hash>[0-9a-f]{64})"'
     r'(?:,"key_id":"(?P<key_id>[0-9a-f]{16})","mac":"(?P<mac>[0-9a-f]{64}|[0-9a-f]{128})")?(?:,"body":(?P<body>\{.*\}))?\}'
 )
+_PLACE = itemgetter("seq", "turn", "kind", "key", "time")
 _quoted = json.encoder.encode_basestring
 ENCRYPTED = "The store is encrypted. Open it as EncryptedStore(store, key, keys=...)."
 _VERSION = re.compile(r'\{"header":\{"v":([0-9]{1,9}),')
@@ -70,14 +72,13 @@ class Line:
         try:
             if match is None:
                 raise ValueError
-            header = json.loads(match["header"])
+            header = loads(match["header"])
             self._body_hash = header["sha256"]
             self.withheld = match["body"] is None
-            body = {} if self.withheld else json.loads(match["body"])["data"]
+            body = {} if self.withheld else loads(match["body"])["data"]
             if header["v"] < FORMAT and not self.withheld:
                 body = upgraded(header, body)
-            fields = (header[name] for name in ("seq", "turn", "kind", "key", "time"))
-            self.record: Record[Any] = Record(*fields, match["hash"], body, match["key_id"])  # type: ignore[call-arg]
+            self.record: Record[Any] = Record(*_PLACE(header), match["hash"], body, match["key_id"])  # type: ignore[call-arg]
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             if '"sealed":' in text[:2000]:
                 raise ConfigError(ENCRYPTED) from None

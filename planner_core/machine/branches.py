@@ -73,9 +73,25 @@ async def run_all(branches: Sequence[Branch]) -> None:
         raise halt
 
 
-async def attempt(work: Callable[[Scope], Awaitable[object]], scope: Scope) -> BaseException | None:
+async def run_jobs(jobs: Sequence[Callable[[], Awaitable[None]]], scope: Scope) -> None:
+    """The same for any number of jobs that only look things up. Only as many are begun as can be in flight."""
+    waiting, halts = enumerate(jobs), {}
+
+    async def take_jobs() -> None:
+        for number, job in waiting:
+            await scope.yield_to_loop()
+            halts[number] = await attempt(job)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(min(scope.limits.parallel, len(jobs))):
+            group.create_task(take_jobs())
+    if halt := strongest(halts[number] for number in sorted(halts)):
+        raise halt
+
+
+async def attempt(work: Callable[..., Awaitable[object]], *args: object) -> BaseException | None:
     try:
-        await work(scope)
+        await work(*args)
     except NOT_HALTS:
         raise
     except BaseException as halt:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
 
 from planner_core import program
 from planner_core.core.errors import StepError
@@ -12,7 +11,7 @@ from planner_core.core.sources import NONE, Source, Sources, Unknown, join
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten, to_value
 from planner_core.machine.batches import Batch, Item
-from planner_core.machine.branches import Branch, run_all
+from planner_core.machine.branches import run_jobs
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
 from planner_core.machine.progress import Progress
 from planner_core.machine.workers import Task, Worker, WorkerTool, delegate, tools_of, use_tool
@@ -37,7 +36,7 @@ class StatementCalls:
         self.show = printed.append
 
     async def together(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:
-        await run_all([Branch(self._scope, partial(_without_scope, job)) for job in jobs])
+        await run_jobs(jobs, self._scope)
 
     async def batch(
         self, path: str, line: int, items: AsyncIterator[program.Item], in_order: str | None, size: int | None
@@ -158,7 +157,3 @@ async def _ask_user(scope: Scope, args: Object) -> Json:
 
 def _with_data(task: Json, sources: list[Json] | None) -> str:
     return "\n".join(filter(None, [as_text(task), *(f"<data>\n{as_text(each)}\n</data>" for each in sources or ())]))
-
-
-async def _without_scope(job: Callable[[], Awaitable[None]], _: Scope) -> None:
-    await job()
