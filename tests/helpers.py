@@ -1,5 +1,7 @@
 """Shorthand for tests."""
 
+import pytest
+
 from planner_core import Plan, Step
 from planner_core.audit.exports import read_thread
 from planner_core.audit.verification import check
@@ -26,3 +28,8 @@ async def assert_replays(agent, result, user_id=None):
     verification, _ = check(await read_thread(agent.store, result.thread_id))
     assert verification.ok, verification.problem
     assert await agent.thread(result.thread_id, user_id=user_id).replay() == result
+
+
+def some_quick(values, count):
+    """Parameters of which only the first few are in the quick tier."""
+    return [pytest.param(value, marks=[pytest.mark.slow] * (at >= count)) for at, value in enumerate(values)]

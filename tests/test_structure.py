@@ -2,6 +2,7 @@
 
 import ast
 import enum
+import functools
 import graphlib
 import importlib
 import inspect
@@ -105,12 +106,15 @@ def test_the_api_page_has_every_option_and_field():
     assert {name for kind in kinds for name in getattr(kind, "model_fields", ())} <= words
 
 
+@functools.cache
 def modules():
     """Each file of the package as its top folder, its path and its syntax tree."""
     package = ROOT / "planner_core"
-    for top in package.iterdir():
-        for file in top.rglob("*.py") if top.is_dir() else [top] * (top.suffix == ".py"):
-            yield top.stem, file.relative_to(package), ast.parse(file.read_text())
+    return [
+        (top.stem, file.relative_to(package), ast.parse(file.read_text()))
+        for top in package.iterdir()
+        for file in (top.rglob("*.py") if top.is_dir() else [top] * (top.suffix == ".py"))
+    ]
 
 
 def imports(tree):

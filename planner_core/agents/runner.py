@@ -13,7 +13,7 @@ from planner_core.agents.leases import Lease
 from planner_core.agents.member import Member
 from planner_core.agents.outcome import conclude, screened
 from planner_core.core.errors import ApprovalError, PlannerError, ReplayError, describe
-from planner_core.core.limits import Limits
+from planner_core.core.limits import recorded_limits
 from planner_core.core.messages import Message
 from planner_core.core.sources import Source
 from planner_core.journal import kinds
@@ -81,7 +81,7 @@ class Runner:
         if runs:
             if "has_deps" in start and self.caller.deps is None:
                 raise error("This turn began with deps, so its tools need them. Pass deps=... to agent.thread or run.")
-            agent._check(Limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
+            agent._check(recorded_limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
 
     async def prepare(self) -> None:
         """Make sure that the turn can go on, before a person's word is spent on it."""

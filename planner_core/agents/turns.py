@@ -13,7 +13,7 @@ from planner_core.agents.member import Member
 from planner_core.agents.runner import Runner
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ApprovalError, ConfigError, ThreadBusyError
-from planner_core.core.limits import Limits
+from planner_core.core.limits import recorded_limits
 from planner_core.core.values import Object
 from planner_core.journal import kinds
 from planner_core.journal.endings import last_ending, stored_fields, write_end
@@ -122,7 +122,7 @@ def refuse_if_open(journal: Journal) -> None:
 
 async def _open(runner: Runner, start: kinds.Start, tag: str | None, files: Sequence[Attachment]) -> Result[Any]:
     journal = runner.journal
-    runner.agent._check(Limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
+    runner.agent._check(recorded_limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
     if journal.last is not None and not journal.ended:
         await write_end(journal, stored_fields(journal), checked=last_ending(journal).get("checked"))
     start["agent"] = journal.last.body["result"]["agent"] if journal.last else None

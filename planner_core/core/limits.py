@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from planner_core.core.errors import ConfigError
@@ -72,3 +73,6 @@ class Limits:
             raise ConfigError(f"There is no limit '{min(unknown)}'. The limits are: {', '.join(known)}.")
         given: dict[str, Any] = self._as_given() | changes
         return Limits(**given)
+
+
+recorded_limits = lru_cache(64, typed=True)(Limits)  # most turns have the same, which are then checked once

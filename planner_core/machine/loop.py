@@ -34,6 +34,7 @@ from planner_core.runtime.scope import Scope
 T = TypeVar("T")
 
 REPAIRS = 2
+_HANDED_OVER = "handed over"
 CUT_OFF = "the reply was cut off at the output limit; make it shorter"
 
 
@@ -221,7 +222,7 @@ class ToolLoop:
                 self.last_calls_failed = True
                 if scope.policy.depth and (made := branch.scope.past.call) and "gave_up" in (made.outcome or ()):
                     raise StepError(f"{call.name}: {result.error}")  # no model can mend that
-            if handoff is None and branch.scope.recall(kinds.HANDOFF) is not None:
+            if handoff is None and result.output == _HANDED_OVER and branch.scope.recall(kinds.HANDOFF) is not None:
                 handoff = Handoff(call.name)
             self.tell_result(call, result, branch.scope)
         return handoff
@@ -262,5 +263,5 @@ class ToolLoop:
             self.handoffs and not scope.has_begun and any(spec.name == call.name for spec in self.handoffs)
         ):
             await scope.record(kinds.HANDOFF, {"tool": call.name})
-            return "handed over"
+            return _HANDED_OVER
         return await use_tool(scope, proposal, self.files)

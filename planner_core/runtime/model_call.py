@@ -7,7 +7,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 from planner_core.core.errors import ConfigError, PlannerError, ProviderError, describe
@@ -17,6 +17,7 @@ from planner_core.core.model import Model, charges_of
 from planner_core.core.retry import LONGEST_RETRY_AFTER, retrying
 from planner_core.core.usage import Charge, Tokens
 from planner_core.core.values import Json, Object, dumps, fingerprint, sha256, shorten, to_value
+from planner_core.events import ResponseStream
 from planner_core.journal import kinds
 from planner_core.journal.events import model_called
 from planner_core.journal.log import Journal
@@ -163,7 +164,7 @@ class ModelCall:
         if limit is not None and (size := setup.size + fitted.size) > limit:
             why = f"the {role} needs {size:,} characters, over the limit prompt_chars={limit}"
             raise Stop(StopReason.PROMPT_CHARS, why)
-        started = time.monotonic()
+        started = time.monotonic_ns()
         digest = self.earlier and fingerprint(setup.ids, [each.to_value() for each in fitted.messages])
         earlier = self.earlier.take(digest, for_good=not policy.is_for_rehearsal) if self.earlier and digest else None
         while True:
@@ -187,9 +188,9 @@ class ModelCall:
                     why = f"the {role}'s prompt is too long for its model, and none of it may be left out. {error}"
                     raise Stop(StopReason.PROMPT_CHARS, why.rstrip(".")) from error
         body = self._body(model, setup, fitted, reply)
-        for name, blob_id in body.get("setup", {}).items():
+        for name, blob_id in body["setup"].items() if "setup" in body else ():
             await self.turn.store_blob(blob_id, setup.pieces[name])
-        body["seconds"] = round(time.monotonic() - started, 6)
+        body["seconds"] = (time.monotonic_ns() - started) // 1000 / 1e6
         if budget is not None and budget != self.conversation.budget:
             body["budget"] = budget
         if digest:
@@ -219,7 +220,7 @@ class ModelCall:
         }
         if fitted.shortened:
             body["shortened"] = {str(at): fitted.messages[at].content for at in fitted.shortened}
-        if setup.ids != conversation.setup_ids:
+        if setup.ids is not conversation.setup_ids and setup.ids != conversation.setup_ids:
             body["setup"], body["own"] = setup.ids, setup.own_id
         if prompt.tool_choice != "auto":
             body["tool_choice"] = prompt.tool_choice
@@ -236,28 +237,10 @@ class ModelCall:
 
     async def _complete(self, model: Model, request: Request) -> Reply:
         """A provider's fault is never recorded as an outcome, so a resume simply asks again."""
-        turn, policy, stream, visible = self.turn, self.policy, self.turn.caller.response, self.prompt.visible
+        turn, policy = self.turn, self.policy
         charges: list[Charge] = []
-
-        async def attempt() -> Reply:
-            draft = ""
-
-            def on_text(text: str) -> None:
-                nonlocal draft
-                if stream and visible:
-                    stream.update(visible(draft := draft + text))
-
-            try:
-                is_streamed = stream and visible and not policy.depth
-                reply = await (model.complete(request, on_text) if is_streamed else model.complete(request))
-            except ProviderError as error:
-                charges.extend(charges_of(error))
-                raise
-            charges.extend(reply.charges)
-            return reply
-
         try:
-            call = retrying(attempt, MODEL_RETRIES, _passing, turn.caller.clock)
+            call = retrying(partial(self._attempt, model, request, charges), MODEL_RETRIES, _passing, turn.caller.clock)
             if not turn.caller.wants_spans:
                 return await turn.interruptibly(call)
             with Span(turn, self.key, policy, "model", model.name, request) as span:
@@ -273,6 +256,19 @@ class ModelCall:
                     role=request.role, model=name, step=policy.path or None, usage=usage, refused=charge.refused
                 )
                 await turn.journal.append(kinds.SPENT, self.key, spent)
+
+    async def _attempt(self, model: Model, request: Request, charges: list[Charge]) -> Reply:
+        stream, visible = self.turn.caller.response, self.prompt.visible
+        try:
+            if stream and visible and not self.policy.depth:
+                reply = await model.complete(request, _drafting(stream, visible))
+            else:
+                reply = await model.complete(request)
+        except ProviderError as error:
+            charges += charges_of(error)
+            raise
+        charges += reply.charges
+        return reply
 
     def _compare(self, recorded: kinds.ModelCall, kept: int) -> None:
         """The library's own wording counts only against the version that wrote it, so it can improve in a release."""
@@ -292,6 +288,16 @@ class ModelCall:
         if recorded.get("own", setup.own_id) != setup.own_id:
             expect(key, "your own prompts", "(other texts)", shorten(list(setup.own), 200))
         return None
+
+
+def _drafting(stream: ResponseStream, visible: Callable[[str], str]) -> Callable[[str], None]:
+    draft = ""
+
+    def on_text(text: str) -> None:
+        nonlocal draft
+        stream.update(visible(draft := draft + text))
+
+    return on_text
 
 
 def _again(recorded: kinds.ModelCall) -> Reply:

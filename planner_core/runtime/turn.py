@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.clock import Clock
-from planner_core.core.limits import Limits
+from planner_core.core.limits import recorded_limits
 from planner_core.core.messages import Message
 from planner_core.core.model import Model
 from planner_core.core.signatures import ToolContext
@@ -67,7 +67,7 @@ class Turn:
         self.journal = journal
         self.caller = caller
         self.mode = Mode.OFFLINE
-        self.spending = Spending(journal, Limits(**journal.start.body["limits"]))
+        self.spending = Spending(journal, recorded_limits(**journal.start.body["limits"]))
         self.memory = [Message.from_value(each) for each in journal.before.body["memory"]] if journal.before else []
         self.files: dict[str, Attachment] = {}  # by id
         self.edit_checks: dict[str, EditCheck] = {}  # for each question that is open, by key

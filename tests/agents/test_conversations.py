@@ -61,6 +61,7 @@ async def test_a_new_turn_reads_one_record_and_stores_its_prompts_once():
     assert "".join(await store.read("t")).count("A RARE FACT") == 1
 
 
+@pytest.mark.slow
 async def test_repeating_an_early_turn_reads_no_more_however_long_the_thread_has_grown():
     class Counting(MemoryStore):
         def counted(self, records):

@@ -45,6 +45,7 @@ async def test_with_nothing_to_find_it_stops_and_asks_no_model(notes):
     )
 
 
+@pytest.mark.slow
 async def test_it_survives_a_kill(notes, tmp_path):
     asked, killed = threading.Event(), threading.Event()
 

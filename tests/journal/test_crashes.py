@@ -6,7 +6,7 @@ import pytest
 
 from planner_core import Agent, Limits, Step, ToolCall
 from planner_core.storage.memory import MemoryStore
-from tests.helpers import call, plan
+from tests.helpers import call, plan, some_quick
 from tests.journal.crashing import TOOLS, World, crash_and_finish, essence, of_kind
 
 
@@ -60,7 +60,7 @@ SCENARIOS = {
 }
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", some_quick(SCENARIOS, 1))
 async def test_a_crash_at_every_append_gives_the_undisturbed_result(scenario, store):
     calm = SCENARIOS[scenario]()
     expected = await calm.finish(store)

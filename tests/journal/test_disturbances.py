@@ -9,7 +9,7 @@ import pytest
 
 from planner_core import Agent, Limits, PlanAndExecuteAgent, ProviderError, Step, ThreadBusyError, ToolCall
 from planner_core.storage.memory import MemoryStore
-from tests.helpers import assert_replays, plan
+from tests.helpers import assert_replays, plan, some_quick
 from tests.journal.crashing import TOOLS, World, essence
 
 NAMES = ["look", "look", "pay", "mail", "refund"]
@@ -54,7 +54,7 @@ def team_world(seed, faults):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", some_quick(range(40), 6))
 async def test_a_disturbed_team_ends_as_a_calm_one_does(seed):
     rng, store = random.Random(seed), SlowStore()
     calm, world = team_world(seed, None), team_world(seed, rng)

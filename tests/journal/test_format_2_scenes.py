@@ -10,6 +10,7 @@ from pymongo import MongoClient
 from planner_core import ApprovalError, StoreError
 from planner_core.audit import export_thread, verify
 from planner_core.storage import EncryptedStore, MemoryStore
+from tests.helpers import some_quick
 from tests.journal.format_2.samples import IN_STORES, SCENES_FOLDER, STORES_FOLDER, Sample, finish
 from tests.journal.format_2.shop import ENCRYPTION_KEY, SCENES, Shop, code
 
@@ -67,7 +68,7 @@ def test_the_samples_are_those_of_the_scenes_and_hold_every_kind_of_record():
     assert {kind for name in SCENES for kind in Sample(name).kinds} == set(KINDS.split())
 
 
-@pytest.mark.parametrize("name", SCENES)
+@pytest.mark.parametrize("name", some_quick(SCENES, 4))
 async def test_a_thread_that_was_killed_at_any_record_finishes(name, tmp_path):
     sample, shop = Sample(name), Shop()
     for count in range(sample.kinds.index(SCENES[name].since) + 1, len(sample.lines) + 1):

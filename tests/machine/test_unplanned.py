@@ -314,6 +314,7 @@ async def test_remembered_data_counts_only_once_it_is_printed(code, waits, turns
     assert ("X-666" in prompt_of(desk.model.requests[-1 if waits else -2])) == bool(waits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trusted", "waits"), [(False, ["pay"]), (True, [])])
 async def test_any_mcp_tool_gives_outside_text(trusted, waits):
     from planner_core.tools import mcp_tools
