@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import inspect
 import io
 import os
@@ -24,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    if argv is None:  # the process is ours. A batch makes many objects that live on, and collecting would revisit them
+        gc.set_threshold(100_000)
     args = parse(argv)
     try:
         outcome = pkgutil.resolve_name(args.handler)(args)

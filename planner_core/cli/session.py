@@ -8,12 +8,13 @@ import shlex
 import sys
 import uuid
 from argparse import Namespace
-from collections.abc import Coroutine, Iterable
+from collections.abc import Collection, Coroutine, Iterable
 from contextlib import redirect_stdout
 from typing import Any, Self, TypeVar
 
 from planner_core.agents.arguments import checked_id
 from planner_core.agents.base import BaseAgent
+from planner_core.agents.runner import Runner
 from planner_core.agents.thread import Thread
 from planner_core.cli.commands import CODE, STORE, TABLE, name_of
 from planner_core.cli.items import check_sheet
@@ -73,17 +74,21 @@ class Session:
             self._progress.discard_text()
             raise
 
-    def last_turn(self) -> Result[Any] | None:
-        """How the thread stands, or None if it is new."""
-        is_known = self.wait(from_store(self._agent.store.read(self.thread.thread_id, -1)))
-        return self.wait(self.thread.result()) if is_known else None
-
-    def take_up(self, last: Result[Any]) -> None:
-        """Get ready to go on with the last turn, or refuse: without its code it would fail, and use up an approval."""
-        agent, args, runner = self._agent, self._args, self.thread._runner()
+    def last_turn(self, take_up: Collection[str] = ()) -> Result[Any] | None:
+        """How the thread stands, or None if it is new. With one of these statuses, get ready to go on with it."""
+        runner = self.thread._runner()
         self.wait(runner.journal.load(whole=True))
+        if runner.journal.last is None:
+            return None
+        last = self.wait(self.thread.result()) if runner.journal.status == "running" else runner.last_result()
+        if last.status in take_up:
+            self._take_up(last, runner)
+        return last
+
+    def _take_up(self, last: Result[Any], runner: Runner) -> None:
+        """Refuse if code is missing: the turn would fail, and use up any approval."""
+        agent, args, start = self._agent, self._args, runner.journal.start.body
         self._progress.knows(last.plan)
-        start = runner.journal.start.body
         if args.agent is None:  # one that is made of options stands in for the one that began the turn
             agent.name = start["name"]
         if args.deps:
@@ -122,9 +127,8 @@ class Session:
 
     def catch_up(self) -> Result[Any] | None:
         """Deal with a paused turn before a new message. Returns its result if it is still paused."""
-        if (last := self.last_turn()) is None or last.status not in PAUSED:
+        if (last := self.last_turn(PAUSED)) is None or last.status not in PAUSED:
             return None
-        self.take_up(last)
         note("The thread's last turn must be decided first.")
         last = self.follow(renewed(last, self.thread))
         return last if last.status in PAUSED else None

@@ -8,7 +8,7 @@ import re
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from planner_core.agents.arguments import read_attachments
 from planner_core.agents.planner import PlanAndExecuteAgent
@@ -22,7 +22,7 @@ from planner_core.context.files import read_exact
 from planner_core.core.errors import ApprovalError, ConfigError, ProviderError
 from planner_core.journal.waits import PAUSED
 from planner_core.plan.graph import Plan
-from planner_core.result import Result
+from planner_core.result import Result, Status
 
 DEMO_DATA = Path(__file__).with_name("sales.csv")
 DEMO_QUESTION = "Find the total revenue of the North region, then calculate a 7.5% commission on it."
@@ -128,9 +128,8 @@ def resume(args: Namespace) -> int:
     if (args.strike or args.edit) and args.approve is None:
         raise ConfigError("--strike and --edit go with --approve.")
     with Session(agent_from(args, needs_store=True), args) as session:
-        if (last := session.last_turn()) is None:
+        if (last := session.last_turn(take_up=get_args(Status))) is None:
             raise ConfigError(f"There is no thread '{args.thread}'. `planner threads` lists those in the store.")
-        session.take_up(last)
         result = session.follow(_move(session.thread, args, last))
     is_as_asked = result.status == ("cancelled" if args.cancel else "rejected" if args.reject else None)
     return 0 if is_as_asked else exit_status(result)

@@ -34,8 +34,8 @@ CHOICES = {
     "retrieval": ("tools/retrieval/*.py", None),
     "roles": ("tools/roles/*.py", None),
     "otel": ("integrations/otel.py", "otel"),
-    "ag-ui": ("integrations/ag_ui.py", "ag-ui"),
-    "review": ("integrations/review.py", "review"),
+    "ag-ui": ("integrations/ag_ui/*.py", "ag-ui"),
+    "review": ("integrations/review/*.py", "review"),
 }
 # The names under which these are imported, which is how a copy asks for them.
 ALIASES = {"web-search": "search", "mcp-tools": "mcp", "from-langchain": "langchain"}
@@ -68,10 +68,8 @@ def copy_of(package: str, choices: Sequence[str]) -> dict[str, bytes]:
 
 
 def entry_points(choice: str, paths: Iterable[str]) -> list[str]:
-    """A pattern names modules, and a module may be a package. Its `*` stays within one folder."""
-    pattern = f"/{CHOICES[choice][0]}"
-    package = pattern.removesuffix(".py") + "/__init__.py" if "*" not in pattern else pattern
-    return [path for path in paths if any(map(PurePosixPath("/", path).match, (pattern, package)))]
+    """A pattern's `*` stays within one folder."""
+    return [path for path in paths if PurePosixPath("/", path).match(f"/{CHOICES[choice][0]}")]
 
 
 def source_files() -> dict[str, bytes]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import graphlib
 import heapq
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -117,20 +119,16 @@ class Plan(Data):
         """The same plan with values in place of these references, for a person to read."""
         pattern = re.compile("|".join(map(re.escape, known)))
 
-        def filled(value: Json) -> Json:
-            if isinstance(value, dict):
-                return {name: filled(item) for name, item in value.items()}
-            if isinstance(value, list):
-                return [filled(item) for item in value]
-            if whole_reference(value) and value in known:
-                return literal(known[value])
-            return pattern.sub(lambda m: literal(as_text(known[m[0]])), value) if isinstance(value, str) else value
+        def filled(text: str) -> Json:
+            if whole_reference(text) and text in known:
+                return literal(known[text])
+            return pattern.sub(lambda match: literal(as_text(known[match[0]])), text)
 
-        changes = (
-            {"args": filled(s.args), "for_each": filled(s.for_each), "task": as_text(filled(s.task))}
-            for s in self.steps
-        )
-        return Plan(steps=[step.model_copy(update=change) for step, change in zip(self.steps, changes, strict=True)])
+        def step_with_values(step: Step) -> Step:
+            args, for_each, task = _with_texts([step.args, step.for_each, step.task], filled)
+            return step.model_copy(update={"args": args, "for_each": for_each, "task": as_text(task)})
+
+        return Plan(steps=[*map(step_with_values, self.steps)])
 
 
 class Line(NamedTuple):
@@ -154,30 +152,27 @@ def lines_of(plan: Plan) -> list[Line]:
 
 def literal(value: Json) -> Json:
     """A value in which nothing can be taken for a reference."""
+    return _with_texts(value, lambda text: _BRACES.sub(r"{{!\1}}", text))
+
+
+def _with_texts(value: Json, change: Callable[[str], Json]) -> Json:
     if isinstance(value, dict):
-        return {name: literal(item) for name, item in value.items()}
+        return {name: _with_texts(item, change) for name, item in value.items()}
     if isinstance(value, list):
-        return [literal(item) for item in value]
-    return _BRACES.sub(r"{{!\1}}", value) if isinstance(value, str) else value
+        return [_with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def in_order(ids: Sequence[str], inputs: Mapping[str, Sequence[str]]) -> list[str]:
     """The ids with each after its inputs, and otherwise as given. Those in or behind a cycle are left out."""
     position = {name: index for index, name in enumerate(ids)}
-    missing = [0] * len(ids)
-    users: list[list[int]] = [[] for _ in ids]
-    for index, name in enumerate(ids):
-        for needed in inputs[name]:
-            if needed in position:
-                missing[index] += 1
-                users[position[needed]].append(index)
-    ready = [index for index, count in enumerate(missing) if not count]
-    ordered = []
+    graph = graphlib.TopologicalSorter({position[n]: [position[i] for i in inputs[n] if i in position] for n in ids})
+    with contextlib.suppress(graphlib.CycleError):  # the rest can still be put in order
+        graph.prepare()
+    ready, ordered = sorted(graph.get_ready()), []
     while ready:
-        index = heapq.heappop(ready)
-        ordered.append(ids[index])
-        for user in users[index]:
-            missing[user] -= 1
-            if not missing[user]:
-                heapq.heappush(ready, user)
+        ordered.append(ids[index := heapq.heappop(ready)])
+        graph.done(index)
+        for freed in graph.get_ready():
+            heapq.heappush(ready, freed)
     return ordered

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from planner_core.core.errors import StepError
@@ -86,8 +86,8 @@ def resolve(value: Json, results: Mapping[str, Json]) -> Json:
     return _Filler(results).value(value)
 
 
-def resolve_text(text: str, results: Mapping[str, Json], show: Callable[[Json], str] = as_text) -> str:
-    return _Filler(results, show).text(text)
+def resolve_text(text: str, results: Mapping[str, Json]) -> str:
+    return _Filler(results).text(text)
 
 
 def resolve_arguments(args: Json, results: Mapping[str, Json], parameters: Object) -> Json:
@@ -108,8 +108,8 @@ def resolve_arguments(args: Json, results: Mapping[str, Json], parameters: Objec
 class _Filler:
     """Fills in the references of one value, and keeps count of how far they make it grow."""
 
-    def __init__(self, results: Mapping[str, Json], show: Callable[[Json], str] = as_text) -> None:
-        self._results, self._show = results, show
+    def __init__(self, results: Mapping[str, Json]) -> None:
+        self._results = results
         self._shown: dict[int, str] = {}
         self._growth = Growth()
 
@@ -144,7 +144,7 @@ class _Filler:
 
     def _text_of(self, value: Json) -> str:
         if id(value) not in self._shown:
-            self._shown[id(value)] = self._show(value)
+            self._shown[id(value)] = as_text(value)
         return self._growth.add(self._shown[id(value)])
 
 

@@ -198,11 +198,6 @@ def test_a_choice_brings_what_it_imports_and_no_more(choice, present, absent):
     assert [name for name in names if re.match(f"(tools|storage)/({absent})", name)] == []
 
 
-def test_an_entry_point_may_be_a_module_or_a_package():
-    paths = ["integrations/ag_ui.py", "integrations/ag_ui/__init__.py", "integrations/otel.py"]
-    assert (entry_points("ag-ui", paths), entry_points("otel", paths)) == (paths[:2], paths[2:])
-
-
 def test_a_copy_with_one_tool_runs_it_and_names_the_choice_for_each_other(dest, tmp_path):
     assert (vendor(dest, "calculator,crypto"), check(dest)) == (0, 0)
     python = fresh_python(tmp_path / "env", (dest / "requirements.txt").read_text().splitlines())

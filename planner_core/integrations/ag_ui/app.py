@@ -120,7 +120,7 @@ class App:
                 await _relay(run, send)
         finally:
             watch.cancel()
-            run.client_left.set()
+            run.leave()
 
     async def _admit(self, request: Request, receive: Receive) -> ClientRun:
         if request.scope["method"] != "POST":
@@ -155,16 +155,16 @@ class App:
 async def _notice_leaving(run: ClientRun, receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-    run.client_left.set()
-    run.stream.has_news.set()
+    run.leave()
 
 
 async def _relay(run: ClientRun, send: Send) -> None:
     await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
     encode, is_over = EventEncoder().encode, False
-    while not (is_over or run.client_left.is_set()):
+    while not (is_over or run.client_has_left):
         try:
-            await asyncio.wait_for(run.stream.has_news.wait(), HEARTBEAT_SECONDS)
+            async with asyncio.timeout(HEARTBEAT_SECONDS):
+                await run.stream.has_news.wait()
             text, is_over = "".join(map(encode, run.stream.take())), run.stream.is_over
         except TimeoutError:
             text = ":\n\n"

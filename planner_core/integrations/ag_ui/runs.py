@@ -42,7 +42,14 @@ class ClientRun:
         self._listener = detailed(self._hear)
         self._thread = agent.thread(given.thread_id, user_id=user._owner, deps=user.deps, on_event=self._listener)
         self.stream = stream
-        self.client_left = asyncio.Event()
+        self.client_has_left = False
+        self._patience: asyncio.Timeout | None = None  # while it waits for a running turn
+
+    def leave(self) -> None:
+        if self._patience and not self.client_has_left:
+            self._patience.reschedule(asyncio.get_running_loop().time() + LINGER_SECONDS)
+        self.client_has_left = True
+        self.stream.has_news.set()
 
     async def carry_out(self) -> None:
         """Do what was asked, whether or not anyone still reads the stream, and end the stream."""
@@ -134,29 +141,20 @@ class ClientRun:
         """The last turn's result once nobody is running it, or None if there is no such thread."""
         if (result := await self._last()) is None or result.status != "running":
             return result and await renewed(result, self._thread)
-        tasks = asyncio.create_task(self._follow(is_watching)), asyncio.create_task(self._lose_patience())
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            async with asyncio.timeout(LINGER_SECONDS if self.client_has_left else None) as self._patience:
+                async for event in self._thread.follow():
+                    if is_watching:
+                        self._hear(event)
+        except TimeoutError:
+            raise Refusal("busy", "The thread's last turn is still running.") from None
         finally:
-            for task in tasks:
-                task.cancel()
-        if not tasks[0].done():
-            raise Refusal("busy", "The thread's last turn is still running.")
-        return tasks[0].result()
-
-    async def _follow(self, is_watching: bool) -> Result[Any]:
-        async for event in self._thread.follow():
-            if is_watching:
-                self._hear(event)
+            self._patience = None
         assert isinstance(event, Result)
         return event
 
-    async def _lose_patience(self) -> None:
-        await self.client_left.wait()
-        await asyncio.sleep(LINGER_SECONDS)
-
     def _hear(self, event: Event) -> None:
-        if not self.client_left.is_set():
+        if not self.client_has_left:
             self.stream.hear(event)
 
 

@@ -57,8 +57,10 @@ class Stream:
         match event:
             case TextDelta():
                 self._draft += event.text.encode(errors="replace").decode()  # a piece can end in half a character
+                self.has_news.set()
             case TextReset():
                 self._draft = ""
+                self.has_news.set()
             case Result() if event.status != "done":
                 # Its text came just before, with no wait in which `take` could run. It may quote a tool's error.
                 self._draft = ""
@@ -73,7 +75,6 @@ class Stream:
                 self._call(event.key, event.name, event.input)
             case WorkFinished(work="tool") if event.status != "halted":
                 self._outcome(event.key, event.status, event.output)
-        self.has_news.set()
 
     def finish(self, result: Result[Any], interrupts: Sequence[ui.Interrupt] = ()) -> None:
         """End the run. There is an interrupt for each pending item."""
