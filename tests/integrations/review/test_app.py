@@ -104,7 +104,8 @@ async def test_a_decision_that_loses_a_race_is_tried_again(office, monkeypatch):
     assert (losses, len(office.paid)) == ([], 4)
 
 
-async def test_going_on_does_not_take_over_from_a_run_that_is_alive(office):
+async def test_going_on_does_not_take_over_from_a_run_that_is_alive(office, monkeypatch):
+    monkeypatch.setattr("planner_core.integrations.review.desk._BRIEF_SECONDS", 0)
     browser = client(office, "ann")
     office.hold("i2")
     await browser.post(RUN, json=await form_of(browser), headers=OWN)
