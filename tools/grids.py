@@ -60,7 +60,7 @@ def read_csv(text: str, path: FilePath) -> tuple[list[Row], str]:
 
 
 def find_grid(
-    rows: list[Row], path: FilePath, header: int | None, totals: bool | None
+    rows: list[Row], path: FilePath, header: int | None, totals: bool | None, mark: str
 ) -> tuple[list[str], list[Row], list[str]]:
     """The column names, the rows of data, and what was assumed or left out. The options are those of `tables`."""
     start = next((i for i, row in enumerate(rows) if row.line == header), None) if header else _header(rows, path)
@@ -77,13 +77,13 @@ def find_grid(
             f"'{path}' has {len(wide.cells)} cells at line {wide.line}, but its header (line {top.line}) has "
             f"{len(top.cells)}. Name every column, quote cells that hold the separator, and give one table."
         )
-    proven, unclear, named = find_totals([row.cells for row in body] if totals is not False else [])
+    proven, unclear, named = find_totals([row.cells for row in body] if totals is not False else [], mark)
     if totals:
         proven |= unclear | (named & {len(body) - 1})
     elif unclear:
         raise ConfigError(
-            f"'{path}', line {body[min(unclear)].line}: '{_listed([body[min(unclear)]])}' may be a total of the rows "
-            "above it. Pass totals=True to leave it out, or totals=False if every row is data."
+            f"'{path}', line {body[min(unclear)].line}: '{_listed([body[min(unclear)]])}' may be a total of other "
+            "rows. Pass totals=True to leave it out, or totals=False if every row is data."
         )
     if kept := [body[index] for index in sorted(named - proven)]:
         warnings.append(f"kept as data, as nothing proves it a total (see totals=): {_listed(kept)}")

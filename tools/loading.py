@@ -146,7 +146,7 @@ def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, l
 
 def _from_grid(rows: list[Row], path: FilePath, name: str, spelling: Spelling, decimal: str | None) -> Table:
     header = spelling.header.get(name) if isinstance(spelling.header, Mapping) else spelling.header
-    labels, rows, doubts = find_grid(rows, path, header, spelling.totals)
+    labels, rows, doubts = find_grid(rows, path, header, spelling.totals, spelling.decimal or decimal or ",")
     columns = [(label, [row.at(index) for row in rows]) for index, label in enumerate(labels)]
     table = _table(name, [(label, cells) for label, cells in columns if label or any(cells)])
     table.repeated = {column for column, cells in table.columns.items() if Repeat in map(type, cells)}

@@ -1,7 +1,12 @@
-"""Rows that only add up other rows, and so would be counted twice. Only arithmetic proves that a row is one."""
+"""Rows that only add up other rows, and so would be counted twice.
+
+Only arithmetic proves that a row is a total. One that is named so and does not add up is data if it is like any other
+row, as a company named Total is. If it stands out, it may be a total that is out of date, and the caller has to say.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -10,6 +15,7 @@ from planner_core.tools.cells import is_missing, is_value, kind_of, read_number
 
 _REPORT_ROWS = 2_000  # adding up a longer table only to look for an unnamed total would slow every load
 _GROUPS = 13  # a year's total closes twelve months
+_NEAR, _LARGE = 0.1, 1.5  # a figure stands out within this share of the sum, or at over so many times the largest
 _WORDS = "totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt(?:summe)?|insgesamt"
 _WORDS += "|celkem|razem|итого|всего|[合总總小][計计]"
 _WORD = rf"(?:grand |sub-? ?)?(?:{_WORDS})"
@@ -19,70 +25,84 @@ _BEGINS_SO = re.compile(rf"\W*{_WORD}\b", re.IGNORECASE)  # "Total assets", but 
 _UNSAVED_SUM = re.compile(r"=(?:SUM|SUBTOTAL)\(", re.IGNORECASE)
 
 
-def find_totals(rows: Sequence[list[str]]) -> tuple[set[int], set[int], set[int]]:
-    """The positions of the rows that are totals, of those that may be, and of all that are named like one."""
+def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int], set[int]]:
+    """The positions of the rows that are totals, of those that may be, and of all that are named like one.
+
+    `mark` is the decimal mark of a column that can be read with either.
+    """
     last = next((index for index in reversed(range(len(rows))) if len(rows[index]) > 1), 0)  # above any footer
     # Between the rows, one with a date is a transaction, whatever the shop is called.
     named = {index for index, row in enumerate(rows) if _is_named(row) and (index == last or not _is_dated(row))}
-    labelled = {index for index in named if index == last or any(map(_LABEL.search, rows[index]))}
+    suspects = {index for index in named if index == last or any(map(_LABEL.search, rows[index]))}
+    may_close = 2 <= last <= _REPORT_ROWS and not _is_dated(rows[last])
+    if may_close and not _words(rows[last]) and all(map(_words, rows[:last])):  # it alone has no name
+        suspects.add(last)
+    fewest = min((_filled(rows[index]) for index in range(last + 1) if named and index not in suspects), default=0)
     proven: set[int] = set()
     unclear: set[int] = set()
+
+    @functools.cache
+    def column(place: int) -> tuple[dict[int, float], float]:
+        """Its numbers by row, and the largest of those in ordinary rows."""
+        cells = {index: row[place] for index, row in enumerate(rows) if place < len(row)}
+        ways = ({i: n[0] for i in cells if (n := read_number(cells[i], way))} for way in sorted(".,", key=mark.__ne__))
+        numbers = max(ways, key=len)
+        return numbers, max((abs(numbers[index]) for index in numbers.keys() - suspects), default=math.inf)
+
+    def figures(index: int, places: list[int], group: range) -> list[tuple[float, list[float], float]]:
+        """Each number of a row, with those that it would add up, and the largest in its column."""
+        return [
+            (numbers[index], [numbers[i] for i in group if i in numbers and i not in proven], largest)
+            for numbers, largest in map(column, places)
+            if index in numbers
+        ]
+
     starts = [0]  # where each group begins
-    for index in sorted(labelled):
+    for index in sorted(suspects):
+        left, right = _places(rows[index])
         # A total closes its group, the last few groups or the whole table; or it heads the table.
         groups = [range(start, index) for start in starts[: -_GROUPS - 1 : -1] + [0] * (index == last)]
-        for group in groups if index else [range(1, len(rows))]:
-            sums, averages, others = _compare(rows[index], [rows[i] for i in group if i not in proven])
-            if sums and (len(group) > 1 or not others):  # one row often agrees with the next in something
-                (unclear if others else proven).add(index)
-            if index in proven:
-                break
+        groups = groups if index else [range(1, len(rows))]
+        has_hole = index in named and bool(right) and _filled(rows[index]) < fewest
+        if any(_adds_up(rows[index], figures(index, right, group)) for group in groups):
+            proven.add(index)
+        elif has_hole or any(_stands_out(*each) for group in groups for each in figures(index, right or left, group)):
+            unclear.add(index)
         starts = [*starts, index + 1] if index in proven else [starts[-1], index + 1]
-    if last not in named and 2 <= last <= _REPORT_ROWS and not _is_dated(rows[last]):
-        above = [rows[index] for index in range(last) if index not in proven]
-        sums, averages, others = _compare(rows[last], above)
-        if sums and not others and not _words(rows[last]) and all(map(_words, above)):  # it has no name at all
-            proven.add(last)
-        elif sums and not (averages or others) and _words(rows[last]) and _is_no_chance(rows[last], above):
+    if may_close and last not in suspects:  # it has another name: two numbers often add up to a third, but three seldom
+        found = figures(last, _places(rows[last])[1], range(last))
+        if all(_is_sum(*each[:2]) for each in found) and any(sum(map(bool, parts)) > 2 for _, parts, _ in found):
             unclear.add(last)
-    return proven, unclear - proven, named
+    return proven, unclear, named
 
 
-def _compare(cells: list[str], rows: list[list[str]]) -> tuple[int, int, int]:
-    """How many of a row's numbers are the sums of these rows, how many may be averages, and how many are neither.
+def _places(cells: list[str]) -> tuple[list[int], list[int]]:
+    """Of the values to the left and the right of a row's name. On its left, a rank or a year may only number the row."""
+    name = next(map(cells.index, _words(cells)), -1)
+    places = [place for place, cell in enumerate(cells) if is_value(cell)]
+    return [place for place in places if place < name], [place for place in places if place > name]
 
-    A number to the left of the row's name, such as a rank or a year, may only say which row it is.
-    """
-    name = cells.index(words[0]) if (words := _words(cells)) else 0
-    start = name if any(is_value(cell) or _UNSAVED_SUM.match(cell) for cell in cells[name:]) else 0
-    sums, averages, others = 0, 0, int(start < name)
-    for column in range(start, len(cells)):
-        ways = [
-            (found[0], _numbers(rows, column, mark)) for mark in ".," if (found := read_number(cells[column], mark))
-        ]
-        if _UNSAVED_SUM.match(cells[column]) or any(_is_sum(number, parts) for number, parts in ways):
-            sums += 1
-        elif any(min(parts, default=0) <= number <= max(parts, default=0) for number, parts in ways):
-            averages += 1
-        elif ways:
-            others += 1
-    return sums, averages, others
+
+def _adds_up(cells: list[str], figures: list[tuple[float, list[float], float]]) -> bool:
+    """Whether one of a row's figures is a sum, and any that is not may be an average."""
+    rest = [(number, parts) for number, parts, _ in figures if not _is_sum(number, parts)]
+    has_sum = len(rest) < len(figures) or any(map(_UNSAVED_SUM.match, cells))
+    return has_sum and all(min(parts, default=0) <= number <= max(parts, default=0) for number, parts in rest)
 
 
 def _is_sum(number: float, parts: list[float]) -> bool:
     rounding = 0.005 * (len(parts) + 1) if any(part % 1 for part in parts) else 0  # each is shown to the cent
-    return any(parts) and math.isclose(
-        number, math.fsum(parts), rel_tol=1e-12, abs_tol=min(rounding, abs(number) / 200 + 1e-9)
-    )
+    tolerance = min(rounding, abs(number) / 200 + 1e-9)
+    return any(parts) and math.isclose(number, math.fsum(parts), rel_tol=1e-12, abs_tol=tolerance)
 
 
-def _is_no_chance(cells: list[str], rows: list[list[str]]) -> bool:
-    """Two numbers often add up to a third, and three seldom to a fourth."""
-    return any(sum(map(bool, _numbers(rows, column, mark))) > 2 for column in range(len(cells)) for mark in ".,")
+def _stands_out(number: float, parts: list[float], largest: float) -> bool:
+    is_near = len(parts) > 1 and any(parts) and math.isclose(number, math.fsum(parts), rel_tol=_NEAR)
+    return is_near or abs(number) > _LARGE * largest
 
 
-def _numbers(rows: list[list[str]], column: int, mark: str) -> list[float]:
-    return [found[0] for row in rows if column < len(row) and (found := read_number(row[column], mark))]
+def _filled(cells: list[str]) -> int:
+    return sum(not is_missing(cell) for cell in cells)
 
 
 def _words(cells: list[str]) -> list[str]:

@@ -345,7 +345,8 @@ def test_a_total_above_a_footer_is_left_out(told):
 def test_a_last_row_that_is_named_so_and_adds_up_is_a_total(label, told):
     rows, warnings = told(f"name,n\nA,10\nB,20\nC,30\n{label},60\n")
     assert len(rows) == 3 and f"not read as data: {label} 60" in warnings
-    assert len(told(f"name,n\nA,10\nB,20\nC,30\n{label},61\n")[0]) == 4
+    with pytest.raises(ConfigError, match=f"line 5: '{label} 61' may be a total"):
+        told(f"name,n\nA,10\nB,20\nC,30\n{label},61\n")
 
 
 @pytest.mark.parametrize(
@@ -354,12 +355,33 @@ def test_a_last_row_that_is_named_so_and_adds_up_is_a_total(label, told):
         "name,n\nA,10\nB,20\nC,30\nEveryone,60\n",
         "name,n,m\nA,10,1\nB,20,2\nC,30,3\nTotal,60,99\n",
         "n,name\n10,A\n20,B\n30,C\n60,Total\n",
+        pytest.param("name,n\nA,55\nB,1\nC,1\nTotal,60\n", id="near the sum"),
+        pytest.param("name,n\nA,1\nB,2\nC,3\nTotal,600\n", id="of rows that were filtered out"),
+        pytest.param("name,n\nA,-10\nB,-20\nC,-35\nGrand total,-60\n", id="negative"),
+        pytest.param("name,city,n\nA,Lyon,100\nB,Rome,-80\nC,Oslo,5\nTotal,,60\n", id="with a hole"),
+        pytest.param("name,n\nA,10\nB,20\nC,33\n,60\n", id="with no name"),
+        pytest.param("name;n\nA;300,5\nB;400\nC;500\nSumme;1.600\n", id="with a decimal comma"),
+        pytest.param("day,shop,n\n" + "2026-01-05,Mill,10\n" * 3 + "2026-01-31,Total,60\n", id="dated"),
     ],
 )
 def test_a_row_that_may_be_a_total_is_asked_about(text, rows):
     with pytest.raises(ConfigError, match="line 5: '.*60.*' may be a total.*totals=True"):
         rows(text)
     assert (len(rows(text, totals=True)), len(rows(text, totals=False))) == (3, 4)
+
+
+def test_a_subtotal_that_does_not_add_up_is_asked_about(rows):
+    text = "name,n\na,10\nb,20\nSubtotal,31\nc,100\nd,200\nSubtotal,300\n"
+    with pytest.raises(ConfigError, match="line 4: 'Subtotal 31' may be a total"):
+        rows(text)
+    assert [row["n"] for row in rows(text, totals=True)] == [10, 20, 100, 200]
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_a_company_named_total_stays_anywhere_in_the_table(place, rows):
+    lines = ["Eni,50\n", "BP,90\n", "Shell,300\n"]
+    lines.insert(place, "Total,200\n")
+    assert sum(row["n"] for row in rows("firm,n\n" + "".join(lines))) == 640
 
 
 @pytest.mark.parametrize(
@@ -385,7 +407,7 @@ def test_groups_of_groups_and_rounded_parts_add_up(rows):
 def test_rows_that_only_resemble_totals_stay(told):
     bank = "day,shop,paid\n2026-01-05,Total,10\n2026-01-06,Depot,20\n"
     assert len(told(bank + "2026-01-07,,30\n")[0]) == 3
-    rows, warnings = told(bank + "2026-01-07,Total,45\n")
+    rows, warnings = told(bank + "2026-01-07,Total,15\n")
     assert len(rows) == 3 and "kept as data" in warnings
     assert len(told(bank + "2026-01-31,Total,30\n")[0]) == 2
     rows, warnings = told("line,amount\nCash,10\nStock,20\nTotal assets,30\nLoans,4\n")
@@ -473,6 +495,16 @@ def test_a_short_table_in_an_older_encoding_is_read_and_told(encoding, names, to
     rows, warnings = told(("name,n\n" + "".join(f"{name},1\n" for name in names)).encode(encoding))
     assert [row["name"] for row in rows] == names
     assert f"{encoding[2:]}. If" in warnings and "encoding=" in warnings
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [*(("cp1250", n) for n in ("Dvořák", "Łódź", "ő")), *(("cp1254", n) for n in ("Ağrı", "İŞ"))]
+)
+@pytest.mark.parametrize("layout", ["name\n{}", "name;n\r\n{};12\r\n"])
+def test_an_encoding_that_a_few_letters_cannot_show_is_never_assumed_in_silence(encoding, name, layout, told):
+    saved = layout.format(name).encode(encoding)
+    assert "encoding=" in told(saved)[1]
+    assert told(saved, encoding=encoding)[0][0]["name"] == name
 
 
 @pytest.mark.parametrize("end", ["\x1a", "\0" * 20])
