@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,12 +22,10 @@ _LONG_WHOLE = re.compile(r"\D*(?:\d{16}|\d{1,3}(?:[, ]\d{3}){5})")
 _LONG_FRACTION = re.compile(r"[1-9](?:[.,]?\d){17}")
 _SERIAL_DAYS = range(25_569, 73_051)  # 1970 to 2099, as spreadsheets count days
 _OFFSET = re.compile(r":\d\d.*[+-](?!00:?00)\d\d(:?\d\d)?$")
-_DECIMAL = "decimal='.' or ',' (--decimal)"
-_DAY_FIRST = "day_first=True or False (--dates dmy or mdy)"
+_NUMBERS_CURE = "Write numbers as 1234.5, or pass decimal='.' or ',' (--decimal)."
+_DATES_CURE = "Write dates as 2026-12-31, or pass day_first=True or False (--dates dmy or mdy)."
 
-
-class AmbiguousError(ValueError):
-    """A column can be read in two ways. The arguments are a cell that shows it, and the cure."""
+Ways = dict[Any, dict[str, Any]]  # for each way in which every cell of a column can be read, the values that it gives
 
 
 @dataclass(frozen=True)
@@ -42,32 +41,35 @@ class Spelling:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ConfigError(f"decimal must be '.' or ',', got {self.decimal!r}.")
-        lines = (
-            self.header.values() if isinstance(self.header, Mapping) else [1 if self.header is None else self.header]
-        )
-        if not all(type(line) is int and line > 0 for line in lines):
+        lines = self.header.values() if isinstance(self.header, Mapping) else [self.header]
+        if not all(line is None or (type(line) is int and line > 0) for line in lines):
             raise ConfigError(f"header must be a line number from 1, or a dict of them by table, got {self.header!r}.")
         check_encoding(self.encoding)
 
 
 @dataclass
 class Column:
-    """The value of each distinct cell. One that is `unread`, such as "about 5" among numbers, stays as it was."""
+    """`doubts` tell what was assumed. `unread` is text, such as "about 5", that stays among numbers or dates."""
 
-    values: dict[str, Any]
-    unit: str = ""
+    name: str
+    cells: list[Any]
+    kind: str = ""  # its type in SQL, once it is loaded
+    note: str = ""  # what the values alone do not say, such as their unit
     doubts: list[str] = field(default_factory=list)
-    unread: list[str] = field(default_factory=list)
+    unread: set[str] = field(default_factory=set)
+    is_numeric: bool = False  # it is known to hold no text
+    repeats: bool = False  # it has a merged cell's number in each row beside that cell
 
 
 class ColumnReader:
-    """Reads the columns of one table. Those that can be read in only one way settle the others.
+    """Gives the columns of one table their types. Those that can be read in only one way settle the others.
 
-    `usual` is the decimal mark that the file's format implies: a point, if commas separate the cells.
+    `usual` is the decimal mark that the file's format implies: a point, if commas separate the cells. `place` says
+    where the row at a position is in the file.
     """
 
-    def __init__(self, given: Spelling, columns: Iterable[Collection[str]], usual: str | None) -> None:
-        self._given, self._usual = given, usual
+    def __init__(self, given: Spelling, columns: list[Column], usual: str | None, place: Callable[[int], str]) -> None:
+        self._given, self._usual, self._place = given, usual, place
         marks: set[str] = set()
         orders: set[str] = set()
         for cells in map(_present, columns):
@@ -78,67 +80,84 @@ class ColumnReader:
         self._decimal = given.decimal or _only(marks | {usual} if usual else marks)
         self._order = _only(orders) if given.day_first is None else "dmy" if given.day_first else "mdy"
 
-    def read(self, name: str, column: Collection[str]) -> Column:
+    def read(self, column: Column) -> None:
         """A column has a type if most of its cells have it, and the others are words."""
         cells = _present(column)
-        found, remarks = self._typed(name, cells), []
-        sample = [cell for cell in list(column)[:1_000] if not is_missing(cell)] if found is None else []
+        values, remarks = self._typed(column, cells), []
+        sample = [cell for cell in column.cells[:1_000] if not is_missing(cell)] if values is None else []
         if sample and sum(map(is_value, sample)) * 2 >= len(sample):
             remarks = [cell for cell in cells if not (is_value(cell) or _CODE.fullmatch(cell))]
-            found = self._typed(name, sorted(set(cells).difference(remarks)))
-            if found is None and not all(map(str.isalnum, sample)):
-                found = "it has mixed formats"
-        if not isinstance(found, Column):
-            texts = {cell: cell or None for cell in column}
-            return Column(texts, doubts=[f"stayed text: {found}"], unread=cells) if found else Column(texts)
-        blanks = set(column).difference(cells)
-        found.values.update(dict.fromkeys(blanks) | {cell: cell for cell in remarks})
-        if markers := sorted(blanks - {""}):
-            found.doubts.append(f"{', '.join(map(repr, markers))} was read as NULL")
+            values = self._typed(column, sorted(set(cells).difference(remarks)))
+            if values is None and not all(map(str.isalnum, sample)):
+                values = "it has mixed formats"
+        if isinstance(values, str):
+            column.unread, column.doubts = set(cells), [f"stayed text: {values}"]
+        if not isinstance(values, dict):
+            column.cells = [cell or None for cell in column.cells]
+            return
+        if markers := sorted(set(column.cells).difference(cells, [""])):
+            column.doubts.append(f"{', '.join(map(repr, markers))} was read as NULL")
         if remarks:
-            found.unread = remarks
-            found.doubts.append(f"cells such as {remarks[0]!r:.40} stayed text")
-        return found
+            column.unread = set(remarks)
+            column.doubts.append(f"cells such as {remarks[0]!r:.40} stayed text")
+        column.cells = [cell if cell in column.unread else values.get(cell) for cell in column.cells]
 
-    def _typed(self, name: str, cells: list[str]) -> Column | str | None:
-        """The cells as values of one type; or why they have to stay text, though they look like such values."""
+    def _typed(self, column: Column, cells: list[str]) -> dict[str, Any] | str | None:
+        """Each cell's value, all of one type; or why they have to stay text, though they look like such values."""
         if cells and all(cell.lower() in _BOOLEANS for cell in cells):
-            return Column({cell: _BOOLEANS[cell.lower()] for cell in cells}, "1 is true")
+            column.note = column.note or "1 is true"
+            return {cell: _BOOLEANS[cell.lower()] for cell in cells}
         if ways := _readings(read_number, ".,", cells):
-            return self._stays_text(ways) or self._numbers(name, ways)
+            return self._stays_text(ways) or self._numbers(column, ways)
         if not (ways := _readings(read_date, ORDERS, cells)):
             return None
         if self._given.day_first is None and (version := next(filter(_DOTTED_VERSION.fullmatch, cells), None)):
             return f"{version!r} may be a version. If it is a date, pass day_first=True"
-        dates, unclear = _choose(ways, self._order, f"Write dates as 2026-12-31, or pass {_DAY_FIRST}.")
+        dates, unclear = self._choose(column, ways, self._order, _DATES_CURE)
         shown = unclear if self._given.day_first is None else None
-        shown = shown or next((cell for cell, date in dates.items() if date[:4] not in cell), None)  # a short year
-        zones = ["times were converted to UTC"] if any(map(_OFFSET.search, dates)) else []
-        return Column(dates, doubts=_read_as(shown, dates) + zones)
+        if shown := shown or next((cell for cell, date in dates.items() if date[:4] not in cell), None):  # a short year
+            column.doubts.append(f"{shown!r} was read as {dates[shown]}, and the others likewise")
+        if any(map(_OFFSET.search, dates)):
+            column.doubts.append("times were converted to UTC")
+        return dates
 
-    def _numbers(self, name: str, ways: dict[Any, dict[str, Any]]) -> Column | str:
-        read, unclear = _choose(ways, self._decimal, f"Write numbers as 1234.5, or pass {_DECIMAL}.")
+    def _numbers(self, column: Column, ways: Ways) -> dict[str, Any] | str:
+        read, unclear = self._choose(column, ways, self._decimal, _NUMBERS_CURE)
         numbers = {cell: number for cell, (number, _) in read.items()}
         units = {unit for _, unit in read.values() if unit}
         if len(units) > 1:
             return f"it mixes {' and '.join(sorted(units))}"
         if units == {"%"} and any(number and not unit for number, unit in read.values()):  # is 0.5 a half?
             return "it mixes percentages and plain numbers"
-        if float in map(type, numbers.values()):  # they all become floats, which hold about 16 digits
-            longest = [cell for cell in numbers if len(cell) > 15]
-            if long := next(filter(_LONG_WHOLE.match, longest), None):
-                return f"{long} would lose digits"
-            if long := next(filter(_LONG_FRACTION.search, longest), None):
-                return Column(numbers, "".join(units), [f"{long} was rounded, and its like"])
+        # Beside a fraction they all become floats, which hold about 16 digits.
+        longest = [cell for cell in numbers if len(cell) > 15] if float in map(type, numbers.values()) else []
+        if long := next(filter(_LONG_WHOLE.match, longest), None):
+            return f"{long} would lose digits"
+        if long := next(filter(_LONG_FRACTION.search, longest), None):
+            column.doubts.append(f"{long} was rounded, and its like")
         if self._usual and "." not in ways:  # a comma stands for the point
             unclear = next((cell for cell in numbers if "," in cell), None)
-        is_settled = self._given.decimal or (self._usual and self._point_is_shown and "," not in (unclear or ""))
-        doubts = [] if is_settled else _read_as(unclear, numbers, "; decimal= changes that")
-        if re.search("date|day|due", name) and all(int(number) in _SERIAL_DAYS for number in numbers.values()):
-            doubts.append(f"if these are a spreadsheet's day numbers, the date is date({name} + 2415018.5)")
-        return Column(numbers, "".join(units), doubts)
+        if unclear and not (self._given.decimal or (self._usual and self._point_is_shown and "," not in unclear)):
+            told = f"{unclear!r} was read as {numbers[unclear]}, and the others likewise; decimal= changes that"
+            column.doubts.append(told)
+        if re.search("date|day|due", column.name) and all(int(number) in _SERIAL_DAYS for number in numbers.values()):
+            column.doubts.append(
+                f"if these are a spreadsheet's day numbers, the date is date({column.name} + 2415018.5)"
+            )
+        column.note = column.note or "".join(units)
+        return numbers
 
-    def _stays_text(self, ways: dict[Any, dict[str, Any]]) -> str | None:
+    def _choose(self, column: Column, ways: Ways, known: Any, cure: str) -> tuple[dict[str, Any], str | None]:
+        """The values in the known way, and a cell that another way would read differently."""
+        chosen = ways.get(known) or next(iter(ways.values()))
+        others = [values for values in ways.values() if values is not chosen]
+        unclear = next((cell for other in others for cell in chosen if other[cell] != chosen[cell]), None)
+        if unclear and known not in ways:
+            place = self._place(column.cells.index(unclear))
+            raise ConfigError(f"{place}, column '{column.name}': {unclear!r} can be read in two ways. {cure}")
+        return chosen, unclear
+
+    def _stays_text(self, ways: Ways) -> str | None:
         """Why cells that spell numbers may be something else: versions, or lists such as "2,2"."""
         cells = next(iter(ways.values()))
         if self._given.decimal != "." and all(map(_VERSION.fullmatch, cells)):
@@ -156,35 +175,12 @@ def _only(found: set[Any]) -> Any:
     return found.pop() if len(found) == 1 else None
 
 
-def _read_as(cell: str | None, values: dict[str, Any], cure: str = "") -> list[str]:
-    return [f"{cell!r} was read as {values[cell]}, and the others likewise{cure}"] if cell else []
+def _present(column: Column) -> list[str]:
+    return [cell for cell in dict.fromkeys(column.cells) if not is_missing(cell)]
 
 
-def _present(column: Collection[str]) -> list[str]:
-    return [cell for cell in dict.fromkeys(column) if not is_missing(cell)]
-
-
-def _readings(read: Callable[[str, Any], Any], ways: Iterable[Any], cells: list[str]) -> dict[Any, dict[str, Any]]:
-    """For each way in which every cell can be read, the values that it gives."""
+def _readings(read: Callable[[str, Any], Any], ways: Iterable[Any], cells: list[str]) -> Ways:
     if all(map(_ADDRESS.fullmatch, cells)):  # IP addresses look like thousands
         return {}
-    found = {}
-    for way in ways:
-        values = {}
-        for cell in cells:
-            if (value := read(cell, way)) is None:
-                break
-            values[cell] = value
-        else:
-            found[way] = values
-    return found
-
-
-def _choose(ways: dict[Any, dict[str, Any]], known: Any, cure: str) -> tuple[dict[str, Any], str | None]:
-    """The values in the known way, and a cell that another way would read differently."""
-    chosen = ways.get(known) or next(iter(ways.values()))
-    others = [values for values in ways.values() if values is not chosen]
-    unclear = next((cell for other in others for cell in chosen if other[cell] != chosen[cell]), None)
-    if unclear and known not in ways:
-        raise AmbiguousError(unclear, cure)
-    return chosen, unclear
+    found = {way: list(itertools.takewhile(bool, (read(cell, way) for cell in cells))) for way in ways}
+    return {way: dict(zip(cells, values, strict=True)) for way, values in found.items() if len(values) == len(cells)}

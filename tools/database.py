@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
+import functools
+import glob
 import os
+import re
 import sqlite3
 import sys
 import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from planner_core.context.files import FilePath, read_start
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Object, as_text, dumps, shorten
-from planner_core.tools.columns import Spelling
-from planner_core.tools.letters import teach_case
+from planner_core.tools.columns import Column, Spelling
 from planner_core.tools.loading import Table, from_file, from_rows
 from planner_core.tools.watch import Watch
 
@@ -29,7 +32,6 @@ MAX_ANSWER_CHARS = 10_000_000
 class Database:
     """A source is a CSV, Excel, JSON or SQLite file, or a dict from table names to files, rows or data frames.
 
-    `columns` gives each table's column types, and `notes` what else is known of a column, or under "" of the table.
     `options` are those of `Spelling`.
     """
 
@@ -40,10 +42,7 @@ class Database:
             raise ConfigError(f"max_rows and seconds must be positive numbers, got {max_rows!r} and {seconds!r}.")
         spelling = Spelling(**options)
         self.max_rows, self.seconds = max_rows, seconds
-        self.columns: dict[str, dict[str, str]] = {}
-        self.notes: dict[str, dict[str, str]] = {}
-        self._warnings: dict[str, list[str]] = {}
-        self._watch = Watch()
+        self.tables: dict[str, Table] = {}
         self._lock = threading.Lock()
         # No statement is cached, so that the authorizer hears what each query reads.
         self._connection = sqlite3.connect(
@@ -54,12 +53,12 @@ class Database:
         for source in sources:
             for name, data in source.items() if isinstance(source, Mapping) else [(None, source)]:
                 self._load(name, data, spelling)
-        if not self.columns:
+        if not self.tables:
             raise ConfigError("There are no tables. Give at least one CSV, Excel, JSON or SQLite file that holds data.")
-        teach_case(self._connection, with_collation=len(self._warnings) == len(self.columns))  # no file is attached
+        _teach_case(self._connection)
         self._connection.execute("PRAGMA query_only = ON")
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CELL_BYTES)
-        self._watch.guard(self._connection)
+        self._watch = Watch(self._connection, self.tables)
 
     def query(
         self,
@@ -78,8 +77,7 @@ class Database:
             for name, value in (params or {}).items()
         }
         with self._lock:
-            self._watch.read.clear()
-            self._watch.fault = ""
+            self._watch.read, self._watch.fault = set(), ""
             try:
                 rows = self._run(sql, values, max_rows or self.max_rows)
                 if checked := self._watch.checked(sql):  # its rows are not used: the checks rename its columns
@@ -88,7 +86,9 @@ class Database:
                 raise ValueError(self._watch.fault or self._explain(error, sql)) from None
             if warnings is not None:
                 read = {table.lower() for table, _ in self._watch.read}
-                warnings.extend(text for name in sorted(read) for text in self._warnings.get(name, ()))
+                warnings += (
+                    text for name in self.tables if name.lower() in read for text in self.tables[name].warnings()
+                )
             return rows
 
     def _run(self, sql: str, values: Object, max_rows: int) -> list[Object]:
@@ -115,10 +115,11 @@ class Database:
             return f"A value is larger than {MAX_CELL_BYTES:,} bytes. Select less."
         if "no such function" in str(error):
             return f"{error}. This is SQLite: for parts of a date, use strftime('%Y-%m', column)."
-        names = sorted(self.columns, key=lambda table: table.lower() not in sql.lower())
-        listing = "; ".join(f"{table}({', '.join(self.columns[table])})" for table in names)
-        column = str(error).partition("no such column: ")[2].rpartition(".")[2]
-        holder = next((table for table in names if column in self.columns[table]), None)
+        names = sorted(self.tables, key=lambda table: table.lower() not in sql.lower())
+        columns = {table: [column.name for column in self.tables[table].columns] for table in names}
+        listing = "; ".join(f"{table}({', '.join(columns[table])})" for table in names)
+        missing = str(error).partition("no such column: ")[2].rpartition(".")[2]
+        holder = next((table for table in names if missing in columns[table]), None)
         cure = f" It is in {holder}: JOIN that table." if holder and len(names) > 1 else ""
         return f"{error}".removesuffix(".") + f".{cure} The tables are: {shorten(listing, 1500)}"
 
@@ -138,39 +139,65 @@ class Database:
     def _create(self, table: Table) -> None:
         if not table.columns:
             raise ConfigError(f"Table '{table.name}' has no rows, and so no columns. Give it one, or leave it out.")
-        stored = {name: list(map(_storable, cells)) for name, cells in table.columns.items()}
-        types = {name: _type(cells, table.unread.get(name, ())) for name, cells in stored.items()}
-        self._register(table.name, types, table.notes)
-        self._warnings[table.name.lower()] = table.warnings
-        self._watch.unread.update({(table.name, name): cells for name, cells in table.unread.items()})
-        self._watch.repeated.update((table.name, name) for name in table.repeated)
-        self._watch.numeric.update((table.name, name) for name in types.keys() - table.unread if types[name] != "TEXT")
-        columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in types.items())
+        self._register(table)
+        stored = [list(map(_storable, column.cells)) for column in table.columns]
+        for column, cells in zip(table.columns, stored, strict=True):
+            kinds = {type(cell) for cell in cells if cell is not None and cell not in column.unread}
+            column.kind, column.cells = "TEXT" if str in kinds or not kinds else "REAL" if float in kinds else "INT", []
+            column.is_numeric = column.kind != "TEXT" and not column.unread
+        columns = ", ".join(f"{quoted(column.name)} {column.kind}" for column in table.columns)
         with self._connection:
             self._connection.execute(f"CREATE TABLE {quoted(table.name)} ({columns})")
-            insert = f"INSERT INTO {quoted(table.name)} VALUES ({', '.join('?' * len(types))})"
-            self._connection.executemany(insert, zip(*stored.values(), strict=True))
+            insert = f"INSERT INTO {quoted(table.name)} VALUES ({', '.join('?' * len(stored))})"
+            self._connection.executemany(insert, zip(*stored, strict=True))
 
     def _attach(self, path: FilePath) -> None:
         """An SQLite file is read where it is, so it may be of any size."""
-        run, alias = self._connection.execute, f"file_{len(self.columns)}"
+        run, alias = self._connection.execute, f"file_{len(self.tables)}"
         run(f"ATTACH ? AS {alias}", [f"{Path(path).expanduser().resolve().as_uri()}?mode=ro"])
         listed = f"SELECT name FROM {alias}.sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
         if not (names := run(listed).fetchall()):
             raise ConfigError(f"'{path}' is an SQLite database with no tables. Check the path.")
         for (name,) in names:
+            self._register(table := Table(name, []))
             try:
-                types = dict(run("SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden != 1", [name, alias]))
+                links = run('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?, ?)', [name, alias])
+                notes = {own: f"joins {other}.{key or 'rowid'}" for own, other, key in links}
+                kinds = run("SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden != 1", [name, alias])
+                table.columns = [Column(own, [], kind, notes.get(own, "")) for own, kind in kinds]
             except sqlite3.OperationalError as error:  # a stale view, or a table that needs an extension
-                self._register(name, {}, {"": f"cannot be read: {error}"})
-                continue
-            links = run('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?, ?)', [name, alias])
-            self._register(name, types, {own: f"joins {other}.{key or 'rowid'}" for own, other, key in links})
+                table.doubts.append(f"cannot be read: {error}")
 
-    def _register(self, name: str, types: dict[str, str], notes: dict[str, str]) -> None:
-        if name.lower() in map(str.lower, self.columns):
-            raise ConfigError(f"Two tables are named '{name}'. Rename a file, or pass {{'another_name': path}}.")
-        self.columns[name], self.notes[name] = types, notes
+    def _register(self, table: Table) -> None:
+        if table.name.lower() in map(str.lower, self.tables):
+            raise ConfigError(f"Two tables are named '{table.name}'. Rename a file, or pass {{'another_name': path}}.")
+        self.tables[table.name] = table
+
+
+def _teach_case(connection: sqlite3.Connection) -> None:
+    """SQLite knows the case of A to Z alone. A file's indexes are sorted by its NOCASE, which then has to stay."""
+    functions: dict[str, Callable[..., Any]] = {"lower": str.lower, "upper": str.upper, "like": _like}
+    for name, count in ("lower", 1), ("upper", 1), ("like", 2), ("like", 3):
+        connection.create_function(name, count, functools.partial(_on_text, functions[name]), deterministic=True)
+    if not any(file for *_, file in connection.execute("PRAGMA database_list")):
+        connection.create_collation("NOCASE", lambda a, b: (a.lower() > b.lower()) - (a.lower() < b.lower()))
+
+
+def _on_text(function: Callable[..., Any], *values: object) -> Any:
+    texts = (value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values)
+    return None if None in values else function(*texts)
+
+
+def _like(pattern: str, text: str, escape: str = "") -> bool:
+    return _pattern(pattern, escape).match(text) is not None
+
+
+@functools.lru_cache(256)
+def _pattern(like: str, escape: str) -> re.Pattern[str]:
+    """By way of a shell pattern, whose translation does not backtrack."""
+    pieces = re.findall(f"{re.escape(escape)}?." if escape else ".", like, re.DOTALL)
+    shell = "".join({"%": "*", "_": "?"}.get(piece) or glob.escape(piece[-1]) for piece in pieces)
+    return re.compile(fnmatch.translate(shell), re.IGNORECASE)
 
 
 def quoted(name: str) -> str:
@@ -186,11 +213,6 @@ def _storable(cell: Any) -> Any:
     if isinstance(cell, list | dict) or (isinstance(cell, int) and cell.bit_length() > 63):
         return dumps(cell)
     return cell.encode("utf-8", "backslashreplace").decode() if isinstance(cell, str) and not cell.isascii() else cell
-
-
-def _type(cells: list[Any], remarks: Collection[str]) -> str:
-    kinds = {type(cell) for cell in cells if cell is not None and cell not in remarks}
-    return "TEXT" if str in kinds or not kinds else "REAL" if float in kinds else "INT"
 
 
 def _fetch(cursor: sqlite3.Cursor, max_rows: int) -> list[Object]:

@@ -16,7 +16,7 @@ from planner_core.context.files import FilePath, decode, parse_json, read_bytes,
 from planner_core.core.conversions import table_rows
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Json, Object, as_text, shorten, to_value
-from planner_core.tools.columns import AmbiguousError, ColumnReader, Spelling
+from planner_core.tools.columns import Column, ColumnReader, Spelling
 from planner_core.tools.grids import Row, find_grid, read_csv
 from planner_core.tools.workbooks import Repeat, read_sheets
 
@@ -25,23 +25,15 @@ MAX_COLUMNS = 2_000  # SQLite's own limit
 
 @dataclass
 class Table:
-    """`notes` says what the values alone do not: by column, and under "" for the whole table.
-
-    `warnings` are the notes that tell what was assumed or left out, which the caller hears too. `unread` has the
-    text that stands in a column of numbers or dates, and `repeated` the columns that repeat a merged number.
-    """
+    """`doubts` tell what was assumed or left out of the whole table."""
 
     name: str
-    columns: dict[str, list[Any]]
-    notes: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    unread: dict[str, set[str]] = field(default_factory=dict)
-    repeated: set[str] = field(default_factory=set)
+    columns: list[Column]
+    doubts: list[str] = field(default_factory=list)
 
-    def warn(self, *texts: str, column: str = "") -> None:
-        for text in texts:
-            self.notes[column] = "; ".join(filter(None, [self.notes.get(column), text]))
-            self.warnings.append(f"Table '{self.name}'" + f", column '{column}'" * bool(column) + f": {text}.")
+    def warnings(self) -> list[str]:
+        parts = [("", self.doubts), *((f", column '{column.name}'", column.doubts) for column in self.columns)]
+        return [f"Table '{self.name}'{part}: {doubt}." for part, doubts in parts for doubt in doubts]
 
 
 def read_rows(
@@ -55,9 +47,9 @@ def read_rows(
     own = next(iter(found)) if len(found) == 1 else identifier(Path(path).stem, "data")
     if not (chosen := found.get(table or own)):
         raise ConfigError(f"'{path}' holds the tables {', '.join(found)}. Choose one with table=.")
-    for text in chosen.warnings:
+    for text in chosen.warnings():
         warn(text)
-    return [dict(zip(chosen.columns, cells, strict=True)) for cells in zip(*chosen.columns.values(), strict=True)]
+    return _by_row({column.name: column.cells for column in chosen.columns})
 
 
 def from_file(path: FilePath, name: str | None, spelling: Spelling) -> list[Table]:
@@ -71,7 +63,7 @@ def from_file(path: FilePath, name: str | None, spelling: Spelling) -> list[Tabl
     if not tables:
         raise ConfigError(f"'{path}' is empty. It needs column names, and data below them.")
     for table in tables:
-        table.warn(*doubts)
+        table.doubts += doubts
     return tables
 
 
@@ -90,10 +82,11 @@ def _from_text(text: str, path: FilePath, name: str, spelling: Spelling) -> list
         # Spreadsheets separate with something else than commas where the decimal mark is a comma.
         points = separator == "," or (separator != ";" and not re.search(r"\d,\d", text))
         return [_from_grid(rows, path, name, spelling, "." if points else None)] if rows else []
-    tables = [
-        _table(part, _columns(list(map(_flat, rows)), path).items()) for part, rows in _json_tables(value, name, path)
-    ]
-    return [_typed(table, spelling, ".", path, None) for table in tables]
+    tables = []
+    for part, records in _json_tables(value, name, path):
+        columns = _by_column(list(map(_flat, records)), path).items()
+        tables.append(Table(part, _typed(columns, spelling, ".", lambda index: f"'{path}', row {index + 1}")))
+    return tables
 
 
 def from_rows(name: str, rows: Any) -> Table:
@@ -111,7 +104,7 @@ def from_rows(name: str, rows: Any) -> Table:
         raise ConfigError(f"Table '{name}' cannot be read: {error}. Pass a list of dicts or a data frame.") from None
     if not all(isinstance(record, dict) for record in records):
         raise ConfigError(f"The rows of table '{name}' have no column names. Pass a list of dicts or a data frame.")
-    return Table(name, _columns(records, name))
+    return Table(name, [Column(*each) for each in _by_column(records, name).items()])
 
 
 def is_frame(value: Any) -> bool:
@@ -136,7 +129,7 @@ def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, l
         own += f"_{number}" * (own in tables)
         try:
             tables[own] = _from_grid(rows, f"{path}[{title}]", own, spelling, ".")
-            tables[own].warn(*doubts)
+            tables[own].doubts += doubts
         except ConfigError as error:
             if number == len(sheets) and not tables:
                 raise ConfigError(". ".join([*left_out, str(error)])) from None
@@ -148,46 +141,30 @@ def _from_grid(rows: list[Row], path: FilePath, name: str, spelling: Spelling, d
     header = spelling.header.get(name) if isinstance(spelling.header, Mapping) else spelling.header
     labels, rows, doubts = find_grid(rows, path, header, spelling.totals, spelling.decimal or decimal or ",")
     columns = [(label, [row.at(index) for row in rows]) for index, label in enumerate(labels)]
-    table = _table(name, [(label, cells) for label, cells in columns if label or any(cells)])
-    table.repeated = {column for column, cells in table.columns.items() if Repeat in map(type, cells)}
-    table.warn(*doubts)
-    return _typed(table, spelling, decimal, path, [row.line for row in rows])
+    columns = [(label, cells) for label, cells in columns if label or any(cells)]
+    return Table(name, _typed(columns, spelling, decimal, lambda index: f"'{path}', line {rows[index].line}"), doubts)
 
 
-def _table(name: str, columns: Iterable[tuple[str, list[Any]]]) -> Table:
-    table = Table(name, {})
-    for number, (label, cells) in enumerate(columns, 1):
+def _typed(
+    labelled: Iterable[tuple[str, list[Any]]], spelling: Spelling, decimal: str | None, place: Callable[[int], str]
+) -> list[Column]:
+    """Columns with plain names of their own, whose text has become numbers and dates."""
+    columns: dict[str, Column] = {}
+    texts = []
+    for number, (label, cells) in enumerate(labelled, 1):
         base = identifier(label, f"column_{number}")
         names = itertools.chain([base], (f"{base}_{count}" for count in itertools.count(2)))
-        column = next(each for each in names if each not in table.columns)
-        table.columns[column] = cells
+        name, kinds = next(each for each in names if each not in columns), set(map(type, cells))
+        column = columns[name] = Column(name, cells, repeats=Repeat in kinds)
         if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
-            table.notes[column] = shorten(" ".join(label.split()), 60)
-    return table
-
-
-def _typed(table: Table, spelling: Spelling, decimal: str | None, path: FilePath, lines: list[int] | None) -> Table:
-    """Turn text into numbers and dates."""
-    texts = {
-        name: ["" if cell is None else str(cell) for cell in cells]
-        for name, cells in table.columns.items()
-        if any(isinstance(cell, str) for cell in cells) and not any(isinstance(cell, list) for cell in cells)
-    }
-    reader = ColumnReader(spelling, texts.values(), decimal)
-    for name, cells in texts.items():
-        try:
-            column = reader.read(name, cells)
-        except AmbiguousError as error:
-            cell, cure = error.args
-            place = f"line {lines[cells.index(cell)]}" if lines else f"row {cells.index(cell) + 1}"
-            raise ConfigError(f"'{path}', {place}, column '{name}': {cell!r} can be read in two ways. {cure}") from None
-        table.columns[name] = [column.values[cell] for cell in cells]
-        if column.unit:
-            table.notes.setdefault(name, column.unit)
-        if column.unread:
-            table.unread[name] = set(column.unread)
-        table.warn(*column.doubts, column=name)
-    return table
+            column.note = shorten(" ".join(label.split()), 60)
+        if str in kinds and list not in kinds:
+            column.cells = ["" if cell is None else str(cell) for cell in cells]
+            texts.append(column)
+    reader = ColumnReader(spelling, texts, decimal, place)
+    for column in texts:
+        reader.read(column)
+    return list(columns.values())
 
 
 def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object]]]:
@@ -197,7 +174,7 @@ def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list
         raise ConfigError(f"'{path}' holds no table. It needs a list of objects, one for each row.")
     if all(isinstance(item, list) and not _is_rows(item) for item in value.values()):
         if len({len(cells) for cells in value.values()}) == 1:  # a list for each column
-            return [(name, [dict(zip(value, cells, strict=True)) for cells in zip(*value.values(), strict=True)])]
+            return [(name, _by_row(value))]
     elif len(value) > 1 and all(
         isinstance(item, dict) and not any(map(_is_rows, item.values())) for item in value.values()
     ):
@@ -226,7 +203,11 @@ def _flat(row: Object) -> Object:
     return {key: item.strip(" \t\n\0") if isinstance(item, str) else item for key, item in _leaves(row)}
 
 
-def _columns(rows: list[Object], source: FilePath) -> dict[str, list[Any]]:
+def _by_row(columns: dict[str, list[Any]]) -> list[Object]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _by_column(rows: list[Object], source: FilePath) -> dict[str, list[Any]]:
     if len(names := dict.fromkeys(name for row in rows for name in row)) > MAX_COLUMNS:
         raise ConfigError(f"'{source}' has {len(names):,} columns. A table may have {MAX_COLUMNS:,}.")
     return {name: [None if (cell := row.get(name)) == "NaN" else cell for row in rows] for name in names}

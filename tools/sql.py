@@ -15,6 +15,7 @@ from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
 from planner_core.plan.references import SQL
 from planner_core.tools.database import Database, quoted
+from planner_core.tools.loading import Table
 from planner_core.tools.loading import read_rows as read_rows
 
 MAX_SCHEMA_CHARS = 2_000
@@ -69,10 +70,10 @@ def sql_tools(
 
     def sql_schema(table: str = "") -> str:
         """List the tables, with their columns and sizes."""
-        names = [name for name in database.columns if table.lower() in ("", name.lower())]
-        if not names:
-            raise ValueError(f"There is no table '{table}'. The tables are: {', '.join(database.columns)}")
-        return "\n".join(_in_full(database, name) for name in names)
+        found = [each for name, each in database.tables.items() if table.lower() in ("", name.lower())]
+        if not found:
+            raise ValueError(f"There is no table '{table}'. The tables are: {', '.join(database.tables)}")
+        return "\n".join("; ".join([_outline(database, each), *_size(database, each), *each.doubts]) for each in found)
 
     about = f"{_ABOUT_SQL} Tables:\n{_overview(database, samples)}"
     sql = Tool("sql", about, function=plain, read_only=True, trusted=trusted)
@@ -91,30 +92,33 @@ def _overview(database: Database, samples: bool) -> str:
     """As much of the schema as fits: with values and notes, with notes, with columns, or names alone."""
     for with_values, with_notes in [(True, True), (False, True)] * samples + [(False, False)]:
         text = ""
-        for name, notes in database.notes.items():
-            note = notes.get("") if with_notes else "sql_schema has notes on it" * any(notes.values())
-            text += f"  {'; '.join(filter(None, [_outline(database, name, with_values, with_notes), note]))}\n"
+        for table in database.tables.values():
+            has_notes = bool(table.warnings()) or any(column.note for column in table.columns)
+            notes = table.doubts if with_notes else ["sql_schema has notes on it"] * has_notes
+            text += f"  {'; '.join([_outline(database, table, with_values, with_notes), *notes])}\n"
             if len(text) > MAX_SCHEMA_CHARS:
                 break
         else:
             return text.rstrip()
-    return f"  {shorten(', '.join(database.columns), MAX_SCHEMA_CHARS)}. Get their columns from sql_schema first."
+    return f"  {shorten(', '.join(database.tables), MAX_SCHEMA_CHARS)}. Get their columns from sql_schema first."
 
 
-def _in_full(database: Database, table: str) -> str:
-    parts = [_outline(database, table, with_values=True, with_notes=True)]
+def _size(database: Database, table: Table) -> list[str]:
     with contextlib.suppress(ValueError):  # too large to count in time
-        parts.append(f"{database.query(f'SELECT count(*) AS n FROM {quoted(table)}')[0]['n']} rows")
-    return "; ".join(filter(None, [*parts, database.notes[table].get("")]))
+        return [f"{database.query(f'SELECT count(*) AS n FROM {quoted(table.name)}')[0]['n']} rows"]
+    return []
 
 
-def _outline(database: Database, table: str, with_values: bool, with_notes: bool) -> str:
+def _outline(database: Database, table: Table, with_values: bool = True, with_notes: bool = True) -> str:
     columns = []
-    for name, kind in database.columns[table].items():
-        note = database.notes[table].get(name) if with_notes else None
-        values = _values(database, table, name) if with_values and kind not in ("INT", "INTEGER", "REAL") else ""
-        columns.append(" ".join(filter(None, [database.written(name), kind, note and f"({note})", values])))
-    return f"{database.written(table)}({', '.join(columns)})"
+    for column in table.columns:
+        note = "; ".join(filter(None, [column.note, *column.doubts])) if with_notes else ""
+        is_sampled = with_values and column.kind not in ("INT", "INTEGER", "REAL")
+        values = _values(database, table.name, column.name) if is_sampled else ""
+        columns.append(
+            " ".join(filter(None, [database.written(column.name), column.kind, note and f"({note})", values]))
+        )
+    return f"{database.written(table.name)}({', '.join(columns)})"
 
 
 def _values(database: Database, table: str, column: str) -> str:
@@ -126,9 +130,8 @@ def _values(database: Database, table: str, column: str) -> str:
         more = database.query(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {_SAMPLED_ROWS}")
     except ValueError:  # a view that is slow or broken: a query of it will say so
         return ""
-    if dates := [
-        found for row in rows if (found := _DATE.fullmatch(row["v"]))
-    ]:  # a sample would be copied into filters
+    # A sample of a date would be copied into filters.
+    if dates := [found for row in rows if (found := _DATE.fullmatch(row["v"]))]:
         return f"'YYYY-MM-DD{dates[0][1] + 'HH:MM:SS' if dates[0][1] else ''}'"
     texts = [_literal(row["v"]) for row in rows]
     listed = "|".join(sorted(texts))

@@ -77,7 +77,7 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
 
 
 def _places(cells: list[str]) -> tuple[list[int], list[int]]:
-    """Of the values to the left and the right of a row's name. On its left, a rank or a year may only number the row."""
+    """Where a row has values: left of its name, where a rank or a year may only number it, and right of it."""
     name = next(map(cells.index, _words(cells)), -1)
     places = [place for place, cell in enumerate(cells) if is_value(cell)]
     return [place for place in places if place < name], [place for place in places if place > name]

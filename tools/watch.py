@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import sqlite3
-from collections.abc import Collection
 from typing import Any
 
 import sqlglot
 from sqlglot import exp
+
+from planner_core.tools.loading import Table
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
 _READING_PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_version")
@@ -28,22 +29,20 @@ _READS = {
 class Watch:
     """SQLite takes text for 0 in arithmetic, and "1,150" for 1. So a query runs again, with a check on each operand."""
 
-    def __init__(self) -> None:
-        self.numeric: set[tuple[str, str]] = set()  # the tables' columns that are known to hold no text
-        self.unread: dict[tuple[str, str], set[str]] = {}  # text that stands among numbers or dates, so has no order
-        self.repeated: set[tuple[str, str]] = set()  # the columns in which a merged cell's number is repeated
-        self.read: set[tuple[str, str]] = set()  # what the last query read
-        self._unordered: list[set[str]] = []
+    def __init__(self, connection: sqlite3.Connection, tables: dict[str, Table]) -> None:
+        self.read: set[tuple[str, str]] = set()  # the tables and columns that the last query read
         self.fault = ""  # why a check failed, which SQLite would drop
-
-    def guard(self, connection: sqlite3.Connection) -> None:
+        self._columns = {(name, column.name): column for name, table in tables.items() for column in table.columns}
+        self._unordered: list[set[str]] = []  # text that stands among numbers or dates, and so has no order
         connection.set_authorizer(self._authorize)
         connection.create_function(_CHECK, 3, self._check)
 
     def checked(self, sql: str) -> str | None:
         """The query that has just run, with checks; None if it needs none."""
-        suspects = _names(self.read - self.numeric)
-        if not (suspects or re.search("['\"]", sql) or self.read & self.repeated):
+        read = [(name.lower(), self._columns.get((table, name))) for table, name in self.read if name]
+        suspects = {name for name, column in read if not (column and column.is_numeric)}
+        repeated = {name for name, column in read if column and column.repeats}
+        if not (suspects or repeated or re.search("['\"]", sql)):
             return None
         try:
             tree = sqlglot.parse_one(sql, "sqlite")
@@ -51,11 +50,11 @@ class Watch:
             raise ValueError(
                 "The query cannot be checked. Put names in double quotes, or write it more plainly."
             ) from None
-        plain, numeric = tree.sql("sqlite"), _names(self.read) - suspects
-        self._unordered = [self.unread[column] for column in self.read & self.unread.keys()]
+        plain, numeric = tree.sql("sqlite"), {name for name, _ in read} - suspects
+        self._unordered = [column.unread for _, column in read if column and column.unread]
         for node in reversed(list(tree.walk())):
             names = {column.name.lower() for column in node.find_all(exp.Column)} if (use := self._use(node)) else set()
-            if use and node.find_ancestor(exp.Sum, exp.Avg) and (merged := names & _names(self.read & self.repeated)):
+            if use and node.find_ancestor(exp.Sum, exp.Avg) and (merged := names & repeated):
                 raise ValueError(f"'{min(merged)}' repeats a merged cell in each of its rows, so a sum would too.")
             if use and (names - numeric or node.is_string):
                 label = exp.Literal.string(node.sql("sqlite").replace(_CHECK, "")[:80])
@@ -106,7 +105,3 @@ class Watch:
             or (action == sqlite3.SQLITE_UPDATE and first == "sqlite_master")
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
-
-
-def _names(columns: Collection[tuple[str, str]]) -> set[str]:
-    return {name.lower() for _, name in columns if name}

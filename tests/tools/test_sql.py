@@ -188,7 +188,7 @@ def test_bad_sources_are_refused_at_once(sales, tmp_path):
     ]:
         with pytest.raises(ConfigError, match=cause):
             tables(*sources, **options)
-    assert list(Database(sales, {"again": sales}).columns) == ["sales_2026", "again"]
+    assert list(Database(sales, {"again": sales}).tables) == ["sales_2026", "again"]
 
 
 def test_importing_the_tools_loads_no_optional_dependency():
