@@ -19,7 +19,6 @@ from planner_core.plan.references import ARITHMETIC
 
 MAX_CHARS = 200_000
 MAX_DIGITS = 1_000
-_MAX_FACTORIAL = 449  # the last one within MAX_DIGITS
 _TOO_LARGE = f"The result is too large: the limit is {MAX_DIGITS:,} digits for whole numbers, and 1e308 for others."
 _SIGNS = str.maketrans({"^": "**", "×": "*", "÷": "/", "−": "-", "\n": " "})
 _MARK = Field(json_schema_extra={"contentMediaType": ARITHMETIC})  # the engine then puts a reference in as one operand
@@ -97,12 +96,6 @@ def _power(base: float, exponent: float) -> Any:
     return base**exponent
 
 
-def _factorial(number: int) -> int:
-    if number > _MAX_FACTORIAL:
-        raise OverflowError
-    return math.factorial(number)
-
-
 def _round(number: float, places: int = 0) -> float:
     """Halves go away from zero, as on paper: Python's own `round(2.675, 2)` is 2.67."""
     scale = Fraction(10) ** max(-MAX_DIGITS, min(operator.index(places), MAX_DIGITS))
@@ -138,7 +131,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": _round,
     "abs": abs,
     "pow": _power,
-    "factorial": _factorial,
+    "factorial": lambda number: math.factorial(min(number, MAX_DIGITS)),  # that one is too large already
     "ln": math.log,
     **{name: getattr(math, name) for name in ("floor", "ceil", "sqrt", "exp", "log", "log2", "log10", "gcd")},
     **{name: getattr(math, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "radians", "degrees")},

@@ -86,9 +86,7 @@ class Database:
                 raise ValueError(self._watch.fault or self._explain(error, sql)) from None
             if warnings is not None:
                 read = {table.lower() for table, _ in self._watch.read}
-                warnings += (
-                    text for name in self.tables if name.lower() in read for text in self.tables[name].warnings()
-                )
+                warnings += [text for t in self.tables.values() if t.name.lower() in read for text in t.warnings()]
             return rows
 
     def _run(self, sql: str, values: Object, max_rows: int) -> list[Object]:
@@ -99,9 +97,9 @@ class Database:
 
     def written(self, name: str) -> str:
         """A name as a query has to write it: in quotes only if it needs them."""
-        with contextlib.suppress(ValueError):  # a keyword
+        with self._lock, contextlib.suppress(sqlite3.Error):  # a keyword
             probe = f"SELECT {name} AS found FROM (SELECT 'yes' AS {quoted(name)})"
-            if name.isidentifier() and self.query(probe) == [{"found": "yes"}]:
+            if name.isidentifier() and self._run(probe, {}, 1) == [{"found": "yes"}]:
                 return name
         return quoted(name)
 

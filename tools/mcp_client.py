@@ -11,7 +11,7 @@ from typing import Any
 
 from planner_core.core.errors import ConfigError, InDoubtError
 from planner_core.core.tool import Tool, tool
-from planner_core.core.values import Json, dumps
+from planner_core.core.values import Json, as_text
 from planner_core.tools.mcp_connection import Connection
 
 # Of an error inside a server's tool, only the words reach us. Any such error may have come after the tool acted, so
@@ -25,7 +25,6 @@ _LEAVES_DOUBT = re.compile(
     | bad.gateway | service.unavailable | server.error""",
     re.IGNORECASE | re.VERBOSE,
 )
-_CRASHED = re.compile(r"Error executing tool \S+\s*")  # all that the Python SDK says of an unexpected exception
 
 
 @contextlib.asynccontextmanager
@@ -66,7 +65,8 @@ def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[st
         blocks, structured = result.content, result.structured_content
         if result.is_error:
             said = "\n".join(block.text for block in blocks if block.type == "text")
-            raise _failure(connection.scrub(said or ("" if structured is None else dumps(structured))))
+            reason = connection.scrub(said or as_text(structured or "The tool failed, and gave no reason."))
+            raise (InDoubtError if _LEAVES_DOUBT.search(reason) else RuntimeError)(reason)
         if structured is not None:
             return _with_blocks(structured, blocks)
         return _content(blocks, is_list=(options.get("returns") or {}).get("type") == "array")
@@ -83,14 +83,6 @@ def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[st
     made = tool(call, **{**defaults, **options})
     made._is_external = True
     return made
-
-
-def _failure(reason: str) -> Exception:
-    if _LEAVES_DOUBT.search(reason):
-        return InDoubtError(reason)
-    if _CRASHED.fullmatch(reason):
-        reason += " (the server hid the cause, so it may have done part of the work)"
-    return RuntimeError(reason or "The tool failed, and gave no reason.")
 
 
 def _content(blocks: list[Any], *, is_list: bool) -> Json:
@@ -110,32 +102,21 @@ def _content(blocks: list[Any], *, is_list: bool) -> Json:
 
 
 def _with_blocks(structured: Json, blocks: list[Any]) -> Json:
-    """Structured content, and under "_content" the blocks that do more than spell it out."""
-    bare = structured["result"] if isinstance(structured, dict) and list(structured) == ["result"] else structured
-    items = iter(_items(bare))
-    others = []
-    for block in blocks:
-        if block.type != "text":
-            others.append(block.model_dump(mode="json", exclude_none=True))
-        elif not _repeats(block.text, structured, bare) and not _repeats(block.text, next(items, ...)):
-            others.append(block.text)
-    if not others:
-        return structured
-    return {**(structured if isinstance(structured, dict) else {"result": structured}), "_content": others}
+    """Structured content, and under "_content" the blocks that hold anything that it does not."""
+    known = _scalars(structured)
+    others = [
+        block.text if block.type == "text" else block.model_dump(mode="json", exclude_none=True)
+        for block in blocks
+        if block.type != "text" or not (block.text in known or _scalars(_decoded(block.text)) <= known)
+    ]
+    fields = structured if isinstance(structured, dict) else {"result": structured}
+    return {**fields, "_content": others} if others else structured
 
 
-def _repeats(text: str, *values: Json) -> bool:
-    """Whether a text spells one of the values. An object may lack the fields that the server's defaults filled in."""
-    said = _decoded(text)
-    objects = [value for value in values if isinstance(value, dict) and isinstance(said, dict)]
-    return text in values or said in values or any(said.items() <= value.items() for value in objects)
-
-
-def _items(value: Json) -> list[Json]:
-    """What the Python SDK makes a block of: each item of a list, at any depth, apart from None."""
-    if isinstance(value, list):
-        return [inner for item in value for inner in _items(item)]
-    return [] if value is None else [value]
+def _scalars(value: Json) -> set[Json]:
+    """All that a value holds, its keys too."""
+    items = [*value, *value.values()] if isinstance(value, dict) else value
+    return set().union(*map(_scalars, items)) if isinstance(value, dict | list) else {value}
 
 
 def _decoded(text: str) -> Json:

@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from planner_core.core.errors import (
@@ -25,7 +25,6 @@ from planner_core.core.errors import (
 from planner_core.core.validation import schema_validator
 from planner_core.core.values import Json, Object, dumps, shorten
 
-MAX_PAGES = 1_000
 _SIGN_IN = -32042
 # No such method, bad parameters, and the protocol's own four. A tool can raise any of them half way through its work.
 _DECLINED = (-32601, -32602, -32020, -32021, -32022, _SIGN_IN)
@@ -39,6 +38,12 @@ _responses: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("response
 
 class _SessionLostError(RefusedError):
     """The call was not taken, since the server has exited or no longer knows the session."""
+
+
+class _Session(NamedTuple):
+    client: Any
+    incoming: Any  # the stream of the server's messages
+    holder: asyncio.Task[None]
 
 
 class Connection:
@@ -56,46 +61,76 @@ class Connection:
         query = (self.url or "").partition("?")[2]
         self._secrets = [query, *secrets_in(dict(parse_qsl(query))), *secrets_in(env), *secrets_in(headers)]
         self._loop = asyncio.get_running_loop()
-        self._sessions: list[_Session] = []  # those that are open
+        self._holders: set[asyncio.Task[None]] = set()  # of the sessions that are open
         self._current: _Session | None = None
         self._renewing = asyncio.Lock()
 
     async def open(self) -> list[Any]:
         """Begin a session, and list the tools."""
-        session = _Session(self)
-        self._sessions = [*(earlier for earlier in self._sessions if not earlier.holder.done()), session]
-        listing = await session.listing
-        self._current = session
+        ready: asyncio.Future[tuple[Any, Any, list[Any]]] = self._loop.create_future()
+        # The SDK must be left in the task that entered it, and would wrap the caller's own exceptions in groups.
+        self._holders.add(holder := asyncio.create_task(self._hold(ready)))
+        holder.add_done_callback(self._holders.discard)
+        client, incoming, listing = await ready
+        self._current = _Session(client, incoming, holder)
         return listing
 
     async def close(self) -> None:
         self._current = None
-        for session in self._sessions:
-            session.closing.set()
-            if session.listing.cancelled() or not session.listing.done():
-                session.holder.cancel()
-        await asyncio.wait([session.holder for session in self._sessions])
+        for holder in self._holders:
+            if not holder.cancelling():
+                holder.cancel()
+        await asyncio.gather(*self._holders, return_exceptions=True)
 
     async def call(self, name: str, arguments: Object) -> Any:
         """The server's result. A call that a lost session kept from running is sent once more, in a new one."""
-        session = self._session()
+        session = self._current
         with contextlib.suppress(_SessionLostError):
-            return await session.call(name, arguments)
+            return await self._send(name, arguments)
         async with self._renewing:
-            if self._current is session:
+            if session and self._current is session:
                 try:
                     await self.open()
                 except ConfigError as error:
                     raise RefusedError(str(error)) from None
-                session.retire()
-        return await self._session().call(name, arguments)
+                self._loop.call_later(self.timeout, session.holder.cancel)  # sooner, it could leave a call in doubt
+        return await self._send(name, arguments)
 
-    def _session(self) -> _Session:
-        if self._current is None or self._loop is not asyncio.get_running_loop():
+    async def _hold(self, ready: asyncio.Future[tuple[Any, Any, list[Any]]]) -> None:
+        _responses.set(responses := [])
+        try:
+            async with asyncio.timeout(self.timeout) as deadline, contextlib.AsyncExitStack() as stack:
+                streams = await stack.enter_async_context(self._transport(stack))
+                options = {"read_timeout_seconds": self.timeout, "middleware": [_mend_listing]}
+                client = await stack.enter_async_context(self.mcp.Client(contextlib.nullcontext(streams), **options))
+                ready.set_result((client, streams[0], await _list(client)))
+                deadline.reschedule(None)
+                with contextlib.suppress(asyncio.CancelledError):  # so that the SDK says goodbye in good order
+                    await asyncio.Future()
+        except Exception as error:
+            where = self.url.partition("?")[0] if self.url else self._command[0]
+            cure = "Check the URL and its headers" if self.url else "Check that the command runs"
+            if not ready.done():
+                cause = self._explain(error, responses)
+                ready.set_exception(ConfigError(f"Cannot use the MCP server '{where}' ({cause}). {cure}."))
+
+    async def _send(self, name: str, arguments: Object) -> Any:
+        if (session := self._current) is None or self._loop is not asyncio.get_running_loop():
             raise RefusedError("The MCP server is not connected. Await the run inside `async with mcp_tools(...)`.")
-        return self._current
+        if self.url is None:  # a command that has exited must be noticed now: afterwards, it might have taken the call
+            await asyncio.sleep(0.001)  # for the end of its output to be read
+        if session.holder.done() or not (self.url or session.incoming.statistics().open_send_streams):
+            raise _SessionLostError("The MCP server has stopped.")
+        token = _responses.set(responses := [])
+        try:
+            return await session.client.call_tool(name, arguments)
+        except Exception as error:
+            failure = self._failure(error, responses)
+        finally:
+            _responses.reset(token)
+        raise failure  # outside the handler, so that a refusal does not have a broken connection as its cause
 
-    def transport(self, stack: contextlib.AsyncExitStack) -> Any:
+    def _transport(self, stack: contextlib.AsyncExitStack) -> Any:
         if self.url is None:
             server = self.mcp.StdioServerParameters(command=self._command[0], args=self._command[1:], env=self._env)
             return self.mcp.stdio_client(server, errlog=None)  # `sys.stderr` is not always a file, as in a notebook
@@ -110,7 +145,7 @@ class Connection:
     def scrub(self, text: str) -> str:
         return scrub(text, *self._secrets)
 
-    def explain(self, error: BaseException, responses: list[Any]) -> str:
+    def _explain(self, error: BaseException, responses: list[Any]) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         last = responses[-1] if responses and responses[-1].is_error else None
@@ -118,90 +153,13 @@ class Connection:
         details = error.data if isinstance(error, self.mcp.MCPError) else None  # such as a URL at which to sign in
         return self.scrub(status + describe(error) + (f" {shorten(details, 2_000)}" if details else ""))
 
-    def unusable(self, cause: str) -> ConfigError:
-        where = self.url.partition("?")[0] if self.url else self._command[0]
-        cure = "Check the URL and its headers" if self.url else "Check that the command runs"
-        return ConfigError(f"Cannot use the MCP server '{where}' ({cause}). {cure}.")
-
-
-async def _note(response: Any) -> None:
-    if response.request.method == "POST" and not response.is_redirect:
-        _responses.get([]).append(response)
-
-
-class _Session:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._calls = 0
-        self._is_retired = False
-        self._client: Any = None
-        self._incoming: Any = None
-        self.closing = asyncio.Event()
-        self.listing: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
-        # The SDK must be left in the task that entered it, and would wrap the caller's own exceptions in groups.
-        self.holder = asyncio.create_task(self._hold())
-
-    async def _hold(self) -> None:
-        connection = self._connection
-        responses: list[Any] = []
-        _responses.set(responses)
-        try:
-            async with asyncio.timeout(connection.timeout) as deadline, contextlib.AsyncExitStack() as stack:
-                streams = await stack.enter_async_context(connection.transport(stack))
-                client = connection.mcp.Client(
-                    contextlib.nullcontext(streams), read_timeout_seconds=connection.timeout, middleware=[_mend_listing]
-                )
-                await stack.enter_async_context(client)
-                listing = await _list(client)
-                deadline.reschedule(None)
-                self.listing.set_result(listing)
-                self._client, self._incoming = client, streams[0]
-                await self.closing.wait()
-        except Exception as error:
-            if not self.listing.done():
-                self.listing.set_exception(connection.unusable(connection.explain(error, responses)))
-        finally:
-            self._client = None
-
-    def retire(self) -> None:
-        """Close once the last call has its answer: cutting one off would leave it in doubt."""
-        self._is_retired = True
-        if not self._calls:
-            self.closing.set()
-
-    async def _has_ended(self) -> bool:
-        """A command that has exited must be noticed before the call: afterwards, it might have taken it."""
-        if self._connection.url is None:
-            await asyncio.sleep(0.001)  # for the end of its output to be read
-            return self._client is None or not self._incoming.statistics().open_send_streams
-        return self._client is None
-
-    async def call(self, name: str, arguments: Object) -> Any:
-        if await self._has_ended():
-            raise _SessionLostError("The MCP server has stopped.")
-        responses: list[Any] = []
-        token = _responses.set(responses)
-        self._calls += 1
-        try:
-            return await self._client.call_tool(name, arguments)
-        except Exception as error:
-            failure = self._failure(error, responses)
-        finally:
-            _responses.reset(token)
-            self._calls -= 1
-            if self._is_retired:
-                self.retire()
-        raise failure  # outside the handler, so that a refusal does not have a broken connection as its cause
-
     def _failure(self, error: Exception, responses: list[Any]) -> Exception:
-        reason = self._connection.explain(error, responses)
-        if links := tuple(map(self._connection.scrub, _sign_in_links(error))):
+        reason = self._explain(error, responses)
+        if links := tuple(map(self.scrub, _sign_in_links(error))):
             sign_in = SignInError(f"The MCP server wants a person to open {' and '.join(links)} first: {reason}")
             sign_in.links = links
             return sign_in
-        if getattr(error, "code", None) in _DECLINED and not isinstance(
-            error, self._connection.mcp.SessionNotFoundError
-        ):
+        if getattr(error, "code", None) in _DECLINED and not isinstance(error, self.mcp.SessionNotFoundError):
             return RuntimeError(f"The MCP server declined the call: {reason}")
         if responses and all(response.is_client_error for response in responses):
             last, reason = responses[-1], f"The MCP server refused the call: {reason}"
@@ -215,6 +173,11 @@ class _Session:
         return InDoubtError(f"No usable answer came from the MCP server: {reason}")
 
 
+async def _note(response: Any) -> None:
+    if response.request.method == "POST" and not response.is_redirect:
+        _responses.get([]).append(response)
+
+
 def _sign_in_links(error: Any) -> list[str]:
     details = error.data if getattr(error, "code", None) == _SIGN_IN else None
     asks = details.get("elicitations") if isinstance(details, dict) else None
@@ -223,17 +186,16 @@ def _sign_in_links(error: Any) -> list[str]:
 
 
 async def _list(client: Any) -> list[Any]:
-    """Any text is a cursor, even "". The list also ends where it starts to repeat itself."""
+    """Any text is a cursor, even "". The list also ends where it starts to repeat itself; an endless one times out."""
     specs: dict[str, Any] = {}
     cursors: list[str | None] = [None]
-    for _ in range(MAX_PAGES):
+    while True:
         page = await client.list_tools(cursor=cursors[-1])
         is_repeat = page.tools and all(spec.name in specs for spec in page.tools)
         specs |= {spec.name: spec for spec in page.tools}
         if is_repeat or page.next_cursor in cursors:
             return list(specs.values())
         cursors.append(page.next_cursor)
-    raise RuntimeError(f"its list of tools does not end after {MAX_PAGES:,} pages")
 
 
 async def _mend_listing(message: Any, send: Any) -> Any:

@@ -106,28 +106,16 @@ def parse_json(text: str, path: FilePath, first_line: int = 1) -> Json:
     try:
         return to_value(json.loads(text, object_pairs_hook=_without_repeats))
     except json.JSONDecodeError as error:
-        fault = f" at line {error.lineno + first_line - 1}, column {error.colno}: {_json_cause(error)}"
+        found = f"at {rest[:20]!r}" if (rest := text[error.pos :].strip()) else "at the end"
+        cause = error.msg.removesuffix(" at")
+        fault = f" at line {error.lineno + first_line - 1}, column {error.colno}: {cause} {found}"
     except (ValueError, RecursionError) as error:
         fault = ": it is nested too deeply" if isinstance(error, RecursionError) else f": {error}"
-    raise ConfigError(f"'{path}' is not valid JSON{fault}. Correct the file.")
+    cure = "JSON has straight double quotes, and no comments, code fence or comma before a closing bracket"
+    raise ConfigError(f"'{path}' is not valid JSON{fault}. Correct the file: {cure}.")
 
 
 def _without_repeats(pairs: list[tuple[str, Json]]) -> Object:
     if len(value := dict(pairs)) < len(pairs):
         raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.80} is given twice")
     return value
-
-
-def _json_cause(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip()[-1:], error.doc[error.pos : error.pos + 1]
-    if not after:
-        return "the text ends too soon"
-    if after == "`":
-        return "a code fence is around it"
-    if after in "/#":
-        return "JSON has no comments"
-    if after in "'‘’“”":
-        return 'JSON needs straight double quotes (")'
-    if before == "," and after in "]}":
-        return "a comma comes before the closing bracket"
-    return error.msg.removesuffix(" at").removesuffix(" starting")

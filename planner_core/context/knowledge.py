@@ -12,26 +12,17 @@ MAX_KNOWLEDGE = 10_000_000  # bytes of a file, or characters: more than any mode
 
 
 def knowledge_text(kb_path: FilePath | None, knowledge: object) -> str:
-    parts = [] if kb_path is None or kb_path == "" else [_from_file(kb_path)]
-    if knowledge is not None:
-        parts.append(_from_value(knowledge))
-    return "\n\n".join(parts).strip()
-
-
-def _from_file(path: FilePath) -> str:
-    text = read_text(path, MAX_KNOWLEDGE)
-    if not text.strip():
-        raise ConfigError(f"The knowledge base '{path}' is empty. Fill it, or leave it out.")
-    return as_text(parse_json(text, path)) if os.fspath(path).lower().endswith(".json") else text.strip()
-
-
-def _from_value(knowledge: object) -> str:
+    saved = ""
+    if kb_path is not None and kb_path != "":
+        if not (saved := read_text(kb_path, MAX_KNOWLEDGE)).strip():
+            raise ConfigError(f"The knowledge base '{kb_path}' is empty. Fill it, or leave it out.")
+        saved = as_text(parse_json(saved, kb_path)) if os.fspath(kb_path).lower().endswith(".json") else saved.strip()
     if isinstance(knowledge, os.PathLike):
         raise ConfigError(f"knowledge takes data or text. To read a file, pass kb_path='{knowledge}'.")
     try:
-        text = as_text(to_value(knowledge))
+        given = "" if knowledge is None else as_text(to_value(knowledge))
     except ValueError as error:
         raise ConfigError(f"knowledge cannot be used: {error}. Pass plain data or text.") from None
-    if len(text) > MAX_KNOWLEDGE:
+    if len(given) > MAX_KNOWLEDGE:
         raise ConfigError(f"knowledge is longer than {MAX_KNOWLEDGE:,} characters. Offer it through a tool instead.")
-    return text
+    return f"{saved}\n\n{given}".strip()

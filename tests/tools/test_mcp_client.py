@@ -177,8 +177,6 @@ async def test_an_error_that_tells_of_a_lost_reply_is_a_doubt():
         for words in ("No invoice 502", "Connection refused", "ConnectTimeout", "timeout must be positive", "HTTP 404"):
             with pytest.raises(RuntimeError):
                 await echo(blocks=[words], fails=True)
-        with pytest.raises(RuntimeError, match="hid the cause"):
-            await echo(blocks=["Error executing tool pay"], fails=True)
 
 
 class SessionHandler(BaseHTTPRequestHandler):
@@ -346,6 +344,7 @@ async def test_faulty_entries_cost_no_other_tool(old_server):
     [
         ({"paid": 3}, ['{ "paid": 3 }'], []),
         ({"paid": [3], "note": None}, ['{"paid": [3]}'], []),
+        ({"paid": 3}, ['{"declined": 3}'], ['{"declined": 3}']),
         ({"result": "7"}, ["7"], []),
         ({"result": ["ann", [{"id": 1}], None]}, ["ann", '{"id": 1}'], []),
         ({"paid": 3}, ['{"paid": 3}', "Two were declined."], ["Two were declined."]),

@@ -12,28 +12,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from planner_core.context.rag import RAGSettings
 from planner_core.core.errors import ConfigError, describe
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
 from planner_core.core.values import Data, sha256
-from planner_core.tools.retrieval.passages import READERS, read_passages, reads_headings, storable
-from planner_core.tools.retrieval.vectors import VectorIndex
-from planner_core.tools.retrieval.words import WordIndex
+from planner_core.tools.retrieval.passages import SUFFIXES, is_document, read_passages, reads_headings, storable
+from planner_core.tools.retrieval.stores import VectorIndex, WordIndex
 
 _OTHER_DOCUMENTS = (".doc", ".docx", ".epub", ".odt", ".ppt", ".pptx", ".rtf", ".xls", ".xlsx")
-_READING = 3  # raise it when files are read or indexed in a new way, so that stored indexes catch up
+_READING = 4  # raise it when files are read or indexed in a new way, so that stored indexes catch up
 _CLOCK_TICK = 2.0  # file times can be this coarse, so a fresher file may change again without its times showing it
 
 
 class Changes(Data):
     """What a refresh did, by file name. `unreadable` gives the reason for each."""
 
-    indexed: list[str] = Field(default_factory=list)
-    removed: list[str] = Field(default_factory=list)
-    unreadable: dict[str, str] = Field(default_factory=dict)
+    indexed: list[str]
+    removed: list[str]
+    unreadable: dict[str, str]
 
 
 class Hit(Data):
@@ -56,11 +53,9 @@ class DocumentIndex:
         self._source = Path(settings.source_path).expanduser().absolute()
         place = settings.chroma_db_path or settings.index_path
         self._place = Path(place).expanduser().absolute() if place else None
-        self._reads_headings = reads_headings()
         self._lock = threading.RLock()
         self._digests: dict[Path, tuple[object, str]] = {}
         self._faults: dict[tuple[str, str], str] = {}
-        self._warned: dict[str, str] = {}
 
     def search(self, query: str) -> Found:
         """Search the documents. Gives the best passages, each with the source to cite."""
@@ -94,18 +89,21 @@ class DocumentIndex:
         if not self._source.exists():
             raise ConfigError(f"There is no folder '{self._source}'. Check RAGSettings.source_path.")
         with self._lock:
-            changes, stale = Changes(), self._index.versions()
-            for name, path in self._files(changes.unreadable):
-                if self._update(name, path, stale.get(name), changes):
-                    stale.pop(name, None)
-            for name in stale:
-                self._index.remove(name)
-            self._index.purge()
-            changes.removed = sorted(stale)
-            for name, reason in sorted(changes.unreadable.items() - self._warned.items()):
-                warnings.warn(_left_out(name, reason), stacklevel=2)
-            self._warned = dict(changes.unreadable)
-            return changes
+            changes, known = Changes(indexed=[], removed=[], unreadable={}), self._index.versions()
+            paths = dict(self._files(changes.unreadable))
+            reading = f"{_READING} {self.settings.encoding} {reads_headings()}"
+            versions = {name: f"{self._digest(path)} {reading}" for name, path in paths.items()}
+            if stale := [name for name in known if known[name] != versions.get(name)]:
+                self._index.remove(stale)
+            for name in (name for name in paths if known.get(name) != versions[name]):
+                if fault := self._faults.get((name, versions[name])) or self._add(name, paths[name], versions[name]):
+                    changes.unreadable[name] = fault
+                else:
+                    changes.indexed.append(name)
+        changes.removed = sorted(set(stale).difference(changes.indexed))
+        for name, reason in sorted(changes.unreadable.items()):
+            warnings.warn(_left_out(name, reason), stacklevel=2)
+        return changes
 
     @cached_property
     def _index(self) -> WordIndex:
@@ -128,7 +126,7 @@ class DocumentIndex:
                 continue
             for path in paths:
                 name, is_folder = storable(path.relative_to(root).as_posix()), os.path.isdir(path)
-                if not is_folder and path.suffix.lower() not in (*READERS, *_OTHER_DOCUMENTS):
+                if not is_folder and path.suffix.lower() not in (*SUFFIXES, *_OTHER_DOCUMENTS):
                     continue
                 if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
                     unreadable[name] = "It is a link that leads out of the folder."
@@ -137,39 +135,29 @@ class DocumentIndex:
                 elif not path.is_symlink():
                     folders.append(path)
 
-    def _update(self, name: str, path: Path, indexed: str | None, changes: Changes) -> bool:
-        """Bring one file up to date, and say whether the index now holds it."""
-        version = ""
+    def _add(self, name: str, path: Path, version: str) -> str | None:
+        """Index a file, or say why it cannot be read. That is remembered, so that no search reads it again."""
         try:
-            version = f"{self._digest(path)} {_READING} {self.settings.encoding} {self._reads_headings}"
-            if version == indexed:
-                return True
-            if (name, version) in self._faults:
-                changes.unreadable[name] = self._faults[name, version]
-                return False
             passages = read_passages(path, self.settings.encoding)
         except Exception as error:  # a damaged PDF can raise anything
             reason = str(error).replace(str(path), name) if isinstance(error, ConfigError) else describe(error)
-            changes.unreadable[name] = storable(reason)
-            if not isinstance(error, OSError):
-                self._faults[name, version] = changes.unreadable[name]
-            return False
-        self._index.put(name, version, passages)
-        changes.indexed.append(name)
-        return True
+            return self._faults.setdefault((name, version), storable(reason))
+        self._index.add(name, version, passages)
+        return None
 
     def _digest(self, path: Path) -> str:
         """A hash of the content, which is read again only if the file's size or times have changed."""
-        if path.suffix.lower() not in READERS or not path.is_file():
-            raise ConfigError("It is not a text, Markdown, HTML or PDF file. Save it as one.")
-        status = path.stat()
-        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        known, digest = self._digests.get(path, (None, ""))
-        if known != stamp:
-            settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_TICK
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-            self._digests[path] = (stamp if settled else None, digest)
+        try:
+            status = path.stat()
+            stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            known, digest = self._digests.get(path, (None, ""))
+            if known != stamp and is_document(path):
+                settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_TICK
+                with path.open("rb") as file:
+                    digest = hashlib.file_digest(file, "sha256").hexdigest()
+                self._digests[path] = (stamp if settled else None, digest)
+        except OSError:  # reading it will say why
+            return ""
         return digest
 
 

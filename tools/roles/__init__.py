@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from planner_core.agents.agent import Agent
@@ -17,10 +18,8 @@ from planner_core.tools.database import Database
 from planner_core.tools.loading import is_frame
 from planner_core.tools.roles.analysis import Analysis
 from planner_core.tools.roles.charts import Charts
-from planner_core.tools.roles.formulas import Formulas
+from planner_core.tools.roles.code import Sources, check_code, check_nodes, trace_node
 from planner_core.tools.roles.output import Folder, format_table
-from planner_core.tools.roles.queries import Queries
-from planner_core.tools.roles.sources import Sources, check_code
 from planner_core.tools.roles.workflow import Workflow
 
 __all__ = ["analyst", "code_assistant", "developer", "guide", "process", "visualizer", "writer"]
@@ -42,16 +41,17 @@ def analyst(data: Any = None, *, folder: FilePath | None = None, trusted: bool =
 
     Without `data`, the tables are the agent's nodes.
     """
-    queries = _queries(data, trusted, options)
+    rows = Analysis(_database(data, options), trusted)
     return _role(
         "analyst",
         "Queries the data, and gives statistics, trends, segments, comparisons, correlations, anomalies, linear fits, "
         "tables and charts.",
         "Take every number from a tool, and say how many rows it rests on. A correlation does not show a cause.",
         [
-            *queries.tools(),
-            *_tools(*Analysis(queries).tools(), read_only=True, trusted=trusted),
-            *_tools(Charts(queries, folder).chart, read_only=folder is None, trusted=trusted),
+            *rows.tools(),
+            *_tools(rows.describe, rows.trend, rows.segments, rows.compare, read_only=True, trusted=trusted),
+            *_tools(rows.correlate, rows.anomalies, rows.linear_fit, read_only=True, trusted=trusted),
+            *_tools(Charts(rows, folder).chart, read_only=folder is None, trusted=trusted),
             *_pure(format_table),
         ],
         options,
@@ -73,26 +73,26 @@ def process(workflow: FilePath | Sequence[str] | Mapping[str, Sequence[str]], **
 
 def developer(context_node_ids: Sequence[str], *, names: Sequence[str] = (), **options: Any) -> Agent:
     """`names` are those that the host gives every formula besides the nodes, such as `pd`."""
-    formulas = Formulas(names)
+    check = partial(check_nodes, {names} if isinstance(names, str) else set(names))
     settings = ContextSettings(values=False, code=True, dependencies=True)
     return _role(
         "developer",
         "Explains nodes' code and dependencies, and proposes formulas or a better node structure.",
         "Formulas are Python, and use other nodes by their ids. Propose only code that check_nodes has passed.",
-        _tools(formulas.trace_node, formulas.check_nodes, read_only=True, accepts_untrusted=True),
+        _tools(trace_node, check, read_only=True, accepts_untrusted=True),
         {"context_node_ids": context_node_ids, "context_settings": settings, **options},
     )
 
 
 def visualizer(data: Any = None, *, folder: FilePath | None = None, trusted: bool = False, **options: Any) -> Agent:
     """The arguments are as for `analyst`."""
-    queries = _queries(data, trusted, options)
-    charts = Charts(queries, folder)
+    rows = Analysis(_database(data, options), trusted)
+    charts = Charts(rows, folder)
     return _role(
         "visualizer",
         "Makes charts, tables and dashboards with filters from the data.",
         "Use lines for time, bars for categories and points for relations. Name the files that you made.",
-        [*queries.tools(), *_tools(charts.chart, charts.dashboard, read_only=folder is None, trusted=trusted)],
+        [*rows.tools(), *_tools(charts.chart, charts.dashboard, read_only=folder is None, trusted=trusted)],
         options,
     )
 
@@ -140,12 +140,10 @@ def _role(name: str, description: str, rules: str, tools: list[Tool], options: d
     return Agent(**{"name": name, "description": description, **options, **added})
 
 
-def _queries(data: Any, trusted: bool, options: dict[str, Any]) -> Queries:
+def _database(data: Any, options: dict[str, Any]) -> Database | None:
     spelling = {name: options.pop(name) for name in vars(Spelling()) if name in options}
     if data is None and not options.get("context_node_ids"):
         raise ConfigError("This role needs data. Pass files or tables, or context_node_ids that name tables.")
-    if isinstance(data, Database | None):
-        return Queries(data, trusted)
     sources = data if isinstance(data, list | tuple) else [data]
     named = [{"data": source} if is_frame(source) else source for source in sources]
-    return Queries(Database(*named, **spelling), trusted)
+    return None if data is None else Database(*named, **spelling)

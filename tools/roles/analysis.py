@@ -1,4 +1,7 @@
-"""The analyst's statistics. Rows with a missing value are left out, and each result counts the rows that it used."""
+"""A role's rows, from the data that it was given or else the nodes that it may read, and their statistics.
+
+Rows with a missing value are left out, and each result counts the rows that it used.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +9,61 @@ import bisect
 import math
 import re
 import statistics
-from collections.abc import Callable
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from planner_core.core.signatures import ToolContext
+from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object
-from planner_core.tools.roles.queries import Queries, Source, numbers
+from planner_core.tools.database import Database, quoted
+from planner_core.tools.loading import is_frame
+from planner_core.tools.sql import Query, sql_tools
 
+MAX_ROWS = 1_000_000
 _MOST_ANOMALIES = 50
 # They scale the median and the mean absolute deviation to a normal distribution's standard deviation.
 _MEDIAN_TO_STDEV, _MEAN_TO_STDEV = 1.4826, 1.2533
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?(?:\.0)?")
 
+Source: TypeAlias = Annotated[str, "a table's name, or a SELECT"]
+
 
 class Analysis:
-    def __init__(self, queries: Queries) -> None:
-        self._queries = queries
+    def __init__(self, database: Database | None, trusted: bool) -> None:
+        self._database, self._trusted = database, trusted
 
-    def tools(self) -> list[Callable[..., Any]]:
-        return [self.describe, self.trend, self.segments, self.compare, self.correlate, self.anomalies, self.linear_fit]
+    def tools(self) -> list[Tool]:
+        def sql(query: Query, context: ToolContext[Any]) -> list[Object]:
+            """Run one SQLite SELECT. Each node that holds rows is a table."""
+            return self._open(query, context).query(query, warnings=context.warnings)
+
+        if self._database:
+            return sql_tools(self._database, trusted=self._trusted)
+        return [Tool(function=sql, read_only=True, trusted=self._trusted)]
+
+    def rows(self, source: str, context: ToolContext[Any], *columns: str, most: int = MAX_ROWS) -> list[Object]:
+        """The rows of a table or query. There is at least one, and they have the given columns."""
+        query = source if re.match(r"\s*(SELECT|WITH)\s", source, re.IGNORECASE) else f"SELECT * FROM {quoted(source)}"
+        rows = self._open(source, context).query(query, max_rows=most, warnings=context.warnings)
+        if not rows:
+            raise ValueError("The source has no rows.")
+        if missing := [name for name in columns if name not in rows[0]]:
+            raise ValueError(f"There is no column '{missing[0]}'. The columns are: {', '.join(rows[0])}.")
+        return rows
+
+    def _open(self, query: str, context: ToolContext[Any]) -> Database:
+        if self._database:
+            return self._database
+        # A node may be costly to compute, so only those that the query names are read.
+        named = (name for name in context.nodes if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", query, re.IGNORECASE))
+        values = {name: context.nodes[name].read() for name in named}
+        if tables := {name: value for name, value in values.items() if _is_table(value)}:
+            return Database(tables)
+        raise ValueError(f"That names no node that holds rows. The nodes are: {', '.join(context.nodes)}.")
 
     def describe(self, source: Source, column: str, context: ToolContext[Any]) -> Object:
         """Count, sum, mean, standard deviation, range and quartiles of a column."""
-        rows = self._queries.rows(source, context, column)
+        rows = self.rows(source, context, column)
         values = numbers(rows, column)
         q1, median, q3 = statistics.quantiles(values, method="inclusive") if len(values) > 1 else values * 3
         spread = {"min": min(values), "q1": q1, "median": median, "q3": q3, "max": max(values)}
@@ -93,7 +127,7 @@ class Analysis:
 
     def anomalies(self, source: Source, column: str, context: ToolContext[Any], threshold: float = 3.5) -> Object:
         """The rows whose value is far from the median, by robust z-score, the furthest first."""
-        rows = [row for row in self._queries.rows(source, context, column) if row[column] is not None]
+        rows = [row for row in self.rows(source, context, column) if row[column] is not None]
         values = numbers(rows, column)
         median = statistics.median(values)
         distances = [abs(value - median) for value in values]
@@ -113,7 +147,7 @@ class Analysis:
         return fit
 
     def _groups(self, source: str, context: ToolContext[Any], by: str, value: str) -> dict[Json, list[float]]:
-        rows = [row for row in self._queries.rows(source, context, by, value) if row[value] is not None]
+        rows = [row for row in self.rows(source, context, by, value) if row[value] is not None]
         groups: dict[Json, list[float]] = {}
         for row, number in zip(rows, numbers(rows, value), strict=True):
             if row[by] is not None:
@@ -121,11 +155,29 @@ class Analysis:
         return groups
 
     def _pairs(self, source: str, context: ToolContext[Any], x: str, y: str) -> tuple[list[float], list[float]]:
-        rows = [row for row in self._queries.rows(source, context, x, y) if None not in (row[x], row[y])]
+        rows = [row for row in self.rows(source, context, x, y) if None not in (row[x], row[y])]
         for column in (x, y):
             if len(set(numbers(rows, column))) < 2:
                 raise ValueError(f"Column '{column}' has only one value, so nothing can be related to it.")
         return numbers(rows, x), numbers(rows, y)
+
+
+def _is_table(value: Any) -> bool:
+    """Text is never a table: `Database` would take it for the path of a file."""
+    if isinstance(value, list | tuple):
+        return bool(value) and not isinstance(value[0], str | int | float | list | None)
+    return is_frame(value)
+
+
+def numbers(rows: list[Object], column: str) -> list[float]:
+    """A column's values, less the missing ones."""
+    values = [row[column] for row in rows if row[column] is not None]
+    for value in values:
+        if not isinstance(value, int | float) or not math.isfinite(value):
+            raise ValueError(f"Column '{column}' holds {value!r:.40}, which is not a number. Filter or convert it.")
+    if not values:
+        raise ValueError(f"Column '{column}' has no values.")
+    return values
 
 
 def _summary(values: list[float]) -> Object:
@@ -135,11 +187,9 @@ def _summary(values: list[float]) -> Object:
 
 def _group(groups: dict[Json, list[float]], wanted: str | float) -> list[float]:
     """A model may write the group 1.0 as 1 or as "1"."""
-    if wanted in groups:
-        return groups[wanted]
-    for name, values in groups.items():
-        if str(name).removesuffix(".0") == str(wanted).removesuffix(".0"):
-            return values
+    for name in [wanted, *groups]:
+        if name in groups and str(name).removesuffix(".0") == str(wanted).removesuffix(".0"):
+            return groups[name]
     raise ValueError(f"There is no group '{wanted}'. The groups are: {', '.join(map(str, groups)):.500}.")
 
 
@@ -153,9 +203,8 @@ def _period(moment: Json, period: str | None) -> tuple[float, Json]:
         day = date.fromisoformat(f"{moment}-01-01"[:10])
     except ValueError:
         raise ValueError(f"{moment!r:.40} is not a date such as 2026-01-31. Convert it in a SELECT.") from None
-    position, length = {"day": (day.toordinal(), 10), "month": (day.year * 12 + day.month, 7)}.get(
-        period or "month", (day.year, 4)
-    )
+    periods = {"day": (day.toordinal(), 10), "month": (day.year * 12 + day.month, 7), "year": (day.year, 4)}
+    position, length = periods[period or "month"]
     return position, day.isoformat()[:length]
 
 

@@ -1,28 +1,77 @@
-"""The code assistant's tools. They read and compile; none writes a file or runs code."""
+"""The tools of the developer and the code assistant. They read and compile Python; none writes a file or runs code."""
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import difflib
+import dis
+import graphlib
 import io
 import os
 import pstats
 import re
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import CodeType
 from typing import Any, Literal
 
 from planner_core.context.files import FilePath
 from planner_core.core.errors import ConfigError
+from planner_core.core.signatures import ToolContext
 from planner_core.core.values import Data, Object
-from planner_core.tools.roles.static import undefined_names
 
 _PAGE_LINES = 120
 _MOST_MATCHES = 50
 _FRAME = re.compile(r'File "(.+?)", line (\d+)(?:, in (\S+))?')
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages(/.+)")
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3[\d.]*t?/|/python3\d*/lib/", re.IGNORECASE)
+_RUN_IN_PLACE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>")  # a def usually runs later
+_STAR_IMPORT = re.compile(r"^\s*from\s+\S+\s+import\s+\*", re.MULTILINE)
+_GIVEN = re.compile(r"__\w+__")  # such as __file__
+
+
+def trace_node(node_id: str, context: ToolContext[Any]) -> dict[str, list[str]]:
+    """All the nodes that a node depends on, and all that depend on it, the nearest first."""
+    context.nodes[node_id]  # refuses a node that is not listed
+    inputs = {name: node.dependencies for name, node in context.nodes.items()}
+    users = {name: [other for other in inputs if name in inputs[other]] for name in inputs}
+    return {"depends_on": _reach(inputs, node_id), "used_by": _reach(users, node_id)}
+
+
+def check_nodes(
+    given: set[str], formulas: dict[str, str], context: ToolContext[Any], remove: Sequence[str] = ()
+) -> Object:
+    """Check new or changed formulas, by node id, and removals: for syntax, unknown names and cycles.
+
+    Nothing is run or changed.
+    """
+    graph = {name: node.dependencies for name, node in context.nodes.items()}
+    if unknown := set(remove) - graph.keys():
+        raise ValueError(f"There is no node '{min(unknown)}' to remove.")
+    ids = (graph.keys() - set(remove)) | formulas.keys()
+    for name, code in formulas.items():
+        if name not in graph and not name.isidentifier():
+            raise ValueError(f"'{name}' cannot be a new node's id, because no formula could name it.")
+        if unknown := _undefined(code, name) - ids - given:
+            raise ValueError(f"{name} uses {', '.join(sorted(unknown))}. The nodes are: {', '.join(sorted(ids))}.")
+        graph[name] = sorted(_free_names(code, name) & ids)
+    for name in sorted(ids):
+        if gone := set(graph[name]) - ids:
+            raise ValueError(f"{name} still depends on {min(gone)}, which would be removed.")
+    try:
+        graphlib.TopologicalSorter({name: graph[name] for name in sorted(ids)}).prepare()
+    except graphlib.CycleError as error:
+        raise ValueError(f"The nodes would form a cycle: {' -> '.join(error.args[1])}.") from None
+    return {name: {"code": code, "dependencies": graph[name]} for name, code in formulas.items()}
+
+
+def _reach(graph: Mapping[str, Sequence[str]], start: str) -> list[str]:
+    found = [start]
+    for name in found:
+        found += [other for other in graph[name] if other not in found]
+    return found[1:]
 
 
 class Edit(Data):
@@ -129,10 +178,40 @@ def _lines(text: str) -> list[str]:
 def _checked_diff(name: str, before: str, after: str, *, is_new: bool = False) -> str:
     if after == before:
         raise ValueError("That changes nothing.")
-    unknown = undefined_names(after.removeprefix("\ufeff"), name)
+    unknown = _undefined(after.removeprefix("\ufeff"), name)
     with contextlib.suppress(ValueError):  # the change may be the one that makes it compile
-        unknown -= undefined_names(before.removeprefix("\ufeff"), name)
+        unknown -= _undefined(before.removeprefix("\ufeff"), name)
     if unknown:
         raise ValueError(f"{name} would use names that are not defined: {', '.join(sorted(unknown))}.")
     diff = difflib.unified_diff(_lines(before), _lines(after), "/dev/null" if is_new else f"a/{name}", f"b/{name}")
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in diff)
+
+
+def _undefined(source: str, label: str) -> set[str]:
+    names = {name for name in _free_names(source, label) if not (hasattr(builtins, name) or _GIVEN.fullmatch(name))}
+    return set() if _STAR_IMPORT.search(source) else names
+
+
+def _free_names(source: str, label: str) -> set[str]:
+    """The names that code needs from outside: those that it never sets, and those such as `x` in `x = x / 2`."""
+    try:
+        module = compile(source, label, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        where = f"line {error.lineno}: {error.text or ''}".strip()
+        raise ValueError(f"{label} does not compile: {error.msg}, {where}") from None
+    assigned: set[str] = set()
+    read_at_once: set[str] = set()
+    read_later: set[str] = set()
+
+    def walk(code: CodeType, own: set[str], read: set[str]) -> None:
+        """Bytecode is in the order of evaluation. `own` are the names that a class has set, or else the module's."""
+        for step in dis.get_instructions(code):
+            if step.opname in ("LOAD_NAME", "LOAD_GLOBAL") and step.argval not in own and step.argval not in assigned:
+                read.add(step.argval)
+            elif step.opname in ("STORE_NAME", "STORE_GLOBAL"):
+                (own if step.opname == "STORE_NAME" else assigned).add(step.argval)
+            elif isinstance(step.argval, CodeType):
+                walk(step.argval, set(), read if step.argval.co_name in _RUN_IN_PLACE else read_later)
+
+    walk(module, assigned, read_at_once)
+    return read_at_once | (read_later - assigned)
