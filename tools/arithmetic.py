@@ -1,7 +1,5 @@
 """A calculator that walks the syntax tree itself, and so can do nothing but arithmetic."""
 
-from __future__ import annotations
-
 import ast
 import math
 import operator

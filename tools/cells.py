@@ -1,7 +1,5 @@
 """The number or date in a cell of text, as people write them."""
 
-from __future__ import annotations
-
 import datetime
 import re
 

@@ -1,7 +1,5 @@
 """The type of a column of text. It changes only if no value changes meaning, and every assumption is told."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping

@@ -1,7 +1,5 @@
 """A read-only SQLite database over the user's files and rows."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import functools

@@ -1,7 +1,5 @@
 """Finding the table in a CSV file or a sheet: its separator, its header, and the rows that are data."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools

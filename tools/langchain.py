@@ -1,7 +1,5 @@
 """LangChain tools as our tools. They are known by their shape, so LangChain is never imported."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pydantic import BaseModel, create_model

@@ -1,7 +1,5 @@
 """Tables from CSV, Excel and JSON files, rows in memory and data frames."""
 
-from __future__ import annotations
-
 import itertools
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """The tools of an MCP server as our tools."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

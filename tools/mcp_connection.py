@@ -1,7 +1,5 @@
 """A connection to an MCP server, which tells a call that never ran from one whose answer was lost."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

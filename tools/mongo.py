@@ -1,7 +1,5 @@
 """Read-only MongoDB tools that see only the documents of the run's user."""
 
-from __future__ import annotations
-
 import os
 import re
 import threading

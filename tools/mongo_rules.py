@@ -1,7 +1,5 @@
 """What a model may ask of MongoDB, and the translation between its JSON and BSON. What is not listed is refused."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import decimal

@@ -1,7 +1,5 @@
 """Web search through Tavily."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any

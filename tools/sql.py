@@ -1,7 +1,5 @@
 """SQL tools over the user's files. The schema is in the description, so that the first plan can hold the query."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Mapping

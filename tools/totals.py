@@ -4,8 +4,6 @@ Only arithmetic proves that a row is a total. One that is named so and does not 
 row, as a company named Total is. If it stands out, it may be a total that is out of date, and the caller has to say.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import re

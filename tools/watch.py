@@ -1,7 +1,5 @@
 """What keeps a query safe and right: it may only read, and it may not take text for a number."""
 
-from __future__ import annotations
-
 import re
 import sqlite3
 from typing import Any

@@ -1,7 +1,5 @@
 """The sheets of an Excel workbook as rows of text, from which a table is read as from a CSV file."""
 
-from __future__ import annotations
-
 import datetime
 import io
 import re

@@ -1,7 +1,5 @@
 """Reading text, JSON and PDF files as people save them."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The knowledge base as text for a prompt. The same content always gives the same text, so providers can cache it."""
 
-from __future__ import annotations
-
 import os
 
 from planner_core.context.files import FilePath, parse_json, read_text

@@ -1,7 +1,5 @@
 """The host application's named data, and the part of it that one agent may read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol

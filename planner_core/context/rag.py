@@ -1,7 +1,5 @@
 """The settings of retrieval. The work is in `planner_core.tools.retrieval`, which is imported on first use."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass

@@ -1,7 +1,5 @@
 """Keeping an index in step with a folder, and searching it."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import threading

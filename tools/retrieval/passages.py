@@ -1,7 +1,5 @@
 """From a file to passages, each of which knows its place in the file."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import importlib.util

@@ -1,7 +1,5 @@
 """Where passages are kept and searched: by words in SQLite's FTS5, and by meaning with their vectors in Chroma."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

@@ -1,7 +1,5 @@
 """Ready-made specialists. Each factory takes any option of `Agent`; `instructions` and `tools` add to the role's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any

@@ -3,8 +3,6 @@
 Rows with a missing value are left out, and each result counts the rows that it used.
 """
 
-from __future__ import annotations
-
 import bisect
 import math
 import re

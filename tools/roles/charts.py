@@ -3,8 +3,6 @@
 A model never writes Vega-Lite itself. So a spec holds no URL and no expression but ours, and is known to fit its data.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

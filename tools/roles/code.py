@@ -1,7 +1,5 @@
 """The tools of the developer and the code assistant. They read and compile Python; none writes a file or runs code."""
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import difflib

@@ -1,7 +1,5 @@
 """Tables as Markdown, and the folder in which a role leaves its files."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

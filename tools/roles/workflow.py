@@ -1,7 +1,5 @@
 """A documented workflow, and the check of what a user has done against its order."""
 
-from __future__ import annotations
-
 import graphlib
 import itertools
 import os
