@@ -93,13 +93,11 @@ class Database:
         with contextlib.closing(self._connection.cursor()) as cursor:
             return _fetch(cursor.execute(sql, values), max_rows)
 
-    def written(self, name: str) -> str:
-        """A name as a query has to write it: in quotes only if it needs them."""
-        with self._lock, contextlib.suppress(sqlite3.Error):  # a keyword
-            probe = f"SELECT {name} AS found FROM (SELECT 'yes' AS {quoted(name)})"
-            if name.isidentifier() and self._run(probe, {}, 1) == [{"found": "yes"}]:
-                return name
-        return quoted(name)
+    def peek(self, sql: str) -> list[Any]:
+        """The first column of a query of our own, which needs no checks. It is empty if the query is slow or fails."""
+        with self._lock, contextlib.suppress(sqlite3.Error):
+            return [next(iter(row.values())) for row in self._run(sql, {}, sys.maxsize)]
+        return []
 
     def _explain(self, error: sqlite3.Error, sql: str) -> str:
         code = getattr(error, "sqlite_errorcode", None)

@@ -41,7 +41,8 @@ class _SessionLostError(RefusedError):
 class _Session(NamedTuple):
     client: Any
     incoming: Any  # the stream of the server's messages
-    holder: asyncio.Task[None]
+    listing: list[Any]
+    closing: asyncio.Event  # set to end the session, and once it has ended
 
 
 class Connection:
@@ -59,26 +60,26 @@ class Connection:
         query = (self.url or "").partition("?")[2]
         self._secrets = [query, *secrets_in(dict(parse_qsl(query))), *secrets_in(env), *secrets_in(headers)]
         self._loop = asyncio.get_running_loop()
-        self._holders: set[asyncio.Task[None]] = set()  # of the sessions that are open
+        self._holders: dict[asyncio.Task[None], asyncio.Event] = {}  # of the open sessions, each with its `closing`
         self._current: _Session | None = None
         self._renewing = asyncio.Lock()
 
     async def open(self) -> list[Any]:
         """Begin a session, and list the tools."""
-        ready: asyncio.Future[tuple[Any, Any, list[Any]]] = self._loop.create_future()
+        ready, closing = asyncio.Future[_Session](), asyncio.Event()
         # The SDK must be left in the task that entered it, and would wrap the caller's own exceptions in groups.
-        self._holders.add(holder := asyncio.create_task(self._hold(ready)))
-        holder.add_done_callback(self._holders.discard)
-        client, incoming, listing = await ready
-        self._current = _Session(client, incoming, holder)
-        return listing
+        self._holders[holder := asyncio.create_task(self._hold(ready, closing))] = closing
+        holder.add_done_callback(self._holders.pop)
+        ready.add_done_callback(lambda _: ready.cancelled() and holder.cancel())
+        session = await ready
+        self._current = None if closing.is_set() else session
+        return session.listing
 
     async def close(self) -> None:
         self._current = None
-        for holder in self._holders:
-            if not holder.cancelling():
-                holder.cancel()
-        await asyncio.gather(*self._holders, return_exceptions=True)
+        for closing in self._holders.values():
+            closing.set()
+        await asyncio.gather(*map(asyncio.shield, self._holders), return_exceptions=True)
 
     async def call(self, name: str, arguments: Object) -> Any:
         """The server's result. A call that a lost session kept from running is sent once more, in a new one."""
@@ -91,33 +92,34 @@ class Connection:
                     await self.open()
                 except ConfigError as error:
                     raise RefusedError(str(error)) from None
-                self._loop.call_later(self.timeout, session.holder.cancel)  # sooner, it could leave a call in doubt
+                self._loop.call_later(self.timeout, session.closing.set)  # sooner, it could leave a call in doubt
         return await self._send(name, arguments)
 
-    async def _hold(self, ready: asyncio.Future[tuple[Any, Any, list[Any]]]) -> None:
+    async def _hold(self, ready: asyncio.Future[_Session], closing: asyncio.Event) -> None:
         _responses.set(responses := [])
         try:
             async with asyncio.timeout(self.timeout) as deadline, contextlib.AsyncExitStack() as stack:
                 streams = await stack.enter_async_context(self._transport(stack))
                 options = {"read_timeout_seconds": self.timeout, "middleware": [_mend_listing]}
                 client = await stack.enter_async_context(self.mcp.Client(contextlib.nullcontext(streams), **options))
-                ready.set_result((client, streams[0], await _list(client)))
+                ready.set_result(_Session(client, streams[0], await _list(client), closing))
                 deadline.reschedule(None)
-                with contextlib.suppress(asyncio.CancelledError):  # so that the SDK says goodbye in good order
-                    await asyncio.Future()
+                await closing.wait()
         except Exception as error:
             where = self.url.partition("?")[0] if self.url else self._command[0]
             cure = "Check the URL and its headers" if self.url else "Check that the command runs"
             if not ready.done():
                 cause = self._explain(error, responses)
                 ready.set_exception(ConfigError(f"Cannot use the MCP server '{where}' ({cause}). {cure}."))
+        finally:
+            closing.set()
 
     async def _send(self, name: str, arguments: Object) -> Any:
         if (session := self._current) is None or self._loop is not asyncio.get_running_loop():
             raise RefusedError("The MCP server is not connected. Await the run inside `async with mcp_tools(...)`.")
         if self.url is None:  # a command that has exited must be noticed now: afterwards, it might have taken the call
             await asyncio.sleep(0.001)  # for the end of its output to be read
-        if session.holder.done() or not (self.url or session.incoming.statistics().open_send_streams):
+        if session.closing.is_set() or not (self.url or session.incoming.statistics().open_send_streams):
             raise _SessionLostError("The MCP server has stopped.")
         token = _responses.set(responses := [])
         try:

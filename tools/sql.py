@@ -1,6 +1,5 @@
 """SQL tools over the user's files. The schema is in the description, so that the first plan can hold the query."""
 
-import contextlib
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeAlias
@@ -71,7 +70,7 @@ def sql_tools(
         found = [each for name, each in database.tables.items() if table.lower() in ("", name.lower())]
         if not found:
             raise ValueError(f"There is no table '{table}'. The tables are: {', '.join(database.tables)}")
-        return "\n".join("; ".join([_outline(database, each), *_size(database, each), *each.doubts]) for each in found)
+        return "\n".join(_in_full(database, each) for each in found)
 
     about = f"{_ABOUT_SQL} Tables:\n{_overview(database, samples)}"
     sql = Tool("sql", about, function=plain, read_only=True, trusted=trusted)
@@ -101,10 +100,15 @@ def _overview(database: Database, samples: bool) -> str:
     return f"  {shorten(', '.join(database.tables), MAX_SCHEMA_CHARS)}. Get their columns from sql_schema first."
 
 
-def _size(database: Database, table: Table) -> list[str]:
-    with contextlib.suppress(ValueError):  # too large to count in time
-        return [f"{database.query(f'SELECT count(*) AS n FROM {quoted(table.name)}')[0]['n']} rows"]
-    return []
+def _in_full(database: Database, table: Table) -> str:
+    size = [f"{count} rows" for count in database.peek(f"SELECT count(*) FROM {quoted(table.name)}")]
+    return "; ".join([_outline(database, table), *size, *table.doubts])
+
+
+def _written(database: Database, name: str) -> str:
+    """A name as a query has to write it: in quotes only if it needs them, as a keyword does."""
+    is_plain = name.isidentifier() and database.peek(f"SELECT {name} FROM (SELECT 'yes' AS {quoted(name)})") == ["yes"]
+    return name if is_plain else quoted(name)
 
 
 def _outline(database: Database, table: Table, with_values: bool = True, with_notes: bool = True) -> str:
@@ -114,24 +118,21 @@ def _outline(database: Database, table: Table, with_values: bool = True, with_no
         is_sampled = with_values and column.kind not in ("INT", "INTEGER", "REAL")
         values = _values(database, table.name, column.name) if is_sampled else ""
         columns.append(
-            " ".join(filter(None, [database.written(column.name), column.kind, note and f"({note})", values]))
+            " ".join(filter(None, [_written(database, column.name), column.kind, note and f"({note})", values]))
         )
-    return f"{database.written(table.name)}({', '.join(columns)})"
+    return f"{_written(database, table.name)}({', '.join(columns)})"
 
 
 def _values(database: Database, table: str, column: str) -> str:
     """All the values of a column that has few, so that a filter spells them right; otherwise one, for its form."""
     sample = f"(SELECT {quoted(column)} AS v FROM {quoted(table)} LIMIT {_SAMPLED_ROWS})"
     distinct = f"SELECT DISTINCT substr(v, 1, 41) AS v FROM {sample} WHERE typeof(v) = 'text'"
-    try:
-        rows = database.query(f"{distinct} LIMIT {_LISTED_VALUES + 1}", max_rows=_LISTED_VALUES + 1)
-        more = database.query(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {_SAMPLED_ROWS}")
-    except ValueError:  # a view that is slow or broken: a query of it will say so
-        return ""
+    values = database.peek(f"{distinct} LIMIT {_LISTED_VALUES + 1}")
+    more = database.peek(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {_SAMPLED_ROWS}")
     # A sample of a date would be copied into filters.
-    if dates := [found for row in rows if (found := _DATE.fullmatch(row["v"]))]:
+    if dates := [found for value in values if (found := _DATE.fullmatch(value))]:
         return f"'YYYY-MM-DD{dates[0][1] + 'HH:MM:SS' if dates[0][1] else ''}'"
-    texts = [_literal(row["v"]) for row in rows]
+    texts = list(map(_literal, values))
     listed = "|".join(sorted(texts))
     if len(texts) > _LISTED_VALUES or len(listed) > _LISTED_CHARS:
         return f"e.g. {texts[0]}"

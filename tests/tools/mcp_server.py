@@ -65,8 +65,9 @@ async def on_stdio(server):
         await server.run(*streams, server.create_initialization_options())
 
 
+server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool)
+
 if __name__ == "__main__":
-    server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool)
     if sys.argv[1:]:
         uvicorn.run(server.streamable_http_app(), host="127.0.0.1", port=int(sys.argv[1]), log_level="error")
     else:

@@ -256,9 +256,10 @@ def test_refusals(name, content, cause, load):
         load(content, name)
 
 
-def test_what_a_csv_writer_wrote_comes_back(rows):
+@pytest.mark.parametrize("files", [20, pytest.param(200, marks=pytest.mark.slow)])
+def test_what_a_csv_writer_wrote_comes_back(files, rows):
     generator = random.Random(1)
-    for _ in range(200):
+    for _ in range(files):
         records = [
             {"name": "x" + "".join(generator.choices("ab ,;|\t\n\"'é", k=6)) + "x", "n": generator.randint(-999, 999)}
             for _ in range(generator.randint(1, 6))
@@ -270,10 +271,11 @@ def test_what_a_csv_writer_wrote_comes_back(rows):
         assert rows(text.getvalue()) == records, text.getvalue()
 
 
-def test_damaged_files_load_or_raise_config_error(load):
+@pytest.mark.parametrize("files", [60, pytest.param(600, marks=pytest.mark.slow)])
+def test_damaged_files_load_or_raise_config_error(files, load):
     generator = random.Random(2)
     refused = 0
-    for _ in range(600):
+    for _ in range(files):
         name, forms = generator.choice([("a.csv", SAVED), ("a.json", JSON)])
         content = generator.choice(list(forms.values()))
         data = bytearray(content.encode() if isinstance(content, str) else content)
@@ -284,7 +286,7 @@ def test_damaged_files_load_or_raise_config_error(load):
             load(bytes(data), name)
         except ConfigError:
             refused += 1
-    assert 0 < refused < 600
+    assert 0 < refused < files
 
 
 @pytest.fixture

@@ -3,13 +3,16 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+import uvicorn
 
 from planner_core import ConfigError, InDoubtError, Plan, PlanAndExecuteAgent
 from planner_core.core.errors import RefusedError
@@ -18,6 +21,7 @@ from planner_core.testing import ScriptedModel
 from planner_core.tools import mcp_tools
 from tests.helpers import assert_replays, call, plan
 from tests.services import free_port, wait_for_port
+from tests.tools import mcp_server
 from tests.tools.running import run_step
 from tests.tools.web import web_server
 
@@ -25,7 +29,18 @@ COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
 TOKEN = "tok-0123456789"
 
 
-@pytest.fixture(params=["stdio", "http"])
+@pytest.fixture(scope="module")
+def url():
+    """The same server in a thread, since a process takes half a second to start. Its tool `die` is not for here."""
+    server = uvicorn.Server(uvicorn.Config(mcp_server.server.streamable_http_app(), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture(params=["stdio", pytest.param("http", marks=pytest.mark.slow)])
 def server(request):
     """The arguments of `mcp_tools` for a server that knows the caller by a token."""
     if request.param == "stdio":
@@ -38,6 +53,11 @@ def server(request):
             yield {"server": f"http://127.0.0.1:{port}/mcp", "headers": {"Authorization": f"Bearer {TOKEN}"}}
         finally:
             process.kill()
+
+
+def is_open(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0
 
 
 def assert_gone(pid):
@@ -70,9 +90,12 @@ async def test_a_servers_tools_and_their_endings(server):
             step = await run_step(tools, name)
             assert (name, step.status) == (name, status)
             assert words in (step.error or "")
+            while name == "die" and "headers" in server and is_open(server["server"]):
+                await asyncio.sleep(0.01)
     await assert_replays(agent, result, "u1")
 
 
+@pytest.mark.slow
 async def test_leaving_the_block_stops_the_server_and_keeps_the_blocks_exception():
     with pytest.raises(KeyError, match="mine"):
         async with mcp_tools(COMMAND, only=["whoami"], prefix="shop_") as (whoami,):
@@ -82,6 +105,7 @@ async def test_leaving_the_block_stops_the_server_and_keeps_the_blocks_exception
     assert "inside `async with" in (await run_step([whoami], "shop_whoami")).error
 
 
+@pytest.mark.slow
 async def test_cancelling_stops_the_server():
     started = asyncio.get_running_loop().create_future()
 
@@ -98,6 +122,7 @@ async def test_cancelling_stops_the_server():
     assert_gone(pid)
 
 
+@pytest.mark.slow
 async def test_a_reference_in_a_schema_is_never_fetched():
     with web_server() as listener:
         async with mcp_tools(COMMAND, env={"REFERENCE": f"{listener.url}/schema.json"}, only="remote") as (remote,):
@@ -115,12 +140,16 @@ async def test_a_reference_in_a_schema_is_never_fetched():
         ([sys.executable, "-c", "import sys; sys.stdin.read()"], {"timeout": 0.2}, "Timeout"),
         ([], {}, "a URL, or a command"),
         (COMMAND, {"headers": {"a": "b"}}, "headers for one that is a URL"),
-        (COMMAND, {"options": {"pay": {"needs_approval": True}}}, "no tool 'pay'. It has: math.add"),
     ],
 )
 async def test_a_server_that_cannot_be_used_is_a_config_error(target, options, cause):
     with pytest.raises(ConfigError, match=cause):
         await mcp_tools(target, **options).__aenter__()
+
+
+async def test_options_for_a_tool_that_is_not_there_are_a_config_error(url):
+    with pytest.raises(ConfigError, match="no tool 'pay'. It has: math.add"):
+        await mcp_tools(url, options={"pay": {"needs_approval": True}}).__aenter__()
 
 
 async def test_a_refusal_over_http_shows_no_secret():
@@ -131,14 +160,21 @@ async def test_a_refusal_over_http_shows_no_secret():
     assert "secret" not in str(caught.value)
 
 
-async def test_a_tools_error_shows_no_token(server):
-    async with mcp_tools(**server, only="echo") as (echo,):
+async def test_a_tools_error_shows_no_token_of_a_header(url):
+    async with mcp_tools(url, headers={"Authorization": f"Bearer {TOKEN}"}, only="echo") as (echo,):
         with pytest.raises(RuntimeError, match=r"^401 for \*\*\*$"):
             await echo(blocks=[f"401 for {TOKEN}"], fails=True)
 
 
-async def test_several_blocks_are_a_list():
-    async with mcp_tools(COMMAND, only="echo") as (echo,):
+@pytest.mark.slow
+async def test_a_tools_error_shows_no_token_of_a_variable():
+    async with mcp_tools(COMMAND, env={"TOKEN": f"Bearer {TOKEN}"}, only="echo") as (echo,):
+        with pytest.raises(RuntimeError, match=r"^401 for \*\*\*$"):
+            await echo(blocks=[f"401 for {TOKEN}"], fails=True)
+
+
+async def test_several_blocks_are_a_list(url):
+    async with mcp_tools(url, only="echo") as (echo,):
         for blocks, output in [
             (['{"id": 1}', '{"id": 2}'], [{"id": 1}, {"id": 2}]),
             (["1", "2"], [1, 2]),
@@ -151,17 +187,17 @@ async def test_several_blocks_are_a_list():
             assert await echo(blocks=blocks, fails=False) == output
 
 
-async def test_the_read_only_hint_is_believed_as_far_as_the_caller_says():
+async def test_the_read_only_hint_is_believed_as_far_as_the_caller_says(url):
     chosen = {"only": ["math.add", "whoami", "echo"], "options": {"whoami": {"idempotent": False}}}
     for trust_hints in (False, True):
-        async with mcp_tools(COMMAND, trust_hints=trust_hints, **chosen) as tools:
+        async with mcp_tools(url, trust_hints=trust_hints, **chosen) as tools:
             assert [tool.read_only for tool in tools] == [trust_hints, False, False]
             assert [tool.idempotent for tool in tools] == [True, False, False]
             assert not any(tool.trusted or tool.accepts_untrusted for tool in tools)
 
 
-async def test_an_error_that_tells_of_a_lost_reply_is_a_doubt():
-    async with mcp_tools(COMMAND, only="echo") as (echo,):
+async def test_an_error_that_tells_of_a_lost_reply_is_a_doubt(url):
+    async with mcp_tools(url, only="echo") as (echo,):
         for words in (
             "Error executing tool pay: The read operation timed out",
             "ReadTimeout",
@@ -247,6 +283,16 @@ async def test_an_expired_session_is_renewed_once_for_all_calls(old_server):
     assert old_server.calls == ["session-1"] * 3 + ["session-2"] * 3
 
 
+@pytest.mark.slow
+async def test_a_session_that_was_replaced_is_closed_once_its_calls_must_have_ended(old_server):
+    async with mcp_tools(old_server.url, timeout=1) as (pay,):
+        (first,) = (task for task in asyncio.all_tasks() if task.get_coro().__name__ == "_hold")
+        old_server.session = None
+        assert (await pay(), first.done()) == ("Paid.", False)
+        await first
+        assert await pay() == "Paid."
+
+
 @pytest.mark.parametrize("cursor", ["", "next"])
 @pytest.mark.parametrize(("after", "is_last"), [(["b"], True), (["a"], False), (["b"], False), ([], False)])
 async def test_any_text_is_a_cursor_and_one_that_does_not_advance_ends_the_list(old_server, cursor, after, is_last):
@@ -276,12 +322,13 @@ async def test_an_image_is_attached(old_server):
         assert to_value(await pay(), attach=found.append) == [old_server.content[0], found[0].reference()]
 
 
-async def test_a_tool_that_is_declared_to_return_a_list_always_does():
-    async with mcp_tools(COMMAND, only="echo", options={"echo": {"returns": {"type": "array"}}}) as (echo,):
+async def test_a_tool_that_is_declared_to_return_a_list_always_does(url):
+    async with mcp_tools(url, only="echo", options={"echo": {"returns": {"type": "array"}}}) as (echo,):
         for blocks, output in [(["ann"], ["ann"]), ([], []), (['{"id": 1}'], [{"id": 1}]), (["[1]"], [1])]:
             assert await echo(blocks=blocks, fails=False) == output
 
 
+@pytest.mark.slow
 async def test_a_command_that_exited_while_idle_is_started_again_once():
     async with mcp_tools(COMMAND, only="whoami") as (whoami,):
         first = (await whoami())["pid"]

@@ -180,6 +180,7 @@ def test_headings_are_those_of_commonmark_and_need_the_extra(tmp_path, monkeypat
     assert [passage[:2] for passage in read_passages(tmp_path / "a.md")] == [("lines 1-9", "")]
 
 
+@pytest.mark.slow
 def test_processes_share_an_index(folder, tmp_path):
     script = (
         "import sys; from planner_core import RAGSettings; from planner_core.tools.retrieval import DocumentIndex;"

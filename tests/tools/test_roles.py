@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.async_api import async_playwright
 
 from planner_core import ConfigError, DataNode, ToolCall, tool
 from planner_core.testing import ScriptedModel
@@ -164,7 +163,10 @@ async def test_without_a_folder_the_spec_comes_back():
     assert (spec["layer"][0]["mark"]["type"], len(spec["data"]["values"])) == ("line", 7)
 
 
+@pytest.mark.slow
 async def test_a_dashboard_works_in_a_browser_with_no_request(tmp_path):
+    from playwright.async_api import async_playwright
+
     odd, column = "</script><b id=odd>'\"", "net.sales ['€\"\\]"
     data = SALES.replace("South", odd).rename(columns={"sales": column})
     money = {"y": column, "formats": {column: "$,.2f"}}
@@ -197,12 +199,12 @@ async def test_a_dashboard_works_in_a_browser_with_no_request(tmp_path):
     "text",
     [
         "# Close\nIntro.\n\n1. Count\n   1. every shelf\n2. Post\n3. Lock\n\n# Notes\nOther.",
-        "1. Count\n   every shelf\n1. Post\n1. Lock",
+        "1.\xa0Count\n   every shelf\n1. Post\n1. Lock",
         "## Step 1: Count\n1. every shelf\n```\n# 7. code\n```\n## Step 2: Post\n## Step 3: Lock",
     ],
 )
 async def test_the_process_role_reads_a_document_and_checks_the_order(tmp_path, text):
-    (path := tmp_path / "close.md").write_text(text)
+    (path := tmp_path / "close.md").write_text(text, "utf-8")
     assert "every shelf" in (await use(roles.process, [path], "explain_step", number=1))["text"]
     assert await use(roles.process, [path], "check_steps", done=[1, 3, 2]) == {
         "complete": False,

@@ -52,7 +52,8 @@ def test_one_tool_serves_successive_loops(monkeypatch):
     ("statuses", "requests", "status"),
     [((500, 429), 3, "done"), ((503,) * 3, 3, "failed"), ((401,), 1, "failed"), ((432,), 1, "failed")],
 )
-async def test_only_passing_faults_are_retried_and_the_key_stays_hidden(statuses, requests, status):
+async def test_only_passing_faults_are_retried_and_the_key_stays_hidden(statuses, requests, status, monkeypatch):
+    monkeypatch.setattr("planner_core.core.retry.FIRST_WAIT", 0)
     with web_server(*statuses) as server:
         step = await search(server)
     assert (len(server.requests), step.status) == (requests, status)

@@ -191,6 +191,7 @@ def test_bad_sources_are_refused_at_once(sales, tmp_path):
     assert list(Database(sales, {"again": sales}).tables) == ["sales_2026", "again"]
 
 
+@pytest.mark.slow
 def test_importing_the_tools_loads_no_optional_dependency():
     extras = "{'bson', 'httpx', 'jsonschema', 'langchain_core', 'mcp', 'pandas', 'pymongo', 'sqlglot', 'tavily'}"
     code = f"import sys, planner_core.tools; print({extras} & sys.modules.keys())"
@@ -268,6 +269,7 @@ def test_the_tools_say_what_they_do_and_whom_they_trust(sales):
     assert "Depot" not in sql.description and "Depot" in schema()
 
 
+@pytest.mark.slow
 def test_naming_one_tool_imports_no_other():
     code = "import sys; from planner_core.tools import calculator; print([n for n in sys.modules if '.tools.' in n])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['planner_core.tools.arithmetic']\n"

@@ -10,7 +10,7 @@ from planner_core.context.files import FilePath, read_text
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Object
 
-_STEP = re.compile(r"^(?P<heading>#+ +)?(?:Step +)?(?P<number>\d+)[.):][ \t]+(?=\S)", re.IGNORECASE | re.MULTILINE)
+_STEP = re.compile(r"^(?P<heading>#+ +)?(?:Step +)?(?P<number>\d+)[.):][^\S\n]+(?=\S)", re.IGNORECASE | re.MULTILINE)
 _CODE = re.compile(r"^ *(```|~~~).*?^ *\1", re.DOTALL | re.MULTILINE)
 _NEW_TOPIC = re.compile(r"\n#|\n\S.*:\s*\Z")  # a heading, or words that lead in to a list
 _NOTES_LABEL = re.compile(r"[#*_ ]*(\w+ )?(notes?|tips?|remarks?|references?|see also)[:*_ ]*", re.IGNORECASE)
