@@ -96,7 +96,7 @@ class Connection:
         return await self._send(name, arguments)
 
     async def _hold(self, ready: asyncio.Future[_Session], closing: asyncio.Event) -> None:
-        _responses.set(responses := [])
+        _responses.set(responses := list[Any]())
         try:
             async with asyncio.timeout(self.timeout) as deadline, contextlib.AsyncExitStack() as stack:
                 streams = await stack.enter_async_context(self._transport(stack))
@@ -121,7 +121,7 @@ class Connection:
             await asyncio.sleep(0.001)  # for the end of its output to be read
         if session.closing.is_set() or not (self.url or session.incoming.statistics().open_send_streams):
             raise _SessionLostError("The MCP server has stopped.")
-        token = _responses.set(responses := [])
+        token = _responses.set(responses := list[Any]())
         try:
             return await session.client.call_tool(name, arguments)
         except Exception as error:
