@@ -14,7 +14,7 @@ from planner_core.journal import kinds
 from planner_core.journal.endings import last_ending, lost_calls, write_settled
 from planner_core.journal.kinds import Kind
 from planner_core.journal.log import Journal
-from planner_core.journal.waits import PAUSED, Wait, open_wait
+from planner_core.journal.waits import OPEN, PAUSED, Wait, open_wait
 from planner_core.result import Result
 from planner_core.runtime.identity import free
 
@@ -26,8 +26,10 @@ class _UnfitEdit(ApprovalError):
 
 
 def open_waits(journal: Journal) -> list[Wait]:
+    if journal.status not in PAUSED:
+        return []
     waits = []
-    for item in last_ending(journal)["result"]["pending"] if journal.status in PAUSED else ():
+    for item in last_ending(journal)["result"]["pending"]:
         waits.append(wait := open_wait(journal, item["kind"], item["key"]))
         wait.name = item["id"] if wait.kind == "in_doubt" else wait.name
     return waits
@@ -118,7 +120,7 @@ async def settle(runner: Runner, call_id: str, said: Object) -> Result[Any]:
     """`said` is an outcome, or else leave to try again."""
     journal, is_retry = runner.journal, said.keys() == {"by"}
     waits = {wait.name: wait for wait in open_waits(journal) if wait.kind == "in_doubt"}
-    is_idle = journal.status not in (None, "running", *PAUSED)
+    is_idle = journal.status not in (None, *OPEN)
     left = {lost["id"]: lost for lost in (lost_calls(journal, str(journal.status)) if is_idle else ())}
     found = [name for name in (*waits, *left) if call_id in (name, name.rpartition("/")[2])]
     if len(found) != 1:

@@ -14,7 +14,7 @@ from planner_core.core.usage import Usage
 from planner_core.journal.log import from_store
 from planner_core.journal.records import ENCRYPTED, Line, Record
 from planner_core.journal.results import usage_of
-from planner_core.journal.waits import NEXT_MOVES
+from planner_core.journal.waits import OPEN
 from planner_core.result import Status
 
 _CLOCKS_DIFFER = 3600  # seconds at most, between the store's and ours
@@ -82,7 +82,7 @@ async def prune(store: Store, older_than: timedelta, *, unfinished: bool) -> int
     cutoff = datetime.now(UTC) - older_than
     deleted = 0
     for info in await listing(store, ..., None):
-        is_open = info.status in NEXT_MOVES or "lost" in info.labels
+        is_open = info.status in OPEN or "lost" in info.labels
         if info.updated <= cutoff and not info.alive and (unfinished or not is_open):
             deleted += await _delete_if_idle(store, info.thread_id, cutoff.timestamp())
     return deleted

@@ -221,8 +221,10 @@ class Member(ABC):
 
     def _owners(self) -> dict[Tool, str]:
         """Two agents can each have a tool named "send", one for mail and one for text messages."""
+        if not self._colleagues():
+            return {}
         owners, by_name = {}, dict[str, dict[object, str]]()
-        for agent in team if len(team := self._team()) > 1 else ():
+        for agent in self._team():
             for tool in agent.tools:
                 owners[tool] = by_name.setdefault(tool.name, {}).setdefault(tool.function, agent.code)
         return {tool: owner for tool, owner in owners.items() if len(by_name[tool.name]) > 1}
@@ -260,10 +262,9 @@ class Member(ABC):
         for model in self._all_models():
             if hasattr(model, "check"):
                 model.check()
-            for unpriced in () if limits.cost is None else self._pricing.unpriced(model):
-                raise ConfigError(
-                    f"Limits.cost needs a price for '{unpriced}'. Pass prices={{'{unpriced}': Price(...)}}."
-                )
+            if limits.cost is not None and (unpriced := self._pricing.unpriced(model)):
+                name = unpriced[0]
+                raise ConfigError(f"Limits.cost needs a price for '{name}'. Pass prices={{'{name}': Price(...)}}.")
 
     def _typed(self, result: Result[Any]) -> Result[Any]:
         """Turn the stored output into a value of the output type of whichever agent answered."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from planner_core.core.checks import Check, checked, output_after, refused_by
 from planner_core.core.errors import PlannerError, describe
 from planner_core.core.sources import is_trusted
-from planner_core.core.values import Object, as_text, dumps, shorten
+from planner_core.core.values import Object, as_text, at_most, dumps, shorten
 from planner_core.core.visible import visible
 from planner_core.journal import kinds
 from planner_core.journal.endings import effects_in_words
 from planner_core.journal.log import Journal
 from planner_core.journal.results import left_failing
-from planner_core.journal.waits import CURES, PAUSED, PAUSING, open_wait, pending_of
+from planner_core.journal.waits import CURES, OPEN, PAUSING, open_wait, pending_of
 from planner_core.machine.brief import Report
 from planner_core.preview import ROWS
 from planner_core.result import Pending, Status
@@ -26,7 +26,7 @@ def conclude(journal: Journal, work: Report) -> Object:
     halt, (status, message) = work.halt, _status(work)
     waits = halt.waits if isinstance(halt, Pause) else {}
     pending = {key: pending_of(journal, open_wait(journal, kind, key)) for key, kind in waits.items()}
-    if status not in PAUSED and status != "running":
+    if status not in OPEN:
         for step in work.steps:
             if step.status == "waiting":
                 step.status = "stopped"
@@ -116,12 +116,10 @@ def _question(journal: Journal, key: str, item: Pending) -> str:
 def _what_was_done(journal: Journal, work: Report) -> list[str]:
     """This is also what the next turn's planner is told, so no effect is left out."""
     is_program = work.plan is not None and work.plan.code is not None
-    lines = [
-        f"- {step.task or step.tool or step.id}: {shorten(step.error or step.output, 1000)}"
-        + " (failed)" * (step.status == "failed")
-        for step in work.steps
-        if step.status == "failed" or (step.status == "done" and (step.output is not None or not is_program))
-    ]
-    if len(lines) > _LISTED_STEPS:
-        lines[_LISTED_STEPS:] = [f"- and {len(lines) - _LISTED_STEPS:,} more steps"]
-    return ["Finished so far:"] * bool(lines) + lines + effects_in_words(journal)
+    lines = []
+    for step in work.steps:
+        if step.status == "failed" or (step.status == "done" and (step.output is not None or not is_program)):
+            line = f"- {step.task or step.tool or step.id}: {shorten(step.error or step.output, 1000)}"
+            lines.append(f"{line} (failed)" if step.status == "failed" else line)
+    finished = ["Finished so far:", *at_most(_LISTED_STEPS, lines, "- and {:,} more steps")] if lines else []
+    return finished + effects_in_words(journal)

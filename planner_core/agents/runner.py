@@ -95,7 +95,9 @@ class Runner:
     async def retrace(self, mode: Mode = Mode.OFFLINE, must_reach: tuple[Kind[Any], ...] = (kinds.INTENT,)) -> Report:
         """Run the turn from its records alone. Passing by a recorded call is a mismatch like any other."""
         report = await self._play(mode)
-        for kind in () if isinstance(report.halt, Exception) else must_reach:
+        if isinstance(report.halt, Exception):
+            return report
+        for kind in must_reach:
             if key := self.turn.unreached(kind):
                 mismatch = ReplayError(
                     f"The journal has a call at '{key}' that the code no longer makes. "

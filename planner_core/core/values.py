@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -85,6 +85,11 @@ def shorten(value: Json, limit: int = PROMPT_RESULT_CHARS) -> str:
     if len(text) <= limit:
         return text
     return f"{text[:limit]}... [shortened: {limit:,} of {len(text):,} characters shown]"
+
+
+def at_most(count: int, lines: Sequence[str], more: str = "and {:,} more") -> list[str]:
+    """The first lines, and then one that counts the rest."""
+    return list(lines) if len(lines) <= count else [*lines[:count], more.format(len(lines) - count)]
 
 
 def to_value(thing: object, depth: int = 0, *, attach: _Attach | None = None) -> Json:

@@ -173,9 +173,13 @@ class Calls(dict[str, Call]):
         for call in calls:
             if call.reuse and "outcome" not in call.reuse:
                 found |= dict.fromkeys(self.made(self.under(call.reuse["of"])))
-            elif call.ending == "done" and call.proposal and not call.is_undone:
-                found |= {call: None} if call.proposal.keys().isdisjoint(("undoes", "rehearsal")) else {}
+            elif call.ending == "done" and not call.is_undone and _is_of_the_work(call.proposal):
+                found[call] = None
         return list(found)
+
+
+def _is_of_the_work(call: Mapping[str, Any] | None) -> bool:
+    return call is not None and "undoes" not in call and "rehearsal" not in call
 
 
 def forms(call: Mapping[str, Any], leaf: Callable[[Json], Hashable] | None = None) -> list[Hashable]:
@@ -225,8 +229,9 @@ class Failures:
             mended = (attempts or alike)[0]
             for form in forms(mended.proposal):  # however the two were spelled
                 self._open[form].remove(mended)
-        for form in own if ended.error else ():
-            self._open.setdefault(form, []).append(ended)
+        if ended.error:
+            for form in own:
+                self._open.setdefault(form, []).append(ended)
 
 
 def unmended(calls: Sequence[Call], *, by_any_call: bool = True) -> list[Call]:
@@ -254,7 +259,8 @@ def unmended(calls: Sequence[Call], *, by_any_call: bool = True) -> list[Call]:
             if any(place is None or place[0] != batch or place[1] == item for place in places):
                 continue
             corrections = later.get(call.proposal["tool"], ()) if by_any_call and "loop" in outcome else ()
-            left += () if any(is_under(key, outcome["loop"]) for key in reversed(corrections)) else [call]
+            if not any(is_under(key, outcome["loop"]) for key in reversed(corrections)):
+                left.append(call)
     return left[::-1]
 
 

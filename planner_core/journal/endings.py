@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -14,11 +14,10 @@ from planner_core.journal.log import Journal, from_store
 from planner_core.journal.memory import Summary, memory_after, store_variables
 from planner_core.journal.records import Line
 from planner_core.journal.results import calls_of, items_of, some, usage_of, warnings_of
-from planner_core.journal.waits import PAUSED, attempt_id, entries_used, open_wait, pending_of, reason_of, wait_at
+from planner_core.journal.waits import OPEN, PAUSED, attempt_id, entries_used, open_wait, pending_of, reason_of, wait_at
 from planner_core.result import Pending, Result
 
 CARRIED_BLOBS = 64
-_STORED = ("kind", "id", "question", "choices")  # of what is pending: `check_output` may have changed the last two
 _SHORT = 80  # characters: such a value takes no more room than a pointer to it
 
 
@@ -44,7 +43,8 @@ async def write_end(
     if checked == "withheld":  # the answer is forgotten, but a model that forgot the payment would make it again
         said, trusted = "\n".join([said, *effects_in_words(journal)]), False
     unfinished = list(before.body.get("unfinished", ())) if before else []
-    unfinished += [journal.start.seq] * any(call.is_effect for call in journal.calls.values())
+    if not fields.get("ok") and any(call.is_effect for call in journal.calls.values()):
+        unfinished.append(journal.start.seq)
     body = {
         "result": _packed(journal, fields),
         "user_id": journal.user_id,
@@ -95,8 +95,8 @@ def lost_calls(journal: Journal, status: str) -> list[kinds.Lost]:
     settled = {(record.body["turn"], record.body["key"]) for record in journal.all(kinds.SETTLED)}
     earlier = journal.before.body.get("lost", ()) if journal.before else ()
     lost = [each for each in earlier if (each["turn"], each["key"]) not in settled]
-    for call in () if status in PAUSED or status == "running" else journal.calls.values():
-        if call.outcome is None and call.is_lost:
+    for call in journal.calls.values():
+        if call.outcome is None and call.is_lost and status not in OPEN:
             left = {"turn": journal.start.seq, "key": call.key, "id": attempt_id(journal, call), "time": call.time}
             left |= {name: call.proposal[name] for name in ("tool", "args", "claim") if name in call.proposal}
             lost.append(cast(kinds.Lost, left | {"reason": reason_of(call)}))
@@ -105,7 +105,7 @@ def lost_calls(journal: Journal, status: str) -> list[kinds.Lost]:
 
 def effects_in_words(journal: Journal) -> list[str]:
     calls = [f"- {call}" for call in journal.calls.values() if call.intent and call.is_effect]
-    return ["Calls with side effects:"] * bool(calls) + calls
+    return ["Calls with side effects:", *calls] if calls else []
 
 
 def last_ending(journal: Journal) -> kinds.Paused:
@@ -118,7 +118,7 @@ def stored_fields(journal: Journal) -> Object:
     pending = {}
     for item in ending["result"]["pending"]:
         shown = pending_of(journal, open_wait(journal, item["kind"], item["key"]))
-        pending[item["key"]] = shown.model_copy(update={name: item[name] for name in _STORED if name in item})
+        pending[item["key"]] = shown.model_copy(update={n: item[n] for n in ("id", "question", "choices") if n in item})
     return {**ending["result"], "steps": stored_steps(journal, ending), "pending": pending}
 
 
@@ -136,25 +136,28 @@ def stored_steps(journal: Journal, ending: kinds.Paused) -> list[Object]:
 
 def result_of(journal: Journal, fields: Object) -> Result[Any]:
     """A `Result` with these fields, and those that the records give."""
-    status, is_paused = fields["status"], fields["status"] in PAUSED
-    pending = list(fields["pending"].values())
-    for lost in () if is_paused or status == "running" else lost_calls(journal, status):
-        shown: Any = {name: lost.get(name) for name in ("id", "tool", "args", "reason")}
-        pending.append(Pending(kind="in_doubt", asked_at=datetime.fromtimestamp(lost["time"], UTC), **shown))
-    calls = calls_of(journal)
-    for call in () if is_paused or status == "running" else calls:
-        if call.status == "waiting":
-            call.status = "stopped"
+    status, pending, calls = fields["status"], list(fields["pending"].values()), calls_of(journal)
     warnings = warnings_of(journal, is_done=status == "done")
-    fields = fields | {"pending": pending, "items": items_of(journal, fields.get("items", ()), is_paused=is_paused)}
+    if status not in OPEN:
+        pending += map(_left_in_doubt, lost_calls(journal, status))
+        warnings += _approved_and_not_made(journal)
+        for call in calls:
+            if call.status == "waiting":
+                call.status = "stopped"
+    items = items_of(journal, fields.get("items", ()), is_paused=status in PAUSED)
     return Result(
-        **fields,
+        **fields | {"pending": pending, "items": items},
         calls=calls,
-        warnings=warnings + ([] if is_paused or status == "running" else _approved_and_not_made(journal)),
+        warnings=warnings,
         usage=usage_of(journal.records),
         thread_id=journal.thread_id,
         head=journal.records[-1].hash,
     )
+
+
+def _left_in_doubt(lost: kinds.Lost) -> Pending:
+    shown: Any = {name: lost.get(name) for name in ("id", "tool", "args", "reason")}
+    return Pending(kind="in_doubt", asked_at=datetime.fromtimestamp(lost["time"], UTC), **shown)
 
 
 def _approved_and_not_made(journal: Journal) -> list[str]:
@@ -180,16 +183,23 @@ def _packed(journal: Journal, fields: Object) -> Object:
     def pack(value: Json) -> Object:
         if value is None or (type(value) is str and len(value) < _SHORT) or len(text := dumps_quickly(value)) <= _SHORT:
             return {"value": value}
-        for record in () if sources else journal.records:
-            if (field := "output" if record.kind == kinds.OUTCOME else "args") in record.body:
-                sources[dumps_quickly(record.body[field])] = {"seq": record.seq, "field": field}
+        if not sources:
+            sources.update(_places_of_values(journal))
         if source := sources.get(text):
             return source
         return {"items": [pack(item) for item in value]} if isinstance(value, list) else {"value": value}
 
     steps = [{**step, "args": pack(step["args"]), "output": pack(step["output"])} for step in fields["steps"]]
-    pending = [
-        {"key": key} | {name: getattr(item, name) for name in _STORED[: 4 if item.kind == "question" else 2]}
-        for key, item in fields["pending"].items()
-    ]
-    return fields | {"steps": steps, "pending": pending}
+    return fields | {"steps": steps, "pending": [_stored(key, item) for key, item in fields["pending"].items()]}
+
+
+def _places_of_values(journal: Journal) -> Iterator[tuple[str, Object]]:
+    for record in journal.records:
+        if (field := "output" if record.kind == kinds.OUTCOME else "args") in record.body:
+            yield dumps_quickly(record.body[field]), {"seq": record.seq, "field": field}
+
+
+def _stored(key: str, item: Pending) -> Object:
+    """The records say the rest, but not what `check_output` has made of a question."""
+    question = {"question": item.question, "choices": item.choices} if item.kind == "question" else {}
+    return {"kind": item.kind, "id": item.id, "key": key, **question}

@@ -243,14 +243,16 @@ class Journal:
         labels = {"status": status, "user_id": self.user_id or ""}
         if "lease" in start.body:
             labels["agent"] = start.body["name"]
-        if "lost" in (record.body if "result" in record.body else before.body if before else ()):
+        latest_ending = record if "result" in record.body else before
+        if latest_ending and "lost" in latest_ending.body:
             labels["lost"] = "yes"
         return labels
 
     async def _write_again(self, seq: int, entries: Sequence[Entry], error: Exception) -> None:
         """While a payment is under way, a short outage is waited out. Giving up would lose a receipt that is known."""
-        for wait in OUTAGE_WAITS if self.effects_in_flight else ():
-            if not isinstance(as_store_error(error), StoreError):
+        is_paying = bool(self.effects_in_flight)
+        for wait in OUTAGE_WAITS:
+            if not (is_paying and isinstance(as_store_error(error), StoreError)):
                 break
             await self._clock.sleep(wait)
             try:

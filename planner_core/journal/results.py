@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from planner_core.core.usage import Usage, add_up
+from planner_core.core.values import at_most
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, in_words, is_under, unmended
 from planner_core.journal.log import Journal
@@ -61,8 +62,7 @@ def _was_sent_effect(call: Call) -> bool:
 
 
 def some(title: str, calls: Sequence[str]) -> list[str]:
-    more = f"; and {len(calls) - _NAMED:,} more" * (len(calls) > _NAMED)
-    return [f"{title}: {'; '.join(calls[:_NAMED])}{more}."] if calls else []
+    return [f"{title}: {'; '.join(at_most(_NAMED, calls))}."] if calls else []
 
 
 def worker_at(journal: Journal, key: str) -> str | None:

@@ -33,6 +33,7 @@ PAUSING: Mapping[str, Pausing] = {
     "question": Pausing("needs_input", "Waiting for your answer.", "reply()"),
 }
 PAUSED = frozenset(each.status for each in PAUSING.values())
+OPEN = PAUSED | {"running"}
 NEXT_MOVES: Mapping[str, str] = {"running": "resume()"} | {each.status: each.moves for each in PAUSING.values()}
 
 NO_OUTCOME = "No outcome was recorded."

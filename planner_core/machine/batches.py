@@ -81,8 +81,9 @@ class Batch(Generic[T]):
                 self._failures[len(taken)], self._has_stopped = error, True
         if self._halts or self._failures:
             # Whether an item with no record got its turn before the stop is chance, so none counts as run.
-            for item in taken[max(scope.past.last_item(), *self._failures, -1) + 1 :] if not self._in_order else ():
-                item.has_begun = item.has_ended = False
+            if not self._in_order:
+                for item in taken[max(scope.past.last_item(), *self._failures, -1) + 1 :]:
+                    item.has_begun = item.has_ended = False
             halt = strongest(
                 (self._halts[number] for number in sorted(self._halts)), after_failure=bool(self._failures)
             )

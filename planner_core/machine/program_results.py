@@ -84,7 +84,7 @@ class ProgramReport:
         )
 
     def _call(self, call: Call) -> str:
-        edited = " (edited by a person)" * call.is_edited
+        edited = " (edited by a person)" if call.is_edited else ""
         return f"{call.proposal['tool']}({', '.join(self._arguments(call))}){edited}: {call.became}"
 
     def _arguments(self, call: Call) -> Iterator[str]:

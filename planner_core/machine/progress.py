@@ -97,6 +97,7 @@ class Progress:
         for states in (self.planned, self.shown, self.ended):
             states[:] = [state for state in states if state.revision != self.revision]
         self.carried.offer()
+        self.ledger = self.ledger and self.ledger.fork(from_the_start=True)
         self.put_in_force(self.plan)
 
     def drop_todo(self) -> None:

@@ -19,16 +19,14 @@ async def execute(progress: Progress, form: Format, scope: Scope, *, one_wave: b
     """Run the plan in force, or only the steps that could start now, and return those that ended."""
     if progress.todo and progress.standing is Standing.HELD:
         raise ConfigError("This strategy reaches 'execute' with a plan that is not approved. Go through 'approve'.")
-    outer, wanted = scope.policy, {state.step.id for state in _next_wave(progress, form) * one_wave or progress.todo}
+    wanted = {state.step.id for state in (one_wave and _next_wave(progress, form)) or progress.todo}
     scope = scope.chosen_after(progress.plan_sources).listing_for(progress.plan_key)
     if scope.policy.gate.is_shut and (key := scope.past.latest_start(progress.plan_key)) != scope.key:
         wanted |= {state.step.id for state in progress.ended if state.revision == progress.revision}
         scope = scope.with_key(key)
         progress.restart()
         form.restart()
-        progress.ledger = progress.ledger and progress.ledger.fork(from_the_start=True)
-    ledger, again = progress.ledger, "searches" if progress.is_searched else "cannot say" if outer.depth else "may say"
-    scope = scope.with_policy(ledgers=(ledger, *outer.ledgers) if ledger else outer.ledgers, again=again)
+    ledger, scope = progress.ledger, _under_its_ledger(progress, scope)
     states = [state for state in progress.todo if state.step.id in wanted]
     try:
         scheduler = Scheduler(progress, form, scope)
@@ -47,6 +45,12 @@ async def execute(progress: Progress, form: Format, scope: Scope, *, one_wave: b
         progress.outputs.pop(last.id, None)
         progress.withdraw_answer()
     return progress.record_results(states)
+
+
+def _under_its_ledger(progress: Progress, scope: Scope) -> Scope:
+    outer, ledger = scope.policy, progress.ledger
+    again = "searches" if progress.is_searched else "cannot say" if outer.depth else "may say"
+    return scope.with_policy(ledgers=(ledger, *outer.ledgers) if ledger else outer.ledgers, again=again)
 
 
 def _next_wave(progress: Progress, form: Format) -> list[StepState]:
@@ -76,7 +80,8 @@ async def _preview(progress: Progress, form: Format, scope: Scope, unlisted: Unl
         return rehearsal.failure is None
 
     may_restart = scope.policy.again == "may say" and not progress.home.past.has_acted_since(progress.plan_key)
-    said, has_feedback = await scope.preview(unlisted, rehearse, progress.config.tools.get, scope.key * may_restart)
+    afresh = scope.key if may_restart else None
+    said, has_feedback = await scope.preview(unlisted, rehearse, progress.config.tools.get, afresh)
     for state in [state for state in left if state.key][:1] or left[:1]:
         state.result.status, state.result.error = "failed", said
     if not has_feedback or progress.brief.without_model:

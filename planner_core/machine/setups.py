@@ -24,7 +24,7 @@ def for_steps(config: Config, *, may_plan: bool) -> Setup:
         lines = (f"- {name}: {worker.description}" for name, worker in workers.items())
         listing.append(fill(prompts.workers, workers="\n".join(lines)))
     answer = config.output.schema if config.output else TEXT
-    system = _system(config, prompts.planner, listing + [prompts.will_use_step] * _must_announce(config))
+    system = _system(config, prompts.planner, listing, prompts.will_use_step)
     if not may_plan:
         return Setup(system, _examples(prompts.examples), (), answer_schema(answer), own=config.own)
     grammar = decision_grammar(answer, tools.values(), workers)
@@ -41,7 +41,7 @@ def for_programs(config: Config) -> Setup:
         listing.append(f"def {name}(task: str, *sources)  # An agent. {' '.join(offered[name].description.split())}")
     if config.options.quarantine:
         listing.append(config.prompts.quarantine)
-    system = _system(config, config.prompts.programmer, listing + [config.prompts.will_use] * _must_announce(config))
+    system = _system(config, config.prompts.programmer, listing, config.prompts.will_use)
     return Setup(system, _examples(config.prompts.program_examples), own=config.own)
 
 
@@ -66,7 +66,9 @@ def _tools(config: Config, tools: Mapping[str, Tool], in_full: Callable[[str, To
     return lines
 
 
-def _system(config: Config, template: str, listing: list[str]) -> str:
+def _system(config: Config, template: str, listing: list[str], how_to_announce: str) -> str:
+    if _must_announce(config):
+        listing = [*listing, how_to_announce]
     if config.output:
         listing = [*listing, fill(config.prompts.output, schema=config.output.notation)]
     return config.dated_system(

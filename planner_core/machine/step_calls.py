@@ -49,7 +49,9 @@ async def run_step(progress: Progress, state: StepState, scope: Scope) -> Json:
         if step.agent or isinstance(progress.config.tools.get(step.tool or ""), WorkerTool):
             # A worker's own words may leave out a payment, or a failure.
             noted = (call for call in scope.past.calls if call.error or (call.intent and call.is_effect))
-            state.notes = [f"had called {call}" + f" ({call.error})" * bool(call.error) for call in noted]
+            state.notes = [
+                f"had called {call} ({call.error})" if call.error else f"had called {call}" for call in noted
+            ]
 
 
 class _StepCalls:
@@ -94,9 +96,9 @@ class _StepCalls:
         finally:
             state.result.output = [item.output for item in state.items]
         if shortfall := _shortfall(state.items):
-            for key, same in () if self._has_effects else self._same.items():
-                # A look-up may be repeated, but not as the price of retrying a list.
-                progress.carried.keep(key, same, for_good=False)
+            if not self._has_effects:  # a look-up may be repeated, but not as the price of retrying a list
+                for key, same in self._same.items():
+                    progress.carried.keep(key, same, for_good=False)
             raise (RepeatRefused if isinstance(failure, RepeatRefused) else StepError)(shortfall)
         is_unknown = scope.policy.rehearsal and any(isinstance(item.output, Unknown) for item in state.items)
         return Unknown(None) if is_unknown else state.result.output

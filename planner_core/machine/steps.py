@@ -43,7 +43,9 @@ class Steps:
 
     def template(self, *, may_plan: bool, has_steps_left: bool) -> str:
         prompts = self._progress.config.prompts
-        return prompts.replanner + f"\n{prompts.go_on}" * has_steps_left if may_plan else prompts.answer
+        if not may_plan:
+            return prompts.answer
+        return f"{prompts.replanner}\n{prompts.go_on}" if has_steps_left else prompts.replanner
 
     def repair(self, *, is_repeat: bool) -> str:
         return self._progress.config.prompts.repair

@@ -11,7 +11,7 @@ from planner_core.core.media import with_attachments
 from planner_core.core.signatures import Signature, ToolContext
 from planner_core.core.sources import Source
 from planner_core.core.tool import Tool
-from planner_core.core.values import Object, shorten
+from planner_core.core.values import Object, at_most, shorten
 from planner_core.journal.kinds import Reversible
 from planner_core.runtime.passage import Proposal
 from planner_core.runtime.policy import Gate
@@ -51,10 +51,8 @@ async def undo(
             except StepError as error:
                 failure = error
                 left.append(f"{label}: its undo failed: {error}")
-    if len(undone) > _LISTED:
-        undone[_LISTED:] = [f"and {len(undone) - _LISTED:,} more"]
-    sections = [(title, lines) for title, lines in (("Undone:", undone), ("Could not be undone:", left)) if lines]
-    text = "\n".join("\n- ".join([title, *lines]) for title, lines in sections)
+    titled = {"Undone:": at_most(_LISTED, undone), "Could not be undone:": left}
+    text = "\n".join("\n- ".join([title, *lines]) for title, lines in titled.items() if lines)
     return text or "There was nothing to undo.", not left
 
 

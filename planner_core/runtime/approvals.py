@@ -67,7 +67,8 @@ class Approvals:
         self._struck_items: set[tuple[str, str | None]] = set()
         self._waiting: dict[str, list[Grant]] = defaultdict(list)  # for the result of this origin
         self._ready = list(self._grants())  # not yet in `_free`
-        for (key, position), call in entries_used(journal).items() if self._lists else ():
+        used = entries_used(journal) if self._lists else {}
+        for (key, position), call in used.items():
             if wait := self._lists.get(key):
                 self.use(Grant(wait, position, wait.entries[position]), call, journal.calls[call].proposal.get("lane"))
 
@@ -79,7 +80,9 @@ class Approvals:
         ready, self._ready = self._ready, []
         for grant in ready:
             self._offer(grant)
-        for form in forms(call) if self._free else ():
+        if not self._free:
+            return None
+        for form in forms(call):
             alike, first = self._free.get(form, ()), None
             for at in range(self._spent.get(form, 0), len(alike)):
                 if self.is_free(grant := alike[at], call.get("lane")):
@@ -111,10 +114,9 @@ class Approvals:
             self._ready += self._waiting.pop(grant.origin, ())
         if "struck" in entry and "item" in entry:  # its other effects were approved with this one
             self._struck_items.add((wait.key, entry["item"]))
-        last = self._last[wait.key]
-        for each in () if "read_only" in entry else (lane, _ANY_LANE):
-            if position > last.get(each, -1):
-                last[each] = position
+        if "read_only" not in entry:
+            last = self._last[wait.key]
+            last[lane], last[_ANY_LANE] = max(position, last.get(lane, -1)), max(position, last.get(_ANY_LANE, -1))
 
     def outstanding(self) -> list[kinds.Entry]:
         return [grant.entry for grant in self._grants() if self.is_free(grant, None)]

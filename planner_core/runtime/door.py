@@ -36,6 +36,8 @@ from planner_core.runtime.passage import Passage, Proposal, failure_of
 from planner_core.runtime.policy import Gate, Policy
 from planner_core.runtime.turn import Mode, Turn
 
+_KEY_LAPSED = f"{NO_OUTCOME} The service may have forgotten its idempotency key by now."
+
 
 class Door:
     """It lasts for one pass over a turn. `unfinished` has the effects of earlier turns that were not `ok`."""
@@ -125,9 +127,9 @@ class Door:
         elif past.intent and tool and not (past.doubt or past.retry):
             # The process died inside the payment. Sending it again could pay twice.
             has_lapsed = tool._is_keyed and turn.caller.clock.time() - past.time >= KEY_SECONDS
-            if tool.find if past.is_in_doubt else has_lapsed or not tool.idempotent:
-                why = NO_OUTCOME + " The service may have forgotten its idempotency key by now." * has_lapsed
-                return await self._in_doubt(call, past.intent, {"reason": why})
+            is_unsafe_today = has_lapsed or not tool.idempotent
+            if tool.find if past.is_in_doubt else is_unsafe_today:  # otherwise its records alone say what comes next
+                return await self._in_doubt(call, past.intent, {"reason": _KEY_LAPSED if has_lapsed else NO_OUTCOME})
         if past.is_in_doubt:
             raise Pause({key: "in_doubt"})
         if past.was_asked and past.intent is None:
@@ -155,8 +157,10 @@ class Door:
             return await self._in_doubt(call, sent, body | {"reason": to_value(words_for(verdict, call.tool))})
         assert earlier is not None and earlier.outcome is not None
         outcome: Any = {name: value for name, value in earlier.outcome.items() if name in ("output", "types")}
-        body |= {"retraces": True} if verdict.why == "retraces" else {}
-        body |= {} if body["of"] == earlier.key else {"outcome": outcome}
+        if verdict.why == "retraces":
+            body["retraces"] = True
+        if body["of"] != earlier.key:  # it is of another turn
+            body["outcome"] = outcome
         await self.turn.once(call.key, call.policy, kinds.REUSE, body)
         if not call.tool.read_only:
             self.history.note(call.policy, body, earlier)

@@ -40,9 +40,8 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
             raise
         unclear = list(filterfalse(partial(_is_refusal, tool), (*earlier, error)))
         # To call a lost reply a failure would let a program say "declined", though the bank may have paid.
-        for each in unclear if tool.has_effects else ():
-            if isinstance(each, InDoubtError) or ((tool._is_keyed or not tool.idempotent) and leaves_doubt(each)):
-                raise ReplyLost(describe(each)) from None
+        if (lost := next(filter(partial(_is_lost, tool), unclear), None)) is not None:
+            raise ReplyLost(describe(lost)) from None
         outcome: kinds.Outcome = {"error": shorten(to_value(describe(error))), "raised": _class_names(error)}
         if not unclear:
             outcome["refused"] = True
@@ -95,6 +94,11 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
     except Exception as error:
         context.warnings.append(f"Its find failed: {describe(error)}.")
         return None
+
+
+def _is_lost(tool: Tool, error: BaseException) -> bool:
+    is_unsafe_to_repeat = tool._is_keyed or not tool.idempotent
+    return tool.has_effects and (isinstance(error, InDoubtError) or (is_unsafe_to_repeat and leaves_doubt(error)))
 
 
 def _is_refusal(tool: Tool, ended: object) -> bool:

@@ -95,7 +95,8 @@ class Ledger:
                     self._earliest.setdefault(form, len(self._trail))
                 else:
                     self._look_ups.setdefault((len(self._trail), form), call)
-            self._trail += [call] * call.is_effect
+            if call.is_effect:
+                self._trail.append(call)
         self._positions = {call.key: position for position, call in enumerate(self._trail)}
 
     def add(self, finished: Iterable[Call]) -> None:

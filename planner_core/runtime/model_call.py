@@ -16,7 +16,7 @@ from planner_core.core.messages import Message, Reply, Request, ToolSpec
 from planner_core.core.model import Model, charges_of
 from planner_core.core.retry import LONGEST_RETRY_AFTER, retrying
 from planner_core.core.usage import Charge, Tokens
-from planner_core.core.values import Json, Object, dumps, fingerprint, sha256, shorten, to_value
+from planner_core.core.values import Json, Object, at_most, dumps, fingerprint, sha256, shorten, to_value
 from planner_core.events import ResponseStream
 from planner_core.journal import kinds
 from planner_core.journal.events import model_called
@@ -165,8 +165,10 @@ class ModelCall:
             why = f"the {role} needs {size:,} characters, over the limit prompt_chars={limit}"
             raise Stop(StopReason.PROMPT_CHARS, why)
         started = time.monotonic_ns()
-        digest = self.earlier and fingerprint(setup.ids, [each.to_value() for each in fitted.messages])
-        earlier = self.earlier.take(digest, for_good=not policy.is_for_rehearsal) if self.earlier and digest else None
+        digest = earlier = None
+        if self.earlier:
+            digest = fingerprint(setup.ids, [each.to_value() for each in fitted.messages])
+            earlier = self.earlier.take(digest, for_good=not policy.is_for_rehearsal)
         while True:
             messages = [*setup.examples, *fitted.messages]
             request = Request(
@@ -188,7 +190,7 @@ class ModelCall:
                     why = f"the {role}'s prompt is too long for its model, and none of it may be left out. {error}"
                     raise Stop(StopReason.PROMPT_CHARS, why.rstrip(".")) from error
         body = self._body(model, setup, fitted, reply)
-        for name, blob_id in body["setup"].items() if "setup" in body else ():
+        for name, blob_id in body.get("setup", {}).items():
             await self.turn.store_blob(blob_id, setup.pieces[name])
         body["seconds"] = (time.monotonic_ns() - started) // 1000 / 1e6
         if budget is not None and budget != self.conversation.budget:
@@ -220,7 +222,7 @@ class ModelCall:
         }
         if fitted.shortened:
             body["shortened"] = {str(at): fitted.messages[at].content for at in fitted.shortened}
-        if setup.ids is not conversation.setup_ids and setup.ids != conversation.setup_ids:
+        if setup.ids != conversation.setup_ids:
             body["setup"], body["own"] = setup.ids, setup.own_id
         if prompt.tool_choice != "auto":
             body["tool_choice"] = prompt.tool_choice
@@ -230,8 +232,7 @@ class ModelCall:
             body["warnings"] = to_value(reply.warnings)
         if cuts := fitted.cuts:
             conversation.were_sent(0, fitted.messages)
-            more = f", and {len(cuts) - _NAMED_CUTS:,} more" * (len(cuts) > _NAMED_CUTS)
-            warning = f"The {prompt.role} was shown only a part of {', '.join(cuts[:_NAMED_CUTS])}{more}."
+            warning = f"The {prompt.role} was shown only a part of {', '.join(at_most(_NAMED_CUTS, cuts))}."
             body["cut"], body["warnings"] = True, [*body.get("warnings", ()), warning]
         return body
 

@@ -27,9 +27,10 @@ class Spending:
         self.slots = asyncio.Semaphore(limits.parallel)
         self.steps = 0
         replans = sum(record.body["replan"] for record in journal.all(kinds.PLAN, worker))
-        self.caps = {spends: [n for n in of if getattr(limits, n) is not None] for spends, of in _CHECKED.items()}
-        if not self.caps["tool"]:
-            del self.caps["tool"]
+        self.caps: dict[str, list[str]] = {}  # for each kind of work, the limits on it that are set
+        for spends, names in _CHECKED.items():
+            if limited := [name for name in names if getattr(limits, name) is not None]:
+                self.caps[spends] = limited
         self.used: dict[str, Any] = {"replans": replans, "model_calls": 0, "tokens": 0, "cost": 0}  # None if unknown
         self._counted: dict[str, int] = {}
         self._journal = journal
@@ -73,7 +74,7 @@ class Spending:
         for name in self.caps[spends]:
             used, limit = self.used.get(name, 0), getattr(self.limits, name)
             if used is None or used >= limit:
-                unknown = ", as far as can be told: a provider reported no usage" * (used is None)
+                unknown = ", as far as can be told: a provider reported no usage" if used is None else ""
                 raise self.spent(StopReason(name), unknown)
         if spends != "tool":
             self.used[_CHECKED[spends][0]] += 1

@@ -183,7 +183,7 @@ class Turn:
         for spending in policy.spending:
             if unit:
                 spending.count_steps(unit, True)
-            if spends in spending.caps:
+            if spends and spends in spending.caps:
                 spending.admit(spends)
 
     # What the offline pass learns.
