@@ -145,8 +145,9 @@ def result_of(journal: Journal, fields: Object) -> Result[Any]:
             if call.status == "waiting":
                 call.status = "stopped"
     items = items_of(journal, fields.get("items", ()), is_paused=status in PAUSED)
+    fields = fields | {"pending": pending, "items": items}
     return Result(
-        **fields | {"pending": pending, "items": items},
+        **fields,
         calls=calls,
         warnings=warnings,
         usage=usage_of(journal.records),
