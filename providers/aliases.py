@@ -30,6 +30,7 @@ def wire_name(name: str) -> str:
     return _FORBIDDEN.sub("_", name)[: _LONGEST_NAME - len(suffix)] + suffix
 
 
+@lru_cache(maxsize=4096)
 def plain_id(call_id: str) -> str:
     return call_id if _GOOD_CALL_ID.fullmatch(call_id) else fingerprint(call_id)[:9]
 

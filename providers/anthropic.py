@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import replace
-from functools import lru_cache, partial
 from typing import Any
 
 from planner_core.core.attachments import PDF, Attachment
@@ -17,11 +15,9 @@ from planner_core.providers import aliases, media, wire
 from planner_core.providers.schema_rules import as_closed, closed_schema, text_fields
 from planner_core.providers.sdk_model import SdkModel
 from planner_core.providers.settings import OWN_SETTINGS, put
-from planner_core.providers.translation import Translation
 
 DEFAULT_MAX_TOKENS = 16_000  # the API demands a cap, and thinking counts against it
 
-_LONGEST_UNSTREAMED = 21_333  # tokens; the SDK reckons that more could take over ten minutes, and refuses
 _FORMAT = "anthropic"
 _THINKING = ("thinking", "redacted_thinking")
 _OF_A_CALL = ("id", "name", "input")
@@ -36,6 +32,7 @@ class AnthropicModel(SdkModel):
     _key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     _url_variable = "ANTHROPIC_BASE_URL"
     _default_url = "https://api.anthropic.com"
+    _longest_unstreamed = 21_333  # the SDK reckons that more could take over ten minutes, and refuses
 
     def _new_client(self) -> Any:
         kind = "api_key" if self._api_key or os.environ.get("ANTHROPIC_API_KEY") else "auth_token"
@@ -55,16 +52,11 @@ class AnthropicModel(SdkModel):
         """Every mark of a request is this one, so its `ttl` tells the rate of every cache write."""
         return self._settings.cache_control or {"type": "ephemeral"}
 
-    @property
-    def _must_stream(self) -> bool:
-        return (self._settings.max_tokens or 0) > _LONGEST_UNSTREAMED
-
     def _body(self, request: Request, loose: bool) -> Object:
         schema = closed_schema(request.schema) if request.schema and not loose else None
         note = _note_on(schema)
         system = request.system + note
-        binding = _binding(request) if any(message.raw for message in request.messages) else ""
-        turns = _translation(self.model_id, dumps(schema) if note else "{}", binding)(request.messages, request.tools)
+        turns = _turns(request, self.model_id, schema if note else None)
         body = {
             **self._settings.fields,
             "model": self.model_id,
@@ -75,8 +67,7 @@ class AnthropicModel(SdkModel):
         mark = self._cache_mark
         if system.strip():
             body["system"] = [{"type": "text", "text": system, "cache_control": mark}]
-        *blocks, last = turns[-1]["content"]
-        turns[-1] = {**turns[-1], "content": [*blocks, {**last, "cache_control": mark}]}
+        turns[-1]["content"][-1]["cache_control"] = mark
         if request.tools:
             body["tools"] = [_tool(tool) for tool in request.tools]
             if request.tool_choice == "none" and not loose:  # current models refuse to be forced to call
@@ -87,25 +78,49 @@ class AnthropicModel(SdkModel):
         return body
 
     def _tokens(self, usage: Json) -> Tokens:
-        return _tokens(usage)
+        fresh, output = wire.count(usage, "input_tokens"), wire.count(usage, "output_tokens")
+        read, written = wire.count(usage, "cache_read_input_tokens"), wire.count(usage, "cache_creation_input_tokens")
+        thinking = wire.count(usage, "output_tokens_details", "thinking_tokens")
+        return Tokens(None if fresh is None else fresh + (read or 0) + (written or 0), output, read, written, thinking)
 
-    def _stream(self, body: Object) -> _Stream:
-        body["stream"] = True
-        return _Stream()
+    def _add_event(self, response: Object, event: Object) -> str | None:
+        blocks, usage = response.setdefault("by_index", {}), response.setdefault("usage", {})
+        response["content"] = blocks.values()  # a view, which grows with them
+        match event.get("type"):
+            case "message_start":
+                response |= {"model": event["message"].get("model"), "usage": event["message"].get("usage") or {}}
+            case "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+                return str(event["content_block"].get("text", ""))
+            case "content_block_delta":
+                wire.merge(blocks[event["index"]], wire.without(event["delta"], "type", "citation"))
+                return str(event["delta"].get("text", ""))
+            case "message_delta":
+                if "stop_reason" not in response:
+                    usage.pop("output_tokens", None)  # the count at the start is no total
+                response |= wire.unknown_fields(event["delta"])
+                usage |= wire.unknown_fields(event.get("usage") or {})  # running totals
+            case "ping" | None:
+                return None
+        return ""
 
     def _reply(self, response: Object, request: Request) -> Reply:
-        content, stop, tokens = response["content"], response.get("stop_reason"), _tokens(response.get("usage"))
+        content, stop, tokens = response["content"], response.get("stop_reason"), self._tokens(response.get("usage"))
         if stop == "refusal" and (details := response.get("stop_details")):
             raise wire.refusal(details.get("explanation") or details.get("category") or "no reason given")
         if stop == "schema_enforcement_failed":
             return Reply(tokens=tokens)  # paid for but not to be used, so the engine counts it and asks again
         calls = [block for block in content if block["type"] == "tool_use"]
+        truncated = wire.is_truncated(stop, bool(calls))
+        for block in content:
+            if text := block.pop("partial_json", ""):  # as it was streamed
+                block["input"] = text if block["type"] == "tool_use" else json.loads(text)
         kept = _worth_keeping(content)
         return Reply(
             "".join(block["text"] for block in content if block["type"] == "text"),
             [wire.read_call(request, call["name"], call.get("input"), call.get("id")) for call in calls],
             tokens,
-            truncated=wire.is_truncated(stop, bool(calls)),
+            truncated=truncated,
             raw={"format": _FORMAT, "model": self.model_id, "binding": _binding(request), "content": kept}
             if kept
             else None,
@@ -127,24 +142,27 @@ def _tool(tool: ToolSpec) -> Object:
     return {"name": function["name"], "description": tool.description, "input_schema": function["parameters"]}
 
 
-@lru_cache(maxsize=256)
-def _translation(model: str, schema: str, binding: str) -> Translation:
-    return Translation(partial(_add, model=model, schema=json.loads(schema), binding=binding))
+def _turns(request: Request, model: str, schema: Object | None) -> list[Object]:
+    binding = _binding(request) if any(message.raw for message in request.messages) else ""
+    turns: list[Object] = []
+    for message in wire.in_turns(request):
+        role = "assistant" if message.role == "assistant" else "user"
+        if not turns or turns[-1]["role"] != role:
+            turns.append({"role": role, "content": []})
+        turns[-1]["content"] += _said(message, model, schema, binding) if role == "assistant" else _told(message)
+    return turns
 
 
-def _add(turns: list[Object], message: Message, model: str, schema: Object, binding: str) -> None:
-    role, blocks = "assistant" if message.role == "assistant" else "user", _blocks(message, model, schema)
-    if message.raw and message.raw.get("binding") != binding:
-        blocks = [block for block in blocks if block["type"] not in _THINKING]
-    if turns and turns[-1]["role"] == role:
-        blocks = turns.pop()["content"] + blocks
-    turns.append({"role": role, "content": blocks})
+def _said(message: Message, model: str, schema: Object | None, binding: str) -> list[Object]:
+    calls = map(_tool_use, message.tool_calls)
+    if raw := wire.own_raw(message, _FORMAT, model):
+        blocks = (block for block in raw["content"] if block["type"] not in _THINKING or raw.get("binding") == binding)
+        return [block | next(calls) if block["type"] == "tool_use" else block for block in blocks]
+    text = as_closed(message.content, schema) if schema else message.content
+    return [*calls] if message.tool_calls and not text.strip() else [_text(text), *calls]
 
 
-def _blocks(message: Message, model: str, schema: Object) -> list[Object]:
-    if message.role == "assistant":
-        shown = replace(message, content=as_closed(message.content, schema)) if schema else message
-        return _said(shown, wire.own_raw(message, _FORMAT, model))
+def _told(message: Message) -> list[Object]:
     files = [_file(attachment) for attachment in message.attachments]
     content = files if files and not message.content.strip() else [*files, _text(message.content)]
     if message.role == "user":
@@ -180,58 +198,3 @@ def _worth_keeping(content: list[Object]) -> list[Object]:
     ]
     special = any(wire.unknown_fields(block, "type", "text") for block in kept)
     return kept if special and any(block["type"] not in _THINKING for block in kept) else []
-
-
-def _said(message: Message, raw: Object) -> list[Object]:
-    calls = map(_tool_use, message.tool_calls)
-    if not raw:
-        return [*calls] if message.tool_calls and not message.content.strip() else [_text(message.content), *calls]
-    return [block | next(calls) if block["type"] == "tool_use" else block for block in raw["content"]]
-
-
-def _tokens(usage: Json) -> Tokens:
-    fresh = wire.count(usage, "input_tokens")
-    read, written = wire.count(usage, "cache_read_input_tokens"), wire.count(usage, "cache_creation_input_tokens")
-    return Tokens(
-        None if fresh is None else fresh + (read or 0) + (written or 0),
-        wire.count(usage, "output_tokens"),
-        read,
-        written,
-        wire.count(usage, "output_tokens_details", "thinking_tokens"),
-    )
-
-
-class _Stream:
-    def __init__(self) -> None:
-        self._message: Object = {}
-        self.usage: Object = {}  # so far
-        self._has_totals = False
-        self._blocks: dict[int, Object] = {}
-
-    def add(self, event: Object) -> str | None:
-        match event.get("type"):
-            case "message_start":
-                self.usage = event["message"].get("usage") or {}
-                self._message["model"] = event["message"].get("model")
-            case "content_block_start":
-                self._blocks[event["index"]] = event["content_block"]
-                return str(event["content_block"].get("text", ""))
-            case "content_block_delta":
-                wire.merge(self._blocks[event["index"]], wire.without(event["delta"], "type", "citation"))
-                return str(event["delta"].get("text", ""))
-            case "message_delta":
-                self._message |= wire.unknown_fields(event["delta"])
-                self.usage |= wire.unknown_fields(event.get("usage") or {})  # running totals
-                self._has_totals |= wire.count(event, "usage", "output_tokens") is not None
-            case "ping" | None:
-                return None
-        return ""
-
-    def response(self) -> Object:
-        if "stop_reason" not in self._message:
-            raise wire.ended_early()
-        for block in self._blocks.values():
-            if text := block.pop("partial_json", ""):
-                block["input"] = text if block["type"] == "tool_use" else json.loads(text)
-        usage = self.usage if self._has_totals else wire.without(self.usage, "output_tokens")
-        return {**self._message, "content": list(self._blocks.values()), "usage": usage}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from planner_core.core.errors import ConfigError, ProviderError
 from planner_core.core.usage import Tokens
@@ -41,55 +40,40 @@ class UnknownModelError(ProviderError, ConfigError):
     """The server has no such model: a failed call, which only another argument can cure."""
 
 
-@dataclass
 class Rejection(Exception):
     """A server's error, from a status, a stream's event or a response's body. It never leaves the adapter."""
 
-    body: Json
-    status: int | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
     tokens: Tokens | None = None
 
-    def __post_init__(self) -> None:
-        error = self.body[0] if isinstance(self.body, list) and self.body else self.body
+    def __init__(self, body: Json, status: int | None = None, headers: Mapping[str, str] | None = None) -> None:
+        error = body[0] if isinstance(body, list) and body else body
         error = (error.get("error") or error) if isinstance(error, dict) else error
         fields = error if isinstance(error, dict) else {}
         self.message = " ".join(as_text(fields.get("message") or error or "no reason given").split())
-        self._kind = f"{fields.get('type') or ''} {fields.get('code') or ''}".lower()
-        self._words = (
-            f"{self._kind} {fields.get('param') or ''} {fields.get('details') or ''} {self.message[:2000]}".lower()
-        )
-        if self.status is None or self.status < 400:
+        kind = f"{fields.get('type') or ''} {fields.get('code') or ''}".lower()
+        words = f"{kind} {fields.get('param') or ''} {fields.get('details') or ''} {self.message[:2000]}".lower()
+        if status is None or status < 400:
             # Inside a stream there is no status, and a throttle may speak of tokens as if the prompt were too long.
             code = str(fields.get("code"))
-            self.status = (
-                int(code) if re.fullmatch(r"[45]\d\d", code) else 429 if _THROTTLED.search(self._words) else None
-            )
+            status = int(code) if re.fullmatch(r"[45]\d\d", code) else 429 if _THROTTLED.search(words) else None
+        self.status, self.headers, self._words = status, headers or {}, words
+        is_filtered = bool(_REFUSED.search(words) or _REFUSED_CODES.search(kind))
+        self.refused = is_filtered and status in (400, 403, 422, 451, None)  # the request itself was stopped
+        is_long = bool((_OVER_A_WHOLE_MINUTE if status == 429 else _TOO_LONG).search(words))
+        self.too_long = status == 413 or (is_long and not self.refused)
+        self.about_model = self._says(_NO_MODEL, 400, 404, 410, None)
+        self.needs_responses = self._says(_NEEDS_RESPONSES, 400, 404, 422)
+        may_pass = not _FINAL.search(kind) if status is None else status in (408, 409, 429) or status >= 500
+        self.passing = {"true": True, "false": False}.get(self.headers.get("x-should-retry", ""), may_pass)
+
+    def _says(self, words: re.Pattern[str], *statuses: int | None) -> bool:
+        return self.status in statuses and bool(words.search(self._words)) and not (self.too_long or self.refused)
 
     def is_about(self, part: str) -> bool:
         """Whether the server may take the request without this one of the `OPTIONAL_PARTS`."""
-        statuses = (400, 404, 415, 422, 500, None) if part == "files" else (400, 422)
-        is_named = self.status in statuses and bool(OPTIONAL_PARTS[part].search(self._words))
-        return (is_named and not (self.too_long or self.refused)) or (part == "files" and self.status == 413)
-
-    @property
-    def about_model(self) -> bool:
-        return self.status in (400, 404, 410, None) and bool(_NO_MODEL.search(self._words)) and not self.refused
-
-    @property
-    def too_long(self) -> bool:
-        words = _OVER_A_WHOLE_MINUTE if self.status == 429 else _TOO_LONG
-        return self.status == 413 or (bool(words.search(self._words)) and not self.refused)
-
-    @property
-    def refused(self) -> bool:
-        """Whether a content filter stopped the request itself."""
-        is_named = _REFUSED.search(self._words) or _REFUSED_CODES.search(self._kind)
-        return self.status in (400, 403, 422, 451, None) and bool(is_named)
-
-    @property
-    def needs_responses(self) -> bool:
-        return self.status in (400, 404, 422) and bool(_NEEDS_RESPONSES.search(self._words))
+        if part == "files":
+            return self.status == 413 or self._says(OPTIONAL_PARTS[part], 400, 404, 415, 422, 500, None)
+        return self._says(OPTIONAL_PARTS[part], 400, 422)
 
     def lasting_cause(self, key_variable: str) -> str | None:
         """The cause and the cure, if this is one of the common faults that no retry mends."""
@@ -104,11 +88,3 @@ class Rejection(Exception):
         if self.status in (404, 405):
             return "Check the model's id and the base URL, which for a compatible server usually ends in /v1."
         return None
-
-    @property
-    def passing(self) -> bool:
-        if (told := self.headers.get("x-should-retry")) in ("true", "false"):
-            return told == "true"
-        if self.status is None:
-            return not _FINAL.search(self._kind)
-        return self.status in (408, 409, 429) or self.status >= 500

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
+from typing import ClassVar
 
 from planner_core.core.messages import Reply, Request
 from planner_core.core.values import Object
-from planner_core.providers.chat_format import USAGE_NAMES, ChatStream, chat_body, chat_reply
-from planner_core.providers.faults import Rejection
+from planner_core.providers.chat_format import USAGE_NAMES, add_chunk, chat_body, chat_reply
 from planner_core.providers.openai_model import OpenAIModel, is_azure, is_openai
 
 _OPENAIS_OWN = re.compile(r"(.*/)?(gpt-[5-9]|o\d)")  # also behind a gateway
@@ -19,6 +19,8 @@ class OpenAIChatModel(OpenAIModel):
 
     _path = "/chat/completions"
     _usage_names = USAGE_NAMES
+    _for_a_stream: ClassVar[Object] = {"stream_options": {"include_usage": True}}
+    _add_event = staticmethod(add_chunk)
 
     @cached_property
     def _is_compatible_server(self) -> bool:
@@ -36,16 +38,6 @@ class OpenAIChatModel(OpenAIModel):
         if not request.tools:
             body.pop("parallel_tool_calls", None)  # an error without tools
         return body
-
-    def _cure(self, rejection: Rejection) -> str | None:
-        if rejection.needs_responses:
-            return f"This model needs the Responses API. Change {self._argument} to 'openai-responses:{self.model_id}'."
-        return super()._cure(rejection)
-
-    def _stream(self, body: Object) -> ChatStream:
-        body["stream"] = True
-        body.setdefault("stream_options", {"include_usage": True})
-        return ChatStream()
 
     def _reply(self, response: Object, request: Request) -> Reply:
         return chat_reply(response, request, self.model_id)

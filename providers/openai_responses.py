@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from planner_core.core.attachments import PDF, Attachment
 from planner_core.core.messages import Message, Reply, Request, ToolCall, ToolSpec
 from planner_core.core.values import Object
@@ -12,7 +10,6 @@ from planner_core.providers.faults import Rejection
 from planner_core.providers.openai_model import OpenAIModel
 from planner_core.providers.schema_rules import json_format
 from planner_core.providers.settings import put
-from planner_core.providers.translation import Translation
 
 _FORMAT = "responses"
 _OF_A_CALL = ("call_id", "name", "arguments")
@@ -26,13 +23,8 @@ class OpenAIResponsesModel(OpenAIModel):
     _path = "/responses"
     _usage_names = ("input_tokens", "output_tokens")
 
-    @cached_property
-    def _translation(self) -> Translation:
-        name = self.name
-        return Translation(lambda sent, message: sent.extend(_items(message, name)))
-
     def _body(self, request: Request, loose: bool) -> Object:
-        items = self._translation(request.messages, request.tools)
+        items = [item for message in wire.in_turns(request) for item in _items(message, self.name)]
         body = {"store": False, **self._settings.fields, "model": self.model_id, "input": items}
         if request.system:
             body["instructions"] = request.system
@@ -47,9 +39,20 @@ class OpenAIResponsesModel(OpenAIModel):
         put(body, "reasoning", "effort", self._settings.effort)
         return body
 
-    def _stream(self, body: Object) -> _Stream:
-        body["stream"] = True
-        return _Stream()
+    def _add_event(self, response: Object, event: Object) -> str | None:
+        items = response.setdefault("output", [])
+        match event.get("type"):
+            case "response.output_text.delta" if response.get("phase") != "commentary":
+                return str(event["delta"])
+            case "response.output_item.added":
+                response["phase"] = event["item"].get("phase")
+            case "response.output_item.done":
+                items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                response |= event["response"] | {"output": max(items, event["response"].get("output") or [], key=len)}
+            case "error":
+                raise Rejection(event)
+        return None if event.get("type") in _KEEP_ALIVES else ""
 
     def _reply(self, response: Object, request: Request) -> Reply:
         output = response["output"]
@@ -74,7 +77,10 @@ class OpenAIResponsesModel(OpenAIModel):
 
 def _items(message: Message, model: str) -> list[Object]:
     if message.role == "assistant":
-        return _output_items(message, wire.own_raw(message, _FORMAT, model))
+        calls = map(_call, message.tool_calls)
+        if raw := wire.own_raw(message, _FORMAT, model):
+            return [item | next(calls) if item["type"] == "function_call" else item for item in raw["output"]]
+        return [{"role": "assistant", "content": message.content}, *calls] if message.content else [*calls]
     content: str | list[Object] = message.content
     if message.attachments:
         text = [{"type": "input_text", "text": message.content}] if message.content else []
@@ -109,41 +115,6 @@ def _worth_keeping(output: list[Object]) -> list[Object]:
     return kept if special else []
 
 
-def _output_items(message: Message, raw: Object) -> list[Object]:
-    calls = map(_call, message.tool_calls)
-    if raw:
-        return [item | next(calls) if item["type"] == "function_call" else item for item in raw["output"]]
-    return [{"role": "assistant", "content": message.content}, *calls] if message.content else [*calls]
-
-
 def _call(call: ToolCall) -> Object:
     name, arguments = aliases.wire_name(call.name), wire.arguments_text(call)
     return {"type": "function_call", "call_id": aliases.wire_name(call.id), "name": name, "arguments": arguments}
-
-
-class _Stream:
-    def __init__(self) -> None:
-        self._items: list[Object] = []
-        self._response: Object | None = None
-        self._in_commentary = False
-        self.usage: Object | None = None
-
-    def add(self, event: Object) -> str | None:
-        match event.get("type"):
-            case "response.output_text.delta" if not self._in_commentary:
-                return str(event["delta"])
-            case "response.output_item.added":
-                self._in_commentary = event["item"].get("phase") == "commentary"
-            case "response.output_item.done":
-                self._items.append(event["item"])
-            case "response.completed" | "response.incomplete" | "response.failed":
-                self._response, self.usage = event["response"], event["response"].get("usage")
-            case "error":
-                raise Rejection(event)
-        return None if event.get("type") in _KEEP_ALIVES else ""
-
-    def response(self) -> Object:
-        if self._response is None:
-            raise wire.ended_early()
-        output = self._response.get("output") or []
-        return {**self._response, "output": self._items if len(self._items) >= len(output) else output}

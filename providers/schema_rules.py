@@ -32,13 +32,9 @@ def closed_schema(schema: Object) -> Object | None:
     """The schema within Anthropic's rules, or None if they cannot express it and the prompt must do alone."""
     try:
         closed = _closed(schema, schema, 0)
-    except _Inexpressible:
+    except ValueError:
         return None
     return closed if closed.get("type") == "object" else None
-
-
-class _Inexpressible(Exception):
-    """The schema is recursive, or allows any value somewhere."""
 
 
 def _closed(schema: Json, root: Object, depth: int) -> Object:
@@ -49,7 +45,7 @@ def _closed(schema: Json, root: Object, depth: int) -> Object:
 def _closed_option(schema: Object, root: Object, depth: int) -> Object:
     kept = {keyword: value for keyword, value in schema.items() if keyword in ("type", "enum", "const", "description")}
     if depth > _DEEPEST or not kept.keys() - {"description"}:
-        raise _Inexpressible
+        raise ValueError("It is recursive, or allows any value somewhere.")
     if kept.get("type") == "array":
         return {**kept, "items": _closed(schema.get("items"), root, depth + 1)}
     if kept.get("type") != "object":
@@ -60,16 +56,12 @@ def _closed_option(schema: Object, root: Object, depth: int) -> Object:
     return {**kept, "properties": fields, "required": schema.get("required", []), "additionalProperties": False}
 
 
-def text_fields(closed: Object) -> list[str]:
+def text_fields(closed: Object, name: str = "") -> list[str]:
     """The names of the fields that `closed_schema` made strings of."""
-    inner = [*closed.get("anyOf", ()), *closed.get("properties", {}).values(), *filter(None, [closed.get("items")])]
-    own = [name for name, field in closed.get("properties", {}).items() if _holds_text(field)]
-    return list(dict.fromkeys([*own, *(name for schema in inner for name in text_fields(schema))]))
-
-
-def _holds_text(field: Object) -> bool:
-    inner = [*field.get("anyOf", ()), *filter(None, [field.get("items")])]
-    return field == OBJECT_AS_TEXT or any(map(_holds_text, inner))
+    own = [*closed.get("anyOf", ()), *filter(None, [closed.get("items")])]
+    inner = [*((name, schema) for schema in own), *closed.get("properties", {}).items()]
+    found = (each for name, schema in inner for each in text_fields(schema, name))
+    return [name] if closed == OBJECT_AS_TEXT else list(dict.fromkeys(found))
 
 
 def as_closed(text: str, closed: Object) -> str:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from urllib.parse import urlsplit
 
@@ -16,6 +18,9 @@ from planner_core.core.usage import Tokens
 from planner_core.core.values import Json, Object, shorten
 from planner_core.providers.aliases import parameter_aliases, renamed, wire_name
 
+OnText = Callable[[str], None]
+
+_GO_ON = Message("user", "Continue.")
 # How a reply ends, in the words of all three formats and of compatible servers.
 _WHOLE = {"stop", "end_turn", "completed", "stop_sequence", "eos", "eos_token"}
 _CALLING = {"tool_calls", "tool_use", "function_call"}
@@ -28,6 +33,21 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese
 _TOKEN_OR_MORE = re.compile(rf"[A-Za-z]+|\d{{1,3}}|[{_UNSPACED}]{{1,4}}|[^\sA-Za-z\d{_UNSPACED}]+")
 _FEWEST_TO_CUT = 1500  # tokens; no server's context is smaller
 _FEWEST_KEPT = 128  # no server cuts a prompt to less, so a smaller count is a placeholder
+
+
+def in_turns(request: Request) -> Iterator[Message]:
+    """The messages to send. Providers want every reply, the next one too, to follow a user's or a tool's message."""
+    aliases, has_replied = parameter_aliases(request.tools), True
+    for message in request.messages:
+        if has_replied and message.role == "assistant":
+            yield _GO_ON
+        if aliases and message.tool_calls:
+            calls = tuple(replace(call, args=renamed(call.args, aliases)) for call in message.tool_calls)
+            message = replace(message, tool_calls=calls)
+        yield message
+        has_replied = message.role == "assistant"
+    if has_replied:
+        yield _GO_ON
 
 
 def is_truncated(ending: Json, has_calls: bool) -> bool:

@@ -1,17 +1,42 @@
-"""Journals in MongoDB, standalone or on a replica set."""
+"""Journals in MongoDB, standalone or on a replica set.
+
+Here are a client for each event loop, patience during a failover, and errors without the password.
+"""
 
 from __future__ import annotations
 
+import asyncio
+import re
+import time
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
+import pymongo
+from pymongo import errors
+from pymongo.read_concern import ReadConcern
+
+from planner_core.core.clients import Clients
+from planner_core.core.errors import ConfigError, StoreError, scrub
 from planner_core.core.store import Entry, ThreadInfo
+from planner_core.core.values import Object
 from planner_core.storage.base import BaseStore, Place
-from planner_core.storage.mongo_connection import Connection
-from planner_core.storage.mongo_session import Session
+from planner_core.storage.mongo_session import Database, Session
 
 T = TypeVar("T")
+
+DEFAULT_DATABASE = "planner_core"
+FAILOVER_SECONDS = 45.0  # an election takes about 12
+_TIMEOUTS = {"serverSelectionTimeoutMS": 5_000, "socketTimeoutMS": 60_000}
+# The codes of MongoDB's specification of retryable reads. The driver retries them once, and labels only a write's.
+_PASSING = {6, 7, 89, 91, 134, 189, 262, 9001, 10058, 10107, 11600, 11602, 13435, 13436}
+
+_URL = re.compile(r"mongodb(\+srv)?://([^/?@:]*(:(?P<password>[^/@]*))?@)?[^/?@]+(/[^?@]*)?(\?(?P<options>.*))?")
+_BAD_URL = (
+    "The MongoDB URL or database name is not valid. Use mongodb://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS, with "
+    "the user and password escaped by urllib.parse.quote_plus, and no space, dot, slash or $ in the database name."
+)
 
 
 class MongoStore(BaseStore):
@@ -21,9 +46,18 @@ class MongoStore(BaseStore):
     """
 
     def __init__(self, url: str, db_name: str | None = None, *, chunk_chars: int = 3_000_000) -> None:
-        self._chunk_chars = chunk_chars
-        self._connection = Connection(url, db_name)
-        self._indexed = False
+        parts = _URL.fullmatch(url) if isinstance(url, str) else None
+        if parts is None or not isinstance(db_name, str | None):
+            raise ConfigError(_BAD_URL)
+        self._url, self._db_name, self._chunk_chars = url, db_name, chunk_chars
+        self._password = parts["password"] or ""
+        given = {option.partition("=")[0].lower() for option in re.split("[&;]", parts["options"] or "")}
+        self._has_own_timeout = bool(given & {"timeoutms", "serverselectiontimeoutms", "sockettimeoutms", "wtimeoutms"})
+        self._defaults: dict[str, Any] = {
+            name: value for name, value in _TIMEOUTS.items() if not given & {name.lower(), "timeoutms"}
+        }
+        self._reached = self._indexed = False
+        self._clients = Clients(_close)
 
     async def find(self, thread_id: str, tag: str) -> int | None:
         return await self._run(lambda session: session.find(thread_id, tag))
@@ -35,7 +69,7 @@ class MongoStore(BaseStore):
         await self._run(lambda session: session.release(thread_id, holder))
 
     async def aclose(self) -> None:
-        await self._connection.aclose()
+        await self._clients.aclose()
 
     async def _append(self, thread_id: str, seq: int, entries: Sequence[Entry]) -> bool:
         if seq == 0 and not self._indexed:
@@ -54,4 +88,55 @@ class MongoStore(BaseStore):
         return await self._run(lambda session: session.delete(thread_id, count))
 
     async def _run(self, work: Callable[[Session], Awaitable[T]]) -> T:
-        return await self._connection.run(lambda db, session: work(Session(db, session)))
+        """Do work that is safe to repeat, again if a restart or an election interrupts it."""
+        deadline = None
+        while True:
+            db = await self._clients.get(self._connect)
+            try:
+                async with db.client.start_session(causal_consistency=True) as session:
+                    result = await work(Session(db, session))
+                self._reached = True
+                return result
+            except errors.PyMongoError as error:
+                self._reached |= db.client.topology_description.has_known_servers
+                deadline = deadline or time.monotonic() + FAILOVER_SECONDS
+                closed = db is not await self._clients.get(self._connect)  # for another agent that shares the store
+                if not (closed or self._may_pass(error)) or time.monotonic() > deadline:
+                    raise self._explained(error) from None
+            await asyncio.sleep(0.1)
+
+    def _may_pass(self, error: errors.PyMongoError) -> bool:
+        if not self._reached or (error.timeout and self._has_own_timeout):
+            return False
+        return (
+            isinstance(error, errors.ConnectionFailure | errors.CursorNotFound)
+            or getattr(error, "code", None) in _PASSING
+            or any(map(error.has_error_label, ("RetryableWriteError", "RetryableError")))
+        )
+
+    def _explained(self, error: errors.PyMongoError) -> StoreError:
+        cause = re.split(r" \(configured timeouts|, Timeout: |, full error: ", str(error))[0].rstrip(".")
+        cause = scrub(cause, self._password, unquote(self._password))
+        if isinstance(error, errors.ConnectionFailure | errors.ConfigurationError):
+            return StoreError(f"Cannot reach MongoDB: {cause}. Check the URL, and that the server is running.")
+        if isinstance(error, errors.OperationFailure) and error.code in (13, 18):
+            return StoreError(f"MongoDB refused: {cause}. Check the URL's user, password and authSource.")
+        return StoreError(f"MongoDB failed: {cause}.")
+
+    def _connect(self) -> Database:
+        try:
+            client: pymongo.AsyncMongoClient[Object] = pymongo.AsyncMongoClient(self._url, **self._defaults)
+            db = client.get_default_database(DEFAULT_DATABASE) if self._db_name is None else client[self._db_name]
+        except (errors.PyMongoError, ValueError):
+            raise ConfigError(_BAD_URL) from None  # the driver's words may quote part of the password
+        except OSError as error:
+            raise ConfigError(f"The MongoDB URL names a file that cannot be read: {error}.") from None
+        durable = pymongo.WriteConcern("majority", client.write_concern.document.get("wtimeout"), j=True)
+        return db.with_options(
+            read_preference=pymongo.ReadPreference.PRIMARY, write_concern=durable, read_concern=ReadConcern("local")
+        )
+
+
+async def _close(db: Database) -> None:
+    with pymongo.timeout(1):  # saying goodbye must not wait for a server that is down
+        await db.client.close()

@@ -23,6 +23,7 @@ from datetime import UTC, datetime
 from bson import ObjectId
 from pymongo import IndexModel, ReturnDocument
 from pymongo.asynchronous.client_session import AsyncClientSession
+from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.errors import AutoReconnect, BulkWriteError, PyMongoError, WriteConcernError, WriteError
 from pymongo.read_concern import ReadConcern
 
@@ -30,7 +31,8 @@ from planner_core.core.errors import StoreError
 from planner_core.core.store import Entry, ThreadInfo, is_claim, page_of
 from planner_core.core.values import Object
 from planner_core.storage.base import Place
-from planner_core.storage.mongo_connection import Database
+
+Database = AsyncDatabase[Object]
 
 LAYOUT = 1
 LISTING_BATCH = 5_000
@@ -140,7 +142,9 @@ class Session:
             marked = await self._threads.update_one({"_id": thread_id, **closing}, {"$set": {"deleted": True}})
             if not marked.matched_count:
                 return False
-        await self._sweep(thread_id)
+        for entry in await self._threads.find({"deleted": True}).to_list():  # also those that a crash cut short
+            await self._purge(entry["_id"], _journal_of(entry))
+        await self._leases.delete_one({"_id": {"$eq": thread_id}, "$expr": {"$not": [_UNEXPIRED]}})
         return True
 
     async def hold(self, thread_id: str, holder: str, seconds: float, force: bool) -> bool:
@@ -154,11 +158,6 @@ class Session:
 
     async def release(self, thread_id: str, holder: str) -> None:
         await self._leases.delete_one({"_id": {"$eq": thread_id}, "holder": {"$eq": holder}})
-
-    async def _sweep(self, thread_id: str) -> None:
-        for entry in await self._threads.find({"deleted": True}).to_list():  # also those that a crash cut short
-            await self._purge(entry["_id"], _journal_of(entry))
-        await self._leases.delete_one({"_id": {"$eq": thread_id}, "$expr": {"$not": [_UNEXPIRED]}})
 
     async def _keep_open(self, thread_id: str) -> str | None:
         """The thread's journal, after calling off any conditional deletion that has not yet taken effect."""

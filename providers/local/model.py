@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -17,14 +17,12 @@ from planner_core.core.messages import Reply, Request, ToolCall
 from planner_core.core.usage import Tokens
 from planner_core.core.values import Object
 from planner_core.providers import wire
-from planner_core.providers.chat_format import ChatStream, chat_body, chat_reply
-from planner_core.providers.local.coaching import with_coaching
+from planner_core.providers.chat_format import add_chunk, chat_body, chat_reply
+from planner_core.providers.local.coaching import with_coaching, with_thought
 from planner_core.providers.local.files import DEFAULT, check_name
 from planner_core.providers.local.server import shared_server
-from planner_core.providers.local.thought import with_thought
 from planner_core.providers.media import as_seen
-
-OnText = Callable[[str], None]
+from planner_core.providers.wire import OnText
 
 _DEFAULTS = {"temperature": 0, "max_tokens": 1024, "parallel_tool_calls": True}
 _CONTEXT_TOKENS = 8192
@@ -83,7 +81,8 @@ class LocalModel:
         return replace(reply, tokens=Tokens(read, written, cached, reasoning_tokens=thought))
 
     async def _generate(self, body: Object, request: Request, on_text: OnText | None) -> Reply:
-        stream, progress = ChatStream(), _Progress()
+        response: Object = {}
+        progress = _Progress()
         server = shared_server(self._source, *self._sizes())
         async with aclosing(server.stream({**body, "stream_options": {"include_usage": True}})) as chunks:
             async for chunk in chunks:
@@ -93,9 +92,11 @@ class LocalModel:
                     raise ProviderError(f"{self.name}: {error.get('message')}{cure}.", too_long=full)
                 if self._shows_progress and "prompt_progress" in chunk:
                     progress.show(chunk["prompt_progress"])
-                if (text := stream.add(chunk)) and on_text:
+                if (text := add_chunk(response, chunk)) and on_text:
                     on_text(text)
-        return chat_reply(stream.response(), request, self.name)
+        if not response:
+            raise wire.ended_early()
+        return chat_reply(response, request, self.name)
 
     def _sizes(self) -> tuple[int, int]:
         return _count("context", self._context) or _CONTEXT_TOKENS, _count("threads", self._threads) or _cores()

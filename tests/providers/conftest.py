@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 from collections import deque
 
 import httpx
@@ -110,6 +111,8 @@ def provider_of(monkeypatch):
         monkeypatch.setenv(name, URL + url)
     for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY"):
         monkeypatch.setenv(name, KEY)
+    # No mock speaks TLS, and reading the certificates for each client would take most of these tests' time.
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *args, **options: None)
     made = []
 
     def make(kind, streamed=False):

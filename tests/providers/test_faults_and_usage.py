@@ -11,7 +11,6 @@ import pytest
 from planner_core import Message, Plan, ProviderError, Reply, Request, Tokens, ToolCall, tool
 from planner_core.agents.models import model_from
 from planner_core.providers import OpenAIChatModel
-from planner_core.providers.translation import Translation
 from tests.providers.test_wire_cases import error, total
 
 HELLO = Request("agent", "", [Message("user", "Hello")])
@@ -213,22 +212,7 @@ async def test_a_gbnf_grammar_is_not_sent_to_a_server(provider_of, kind):
     assert "root ::=" not in json.dumps(provider.bodies[0])
 
 
-def test_a_message_is_translated_once_and_its_translation_goes_with_the_conversation():
-    class Item:
-        def __init__(self, message):
-            self.text = message.content
-
-    translate = Translation(lambda sent, message: sent.append(Item(message)))
-    messages = [Message("user", text) for text in "abc"]
-    first = translate(messages[:2])
-    assert translate(messages)[:2] == first
-    assert [item.text for item in translate([Message("user", "x"), *messages[1:]])] == list("xbc")
-    kept = [weakref.ref(item) for item in (*first, *translate(messages))]
-    del messages, first
-    assert [reference() for reference in kept] == [None] * 5
-
-
-async def test_an_adapter_keeps_no_message_and_a_kept_translation_is_never_changed(provider_of, kind):
+async def test_an_adapter_keeps_no_message_and_a_request_does_not_change_the_next(provider_of, kind):
     provider = provider_of(kind)
     provider.script("a", "b", "c", "d")
     model = model_from(provider.model)

@@ -17,10 +17,10 @@ from planner_core.core.messages import Message, Reply, Request, ToolSpec
 from planner_core.core.prompts import Prompts
 from planner_core.plan.reply_schemas import TEXT, closed, decision_grammar
 from planner_core.providers.local import LocalModel
+from planner_core.providers.local.coaching import with_thought
 from planner_core.providers.local.files import model_file
 from planner_core.providers.local.model import with_untagged_call
 from planner_core.providers.local.server import shared_server
-from planner_core.providers.local.thought import with_thought
 
 pytestmark = pytest.mark.download
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -252,7 +252,7 @@ def test_nothing_but_the_import_prefix_is_rewritten():
             named = [*modules, getattr(node, "module", None), getattr(node, "value", None)]
             left = [text for text in named if isinstance(text, str) and text.startswith("planner_core")]
             assert left == [] or (isinstance(node, ast.Constant) and left == ["planner_core"]), name
-    assert b'DEFAULT_DATABASE = "planner_core"' in everything["storage/mongo_connection.py"]
+    assert b'DEFAULT_DATABASE = "planner_core"' in everything["storage/mongo.py"]
 
 
 def test_every_file_but_the_other_commands_belongs_to_some_choice():

@@ -9,7 +9,7 @@ from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import AutoReconnect
 
 from planner_core import ConfigError, PlanAndExecuteAgent, StoreError, ThreadBusyError, tool
-from planner_core.storage import Entry, MongoStore, mongo_connection
+from planner_core.storage import Entry, MongoStore, mongo
 from planner_core.storage.mongo_session import Session
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
@@ -188,7 +188,7 @@ async def test_each_error_that_the_driver_would_retry_once_is_waited_out(tmp_pat
             await store.aclose()
     finally:
         server.kill()
-    assert pymongo.helpers_shared._RETRYABLE_ERROR_CODES <= mongo_connection._PASSING
+    assert pymongo.helpers_shared._RETRYABLE_ERROR_CODES <= mongo._PASSING
 
 
 async def test_a_crash_after_any_write_leaves_the_labels_true(store, after_write):
@@ -314,7 +314,7 @@ def test_each_event_loop_closes_its_own_client(mongo_url):
 
     async def use(seq):
         await store.append("t", seq, "a")
-        return (await store._connection._database()).client
+        return (await store._clients.get(store._connect)).client
 
     clients = [asyncio.run(use(seq)) for seq in range(3)]
     assert [client._closed for client in clients] == [True] * 3
@@ -328,7 +328,7 @@ async def test_an_unreachable_server_is_a_clear_error_at_the_first_time_out(opti
     store = MongoStore(f"mongodb://app:hunter2@127.0.0.1:{port}/db{options}")
     with pytest.raises(StoreError, match=f"Cannot reach MongoDB: .*{port}.*the server is running") as caught:
         await store.read("t")
-    client = (await store._connection._database()).client
+    client = (await store._clients.get(store._connect)).client
     assert (client.options.timeout or client.options.server_selection_timeout) == (0.05 if options else 5)
     await store.aclose()
     assert len(attempts) == 1
