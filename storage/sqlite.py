@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from planner_core.core.errors import ConfigError, StoreError
 from planner_core.core.store import CLAIM_PREFIX, Entry, ThreadInfo
@@ -29,11 +29,10 @@ _ALIVE = "(SELECT expires > :now FROM leases WHERE leases.thread_id = threads.th
 _CLAIM = CLAIM_PREFIX + "[0-9a-fA-F]" * 64
 
 
-class _Append(NamedTuple):
-    thread_id: str
-    seq: int
-    entries: Sequence[Entry]
-    won: Future[bool]
+class _Write(NamedTuple):
+    work: _Work[Any]
+    creates: bool  # the file, if there is none
+    done: Future[Any]
 
 
 class SQLiteStore(BaseStore):
@@ -54,7 +53,7 @@ class SQLiteStore(BaseStore):
         self._worker = ThreadPoolExecutor(1, "planner-sqlite")  # the only thread that waits on the disk and on locks
         self._db: sqlite3.Connection | None = None
         self._has_written = False
-        self._waiting: deque[_Append] = deque()
+        self._waiting: deque[_Write] = deque()
 
     async def find(self, thread_id: str, tag: str) -> int | None:
         query = f"SELECT seq FROM records WHERE thread = {_THREAD} AND tag = :tag ORDER BY seq LIMIT 1"
@@ -78,29 +77,7 @@ class SQLiteStore(BaseStore):
         await asyncio.wrap_future(self._own_worker().submit(self._disconnect))
 
     async def _append(self, thread_id: str, seq: int, entries: Sequence[Entry]) -> bool:
-        worker, append = self._own_worker(), _Append(thread_id, seq, entries, Future())
-        self._waiting.append(append)
-        worker.submit(self._commit_waiting)
-        return await asyncio.wrap_future(append.won)
-
-    def _commit_waiting(self) -> None:
-        """The appends that came while the disk was busy share one commit, whatever their threads."""
-        waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        if appends := [append for append in waiting if append.won.set_running_or_notify_cancel()]:
-            self._commit(appends)
-
-    def _commit(self, appends: list[_Append]) -> None:
-        try:
-            results = self._transaction(lambda db: [_insert(db, append) for append in appends], True)
-        except BaseException as error:
-            if len(appends) == 1:
-                appends[0].won.set_exception(error)
-            else:  # one that is at fault must not fail the others
-                for append in appends:
-                    self._commit([append])
-        else:
-            for append, won in zip(appends, results or (), strict=True):
-                append.won.set_result(won)
+        return bool(await self._write(lambda db: _insert(db, thread_id, seq, entries), create=True))
 
     async def _read(self, thread_id: str, start: int, stop: int | None) -> list[str]:
         first = f"{_COUNT} + :start" if start < 0 else ":start"
@@ -140,7 +117,10 @@ class SQLiteStore(BaseStore):
         return await asyncio.wrap_future(self._own_worker().submit(self._connected, work, False))
 
     async def _write(self, work: _Work[T], *, create: bool = False) -> T | None:
-        return await asyncio.wrap_future(self._own_worker().submit(self._transaction, work, create))
+        worker, done = self._own_worker(), Future[T]()
+        self._waiting.append(_Write(work, create, done))
+        worker.submit(self._commit_waiting)
+        return await asyncio.wrap_future(done)
 
     def _own_worker(self) -> ThreadPoolExecutor:
         if self._process != os.getpid():  # a fork inherits neither the worker nor the connection's locks
@@ -148,17 +128,33 @@ class SQLiteStore(BaseStore):
             self._start_afresh()
         return self._worker
 
-    def _transaction(self, work: _Work[T], create: bool) -> T | None:
-        def write(db: sqlite3.Connection) -> T:
+    def _commit_waiting(self) -> None:
+        """The writes that came while the disk was busy share one commit, whatever their threads."""
+        waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        if writes := [write for write in waiting if write.done.set_running_or_notify_cancel()]:
+            self._commit(writes)
+
+    def _commit(self, writes: list[_Write]) -> None:
+        def transaction(db: sqlite3.Connection) -> list[Any]:
             if not self._has_written:
                 sqlite_file.prepare_to_write(db, self._lock_seconds)
                 self._has_written = True
             sqlite_file.checkpoint_if_due(db, self.path)
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                return work(db)
+                return [write.work(db) for write in writes]
 
-        return self._connected(write, create)
+        try:
+            results = self._connected(transaction, any(write.creates for write in writes))
+        except BaseException as error:
+            if len(writes) == 1:
+                writes[0].done.set_exception(error)
+            else:  # one that is at fault must not fail the others
+                for write in writes:
+                    self._commit([write])
+        else:
+            for write, result in zip(writes, results or [None] * len(writes), strict=True):
+                write.done.set_result(result)
 
     def _connected(self, work: _Work[T], create: bool) -> T | None:
         """Do some work on the database. There is none to do if it does not exist and is not to be created."""
@@ -175,13 +171,17 @@ class SQLiteStore(BaseStore):
             self._close()
 
 
-def _insert(db: sqlite3.Connection, append: _Append) -> bool:
-    thread, count = db.execute(f"SELECT {_THREAD}, {_COUNT}", {"thread_id": append.thread_id}).fetchone()
-    if append.seq != count:
+def _insert(db: sqlite3.Connection, thread_id: str, seq: int, entries: Sequence[Entry]) -> bool:
+    thread, count = db.execute(f"SELECT {_THREAD}, {_COUNT}", {"thread_id": thread_id}).fetchone()
+    if seq != count:
         return False
-    if (labels := last_labels(append.entries)) is not None:
-        thread = _label(db, thread, append.thread_id, labels)
-    rows = [(thread, seq, entry.tag, entry.text) for seq, entry in enumerate(append.entries, append.seq)]
+    if (labels := last_labels(entries)) is not None:
+        query = "INSERT INTO threads VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET updated = excluded.updated"
+        added = db.execute(query, (thread, thread_id, _stamp(datetime.now(UTC)))).lastrowid
+        thread = thread or added
+        db.execute("DELETE FROM labels WHERE thread = ?", (thread,))
+        db.executemany("INSERT INTO labels VALUES (?, ?, ?)", [(thread, *label) for label in labels.items()])
+    rows = [(thread, number, entry.tag, entry.text) for number, entry in enumerate(entries, seq)]
     db.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
     return True
 
@@ -205,17 +205,6 @@ def _listing(
         )
         for thread_id, found, updated, alive in rows
     ]
-
-
-def _label(db: sqlite3.Connection, thread: int | None, thread_id: str, labels: Mapping[str, str]) -> int | None:
-    now = _stamp(datetime.now(UTC))
-    if thread is None:
-        thread = db.execute("INSERT INTO threads (thread_id, updated) VALUES (?, ?)", (thread_id, now)).lastrowid
-    else:
-        db.execute("UPDATE threads SET updated = ? WHERE id = ?", (now, thread))
-        db.execute("DELETE FROM labels WHERE thread = ?", (thread,))
-    db.executemany("INSERT INTO labels VALUES (?, ?, ?)", [(thread, *label) for label in labels.items()])
-    return thread
 
 
 def _stamp(moment: datetime) -> str:

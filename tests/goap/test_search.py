@@ -25,7 +25,7 @@ def searched(actions, goal, state, **options):
         return None
 
 
-@pytest.mark.parametrize("first_seed", range(0, 5000, 1000))
+@pytest.mark.parametrize("first_seed", [0, *(pytest.param(n * 1000, marks=pytest.mark.slow) for n in range(1, 5))])
 def test_agrees_with_brute_force_on_random_problems(first_seed):
     lengths = Counter()
     for seed in range(first_seed, first_seed + 1000):
@@ -124,6 +124,7 @@ def test_a_tie_goes_to_the_action_listed_first():
     assert (names(actions, {"x": True}), names(actions[::-1], {"x": True})) == (["b"], ["a"])
 
 
+@pytest.mark.slow
 def test_ties_break_the_same_way_in_every_process():
     code = (
         "from tests.goap.problems import *; from planner_core.goap import *; actions, goal, state = gripper(3);"

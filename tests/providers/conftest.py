@@ -105,14 +105,19 @@ def _broken_rules(request):
             yield f"the name {named.name!r} is forbidden"
 
 
+@pytest.fixture(autouse=True)
+def no_certificates(request, monkeypatch):
+    """No mock speaks TLS, and reading the certificates for each client would take most of these tests' time."""
+    if not request.node.get_closest_marker("download"):
+        monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *args, **options: None)
+
+
 @pytest.fixture
 def provider_of(monkeypatch):
     for name, url in {"OPENAI_BASE_URL": "/v1", "ANTHROPIC_BASE_URL": "", "AZURE_OPENAI_ENDPOINT": "/"}.items():
         monkeypatch.setenv(name, URL + url)
     for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY"):
         monkeypatch.setenv(name, KEY)
-    # No mock speaks TLS, and reading the certificates for each client would take most of these tests' time.
-    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *args, **options: None)
     made = []
 
     def make(kind, streamed=False):

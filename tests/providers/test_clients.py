@@ -89,6 +89,7 @@ async def test_a_closed_agent_connects_again(server):
     assert len(server.connections) == 2
 
 
+@pytest.mark.slow
 def test_building_an_agent_imports_no_sdk():
     run_python("""
         import sys

@@ -212,6 +212,7 @@ async def test_a_gbnf_grammar_is_not_sent_to_a_server(provider_of, kind):
     assert "root ::=" not in json.dumps(provider.bodies[0])
 
 
+@pytest.mark.slow
 async def test_an_adapter_keeps_no_message_and_a_request_does_not_change_the_next(provider_of, kind):
     provider = provider_of(kind)
     provider.script("a", "b", "c", "d")

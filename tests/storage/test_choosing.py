@@ -53,6 +53,7 @@ def test_a_mistake_is_never_a_silent_memory_store(options, message):
         Agent(**options)
 
 
+@pytest.mark.slow
 def test_a_missing_driver_gives_the_install_line():
     code = f"import sys; sys.modules['pymongo'] = None; import planner_core; planner_core.Agent(store='{URL}')"
     assert "planner-core[mongo]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -24,7 +24,7 @@ from planner_core.testing import ScriptedModel, check_store
 from tests.services import STORES, store_url
 
 
-@pytest.mark.parametrize("encrypted", [False, True], ids=["plain", "encrypted"])
+@pytest.mark.parametrize("encrypted", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["plain", "encrypted"])
 @pytest.mark.parametrize("kind", STORES)
 async def test_each_store_keeps_the_contract_and_other_threads_are_left_alone(kind, encrypted, tmp_path, request):
     url = store_url(kind, request, tmp_path)
@@ -248,6 +248,7 @@ async def test_a_broken_store_is_told_which_rule_it_breaks(broken, rule):
         await check_store(broken())
 
 
+@pytest.mark.slow
 def test_importing_the_suite_loads_no_test_runner_and_no_driver():
     code = "import sys, planner_core.testing\n"
     code += "print({'pytest', 'pymongo', 'sqlite3', 'psycopg', 'cryptography'} & sys.modules.keys())"

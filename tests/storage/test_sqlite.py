@@ -263,6 +263,7 @@ for path in sys.stdin:
 """
 
 
+@pytest.mark.slow
 async def test_processes_race_to_create_and_write_one_file(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     racers = {name: subprocess.Popen([sys.executable, "-c", RACER, name], **pipes) for name in "abc"}
@@ -292,6 +293,7 @@ asyncio.run(store.append("t", 2, "parent"))
 """
 
 
+@pytest.mark.slow
 async def test_a_store_that_was_used_survives_a_fork(path):
     subprocess.run([sys.executable, "-c", FORKER, path], check=True)
     assert list(path.parent.iterdir()) == [path]  # closed at exit, with no `aclose`
@@ -316,6 +318,7 @@ async def test_the_tail_and_a_tag_cost_the_same_on_a_long_thread(path):
 
 
 @pytest.mark.parametrize("shape", ["plan", "loop"])
+@pytest.mark.slow
 async def test_a_thousand_calls_with_1_kib_results_fit_in_5_mb(path, shape):
     @tool(idempotent=True)
     async def look(n: int) -> str:
