@@ -33,8 +33,8 @@ class QuickSearch(Search):
             if not self._wanted & ~state:
                 return self._trimmed(path(came_from, state))
             self._check_budget(len(came_from) + 1)
-            made_by = self._first_makers(state)
-            if made_by is None:
+            reached, made_by = self._reach(state, until=self._wanted)
+            if self._wanted & ~reached:
                 continue
             rough = _rough_plan(self._wanted, state, made_by)
             progress, urgent = self._progress(state, rough, made_by)
@@ -58,23 +58,6 @@ class QuickSearch(Search):
             needed |= self._by_bit[bit].needs
         urgent = in_the_way | _rough_plan(needed, state, made_by)
         return (unsettled.bit_count(), urgent.bit_count() + DETOUR * bool(goal & state)), urgent
-
-    def _first_makers(self, state: int) -> dict[int, Move] | None:
-        """The move that would first make each atom hold if nothing were undone; None if even that misses the goal."""
-        absent, users, made_by = ~state, self._users, {}
-        ready = [move for move in self._cheapest_first if not move.needs & absent]
-        while self._wanted & absent:
-            fresh = []
-            for move in ready:
-                if new := move.adds & absent:
-                    absent ^= new
-                    for atom in bits(new):
-                        made_by[atom] = move
-                        fresh.append(atom)
-            if not fresh:
-                return None
-            ready = [move for atom in fresh for move in users[atom] if not move.needs & absent]
-        return made_by
 
     @cached_property
     def _clashes(self) -> dict[int, int]:
@@ -109,20 +92,6 @@ class QuickSearch(Search):
             else:
                 plan = possible
         return kept
-
-    @cached_property
-    def _cheapest_first(self) -> list[Move]:
-        """Among equals, the move that needs least goes first: it is the least likely to be in a goal's way."""
-        return sorted(self._moves, key=lambda move: (move.cost, move.needs.bit_count()))
-
-    @cached_property
-    def _users(self) -> defaultdict[int, list[Move]]:
-        """For each atom, the moves that need it."""
-        users: defaultdict[int, list[Move]] = defaultdict(list)
-        for move in self._cheapest_first:
-            for atom in bits(move.needs):
-                users[atom].append(move)
-        return users
 
 
 def _rough_plan(needed: int, state: int, made_by: dict[int, Move]) -> int:

@@ -51,12 +51,22 @@ class Search:
         self._start = sum(bit for (name, value), bit in self._atoms.items() if fact(state, name) == value)
         self._wanted = (1 << len(goal.conditions)) - 1
         self._moves = self._compile(actions)
+        # Among equals, the move that needs least goes first: it is the least likely to be in a goal's way.
+        self._cheapest_first = sorted(self._moves, key=lambda move: (move.cost, move.needs.bit_count()))
+        self._users: defaultdict[int, list[Move]] = defaultdict(list)  # for each atom, the moves that need it
+        for move in self._cheapest_first:
+            for atom in bits(move.needs):
+                self._users[atom].append(move)
+        self._by_bit = {move.bit: move for move in self._moves}
         self._rivals: dict[int, int] = {}
         self._estimates: dict[int, int] = {}
         self._misses = 0
 
     def plan(self) -> list[GOAPAction]:
-        self._drop_unreachable()
+        reached, _ = self._reach(self._start, until=-1)
+        if self._wanted & ~reached:
+            raise self._impossible(reached)
+        self._moves = [move for move in self._moves if not move.needs & ~reached]
         moves = self._search()
         if moves is None:
             raise NoPlanError(f"No plan reaches '{self._goal.name}': every order of the actions fails.", self._state)
@@ -115,22 +125,20 @@ class Search:
             moves.append(Move(1 << index, needs, adds, adds | ~clears, numerator * scale // denominator + 1, action))
         return moves
 
-    def _drop_unreachable(self) -> None:
-        """Drop the moves that could not run even if nothing were ever undone."""
-        reached, blocked = self._start, self._moves
-        while blocked:
-            waiting = []
-            for move in blocked:
-                if move.needs & ~reached:
-                    waiting.append(move)
-                else:
-                    reached |= move.adds
-            if len(waiting) == len(blocked):
-                break
-            blocked = waiting[::-1]  # sweeping both ways is quick whichever way a chain is listed
-        if self._wanted & ~reached:
-            raise self._impossible(reached)
-        self._moves = [move for move in self._moves if not move.needs & ~reached]
+    def _reach(self, state: int, until: int) -> tuple[int, dict[int, Move]]:
+        """The atoms that come to hold if nothing is undone, as far as `until`, and the move that first makes each."""
+        absent, users, made_by = ~state, self._users, {}
+        ready = [move for move in self._cheapest_first if not move.needs & absent]
+        while ready and until & absent:
+            fresh = []
+            for move in ready:
+                if new := move.adds & absent:
+                    absent ^= new
+                    for atom in bits(new):
+                        made_by[atom] = move
+                        fresh.append(atom)
+            ready = [move for atom in fresh for move in users[atom] if not move.needs & absent]
+        return ~absent, made_by
 
     def _impossible(self, reached: int) -> NoPlanError:
         atoms = {bit: atom for atom, bit in self._atoms.items()}
@@ -153,10 +161,6 @@ class Search:
             for atom in bits(move.adds):
                 achievers[atom] |= move.bit
         return achievers
-
-    @cached_property
-    def _by_bit(self) -> dict[int, Move]:
-        return {move.bit: move for move in self._moves}
 
     @cached_property
     def _shares(self) -> dict[int, int]:

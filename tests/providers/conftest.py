@@ -2,7 +2,6 @@
 
 import json
 import re
-import ssl
 from collections import deque
 
 import httpx
@@ -14,6 +13,7 @@ from openai.types.responses import ResponseCreateParams
 
 from planner_core import Agent, PlanAndExecuteAgent, Reply, ToolCall
 from planner_core.testing import InstantClock
+from tests.certificates import no_certificates  # noqa: F401
 from tests.model_server import FORMATS, KEY, sse
 from tests.providers.sdk_types import misfit
 
@@ -103,13 +103,6 @@ def _broken_rules(request):
     for named in (*calls, *request.tools):
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", named.name):
             yield f"the name {named.name!r} is forbidden"
-
-
-@pytest.fixture(autouse=True)
-def no_certificates(request, monkeypatch):
-    """No mock speaks TLS, and reading the certificates for each client would take most of these tests' time."""
-    if not request.node.get_closest_marker("download"):
-        monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *args, **options: None)
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+from tests.certificates import no_certificates  # noqa: F401
