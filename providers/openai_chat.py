@@ -20,7 +20,6 @@ class OpenAIChatModel(OpenAIModel):
     _path = "/chat/completions"
     _usage_names = USAGE_NAMES
     _for_a_stream: ClassVar[Object] = {"stream_options": {"include_usage": True}}
-    _add_event = staticmethod(add_chunk)
 
     @cached_property
     def _is_compatible_server(self) -> bool:
@@ -38,6 +37,9 @@ class OpenAIChatModel(OpenAIModel):
         if not request.tools:
             body.pop("parallel_tool_calls", None)  # an error without tools
         return body
+
+    def _add_event(self, response: Object, event: Object) -> str | None:
+        return add_chunk(response, event)
 
     def _reply(self, response: Object, request: Request) -> Reply:
         return chat_reply(response, request, self.model_id)
