@@ -63,7 +63,7 @@ def test_a_file_gives_its_rows(planner, source):
 @pytest.mark.parametrize(
     ("text", "flags", "rows"),
     [
-        ("name,n\na,1\nb,2\nTotal,9\n", ["--totals"], 2),
+        ("name,n\na,90\nb,100\nTotal,120\n", ["--totals"], 2),
         ("name,n\na,1\nb,2\nTotal,3\n", ["--no-totals"], 3),
         ("made,by\nname,town\na,b\n", ["--header", "2"], 1),
     ],
