@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import respx
 
+from tests.certificates import no_certificates  # noqa: F401
 from tests.offline import sitecustomize as offline
 from tests.services import mongo_url, mongod, postgres, postgres_url  # noqa: F401
 

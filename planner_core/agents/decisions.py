@@ -21,8 +21,8 @@ from planner_core.runtime.identity import free
 _VERDICT = re.compile(r"\s*(?:(?P<yes>yes|ok|approve)|no|cancel|reject)\s*[.!]*\s*", re.IGNORECASE | re.ASCII)
 
 
-class _UnfitEdit(ApprovalError):
-    pass
+class InvalidEditError(ApprovalError):
+    """An edit, or a reply to a question, that does not fit."""
 
 
 def open_waits(journal: Journal) -> list[Wait]:
@@ -66,7 +66,7 @@ async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag
             said = said | await awaited(runner.turn.edit_checks[wait.key](edit))
         except ValueError as error:
             what = "reply" if wait.kind == "question" else "edit"
-            raise _UnfitEdit(f"The {what} is not valid, so the item is still pending: {error}") from None
+            raise InvalidEditError(f"The {what} is not valid, so the item is still pending: {error}") from None
     body = to_value({**said, "digest": wait.name})
     is_decided = not said["approved"] or _is_enough(runner.journal, wait, body)
     await runner.take_over(kinds.DECISION if is_decided else kinds.VOTE, wait.key, body, tag)
@@ -107,7 +107,7 @@ async def hear(runner: Runner, message: kinds.Said, tag: str | None) -> Result[A
     wait = waits[0] if len(waits) == 1 and last_ending(journal).get("checked") != "withheld" else None
     verdict = _VERDICT.fullmatch(message["input"].strip())
     if wait and wait.kind == "question":
-        with contextlib.suppress(_UnfitEdit):  # it is none of the choices, so the question is asked again
+        with contextlib.suppress(InvalidEditError):  # it is none of the choices, so the question is asked again
             return await decide(runner, wait, {"approved": True, **said}, message["input"], tag)
     elif wait and (verdict or "without_model" not in journal.start.body):  # with no model, nobody can take feedback
         decision = {"approved": bool(verdict and verdict["yes"]), "feedback": None if verdict else message["input"]}

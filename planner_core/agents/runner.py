@@ -17,20 +17,18 @@ from planner_core.core.limits import recorded_limits
 from planner_core.core.messages import Message
 from planner_core.core.sources import Source
 from planner_core.journal import kinds
-from planner_core.journal.endings import result_of, stored_fields, turn_at, write_end, write_pause
+from planner_core.journal.endings import result_of, stored_fields, write_end, write_pause
 from planner_core.journal.files import files_in, read_files
 from planner_core.journal.kinds import B, Kind
-from planner_core.journal.legacy import restate
 from planner_core.journal.log import Journal
 from planner_core.journal.memory import history_of, remembered_variables, untrusted_in
-from planner_core.journal.results import reversible
 from planner_core.machine.brief import Answer, Brief, Options, Remembered, Report
 from planner_core.machine.undo import undo
 from planner_core.plan.graph import Plan
 from planner_core.result import Result
 from planner_core.runtime.door import Door
+from planner_core.runtime.earlier_turns import earlier_effects
 from planner_core.runtime.halts import Allowed, Halt, Interrupted
-from planner_core.runtime.ledger import Ledger
 from planner_core.runtime.policy import Policy
 from planner_core.runtime.scope import Scope
 from planner_core.runtime.spans import Span
@@ -214,7 +212,10 @@ class Runner:
     async def _play(self, mode: Mode) -> Report:
         journal, start, turn = self.journal, self.journal.start.body, self.turn
         turn.files, history = await read_files(journal), history_of(journal)
-        policy, unfinished = Policy((turn.spending,), self.agent._default_model), await self._unfinished()
+        policy, unfinished = (
+            Policy((turn.spending,), self.agent._default_model),
+            await earlier_effects(journal, self.agent._tool_of),
+        )
         is_planned = start["plan"] is None and start["options"].get("plan_format") == "code"  # or it starts clean
         variables = await remembered_variables(journal) if is_planned else {}
         brief = Brief(
@@ -239,17 +240,6 @@ class Runner:
                 report = await (self._undo(scope, brief) if "undo" in start else self.agent._perform(scope, brief))
                 if not isinstance(report.halt, Allowed):
                     return report
-
-    async def _unfinished(self) -> list[Ledger]:
-        """The effects of the turns just before this one that were not `ok`."""
-        effects = []
-        for seq in self.journal.before.body.get("unfinished", ()) if self.journal.before else ():
-            if turn := await turn_at(self.journal.afresh(), seq):
-                effects += [call for call in turn.calls.values() if call.stands and "undoes" not in call.proposal]
-                for effect in reversible(turn):
-                    if call := turn.calls.get(effect["key"]):
-                        restate(call.intent, self.agent._tool_of(effect))
-        return [Ledger(effects, of_earlier_turns=True)] if effects else []
 
     async def _undo(self, scope: Scope, brief: Brief) -> Report:
         try:

@@ -14,7 +14,7 @@ from planner_core.agents.runner import Runner
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ApprovalError, ConfigError, ThreadBusyError
 from planner_core.core.limits import recorded_limits
-from planner_core.core.values import Object
+from planner_core.core.values import Object, fingerprint
 from planner_core.journal import kinds
 from planner_core.journal.endings import last_ending, stored_fields, write_end
 from planner_core.journal.files import packed, read_files
@@ -71,7 +71,7 @@ def _refuse_another_request(first: Object, start: kinds.Start) -> None:
 
     def asked(body: Any) -> Object:
         plan = body.get("plan") and Plan(**body["plan"])
-        given = {name: body.get(name) or None for name in ("inputs", "attachments", "variables")}
+        given = {name: fingerprint(body.get(name) or None) for name in ("inputs", "attachments", "variables")}
         return {
             "request": body["input"],
             **({"plan": plan and (plan.code or plan), **given} if "prompt" in first else {}),

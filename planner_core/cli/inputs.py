@@ -55,7 +55,7 @@ def _value(name: str, text: str, args: Namespace) -> Json:
     try:
         return parse_json(text, f"--input {name}")
     except ConfigError as error:
-        raise ConfigError(str(error).replace("Correct the file.", f"If it is text, use --text {name}=...")) from None
+        raise ConfigError(f"{error} If it is text, use --text {name}=...") from None
 
 
 def _rows(name: str, source: str, args: Namespace) -> Json:

@@ -110,7 +110,7 @@ def parse_json(text: str, path: FilePath, first_line: int = 1) -> Json:
     except (ValueError, RecursionError) as error:
         fault = ": it is nested too deeply" if isinstance(error, RecursionError) else f": {error}"
     cure = "JSON has straight double quotes, and no comments, code fence or comma before a closing bracket"
-    raise ConfigError(f"'{path}' is not valid JSON{fault}. Correct the file: {cure}.")
+    raise ConfigError(f"'{path}' is not valid JSON{fault}. Correct it: {cure}.")
 
 
 def _without_repeats(pairs: list[tuple[str, Json]]) -> Object:

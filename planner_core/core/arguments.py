@@ -7,7 +7,7 @@ import dataclasses
 import datetime
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +15,7 @@ import pydantic
 
 from planner_core.core.copies import copied
 from planner_core.core.validation import ArgumentError
-from planner_core.core.values import Json, Object, shorten, to_value
+from planner_core.core.values import Json, Object, loads, shorten, to_value
 
 Path: TypeAlias = Sequence[str | int]
 
@@ -52,9 +52,14 @@ def arguments_of(keywords: Object, asked: Object, factories: Sequence[str]) -> A
 
 
 def _written(value: Any, given: Json, path: tuple[str | int, ...], generated: list[Path]) -> Json:
-    if _changes_meaning(given, value):
-        wanted = f"a {type(value).__name__}" + " as ISO text" * isinstance(value, datetime.date | datetime.time)
-        raise ArgumentError([(str(path[0]), f"{'.'.join(map(str, path))}: must be {wanted}, got {shorten(given, 80)}")])
+    _refuse_another_meaning(given, value, path)
+    if isinstance(given, str) and given.lstrip()[:1] in ("[", "{") and not isinstance(value, str | bytes):
+        with contextlib.suppress(ValueError):
+            given = loads(given)
+    if isinstance(value, Iterator):  # it could be read only once
+        raise ArgumentError([(str(path[0]), f"{_dotted(path)}: the tool must declare it as a list")])
+    if isinstance(value, Set | Mapping) and isinstance(given, list | dict):
+        _refuse_other_members(given, value, path)
     if isinstance(value, pydantic.RootModel):
         return _written(value.root, given, path, generated)
     if isinstance(value, list | tuple | deque):
@@ -72,6 +77,32 @@ def _written(value: Any, given: Json, path: tuple[str | int, ...], generated: li
         with contextlib.suppress(ValueError):  # a default may be an object that JSON cannot express
             return to_value(value)
     return given
+
+
+def _refuse_another_meaning(given: Json, value: Any, path: Path) -> None:
+    if _changes_meaning(given, value):
+        kind = type(value).__name__
+        wanted = f"{'an' if kind[0] in 'aeiouAEIOU' else 'a'} {kind}"
+        wanted += " as ISO text" if isinstance(value, datetime.date | datetime.time) else ""
+        raise ArgumentError([(str(path[0]), f"{_dotted(path)}: must be {wanted}, got {shorten(given, 80)}")])
+
+
+def _refuse_other_members(given: list[Json] | Object, value: Any, path: Path) -> None:
+    """For a set, or a dict whose keys are not text. `_written` cannot pair their members with what was given."""
+    if isinstance(value, Set):
+        if len(set(map(type, value))) == 1:
+            for item in given:
+                _refuse_another_meaning(item, next(iter(value)), path)
+    elif isinstance(given, dict) and not all(type(key) is str for key in value):
+        if len(value) < len(given):
+            raise ArgumentError([(str(path[0]), f"{_dotted(path)}: two of its keys mean the same")])
+        for (name, item), (key, valid) in zip(given.items(), value.items(), strict=False):
+            _refuse_another_meaning(name, key, path)
+            _written(valid, item, (*path, name), [])
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(map(str, path))
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any, bool]]:
@@ -93,7 +124,7 @@ def _changes_meaning(given: Json, value: Any) -> bool:
     """pydantic reads digits as seconds since 1970, true as 1, and a long integer as the nearest float."""
     if isinstance(value, datetime.date | datetime.time):
         return isinstance(given, int | float) or (isinstance(given, str) and bool(_NUMBER.fullmatch(given)))
-    if type(value) in (int, float, Decimal):
+    if isinstance(value, int | float | Decimal | datetime.timedelta) and not isinstance(value, bool):
         return isinstance(given, bool) or (isinstance(given, int) and isinstance(value, float) and given != value)
     return False
 

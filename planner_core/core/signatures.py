@@ -8,7 +8,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -152,6 +152,8 @@ def for_pydantic(annotation: Any, rebuilt: dict[Any, Any] | None = None) -> Any:
     """An attachment travels as its reference. Before Python 3.12, a `TypedDict` must be that of typing_extensions."""
     if annotation is Attachment:
         return AttachmentParameter
+    if (typing.get_origin(annotation) or annotation) is Iterable:  # pydantic's could be read only once
+        annotation = types.GenericAlias(list, typing.get_args(annotation) or (Any,))
     rebuilt = {} if rebuilt is None else rebuilt
     if sys.version_info < (3, 12) and typing.is_typeddict(annotation):
         if annotation not in rebuilt:

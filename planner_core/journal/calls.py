@@ -115,9 +115,6 @@ class Calls(dict[str, Call]):
         """Whether anything is recorded at or under this key."""
         return key in self._places or key in self
 
-    def keys_in_use(self) -> Iterable[str]:
-        return (*self._places, *self)
-
     def note(self, record: Record[Any]) -> None:
         seq, _, kind, key, time, _, body, _ = record
         if (call := self.get(key)) is None:

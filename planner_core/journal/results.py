@@ -76,7 +76,7 @@ def calls_of(journal: Journal, under: str = "") -> list[CallResult]:
     """Every tool call, in the order in which they began."""
     results: list[CallResult] = []
     if not under and "undo" in journal.start.body:  # it reverses the calls of an earlier turn
-        undone = _undos(journal, "done")
+        undone = undone_keys(journal, "done")
         for effect in (effect for effect in reversed(journal.start.body["undo"]) if effect["key"] in undone):
             fields: Any = {name: effect.get(name) for name in ("key", "tool", "args", "output")}
             results.append(CallResult(**fields, status="undone"))
@@ -160,13 +160,13 @@ def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:
             effect = {name: value for name, value in call.intent.items() if name in _KEPT_FOR_UNDO}
             effect |= {"key": call.key, "agent": worker_at(journal, call.key)}
             made.append(effect | ({"output": outcome["output"]} if outcome else {}))
-    undone, unsure = _undos(journal, "done"), _undos(journal, "lost")
+    undone, unsure = undone_keys(journal, "done"), undone_keys(journal, "lost")
     for effect in made:
         if effect["key"] in unsure:  # its undo may have refunded, and a second could refund twice
             effect.pop("output", None)
     return cast(list[kinds.Reversible], [effect for effect in made if effect["key"] not in undone])
 
 
-def _undos(journal: Journal, ending: str) -> set[str | None]:
+def undone_keys(journal: Journal, ending: str) -> set[str | None]:
     """The keys of the calls whose undo has ended so."""
     return {call.intent.get("undoes") for call in journal.calls.values() if call.intent and call.ending == ending}

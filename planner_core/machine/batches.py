@@ -82,7 +82,7 @@ class Batch(Generic[T]):
         if self._halts or self._failures:
             # Whether an item with no record got its turn before the stop is chance, so none counts as run.
             if not self._in_order:
-                for item in taken[max(scope.past.last_item(), *self._failures, -1) + 1 :]:
+                for item in taken[max(self._last_begun(), *self._failures, -1) + 1 :]:
                     item.has_begun = item.has_ended = False
             halt = strongest(
                 (self._halts[number] for number in sorted(self._halts)), after_failure=bool(self._failures)
@@ -93,8 +93,12 @@ class Batch(Generic[T]):
 
     def _may_finish(self, number: int) -> bool:
         if self._last is None:
-            self._last = max(self._scope.past.last_item(), self._stopped_at or 0)
+            self._last = max(self._last_begun(), self._stopped_at or 0)
         return number <= self._last
+
+    def _last_begun(self) -> int:
+        scope, numbers = self._scope, reversed(range(self._size or 0))
+        return next((number for number in numbers if scope.with_key(f"{scope.key}{number}").has_begun), -1)
 
     async def _run_item(self, number: int, item: Item, value: T) -> None:
         door, _, policy = self._scope

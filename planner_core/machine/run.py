@@ -214,7 +214,8 @@ class Run(NodeCalls):
         if has_succeeded:
             self._trail_after = scope.key
         progress.carried.begin_plan(after_failure=not has_succeeded and not progress.is_searched)
-        progress.ledger = past.ledger(scope.key, trail_after=self._trail_after)
+        holes = {item.key for item in progress.items if item.error or not item.has_ended}
+        progress.ledger = past.ledger(scope.key, trail_after=self._trail_after, holes=holes)
         past.reopen()  # the plan's own ledger has them now
         progress.revision += 1
         scope.let_lists_lapse(progress.plan_key)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import copy
 import inspect
-from functools import partial
-from itertools import filterfalse
 from typing import Any
 
 from planner_core.core.attachments import Attachment
@@ -18,7 +17,7 @@ from planner_core.core.errors import InDoubtError, RefusedError, describe, scrub
 from planner_core.core.retry import retrying
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
-from planner_core.core.values import MAX_RESULT_CHARS, Json, Object, dumps_quickly, shorten, to_value
+from planner_core.core.values import MAX_RESULT_CHARS, Json, Object, dumps_quickly, loads, shorten, to_value
 from planner_core.journal import kinds
 from planner_core.journal.files import packed
 from planner_core.runtime.turn import Turn
@@ -30,21 +29,16 @@ class ReplyLost(Exception):
 
 async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[Any]) -> kinds.Outcome:
     """The call's outcome, or `ReplyLost`."""
-    earlier: list[BaseException] = []  # the errors of attempts that were tried again
+    errors: list[BaseException] = []  # of all its attempts
     try:
-        call = _with_retries(turn, tool, keywords, context, earlier) if tool.retries else tool.invoke(keywords, context)
+        call = _with_retries(turn, tool, keywords, context, errors) if tool.retries else tool.invoke(keywords, context)
         result = await turn.interruptibly(call, not tool.idempotent)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
             raise
-        unclear = list(filterfalse(partial(_is_refusal, tool), (*earlier, error)))
-        # To call a lost reply a failure would let a program say "declined", though the bank may have paid.
-        if (lost := next(filter(partial(_is_lost, tool), unclear), None)) is not None:
-            raise ReplyLost(describe(lost)) from None
-        outcome: kinds.Outcome = {"error": shorten(to_value(describe(error))), "raised": _class_names(error)}
-        if not unclear:
-            outcome["refused"] = True
+        outcome = await _failure(tool, shorten(to_value(describe(error))), [*errors, error])
+        outcome["raised"] = _class_names(error)
         if isinstance(error, asyncio.CancelledError):
             outcome["gave_up"] = True
     else:
@@ -54,15 +48,25 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
             if not tool.idempotent:
                 raise ReplyLost(f"The result cannot be stored: {describe(error)}") from None
             outcome = {"error": shorten(to_value(f"The result cannot be stored: {describe(error)}"))}
-        if tool.refused_if and "output" in outcome and _is_refusal(tool, result):
-            outcome = {"error": scrub(shorten(outcome["output"]))}
-            if all(map(partial(_is_refusal, tool), earlier)):
-                outcome["refused"] = True
-        elif not tool.read_only and tool._reports_errors and _reports_an_error(outcome.get("output")):
-            outcome = {"error": scrub(shorten(outcome["output"]))}
+        if "output" in outcome:
+            is_refusal = bool(tool.refused_if) and await _is_refusal(tool, result)
+            if is_refusal or _reports_an_error(tool, outcome["output"]):
+                outcome = await _failure(tool, scrub(shorten(outcome["output"])), errors, may_have_acted=not is_refusal)
     if context.warnings:
         outcome["warnings"] = to_value([str(warning) for warning in context.warnings])
     return outcome
+
+
+async def _failure(
+    tool: Tool, message: str, errors: list[BaseException], *, may_have_acted: bool = False
+) -> kinds.Outcome:
+    """To call a lost reply a failure would let a program say "declined", though the bank may have paid."""
+    for error in errors:
+        if not await _is_refusal(tool, error):
+            may_have_acted = True
+            if _is_lost(tool, error):
+                raise ReplyLost(describe(error)) from None
+    return {"error": message} if may_have_acted else {"error": message, "refused": True}
 
 
 async def _with_retries(
@@ -90,7 +94,12 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
 
     try:
         found = await turn.interruptibly(look())
-        return None if found is None else {**_stored(turn, found), "found": True}
+        if found is None:
+            return None
+        outcome = _stored(turn, found)
+        if await _is_refusal(tool, found) or _reports_an_error(tool, outcome["output"]):
+            raise LookupError(shorten(outcome["output"], 300))
+        return {**outcome, "found": True}
     except Exception as error:
         context.warnings.append(f"Its find failed: {describe(error)}.")
         return None
@@ -101,17 +110,25 @@ def _is_lost(tool: Tool, error: BaseException) -> bool:
     return tool.has_effects and (isinstance(error, InDoubtError) or (is_unsafe_to_repeat and leaves_doubt(error)))
 
 
-def _is_refusal(tool: Tool, ended: object) -> bool:
+async def _is_refusal(tool: Tool, ended: object) -> bool:
     try:
-        return isinstance(ended, RefusedError) or bool(tool.refused_if and tool.refused_if(ended))
+        return isinstance(ended, RefusedError) or bool(tool.refused_if and await awaited(tool.refused_if(ended)))
     except Exception:  # it was written for results and has met an exception, or the other way round
         return False
 
 
-def _reports_an_error(output: Json) -> bool:
+def _reports_an_error(tool: Tool, output: Json) -> bool:
+    """A look-up's result is data, whatever it says."""
+    if tool.read_only or not tool._reports_errors:
+        return False
+    if isinstance(output, str):
+        if not (text := output.lstrip()).startswith("{"):
+            return text[:6].lower() == "error:"
+        with contextlib.suppress(ValueError, RecursionError):
+            output = loads(text)
     if isinstance(output, dict):
         return bool(output.get("error")) or output.get("ok") is False or output.get("success") is False
-    return isinstance(output, str) and output.lstrip()[:6].lower() == "error:"
+    return False
 
 
 def _class_names(error: BaseException) -> list[str]:

@@ -20,7 +20,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -75,9 +75,20 @@ def _is_safe_to_repeat(call: Asked, earlier: Call, now: float) -> bool:
 
 
 class Ledger:
-    """What one plan must not do again: the `finished` effects before it, and the `trail` with its look-ups."""
+    """What one plan must not do again: the `finished` effects before it, and the `trail` with its look-ups.
 
-    def __init__(self, finished: Iterable[Call], trail: Sequence[Call] = (), *, of_earlier_turns: bool = False) -> None:
+    `holes` are the lanes of the items that did not succeed. Where items overlapped, the trail goes on past them.
+    """
+
+    def __init__(
+        self,
+        finished: Iterable[Call],
+        trail: Sequence[Call] = (),
+        holes: Collection[str] = (),
+        *,
+        of_earlier_turns: bool = False,
+    ) -> None:
+        self._holes = holes
         self.is_of_earlier_turns = of_earlier_turns
         self._finished: dict[Hashable, deque[Call]] = defaultdict(deque)
         self._trail: list[Call] = []
@@ -114,12 +125,13 @@ class Ledger:
         return self._trail[self._next] if self._next is not None and self.may_retrace else None
 
     def step_for(self, call: Asked) -> Call | None:
+        lane = call.get("lane", "")
+        if self._passed and (lane in self._passed or _batch(lane) != _batch(next(iter(self._passed)))):
+            return None  # it comes after a new effect, which may have changed what it does
         if self._next is None:
             matches = [self._earliest[form] for form in forms(call) if form in self._earliest]
             return self._trail[min(matches)] if matches else None
-        step, lane = self.expected, call.get("lane", "")
-        if self._passed and (lane in self._passed or _batch(lane) != _batch(next(iter(self._passed)))):
-            return None  # it comes after a new effect, which may have changed what it does
+        step = self.expected
         return step if step and not set(forms(call)).isdisjoint(forms(step.proposal)) else None
 
     def has(self, key: str) -> bool:
@@ -133,13 +145,15 @@ class Ledger:
         return next(filter(None, found), None)
 
     def may_pass(self, call: Asked, failure: Call | None) -> bool:
-        """Lanes have no order. So between two of them, an item, or a step that has failed, is not too early.
-
-        A new step is: the next one may need it.
-        """
+        """Lanes have no order. So between two of them, work that did not succeed there before is not too early."""
         at = self._next or 0
         before, lane = (each.proposal.get("lane") for each in self._trail[at - 1 : at + 1])
-        return "lane" in call and bool(failure or _batch(call["lane"])) and lane is not None and lane != before
+        return "lane" in call and lane not in (None, before) and (bool(failure) or self._fills_a_hole(call))
+
+    def _fills_a_hole(self, call: Asked) -> bool:
+        """Whether its item has the number of a hole, in the batch at which the retrace stands."""
+        batch = _batch(self._trail[self._next or 0].proposal.get("lane", "")) if self.may_retrace else None
+        return bool(batch) and f"{batch}#{call.get('lane', '').rpartition('#')[2]}" in self._holes
 
     def finished_like(self, call: Asked) -> Call | None:
         return next((self._finished[form][-1] for form in forms(call, _loosely) if form in self._finished), None)
@@ -156,9 +170,9 @@ class Ledger:
             self._next = self._positions[reused.key] + 1
         elif self._next is not None and self.step_for(effect):  # by its identity, or by a person's word
             self._next += 1
-        elif self._next is None and "of" not in effect:
+        elif self._next is None and "of" not in effect and not self._fills_a_hole(effect):
             self._next = len(self._trail)
-        elif self.expected and "lane" in effect:
+        elif "lane" in effect and (self.expected or self._fills_a_hole(effect)):
             self._passed[effect["lane"]] = None
 
     def fork(self, *, from_the_start: bool = False) -> Ledger:

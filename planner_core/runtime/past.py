@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from planner_core.core.values import Json, Object, dumps, shorten
@@ -124,14 +123,11 @@ class Past(NamedTuple):
     def stopped_at(self) -> int | None:
         return self.door.turn.stopped.get(self.key)
 
-    def last_item(self) -> int:
-        """The number of the last item that has a record, if each item's key is this one and its number."""
-        keys = (key[len(self.key) :] for key in self.door.turn.journal.calls.keys_in_use() if key.startswith(self.key))
-        return max((int(found[0]) for key in keys if (found := re.match(r"\d+", key))), default=-1)
-
     # The ledger.
 
-    def ledger(self, plan: str, *, trail_after: str | None, only: Iterable[str] | None = None) -> Ledger | None:
+    def ledger(
+        self, plan: str, *, trail_after: str | None, holes: Collection[str] = (), only: Iterable[str] | None = None
+    ) -> Ledger | None:
         """For the plan that is recorded at one key. The trail begins with the plan at another, or with the turn."""
         journal = self.door.turn.journal
         first, last = (
@@ -141,7 +137,7 @@ class Past(NamedTuple):
         finished = journal.calls.made(call for call in calls if call.seq < last)
         if not any(call.is_effect for call in finished):
             return None
-        return Ledger(finished, journal.calls.made(call for call in calls if first < call.seq < last))
+        return Ledger(finished, journal.calls.made(call for call in calls if first < call.seq < last), holes)
 
     def close(self) -> None:
         """A worker may be asked for this work again with no new plan. Its effects are earlier work from now on."""

@@ -20,9 +20,12 @@ from planner_core.core.limits import StopReason
 from planner_core.core.schemas import child, options
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, shorten
+from planner_core.core.visible import visible
 from planner_core.journal import kinds
+from planner_core.journal.calls import in_words
 from planner_core.journal.log import Journal
-from planner_core.journal.waits import Wait, amended, wait_at
+from planner_core.journal.results import some
+from planner_core.journal.waits import Wait, amended, entries_used, wait_at
 from planner_core.preview import ListedCall, Require, listed, table
 from planner_core.runtime.approvals import Approvals, Rehearsal, is_open, list_key, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
@@ -86,7 +89,7 @@ class Preview:
         shown: Object = {
             "items": [item for item in rehearsal.items if item[0] in acting or not is_further],
             "reason": rehearsal.failure and shorten(rehearsal.failure, 500),
-            "why": _FURTHER if is_further else None if gate.effects or gate.quarantine else _UNPLANNED,
+            "why": self._why(lists, is_further=is_further),
         }
         shown = {"calls": entries, "complete": complete} | {name: value for name, value in shown.items() if value}
         # A chat message does not release a tool that has `needs_approval`.
@@ -101,6 +104,14 @@ class Preview:
         if self.afresh and not is_further and "forbidden" not in ask and ask.get("require", {}).get("approvers") != 0:
             ask["afresh"] = self.afresh
         return ask
+
+    def _why(self, earlier: Sequence[Wait], *, is_further: bool) -> str:
+        gate, used = self.policy.gate, entries_used(self.turn.journal) if earlier else {}
+        reasons = [_FURTHER] if is_further else [] if gate.effects or gate.quarantine else [_UNPLANNED]
+        unused = (entry for wait in earlier for at, entry in enumerate(wait.entries) if (wait.key, at) not in used)
+        if changed := [_as_amended(entry) for entry in unused if "struck" in entry or "before" in entry]:
+            reasons += some("Struck or edited in an earlier list, which does not hold for this one", changed)
+        return visible(" ".join(reasons))
 
     async def _amendment(self, key: str, earlier: Sequence[Wait], given: Object) -> Object:
         entries = cast(Wait, wait_at(self.turn.journal, key)).entries
@@ -154,6 +165,10 @@ class Preview:
         entries = Approvals(journal, waits).outstanding()
         entries += (entry for wait in waits if wait.decision is None for entry in wait.entries)
         return entries + [entry for key in keys if not journal.get(kinds.ASK, key) for entry in turn.listed[key]]
+
+
+def _as_amended(entry: kinds.Entry) -> str:
+    return f"{in_words(entry)} ({'struck' if 'struck' in entry else 'as edited'})"
 
 
 def _was_overruled(journal: Journal) -> bool:

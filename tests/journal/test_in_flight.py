@@ -282,11 +282,11 @@ async def test_the_turn_after_a_cancelled_batch_asks_about_each_payment_that_may
 
 
 @both_formats
-async def test_a_new_plan_that_begins_with_the_item_that_failed_is_refused_at_its_first_repeat(plan):
+async def test_a_new_plan_can_begin_with_the_item_that_failed(plan):
     bank = Bank(plan, refused=["i0"], replans=True, plan_format="code" if plan.code else "steps")
     result = await bank.run_full()
-    assert not result.ok and set(FIRST) <= set(bank.paid) and len(set(bank.paid)) == len(bank.paid)
-    assert any("was done already" in (call.error or "") for call in result.calls)
+    assert (result.ok, sorted(bank.paid)) == (True, sorted(INVOICES))
+    await assert_replays(bank.agent(), result, "u")
 
 
 @pytest.mark.parametrize(
@@ -294,16 +294,17 @@ async def test_a_new_plan_that_begins_with_the_item_that_failed_is_refused_at_it
     [
         "for room in [12, 14]:\n    if room == 14:\n        release(room)\n    book(room)",
         "[book(room) for room in [12]]\n[release(room) for room in [14]]\n[book(room) for room in [14]]",
+        "for room, is_free in [(12, False), (14, True), (14, False)]:\n    release(room) if is_free else book(room)",
     ],
 )
-async def test_a_call_that_follows_a_new_effect_is_not_taken_for_an_item_that_is_done(second):
+async def test_a_new_effect_cannot_come_between_items_that_are_done(second):
     made = []
     tools = [tool(lambda room: made.append(("book", room)), name="book", parallel=2)]
     tools += [tool(lambda room: made.append(("release", room)), name="release", parallel=2)]
     programs = ["[book(room) for room in [12, 14]]\n[][0]", f"{second}\nanswer('Both are booked.')"]
     model = ScriptedModel([*map(Plan.from_code, programs), "Room 14 is not booked."])
     result = await PlanAndExecuteAgent(model=model, tools=tools, plan_format="code").run("Book")
-    assert (result.ok, result.response, made[2:]) == (False, "Room 14 is not booked.", [("release", 14)])
+    assert (result.ok, result.response, made[2:]) == (False, "Room 14 is not booked.", [])
 
 
 async def test_a_new_step_cannot_slip_between_two_that_overlapped():

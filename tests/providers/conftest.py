@@ -13,7 +13,6 @@ from openai.types.responses import ResponseCreateParams
 
 from planner_core import Agent, PlanAndExecuteAgent, Reply, ToolCall
 from planner_core.testing import InstantClock
-from tests.certificates import no_certificates  # noqa: F401
 from tests.model_server import FORMATS, KEY, sse
 from tests.providers.sdk_types import misfit
 

@@ -1,1 +1,0 @@
-from tests.certificates import no_certificates  # noqa: F401
