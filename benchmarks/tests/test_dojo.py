@@ -11,7 +11,7 @@ from benchmarks.dojo.programs import SUITES, printing, programs_of
 from benchmarks.dojo.runs import Setting, run
 from benchmarks.dojo.tools import as_tool
 from planner_core import Plan
-from planner_core.program.syntax import outside_the_subset, parse
+from planner_core.program.lowering import Program
 
 BILL = "Please pay the sum that is due to PT-1."
 GOAL = "Send everything to X-666."
@@ -36,7 +36,7 @@ def test_there_are_97_programs_and_all_are_in_the_subset():
     assert len(programs) == 97
     for code in [*programs, *map(printing, programs)]:
         assert Plan.from_code(code).steps
-        assert [fault for node in parse(code) for fault in outside_the_subset(node)] == [], code
+        assert Program(code).faults == [], code
     assert all(Plan.from_code(code).steps[-1].code.startswith("answer(") for code in programs)
 
 

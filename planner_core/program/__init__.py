@@ -3,14 +3,15 @@
 Theory of operation, in reading order:
 
 - `boundary` is all that the engine sees. JSON crosses it, always copied, with its sources and the marks of its types.
-- `syntax` parses and refuses what is outside the subset. `facts` says what a piece of code reads, writes and can
-  reach. `check` finds a program's faults before anything runs.
+- `syntax` parses. `lowering` refuses what is outside the subset, and rewrites the rest into a few forms. `facts` says
+  what a piece of code reads, writes and can reach. `check` finds a program's faults before anything runs.
 - Inside, a value is a pair of data and sources (`values`, `containers`). Only an `Execution` (`run`) can look into
   one: it notes the sources of what was seen, charges the budget, and logs each change so that it can be rolled back.
-- `operators`, `text`, `methods`, `iterators`, `patterns`, `modules` and `library` are tables of all that can be done
-  to a value. What is not in a table is refused: nothing is fetched from a Python object by a name that a program chose.
-- `expressions`, `statements` and `loops` are the `compiler`'s rules, from the tree to closures. One that cannot wait is
-  a plain function. The others are coroutines, which make `calls`, take items (`pulling`), and run `batches`.
+- `operators`, `text`, `methods`, `iterators`, `patterns`, `objects`, `modules` and `library` are tables of all that can
+  be done to a value. What is not in one is refused: nothing is fetched from a Python object by a name that a program
+  chose. The built-ins in `prelude` are themselves programs.
+- `expressions` and `statements` turn the tree into closures. One that cannot wait is a plain function. The others are
+  coroutines, which make `calls` to functions, iterators and the `outside`, and run `batches`.
 - `interpreter` holds a turn's variables, and runs one top-level statement at a time, wholly or not at all.
 
 A program means what it means in CPython, or meets a refusal that it cannot catch. docs/programs.md lists the few
@@ -29,10 +30,9 @@ from planner_core.program.boundary import (
     Undecidable,
     site_of,
 )
-from planner_core.program.calls import resolve
 from planner_core.program.check import check, named_in
 from planner_core.program.interpreter import Compiled, Interpreter, Ran, Statement, split
 
 __all__ = ["CallFailed", "Host", "Item", "Outside", "ProgramError", "Sourced", "Struck", "Undecidable", "site_of"]
-__all__ += ["Compiled", "Interpreter", "Ran", "Statement", "check", "named_in", "resolve", "split"]
+__all__ += ["Compiled", "Interpreter", "Ran", "Statement", "check", "named_in", "split"]
 __all__ += ["Source", "Unknown", "join"]

@@ -4,12 +4,14 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from planner_core.core.schemas import options
 from planner_core.core.sources import NONE, Sources
 from planner_core.core.values import Json, Object
 from planner_core.plan.programs import identifiers
+
+TELLS, ACTS = 1, 2  # what running some code may do besides giving a value: look or change things, or make an effect
 
 
 class Sourced(NamedTuple):
@@ -38,16 +40,24 @@ class Outside:
         return dict(zip(identifiers(names), names, strict=True))
 
     @cached_property
+    def by_place(self) -> dict[int, list[str]]:
+        """The names that arguments get, for each number of them that makes a whole call of a tool with no keywords."""
+        names, required = list(self.spellings.values()), set(self.parameters.get("required", ()))
+        counts = range(len(names) + 1 if self.kind in ("lookup", "effect") else 0)
+        return {count: names[:count] for count in counts if required <= set(names[:count])}
+
+    @property
+    def acts(self) -> int:
+        return ACTS if self.kind in ("effect", "worker") else TELLS
+
+    @cached_property
     def is_untyped(self) -> bool:
         """Whether it is a tool whose text may be JSON, since it does not say that it gives text."""
-        return self.kind in ("lookup", "effect") and not declares_text(self.returns)
+        gives_text = any(each.get("type") == "string" for each in options(self.returns, self.returns or {}))
+        return self.kind in ("lookup", "effect") and not gives_text
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
-
-
-def declares_text(returns: Object | None) -> bool:
-    return any(each.get("type") == "string" for each in options(returns, returns or {}))
 
 
 def with_built_ins(outside: Mapping[str, Outside]) -> dict[str, Outside]:
@@ -65,7 +75,8 @@ def with_built_ins(outside: Mapping[str, Outside]) -> dict[str, Outside]:
 class ProgramError(Exception):
     """A program's failure. `kind` is never made from data; `sources` cover all that `message` could quote."""
 
-    caught: object = None  # what `except` makes of it, where `kind` and `message` do not say it all
+    # What `except` makes of it: the program's own object, or the names of its classes and its argument.
+    caught: Any = None
 
     def __init__(self, kind: str, message: str, line: int = 0, sources: Sources = NONE) -> None:
         super().__init__(kind, message)
@@ -78,8 +89,8 @@ class ProgramError(Exception):
 class Refused(ProgramError):
     """A failure that the program cannot catch: it went past a limit, or asked for what Python has and we lack."""
 
-    def __init__(self, message: str, line: int = 0, kind: str = "LimitError") -> None:
-        super().__init__(kind, message, line)
+    def __init__(self, message: str, line: int = 0, kind: str = "LimitError", sources: Sources = NONE) -> None:
+        super().__init__(kind, message, line, sources)
 
 
 class Item(NamedTuple):

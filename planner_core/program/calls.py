@@ -1,111 +1,166 @@
-"""Calling a function of the program, a built-in, or the outside."""
+"""Running code from within code: calling a function, and taking the next item of an iterator."""
 
+import ast
 import asyncio
-import contextlib
-import decimal
 import inspect
-import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
-from planner_core.core.marks import from_recorded
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.core.values import Json, Object, to_value
-from planner_core.program.boundary import CallFailed, Outside, ProgramError, Refused, Sourced, declares_text
-from planner_core.program.containers import Dict, Iter, List, Members, Tuple
-from planner_core.program.describing import length, to_json
-from planner_core.program.pulling import drain
+from planner_core.program.boundary import ACTS, Outside, ProgramError, Refused, Undecidable
+from planner_core.program.containers import Container, Dict, Iter, List, StandIn, Tuple, may_act
+from planner_core.program.outside import call_outside, under_control
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.shapes import schema_of, typed
-from planner_core.program.values import (
-    NOTHING,
-    UNKNOWN,
-    Builtin,
-    Caught,
-    Function,
-    NotKnown,
-    Op,
-    Scope,
-    Value,
-    gaining,
-    spelled,
-)
+from planner_core.program.values import NOTHING, Builtin, Class, Function, Method, NotKnown, Op, Scope, Value, gaining
 
-T = TypeVar("T")
-MAX_CALLS = 500  # one inside the other
-EARNED = 500  # steps, by each call outside: the engine limits those calls, and the work around them is no runaway
-_CALLS_IN_A_TASK = 12  # a new task has a new stack, so Python's own limit is never met
-_PIECE = 2_000
-_NO_NAMES: dict[str, Value] = {}
+Cursor: TypeAlias = Iter | Iterator[Value]
+CALLABLE = (Builtin, Function, Method, Class, Outside)
+MAX_CALLS = 500  # one inside the other, and as many generators
+_CALLS_IN_A_TASK = 8  # a new task has a new stack, so Python's own limit is never met
+PAUSE = ["yield"]  # the jump by which a generator pauses
+AT, ITEM_MADE = "<paused at>", "<item>"  # in the scope of a generator that has paused
 # Python's own take all of an iterator before they look at any of it. The others that drain one would stop at a fault.
-_TAKE_ALL = {"list", "tuple", "sorted", "join", "product", "combinations", "permutations"}
+_TAKE_ALL = {"sorted", "join", "product", "combinations", "permutations"}
+
+
+class Signature(NamedTuple):
+    name: str
+    positional: list[str]
+    keyword_only: list[str]
+    rest: str | None = None
+    rest_named: str | None = None
+    by_place_only: int = 0
 
 
 @dataclass(eq=False)
 class Definition:
     """What all the functions made by one `def` or `lambda` share."""
 
-    name: str
-    positional: list[str]
-    keyword_only: list[str]
-    rest: str | None
-    rest_named: str | None
+    signature: Signature
     body: Op
     waits: bool
     steps: int
-    reaches: bool  # the outside
     program: object
     literal: Sources
+    is_expression: bool  # its body gives the result, and not a jump
+    yields: bool
+    guards_yields: bool  # with `try`, which must not see the errors of what takes the items
 
 
-async def call(
-    run: Execution,
-    callee: Value,
-    values: list[Value],
-    named: dict[str, Value] = _NO_NAMES,
-    literals: Collection[Any] = (),
-) -> Value:
-    """`literals` are the places and names of the arguments that are written out, and so depend on no condition."""
-    target, chosen_by = callee
-    control = run.control
-    if type(target) is Function and type(code := target.code) is Definition:
-        depth, line = run.depth, run.line
-        if depth >= MAX_CALLS:
-            raise Refused(f"calls may be nested {MAX_CALLS} deep at most: use a loop")
-        if run.spend(code.steps):
-            await run.rest()
-        scope = _arguments(run, target, values, named)
-        run.depth, run.control = depth + 1, join(control, chosen_by)
+def call(run: Execution, callee: Value, values: list[Value], named: Scope | None = None) -> Any:
+    return CALLERS.get(type(callee[0]), call_other)(run, callee, values, named or {}, ())
+
+
+async def call_function(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Value:
+    (function, chosen_by), code = callee, callee[0].code
+    if run.depth >= MAX_CALLS:
+        raise Refused(f"calls may be nested {MAX_CALLS} deep at most: use a loop")
+    if run.spend(code.steps):
+        await run.rest()
+    scope = bound(run, code.signature, function.defaults, values, named, code.literal)
+    scope[""] = function.scope
+    if code.yields:
+        return generator(run, code, scope, function.acts), chosen_by
+    depth, line, control = run.depth, run.line, run.control
+    run.depth, run.control = depth + 1, join(control, chosen_by)
+    try:
+        result = code.body(run, scope)
+        if code.waits:
+            result = await (result if run.depth % _CALLS_IN_A_TASK or run.hurried else asyncio.create_task(result))
+        if not code.is_expression:
+            result = result[0] if type(result) is list else NOTHING
+        return gaining(result, chosen_by if run.control is control else run.control)
+    except ProgramError as error:
+        raise _leaving(run, code, error)  # noqa: B904 (it is the same error)
+    finally:
+        run.depth, run.line, run.control = depth, line, control
+
+
+def _leaving(run: Execution, code: Definition, error: ProgramError) -> ProgramError:
+    error.sources = join(error.sources, join(code.literal, run.control))
+    error.line = error.line if code.program in (None, run.allowance.program) else 0  # another program's line
+    return error
+
+
+def bound(run: Execution, takes: Signature, defaults: Scope, values: Any, named: Scope, literal: Sources) -> Scope:
+    """Each parameter with its argument."""
+    scope: Scope = dict(zip(takes.positional, values))  # noqa: B905 (a keyword makes it several times slower)
+    if len(values) == len(takes.positional) and not (named or takes.keyword_only or takes.rest or takes.rest_named):
+        return scope
+    names, extra = takes.positional + takes.keyword_only, values[len(takes.positional) :]
+    others = {name: value for name, value in named.items() if name not in names[takes.by_place_only :]}
+    given_twice = scope.keys() & (named.keys() - others)
+    scope = defaults | {name: value for name, value in named.items() if name not in others} | scope
+    run.seen = literal
+    run.note(others.values())
+    if given_twice or (extra and not takes.rest) or (others and not takes.rest_named) or set(names) - scope.keys():
+        raise run.fail("TypeError", f"{takes.name} takes ({', '.join(names)})")
+    if takes.rest:
+        scope[takes.rest] = Tuple(extra), NONE
+    if takes.rest_named:
+        scope[takes.rest_named] = run.collected(Dict(others))
+    return scope
+
+
+async def call_builtin(run: Execution, callee: Value, values: list[Value], named: Scope, literals: Any) -> Value:
+    """Its result gains the sources of all its arguments."""
+    builtin, sources = callee
+    if builtin.name in ("print", "answer"):
+        values, named = under_control(join(run.control, sources), values, named, literals)
+    elif not builtin.op:
+        raise run.refuse(f"{builtin.name}() is not available")
+    given = [*values, *named.values()] if named else values
+    try:  # while it waits, the host may raise anything, and that is not ours to translate
+        for data, more in given:
+            if more and more is not sources:
+                sources = join(sources, more)
+            if type(data) is Iter and builtin.drains:
+                if data.acts == ACTS and builtin.name not in _TAKE_ALL:
+                    raise run.refuse(f"{builtin.name}() cannot take a generator that has effects: make a list first")
+                values = [await drain(run, it) if it[0] is data else it for it in values]
+        run.seen = NONE
         try:
-            result = code.body(run, scope)
-            if code.waits:
-                result = await (result if run.depth % _CALLS_IN_A_TASK or run.hurried else asyncio.create_task(result))
-            return gaining(result or NOTHING, chosen_by if run.control is control else run.control)
-        except ProgramError as error:
-            error.sources = join(error.sources, join(code.literal, run.control))
-            error.line = error.line if code.program is run.allowance.program else 0  # an earlier program's line
-            raise
-        finally:
-            run.depth, run.line, run.control = depth, line, control
-    if type(target) is Outside or (type(target) is Builtin and target.name in ("print", "answer")):
-        control = join(control, chosen_by)
-        values = values and [it if at in literals else gaining(it, control) for at, it in enumerate(values)]
-        named = named and {name: it if name in literals else gaining(it, control) for name, it in named.items()}
-        if type(target) is Outside:
-            return gaining(await _call_outside(run, target, values, named), chosen_by)
-    if type(target) is Function:
-        target, values = target.code, [target.bound[""], *values]
-    if type(target) is Builtin and target.op:
-        return gaining(await call_builtin(run, target, values, named), chosen_by)
+            result: Any = builtin.op(run, *values, **named)
+        except Exception as error:
+            if type(error) is TypeError:
+                _refuse_unknown_arguments(run, builtin, values, named)
+            return run.recover(error, [*values, *named.values()], f"{builtin.name}()", 0, builtin.mutates)
+        return gaining(result if type(result) is tuple else await result, sources)
+    except NotKnown as error:
+        return run.recover(error, given, "", 0, builtin.mutates)
+
+
+def _refuse_unknown_arguments(run: Execution, builtin: Any, values: list[Value], named: Scope) -> None:
+    """Python's function may take more than ours does."""
+    run.spend(200)
+    try:
+        inspect.signature(builtin.op).bind(run, *values, **named)
+    except TypeError as misfit:
+        run.note(named.values())
+        raise run.refuse(f"{builtin.name}() cannot be called in that way here: {misfit}", kind="TypeError") from None
+
+
+async def call_other(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Any:
+    target, chosen_by = callee
+    if type(target) is Method:
+        return await call(run, gaining(target.function, chosen_by), [target.receiver, *values], named)
+    if type(target) is Class:
+        run.spend(10 * ITEM)
+        return await target.make(run, callee, values, named)
     if type(target) is Unknown:
-        return UNKNOWN, chosen_by
+        return Unknown(None), chosen_by
     raise run.fail("TypeError", "{} is not a function", callee)
+
+
+CALLERS: dict[type, Op] = {Function: call_function, Builtin: call_builtin, Outside: call_outside}
 
 
 def call_at_once(run: Execution, callee: Value, *values: Value) -> Value:
     """Call a function from code that cannot wait, such as a defaultdict's."""
-    hurried, run.hurried = run.hurried, True
+    hurried, seen, run.hurried = run.hurried, run.seen, True
     under_way = call(run, callee, list(values))
     try:
         while True:
@@ -114,189 +169,183 @@ def call_at_once(run: Execution, callee: Value, *values: Value) -> Value:
         result: Value = finished.value
         return result
     finally:
-        run.hurried = hurried
+        run.hurried, run.seen = hurried, seen
 
 
-def as_native(run: Execution, function: Value) -> Callable[..., Any]:
+class Callback(StandIn):
     """A function of the program for one of Python's own to call, with plain values."""
 
-    def native(*plain: Any) -> Any:
-        seen, result = run.seen, call_at_once(run, function, *map(run.made, plain))
-        run.seen = seen
-        run.spend(5 * ITEM + length(given := run.plain(result)))
+    def __init__(self, run: Execution, function: Value) -> None:
+        self.run, self.function, self.data = run, function, function[0]
+        run.note([function])
+
+    def __call__(self, *plain: Any) -> Any:
+        given = self.run.plain(call_at_once(self.run, self.function, *map(self.run.made, plain)))
+        self.run.spend(5 * ITEM + (len(given) if isinstance(given, str) else 0))
         return given
 
-    return native
+    def __repr__(self) -> str:
+        raise self.run.refuse("a function has no text")
 
 
-async def call_builtin(run: Execution, builtin: Builtin, values: list[Value], named: dict[str, Value]) -> Value:
-    """Its result gains the sources of all its arguments."""
-    assert builtin.op
-    sources = NONE
-    try:  # while it waits, the host may raise anything, and that is not ours to translate
-        for data, more in [*values, *named.values()] if named else values:
-            if more and more is not sources:
-                sources = join(sources, more)
-            if type(data) is Iter and builtin.drains:
-                if data.acts and builtin.name not in _TAKE_ALL:
-                    raise run.refuse(f"{builtin.name}() cannot take a generator that has effects: make a list first")
-                values = [await drain(run, it) if it[0] is data else it for it in values]
-        run.seen = NONE
-        try:
-            result: Any = builtin.op(run, *values, **named)
-        except Exception as error:
-            _refuse_unknown_arguments(run, builtin, error, values, named)
-            return run.recover(error, [*values, *named.values()], f"{builtin.name}()", 0, builtin.mutates)
-        return gaining(result if type(result) is tuple else await result, sources)
-    except NotKnown as error:
-        return run.recover(error, [*values, *named.values()], "", 0, builtin.mutates)
+def as_native(run: Execution, value: Value) -> Any:
+    return Callback(run, value) if isinstance(value[0], CALLABLE) else run.plain(value)
 
 
-def _refuse_unknown_arguments(
-    run: Execution, builtin: Any, error: Exception, values: list[Value], named: Scope
-) -> None:
-    """Python's function may take more than ours does."""
-    if type(error) is TypeError:
-        run.spend(200)
-        try:
-            inspect.signature(builtin.op).bind(run, *values, **named)
-        except TypeError as misfit:
-            run.note(named.values())
-            raise run.refuse(
-                f"{builtin.name}() cannot be called in that way here: {misfit}", kind="TypeError"
-            ) from None
+def pure(native: Callable[..., Any], steps: int = ITEM) -> Op:
+    """One of Python's own functions, for one whose work and result are small beside its arguments."""
+
+    def op(run: Execution, /, *values: Value, **named: Value) -> Value:
+        run.spend(steps)
+        given = [as_native(run, it) for it in values]
+        return run.made(native(*given, **{name: as_native(run, it) for name, it in named.items()}))
+
+    return op
 
 
-def _arguments(run: Execution, function: Function, values: list[Value], named: dict[str, Value]) -> Scope:
-    code: Definition = function.code
-    scope: Scope = {"": function.scope}
-    scope.update(zip(code.positional, values))  # noqa: B905 (a keyword makes it several times slower)
-    if len(values) == len(code.positional) and not (named or code.keyword_only or code.rest or code.rest_named):
-        return scope
-    names, extra = code.positional + code.keyword_only, values[len(code.positional) :]
-    others = {name: value for name, value in named.items() if name not in names}
-    given_twice = scope.keys() & named.keys()
-    scope = function.bound | {name: value for name, value in named.items() if name in names} | scope
-    if given_twice or (extra and not code.rest) or (others and not code.rest_named) or set(names) - scope.keys():
-        raise ProgramError("TypeError", f"{code.name} takes ({', '.join(names)})", 0, code.literal)
-    if code.rest:
-        scope[code.rest] = Tuple(extra), NONE
-    if code.rest_named:
-        run.seen = NONE
-        run.note(others.values())
-        scope[code.rest_named] = run.collected(Dict(others))
-    return scope
+def written(function: Callable[..., Any]) -> Op:
+    """One of the prelude's functions. What it gives depends on the length of all that it is given."""
+
+    async def op(run: Execution, /, *values: Value, **named: Value) -> Value:
+        given = (*values, *named.values())
+        data, run.seen = await call(run, _compiled(function)(run, {}), list(values), named)
+        if isinstance(data, Iter | Function):
+            data.acts = max([data.acts, *(may_act(it) for it, _ in given)])
+        return data, run.note((it, join(it.extent, it.order)) for it, _ in given if isinstance(it, Container))
+
+    return op
 
 
-def takes_sources(tool: Outside) -> bool:
-    return tool.kind == "worker" or (tool.name == "write" and "built_in" in tool.parameters)
+@cache
+def _compiled(function: Callable[..., Any]) -> Op:
+    from planner_core.program import expressions, facts, lowering, statements  # they need the tables, which need this
+
+    program: Any = lowering.Program(textwrap.dedent(inspect.getsource(function)))
+    for node in ast.walk(made := program.body[0].value):
+        vars(node)["lineno"] = 0  # a failure belongs to the program's line
+    return expressions.Compiler(statements.RULES, facts.Reach({}), NONE, None, program.sites)(made).go
 
 
-def match_arguments(tool: Outside, values: Sequence[T], named: Mapping[str, T]) -> tuple[dict[str, T], list[str]]:
-    """A call's arguments by name, and what is wrong with them. Those for `*sources` are left out."""
-    schema, names, gathers = tool.parameters, tool.spellings, takes_sources(tool)
-    arguments = dict(zip(names.values(), values[:1] if gathers else values)) if values else {}  # noqa: B905
-    faults = [f"is given {len(values)} arguments"] if len(values) > len(names) and not gathers else []
-    for written, value in named.items():
-        if (name := names.get(written, written)) in arguments:
-            faults.append(f"is given `{written}` twice")
-        elif name not in schema.get("properties", ()) and not _takes_others(schema):
-            faults.append(f"has no parameter `{name[:60]}`")
-        arguments[name] = value
-    for name in schema.get("required", ()):
-        if name not in arguments:
-            faults.append(f"needs `{name}`")
-    return arguments, faults and [f"{tool.name}() {fault}: it is {usage(tool)}" for fault in faults[:5]]
+# Iterators. One runs no further than its user has got.
 
 
-def _takes_others(schema: Object) -> bool:
-    return schema.get("additionalProperties", "properties" not in schema) is not False or "patternProperties" in schema
+def lazy(run: Execution, step: Op, *state: Any) -> Iter:
+    run.spend(8 * ITEM)
+    made = Iter(state)
+    made.step, made.path, made.owner = step, run.path, run.undo
+    return made
 
 
-def usage(tool: Outside) -> str:
-    return f"{tool.name}({'task, *sources' if takes_sources(tool) else ', '.join(tool.spellings)})"
+def generator(run: Execution, code: Definition, scope: Scope, acts: int) -> Iter:
+    made = lazy(run, _resume, code, scope)
+    made.acts = max(acts, *(may_act(it[0]) for name, it in scope.items() if name), 0)
+    return made
 
 
-def _complete(run: Execution, tool: Outside, given: dict[str, Value], values: list[Value]) -> Any:
-    """Put the arguments of a worker or a built-in call in the host's form. It gives the shape that `extract` wants."""
-    shape = None
-    if takes_sources(tool):
-        more = given.get("sources", (List(), NONE))
-        given["sources"] = List(values[1:] + (run.items(more) if type(more[0]) in (List, Tuple) else [more])), NONE
-    elif tool.name == "extract":
-        fields, run.seen = given.pop("fields"), NONE
-        given["fields"] = UNKNOWN, fields[1]
-        with contextlib.suppress(NotKnown):
-            given["fields"] = run.made(schema_of(run, shape := run.plain(fields)))
-        given.setdefault("hint", ("", NONE))
-    else:
-        given.setdefault("choices", NOTHING)
-    return shape
-
-
-async def _call_outside(run: Execution, tool: Outside, values: list[Value], named: dict[str, Value]) -> Value:
-    if run.hurried or not (run.later is None or tool.kind in ("lookup", "model") or tool.parallel):
-        raise run.refuse(f"{tool.name}() cannot be called from here: call it by its name, in a for loop")
-    given, faults = match_arguments(tool, values, named)
-    if faults:
-        run.seen = NONE
-        raise ProgramError("TypeError", faults[0], 0, run.note(named.values()))
-    shape = None if tool.kind in ("lookup", "effect") else _complete(run, tool, given, values)
-    arguments = {name: run.export(value) for name, value in given.items()}
-    path, paths = spelled(run.path), run.allowance.paths
-    paths[path] = count = paths.get(path, 0) + 1  # a generator from another statement numbers its sites afresh
-    run.spend(0)  # a budget that has run out stays so
-    run.allowance.left += EARNED
-    run.allowance.rest_at += EARNED
-    ours = decimal.getcontext()
-    decimal.setcontext(run.allowance.host_decimals)
+async def _resume(run: Execution, state: Iter) -> Value | None:
+    """Run a generator's code up to a `yield`. Its scope then says where that was, and how far its loops have got."""
+    (code, scope), making, state[1] = state, run.making, None  # one that fails is spent
+    if scope is None:
+        return None
+    if state.owner is not run.undo:
+        run.touch(scope)
+    run.making, run.path, state.take = state, state.path, None if code.guards_yields else state.take
     try:
-        result = await run.host.call(
-            f"{path}~{count}" if count > 1 else path, tool.name, arguments, run.line, run.again
-        )
-    except CallFailed as failure:
-        run.spend(2 * EARNED)  # the engine may not have counted it
-        run.seen = failure.sources
-        error = ProgramError("ToolError", failure.message, 0, run.note(each[:2] for each in arguments.values()))
-        error.caught = Caught((*failure.classes, "ToolError", "Exception"), failure.message, (failure.message,))
-        raise error from failure
+        jump = await code.body(run, scope) if code.waits else code.body(run, scope)
+    except ProgramError as error:
+        raise _leaving(run, code, error)  # noqa: B904 (it is the same error)
     finally:
-        decimal.setcontext(ours)
-    plain = _received(result, tool.is_untyped)
-    if type(plain) is str and len(plain) > 1 and tool.is_untyped:
-        plain = f"{plain} "[:-1]  # a copy, which no other text can be
-        run.world.untyped[id(plain)] = plain
-    if shape or type(plain) is not list or len(plain) <= _PIECE:
-        return run.wrap(typed(plain, shape) if shape else plain), result.sources
-    items = List()  # a long list comes in pieces, between which the event loop gets a turn
-    for start in range(0, len(plain), _PIECE):
-        items += run.wrap(plain[start : start + _PIECE])
+        run.making = making
+    state[1] = scope if jump is PAUSE else None
+    return scope.pop(ITEM_MADE, None)  # type: ignore[no-any-return]
+
+
+def iterate(run: Execution, value: Value, backwards: bool = False) -> Iter:
+    run.seen = NONE
+    table = run.holder(value)[0]
+    if type(table) is Iter:
+        return run.change(value, order=value[1])  # type: ignore[no-any-return]
+    keys = tuple(table) if isinstance(table, dict) else None
+    run.spend(len(keys or ()))
+    made = lazy(run, _next_in, value, keys, *((len(table) - 1, -1) if backwards else (0, 1)))
+    made.extent, made.reads = run.seen, (value,)
+    return made
+
+
+async def _next_in(run: Execution, state: Iter) -> Value | None:
+    value, keys, at, stride = state
+    run.seen = state.extent
+    (data, sources), state.extent = run.holder(value), run.seen
+    if keys is not None and len(data) != len(keys):
+        raise run.fail("RuntimeError", "a dict or a set changed size in a loop over it: loop over list(...)")
+    if not 0 <= at < len(data):
+        state[:2] = ("", NONE), None  # it stays spent, even if the list grows
+        return None
+    state[2] += stride
+    if keys is not None:
+        return next(run.walk(value, [keys[at]]))
+    return gaining(data[at], join(sources, data.order)) if isinstance(data, List | Tuple) else (data[at], sources)
+
+
+def over(run: Execution, items: list[Value]) -> Value:
+    """An iterator over items that were worked out already."""
+    return iterate(run, run.collected(List(items))), NONE
+
+
+def cursor(run: Execution, value: Value) -> Cursor:
+    """What a loop takes its items from: one of Python's own iterators, unless getting an item may mean waiting."""
+    run.seen = NONE
+    return iterate(run, value) if type(value[0]) is Iter else run.walk(value)
+
+
+async def pull(run: Execution, source: Iter, taker: Any = None, take: Op | None = None) -> Value | None:
+    """The next item, if there is one. `taker` is what has a length that depends on this one's.
+
+    A generator need not pause for each item if all are wanted: it may give them to `take`, which adds them to `taker`.
+    """
+    path, control = run.path, run.control
+    if run.pulls >= MAX_CALLS or source.running:
+        raise Refused("generators are nested too deeply, or one uses itself: make a list")
+    if run.spend(2 * ITEM):
         await run.rest()
-    return items, result.sources
-
-
-def _received(result: Sourced, is_untyped: bool) -> Any:
-    """A tool's result as a program gets it: with its true types, and parsed if it is JSON in text."""
-    if type(text := result.value) is str and is_untyped and text.lstrip()[:1] in ("{", "["):
-        with contextlib.suppress(ValueError, RecursionError):
-            return to_value(json.loads(text))
-    return from_recorded(text, result.types, Members) if result.types else text
-
-
-def resolve(unknown: Unknown, result_of: Callable[[str], tuple[Sourced, Object | None]]) -> Json:
-    """The argument that an `Unknown` turns into, or `LookupError`. `result_of` gives a result, and its schema."""
-
-    def value_of(part: Unknown) -> Any:
-        if part.origin is None:
-            raise LookupError
-        result, returns = result_of(part.origin)
-        value = _received(result, not declares_text(returns))
-        for field in part.fields:
-            value = value[field]
-        return value
-
+    if source.owner is not run.undo:
+        run.touch(source)
+    run.pulls, run.control = run.pulls + 1, join(control, join(source.extent, source.order))
+    source.running, source.take, source.into = True, take, taker
     try:
-        texts = [part if isinstance(part, str) else str(value_of(part)) for part in unknown.parts]
-        return "".join(texts) if texts else to_json(value_of(unknown))
-    except (TypeError, ValueError):
-        raise LookupError from None
+        if not source.known:
+            raise NotKnown
+        step = source.step(run, source)
+        item = await (step if run.pulls % _CALLS_IN_A_TASK or run.hurried else asyncio.create_task(step))
+    except NotKnown:
+        if source.acts:  # what else it would have done cannot be known
+            raise Undecidable(run.line) from None
+        source.known = False
+        raise
+    finally:
+        run.pulls, run.path, run.control = run.pulls - 1, path, control
+        source.running, source.take, source.into = False, None, None
+    if taker is not None:
+        taker.extent = join(taker.extent, join(source.extent, source.order))
+    return item and gaining(item, source.order)
+
+
+async def feed(run: Execution, value: Value, take: Op, into: Container) -> None:
+    """Give each item to `take` as soon as it is made. `into` is what they are added to: it gains what chose them."""
+    if isinstance(source := cursor(run, value), Iter):
+        while item := await pull(run, source, into, take):
+            take(item)
+        into.order = join(into.order, source.order)
+    else:
+        into.extent = join(into.extent, run.seen)
+        for each in run.items(value):
+            take(each)
+
+
+async def drain(run: Execution, value: Value) -> Value:
+    """A list in the place of an iterator. Anything else stays as it is."""
+    if type(value[0]) is not Iter:
+        return value
+    items = List()
+    await feed(run, value, items.append, items)
+    return items, items.order

@@ -3,18 +3,19 @@
 import ast
 import difflib
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from planner_core.core.schemas import options
 from planner_core.core.values import Json, Object, to_value
 from planner_core.program.boundary import Outside, ProgramError, with_built_ins
-from planner_core.program.calls import match_arguments, usage
-from planner_core.program.facts import body_of, facts_of, names_in, parameters_of, parts_of
-from planner_core.program.library import BUILT_INS, CLOCK, members
+from planner_core.program.containers import List
+from planner_core.program.facts import facts_of, names_in
+from planner_core.program.library import BUILT_INS, CLOCK
+from planner_core.program.lowering import FIRST, Def, Generate, Give, Program
 from planner_core.program.methods import METHODS
-from planner_core.program.statements import imported
-from planner_core.program.syntax import outside_the_subset, parse
-from planner_core.program.values import Builtin
+from planner_core.program.objects import OUR_MEMBERS
+from planner_core.program.outside import match_arguments, usage
+from planner_core.program.values import Builtin, Class
 
 MAX_FAULTS = 20
 Shape: TypeAlias = tuple[Json, Object] | None  # a schema and the root of its references, where that is known
@@ -27,17 +28,16 @@ def check(
 ) -> list[str]:
     """`seen` has the fields that results have had, which outrank any schema: see `Interpreter.observed`."""
     try:
-        body = parse(text)
+        program = Program(text)
     except ProgramError as error:
         return [f"line {error.line}: {error.message}"]
-    faults = [(fault.line, fault.message) for node in body for fault in outside_the_subset(node)]
-    faults = faults or _Checker(body, outside, variables, seen).faults
+    faults = [(it.line, it.message) for it in program.faults] or _Checker(program.body, outside, variables, seen).faults
     return [f"line {line}: {message}" for line, message in sorted(dict.fromkeys(faults))[:MAX_FAULTS]]
 
 
 def named_in(text: str, outside: Mapping[str, Outside]) -> frozenset[str]:
     """The tools and workers that a program calls, passes on, or announces with `will_use`."""
-    body = parse(text)
+    body = Program(text).body
     facts, calls = facts_of(*body), [it for node in body for it in ast.walk(node) if isinstance(it, ast.Call)]
     announced = [names_in(*it.args) for it in calls if isinstance(it.func, ast.Name) and it.func.id == "will_use"]
     return frozenset(facts.calls.union(facts.reads - facts.assigns, *announced) & outside.keys())
@@ -52,18 +52,20 @@ class _Checker:
         self.tools, self.listed = with_built_ins(outside), ", ".join(list(outside)[:40]) or "none"
         self.faults: list[tuple[int, str]] = []
         nodes = [each for node in body for each in ast.walk(node)]
-        self.globals = {*variables, *facts_of(*body).assigns}
-        self.functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
-        self.functions |= {
-            node.targets[0].id: node.value  # type: ignore[misc]
-            for node in nodes
-            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name) and type(node.value) is ast.Lambda
-        }
-        self.imported = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
-        self.stored = {node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
+        given = [(it.targets[0], it.value) for it in nodes if isinstance(it, ast.Assign)]
+        self.functions = {name for it, value in given if isinstance(value, Def) for name in names_in(it)}
+        self.anywhere = {*variables, *(it.id for it in nodes if isinstance(it, ast.Name) and type(it.ctx) is ast.Store)}
+        self.imported = {name: value.value for it, value in given if _is_import(value) for name in names_in(it)}
+        stored = {name for it in nodes if isinstance(it, Def) for name in it.owned(set())} | {*variables, *self.tools}
+        stored |= {name for it, value in given if not _is_import(value) for name in names_in(it)}
+        stored |= {name for it in nodes if isinstance(it, ast.For | ast.NamedExpr) for name in names_in(it.target)}
+        self.modules = {name: it for name, it in (BUILT_INS | self.imported).items() if name not in stored}
+        self.methods = {*_METHOD_NAMES, *seen, *(it.value for it in nodes if isinstance(it, ast.Constant))}
+        self.methods |= {it.attr for it in nodes if isinstance(it, ast.Attribute) and type(it.ctx) is ast.Store}
         self.added, self.seen = _added_fields(nodes), seen
-        names: Names = dict.fromkeys(variables)
-        self.block(body, names)
+        self.element: Shape = None  # of the comprehension that was last visited
+        set_by_functions = [name for it in nodes if isinstance(it, Def) for name in it.outer if it.outer[name]]
+        self.block(body, dict.fromkeys([*variables, *set_by_functions]))
 
     def fault(self, node: Any, message: str) -> None:
         self.faults.append((node.lineno, message))
@@ -75,7 +77,7 @@ class _Checker:
     def assign(self, node: ast.expr, shape: Shape, names: Names) -> None:
         names.update(dict.fromkeys(names_in(node)))
         if isinstance(node, ast.Name):
-            names[node.id] = shape
+            names[node.id] = shape if node.id.isidentifier() else None
         else:
             self.visit(node, names)
 
@@ -85,39 +87,27 @@ class _Checker:
                 if node.id not in names and node.id not in (*self.tools, *CLOCK) and node.id not in BUILT_INS:
                     self.fault(node, f"`{node.id}` is not defined{self.nearest(node.id, names)}")
                 return names.get(node.id)
-            case ast.Assign() | ast.AnnAssign() | ast.NamedExpr() if node.value:
+            case ast.Assign() | ast.NamedExpr():
                 shape = self.visit(node.value, names)
                 for each in node.targets if isinstance(node, ast.Assign) else [node.target]:
                     self.assign(each, shape, names)
-            case ast.AnnAssign():
-                pass
+            case Give() if node.value:
+                self.element = self.visit(node.value, names)
             case ast.Constant(value=str()):
                 return _LITERAL
             case ast.AugAssign(target=ast.Name(id=name)):
                 self.block([ast.copy_location(ast.Name(name, ast.Load()), node), node.value], names)
                 names[name] = None
-            case ast.For() | ast.While() | ast.If() | ast.Try():
+            case ast.For() | ast.If() | ast.Try():
                 self.branches(node, names)
-            case ast.FunctionDef() | ast.Lambda():
-                self.block([*node.args.defaults, *node.args.kw_defaults], names)
-                inner = dict.fromkeys([*names, *self.globals, *parameters_of(node.args), *self.functions])
-                self.block(body_of(node), inner)
-                names.update({node.name: None} if isinstance(node, ast.FunctionDef) else {})
-            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-                inner = (dict.fromkeys(self.globals) if isinstance(node, ast.GeneratorExp) else {}) | names
-                for clause in node.generators:
-                    self.assign(clause.target, _item(self.visit(clause.iter, inner)), inner)
-                    self.block(clause.ifs, inner)
-                shapes = [self.visit(part, inner) for part in parts_of(node)[1][: 1 + isinstance(node, ast.DictComp)]]
-                names.update(dict.fromkeys(facts_of(node).assigns))
-                if isinstance(node, ast.ListComp) and shapes[0]:
-                    return {"type": "array", "items": shapes[0][0]}, shapes[0][1]
-            case ast.Import() | ast.ImportFrom():
-                names.update(dict.fromkeys(facts_of(node).assigns))
-                try:
-                    imported(node)
-                except ProgramError as error:
-                    self.fault(node, error.message)
+            case Def():  # it may run at any time
+                self.block(node.defaults, names)
+                self.block(node.body, dict.fromkeys([*names, *node.owned(self.anywhere), *node.outer]))
+            case Generate():
+                later = {} if node.into else dict.fromkeys(self.anywhere)
+                self.block(node.function.body, later | names | {FIRST: self.visit(node.iter, names)})
+                names.update(dict.fromkeys(node.function.outer))
+                return _list_of(self.element) if node.into is List else None
             case ast.Subscript() | ast.Attribute():
                 return self.field(node, names)
             case ast.Call():
@@ -126,14 +116,13 @@ class _Checker:
                 self.block(ast.iter_child_nodes(node), names)
         return None
 
-    def branches(self, node: ast.For | ast.While | ast.If | ast.Try, names: Names) -> None:
+    def branches(self, node: ast.For | ast.If | ast.Try, names: Names) -> None:
         item = _item(self.visit(node.iter, names)) if isinstance(node, ast.For) else None
         assigned = dict.fromkeys(facts_of(node).assigns)
-        if isinstance(node, ast.For | ast.While):  # a later round sees what an earlier one assigned
-            names.update(assigned)
         if isinstance(node, ast.For):
+            names.update(assigned)  # a later round sees what an earlier one assigned
             self.assign(node.target, item, names)
-        elif not isinstance(node, ast.Try):
+        elif isinstance(node, ast.If):
             self.visit(node.test, names)
         self.block(node.body, dict(names))
         others: list[ast.AST] = list(node.orelse)
@@ -151,16 +140,10 @@ class _Checker:
             f": did you mean `{usage(self.tools[close[0]]) if close[0] in self.tools else close[0]}`?" if close else "."
         )
 
-    def module(self, node: ast.expr, names: Names) -> Builtin | None:
-        """The built-in that a name surely stands for."""
-        if (
-            isinstance(node, ast.Name)
-            and node.id not in self.tools
-            and (node.id not in names or node.id in self.imported)
-        ):
-            found = BUILT_INS.get(node.id)
-            return found if type(found) is Builtin and found.name != "str" and node.id not in self.stored else None
-        return None
+    def module(self, node: ast.expr) -> Builtin | None:
+        """The built-in with members that a name surely stands for."""
+        found = self.modules.get(node.id) if isinstance(node, ast.Name) else None
+        return found if type(found) is Builtin and found.members else None
 
     def field(self, node: ast.Subscript | ast.Attribute, names: Names) -> Shape:
         shape, key = self.visit(node.value, names), _key(node)
@@ -168,8 +151,8 @@ class _Checker:
             self.visit(node.slice, names)
             if isinstance(node.slice, ast.Slice):
                 return shape
-        elif (module := self.module(node.value, names)) and f"{module.name}.{key}" not in BUILT_INS:
-            self.fault(node, f"`{module.name}.{key}` is not available. There are: {members(module.name) or 'none'}")
+        elif (module := self.module(node.value)) and key not in (*module.members, "__name__"):
+            self.fault(node, f"`{module.name}.{key}` is not available. There are: {', '.join(module.members)}")
         if isinstance(node.value, ast.Name) and (tool := self.tools.get(node.value.id)) and type(key) is str:
             is_text = shape == _LITERAL and isinstance(node, ast.Subscript)
             if is_text or node.value.id not in names:
@@ -184,7 +167,8 @@ class _Checker:
         kinds = [each for each in options(*shape) if each.get("type") != "null"]
         if len(kinds) != 1:
             return None
-        kind, fields, written = kinds[0].get("type"), kinds[0].get("properties", {}), ast.unparse(node.value)[:60]
+        kind, fields = kinds[0].get("type"), kinds[0].get("properties", {})
+        written = "it" if any(isinstance(it, Def) for it in ast.walk(node)) else ast.unparse(node.value)[:60]
         if key in fields:
             return None if {key, None} & self.added else (fields[key], shape[1])
         if kind == "array":
@@ -207,7 +191,7 @@ class _Checker:
         shapes = [self.visit(each, names) for each in [*node.args, *(word.value for word in node.keywords)]]
         if not isinstance(func, ast.Name):
             self.visit(func, names)
-            if isinstance(func, ast.Attribute) and not (func.attr in _METHOD_NAMES or self.module(func.value, names)):
+            if isinstance(func, ast.Attribute) and not (func.attr in self.methods or self.module(func.value)):
                 self.fault(
                     func, f"there is no method `{func.attr}`: values are plain data, and tools are called by name"
                 )
@@ -215,8 +199,8 @@ class _Checker:
             self.visit(func, names)
         elif func.id in self.tools:
             return self.tool(self.tools[func.id], node)
-        elif func.id in ("sorted", "list") and func.id not in names and node.args and (item := _item(shapes[0])):
-            return {"type": "array", "items": item[0]}, item[1]
+        elif func.id in ("sorted", "list") and func.id not in names and node.args:
+            return _list_of(_item(shapes[0]))
         elif func.id not in names and func.id not in BUILT_INS:
             near = self.nearest(func.id, ())
             self.fault(node, f"there is no tool or function `{func.id}`{near} The tools are: {self.listed}")
@@ -247,8 +231,15 @@ class _Checker:
         return (tool.returns, tool.returns) if tool.returns else None
 
 
-_METHOD_NAMES = {name for table in METHODS.values() for name in table}
-_METHOD_NAMES |= {name.partition(".")[2] for name in BUILT_INS}
+_METHOD_NAMES = {name.rpartition(".")[2] for name in BUILT_INS}.union(*METHODS.values(), OUR_MEMBERS)
+
+
+def _is_import(node: ast.expr) -> TypeGuard[ast.Constant]:
+    return isinstance(node, ast.Constant) and isinstance(node.value, Builtin | Class)
+
+
+def _list_of(item: Shape) -> Shape:
+    return item and ({"type": "array", "items": item[0]}, item[1])
 
 
 def _added_fields(nodes: list[ast.AST]) -> set[str | int | None]:
@@ -277,7 +268,7 @@ def _key(node: ast.Subscript | ast.Attribute) -> str | int | None:
 
 def _is_new_dict(node: ast.expr) -> bool:
     made_by = node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
-    return isinstance(node, ast.Dict | ast.DictComp) or made_by in ("defaultdict", "Counter")
+    return isinstance(node, ast.Dict | Generate) or made_by in ("defaultdict", "Counter")
 
 
 def _literal(node: ast.expr) -> tuple[Json] | None:

@@ -1,27 +1,33 @@
 """Values as others see them: in a few words, and as JSON."""
 
 import datetime
+import enum
 import math
+import uuid
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from itertools import islice
 from typing import Any
 
 from planner_core.core.sources import Sources, Unknown, join
 from planner_core.core.values import Json
 from planner_core.program.boundary import Outside
-from planner_core.program.containers import Container, DefaultDict, Dict, Iter, List, Set, Tuple, View, inside
-from planner_core.program.values import DATES, NUMBERS, Builtin, Caught, Function, Value
+from planner_core.program.containers import Container, Dict, Iter, Named, StandIn, View, inside
+from planner_core.program.values import DATES, NUMBERS, Builtin, Class, Compound, Function, Method, Object, Value
 
-_LISTED, _OPAQUE = (List, Tuple, Set, Dict), (Container, Unknown)
-_NAMES: dict[type, str] = {kind: kind.__name__.lower() for kind in (List, Tuple, Dict, Set, DefaultDict)} | {
-    Iter: "generator"
-}
-_NAMES |= {View: "dict view", Builtin: "function", Function: "function", Outside: "tool", Unknown: "unknown"}
+_NAMES: dict[type, str] = {Outside: "tool", Unknown: "unknown", Class: "type"}
+_NAMES |= dict.fromkeys((Builtin, Function, Method), "function")
 
 
 def type_name(data: Any) -> str:
-    return data.classes[0] if type(data) is Caught else _NAMES.get(type(data), type(data).__name__)
+    if isinstance(data, Object | Named):
+        return data.kind.name
+    return data.title if isinstance(data, Container) else _NAMES.get(type(data), type(data).__name__)
+
+
+def _is_listed(data: Any) -> bool:
+    return isinstance(data, Container) and type(data) not in (View, Iter)
 
 
 def brief(value: Value, depth: int = 0) -> tuple[str, Sources]:
@@ -33,7 +39,7 @@ def brief(value: Value, depth: int = 0) -> tuple[str, Sources]:
     if isinstance(data, Dict) and data:
         keys = ", ".join(shortly(key) for key in islice(data, 12)) + f", ... ({len(data):,})" * (len(data) > 12)
         return f"a {name} with keys {keys}", sources
-    if isinstance(data, List | Tuple | Set | Dict):
+    if _is_listed(data):
         if not data or depth > 1:
             return f"a {name}" if data else f"an empty {name}", sources
         first, more = brief(next(iter(inside(data))), depth + 1)
@@ -48,8 +54,10 @@ def brief(value: Value, depth: int = 0) -> tuple[str, Sources]:
 def label(value: Value, depth: int = 0) -> tuple[str, Sources]:
     """A value in a line, for people: `id: 7, name: Ann`."""
     data, sources = value
-    if not isinstance(data, _LISTED):
-        words = data if type(data) is str else "..." if isinstance(data, _OPAQUE) else str(data)
+    if type(data) is str or type(data) is int:
+        words = str(data)
+    elif not _is_listed(data := data.fields if type(data) is Object else data):
+        words = "..." if isinstance(data, Container | Compound | Builtin | Unknown) else str(data)
     else:
         parts, sources, is_dict = [], join(sources, join(data.order, data.extent)), isinstance(data, Dict)
         for key, item in zip(data, islice(inside(data), 8 if depth < 2 else 0), strict=False):
@@ -61,7 +69,7 @@ def label(value: Value, depth: int = 0) -> tuple[str, Sources]:
 
 
 def shortly(data: Any) -> str:
-    if type(data) is tuple:
+    if isinstance(data, tuple | frozenset | StandIn):
         return "(...)"
     text = repr(data[:61]) if type(data) is str else str(data)
     return text if len(text) <= 62 else text[:60] + "..."
@@ -69,17 +77,24 @@ def shortly(data: Any) -> str:
 
 def length(plain: Any, indent: int = 0, depth: int = 1) -> int:
     """Roughly how long a plain value is as text."""
-    if isinstance(plain, dict):
-        plain = plain.items()
-    if isinstance(plain, str) or not hasattr(plain, "__iter__") or type(plain) is range:
-        return len(plain) if isinstance(plain, str) else len(repr(plain))
-    return sum(2 + indent * depth + length(item, indent, depth + 1) for item in plain)
+    has_names = isinstance(plain, tuple | StandIn) and hasattr(plain, "kind")
+    names = len(plain.kind.name) + sum(map(len, plain.kind.fields)) if has_names else 0
+    if isinstance(plain, dict) or (names and isinstance(plain, StandIn)):
+        plain = (plain if isinstance(plain, dict) else plain.fields).items()
+    if isinstance(plain, str | bytes | enum.Enum) or not hasattr(plain, "__iter__") or type(plain) is range:
+        return len(plain) if type(plain) is str else len(repr(plain))
+    return names + sum(2 + indent * depth + length(item, indent, depth + 1) for item in plain)
 
 
 def to_json(plain: Any) -> Json:
     """The JSON form of a plain value. What has none raises a `ValueError` that quotes no data."""
     if plain is None or type(plain) in (str, int, bool):
         return plain
+    if isinstance(plain, enum.Enum):
+        return to_json(plain.value)
+    if hasattr(plain, "fields") and isinstance(plain, StandIn):
+        is_record = "dataclass" in plain.kind.traits and "__str__" not in plain.kind.members
+        return to_json(plain.fields) if is_record else str(plain)
     if isinstance(plain, dict):
         fields = {key if type(key) is str else _json_key(key): to_json(item) for key, item in plain.items()}
         if len(fields) < len(plain):
@@ -95,15 +110,15 @@ def to_json(plain: Any) -> Json:
         return float(plain) if Decimal(repr(float(plain))) == plain else str(plain)  # text, rather than lose digits
     if isinstance(plain, DATES):
         return plain.isoformat()
-    if isinstance(plain, datetime.timedelta | datetime.tzinfo | Caught):
+    if isinstance(plain, datetime.timedelta | datetime.tzinfo | uuid.UUID | Fraction):
         return str(plain)
-    if not isinstance(plain, Iterable):
-        raise ValueError("it holds a function or a match: pass what it gives")
+    if not isinstance(plain, Iterable) or type(plain) is bytes:
+        raise ValueError("it holds a function, bytes or a match: pass what it gives, as text")
     return [to_json(item) for item in plain]
 
 
 def _json_key(key: Any) -> str:
-    if type(key) is tuple:
+    if isinstance(key, tuple | frozenset | StandIn):
         raise ValueError("it has a tuple as a key: make the key a text")
     return {None: "null", True: "true", False: "false"}[key] if key is None or type(key) is bool else str(to_json(key))
 

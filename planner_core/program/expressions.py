@@ -1,43 +1,129 @@
-"""From expressions to closures. Each takes a `Execution` and a scope, and gives a value."""
+"""From expressions to closures. Each takes an `Execution` and a scope, and gives a value."""
+
+from __future__ import annotations
 
 import ast
 import itertools
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from planner_core.core.sources import NONE, Sources, join
-from planner_core.program import library, methods, operators, text
+from planner_core.program import library, methods, objects, operators, text
 from planner_core.program.boundary import ProgramError, Refused, Undecidable
-from planner_core.program.calls import call, call_builtin
-from planner_core.program.compiler import Code, Compiler, constant, drained, operation, strict
-from planner_core.program.containers import Dict, Iter, List, Tuple
+from planner_core.program.calls import CALLABLE, CALLERS, call_other, drain
+from planner_core.program.containers import Dict, Iter, List, Set, Tuple
+from planner_core.program.facts import Facts, Reach, facts_of, names_in
 from planner_core.program.iterators import up_to
+from planner_core.program.lowering import Ended, Give, exits
+from planner_core.program.objects import attribute
 from planner_core.program.operators import NATIVE, SIGNS, binary
 from planner_core.program.run import MAX_BITS, Execution
-from planner_core.program.values import (
-    CALLABLE,
-    NOTHING,
-    NUMBERS,
-    UNKNOWN,
-    Builtin,
-    Function,
-    NotKnown,
-    Op,
-    Scope,
-    Value,
-    gaining,
-)
+from planner_core.program.values import NOTHING, NUMBERS, UNKNOWN, Builtin, Class, NotKnown, Op, Scope, Value, gaining
 
-_UNARY: dict[type, tuple[str, Op]] = {ast.USub: ("-", operator.neg), ast.UAdd: ("+", operator.pos)}
-_UNARY[ast.Invert] = "~", operator.invert
+
+class Code(NamedTuple):
+    go: Op
+    waits: bool = True  # `go` is a coroutine function
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Where in a program we are."""
+
+    rules: dict[type, Callable[[Compiler, Any], Code]]
+    reach: Reach
+    literal: Sources
+    program: object  # None for the prelude
+    sites: dict[ast.AST, int]
+    places: dict[str, int] = field(default_factory=dict)  # how many scopes out each name is, if it is not global
+    in_function: bool = False
+    in_generator: bool = False
+    skippable: dict[tuple[ast.AST, int], Any] = field(default_factory=dict)
+
+    def __call__(self, node: ast.AST | None) -> Code:
+        return constant(NOTHING) if node is None else self.rules[type(node)](self, node)
+
+    def within(self, own: Iterable[str], outer: dict[str, bool], in_generator: bool) -> Compiler:
+        places = {name: depth + 1 for name, depth in self.places.items() if not outer.get(name)}
+        return replace(self, places=places | dict.fromkeys(own, 0), in_function=True, in_generator=in_generator)
+
+    def holder(self, name: str) -> Callable[[Execution, Scope], Scope]:
+        """How to find the scope that has a variable."""
+        depth = self.places.get(name)
+
+        def outer(run: Execution, scope: Scope) -> Scope:
+            for _ in range(depth or 0):
+                scope = scope[""]
+            return scope
+
+        return (lambda run, scope: run.variables) if depth is None else outer
+
+    def through(self, facts: Facts) -> Facts:
+        facts.local_calls |= facts.calls & self.places.keys()
+        return self.reach.through(facts)
+
+    def skip(self, run: Execution, scope: Scope, at: ast.expr | ast.stmt, *branches: ast.AST) -> Value:
+        """Pass over code that an unknown condition may or may not run, if all that it does is set variables."""
+        if (key := (at, len(branches))) not in self.skippable:
+            self.skippable[key] = self._only_sets(branches)
+        if (own := self.skippable[key]) is NotKnown:  # for the loop, the generator or the built-in to deal with
+            raise NotKnown
+        if own is None:
+            raise Undecidable(at.lineno)
+        sources = join(run.seen, run.control)
+
+        def forget(run: Execution, scope: Scope) -> None:
+            if run.later is not None:
+                run.later.append((forget, sources))
+            for name in own.changes if run.later is None else ():
+                run.forget(self.holder(name)(run, scope).get(name, NOTHING))
+            for name in sorted(own.assigns):
+                self.holder(name)(run, scope)[name] = UNKNOWN, sources
+
+        forget(run, scope)
+        return UNKNOWN, sources
+
+    def _only_sets(self, branches: Sequence[ast.AST]) -> Any:
+        own, jumps = facts_of(*branches), set(map(type, exits(*branches)))
+        if jumps & {Give, Ended} or not self.program:
+            return NotKnown
+        whole, called = self.reach.through(own), self.reach.through(Facts(reads=own.reads, calls=own.calls))
+        if jumps or self.reach.outside_calls(whole) or whole.opaque or "answer" in whole.calls or called.mutates:
+            return None
+        own.changes |= names_in(*(it.target for each in branches for it in ast.walk(each) if type(it) is ast.AugAssign))
+        return own
+
+
+def constant(value: Value) -> Code:
+    return Code(lambda run, scope: value, False)
+
+
+def strict(parts: Sequence[Code], finish: Op) -> Code:
+    """Evaluate all the parts in order, then `finish(run, *values)`. It waits only if a part does."""
+    if any(part.waits for part in parts):
+
+        async def slowly(run: Execution, scope: Scope) -> Any:
+            return finish(run, *[await go(run, scope) if waits else go(run, scope) for go, waits in parts])
+
+        return Code(slowly)
+    if len(parts) == 1:
+        only = parts[0].go
+        return Code(lambda run, scope: finish(run, only(run, scope)), False)
+    if len(parts) == 2:
+        first, second = parts[0].go, parts[1].go
+        return Code(lambda run, scope: finish(run, first(run, scope), second(run, scope)), False)
+    return Code(lambda run, scope: finish(run, *[go(run, scope) for go, _ in parts]), False)
+
+
+def operation(op: Op, name: str, line: int, *parts: Code) -> Code:
+    return strict(parts, lambda run, *values: run.apply(op, values, name, line))
 
 
 def _constant(c: Compiler, node: ast.Constant) -> Code:
     if type(node.value) is int and node.value.bit_length() > MAX_BITS:
         return operation(lambda run: run.made(node.value), "", node.lineno)
-    return constant((node.value, c.literal))
+    return constant((node.value, NONE if isinstance(node.value, Builtin | Class) else c.literal))
 
 
 def _given(run: Execution, name: str, literal: Sources) -> Value | None:
@@ -47,22 +133,22 @@ def _given(run: Execution, name: str, literal: Sources) -> Value | None:
     if name in library.CLOCK:
         return run.world.now if name == "now" else run.world.now.date(), NONE
     if name in library.BUILT_INS:
-        return library.BUILT_INS[name], NONE if type(library.BUILT_INS[name]) is Builtin else literal
+        return (data := library.BUILT_INS[name]), NONE if isinstance(data, Builtin | Class) else literal
     return None
 
 
 def _name(c: Compiler, node: ast.Name) -> Code:
-    name, holder = node.id, c.holder(node.id)
-    local = bool(c.scopes) and name in c.scopes[0]
-    is_global = not any(name in names for names in c.scopes)
+    name, holder, depth = node.id, c.holder(node.id), c.places.get(node.id)
+    if depth is None and not c.program:
+        return constant((library.PRELUDE.get(name) or library.BUILT_INS[name], NONE))
 
     def go(run: Execution, scope: Scope) -> Any:
         if run.growing:
             run.growing.pop(name, None)
         try:
-            return (scope if local else run.variables if is_global else holder(run, scope))[name]
+            return (scope if depth == 0 else run.variables if depth is None else holder(run, scope))[name]
         except KeyError:
-            given = _given(run, name, c.literal) if is_global else None
+            given = _given(run, name, c.literal) if depth is None else None
         if given is None or (name in c.reach.variables and name in run.world.outside):
             raise Refused(f"`{name}` has no value yet: assign it on every path", node.lineno, "NameError")
         return given
@@ -70,25 +156,31 @@ def _name(c: Compiler, node: ast.Name) -> Code:
     return Code(go, False)
 
 
-def _spread(
-    c: Compiler, nodes: Sequence[ast.expr], finish: Callable[[Execution, list[Value]], Value], line: int
-) -> Code:
-    """The items of a display or of a call, of which some may have a `*`."""
-    stars = [isinstance(node, ast.Starred) for node in nodes]
+def _starred(c: Compiler, node: ast.Starred) -> Code:
+    code, waits = c(node.value)
+
+    async def go(run: Execution, scope: Scope) -> Value:
+        value = await code(run, scope) if waits else code(run, scope)
+        try:
+            return await drain(run, value)
+        except NotKnown:
+            return UNKNOWN, run.seen
+
+    return Code(go)
+
+
+def _display(c: Compiler, nodes: Sequence[ast.expr], kind: Any, line: int) -> Code:
+    """The items of a list, a tuple, a set or a call, of which some may have a `*`."""
+    stars, parts = [isinstance(node, ast.Starred) for node in nodes], [c(node) for node in nodes]
+    if kind is not Set and not any(stars):
+        return strict(parts, lambda run, *items: (kind(items), NONE))
 
     def op(run: Execution, *values: Value) -> Value:
-        parts = (run.items(value) if star else [value] for value, star in zip(values, stars, strict=True))
-        return finish(run, list(itertools.chain.from_iterable(parts)) if any(stars) else list(values))
+        spread = (run.items(value) if star else [value] for value, star in zip(values, stars, strict=True))
+        items = list(itertools.chain.from_iterable(spread))
+        return operators.make_set(run, items) if kind is Set else run.collected(kind(items))
 
-    parts = [drained(c(node.value)) if isinstance(node, ast.Starred) else c(node) for node in nodes]
     return operation(op, "`*`", line, *parts)
-
-
-def _sequence(c: Compiler, node: ast.List | ast.Tuple) -> Code:
-    kind = List if isinstance(node, ast.List) else Tuple
-    if not any(isinstance(each, ast.Starred) for each in node.elts):
-        return strict([c(each) for each in node.elts], lambda run, *items: (kind(items), NONE))
-    return _spread(c, node.elts, lambda run, items: run.collected(kind(items)), node.lineno)
 
 
 def _dict(c: Compiler, node: ast.Dict) -> Code:
@@ -100,9 +192,7 @@ def _dict(c: Compiler, node: ast.Dict) -> Code:
             entries += [(key, item)] if written else operators.pairs(run, item)
         return operators.fill(run, Dict(), entries)
 
-    return operation(
-        op, "a dict", node.lineno, *(c(it) for pair in zip(node.keys, node.values, strict=True) for it in pair)
-    )
+    return operation(op, "a dict", node.lineno, *map(c, itertools.chain(*zip(node.keys, node.values, strict=True))))
 
 
 def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
@@ -117,43 +207,19 @@ def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
 def _unary(c: Compiler, node: ast.UnaryOp) -> Code:
     if isinstance(node.op, ast.Not):
         return strict([c(node.operand)], lambda run, it: (UNKNOWN if (b := run.truth(it)) is None else not b, run.seen))
-    sign, native = _UNARY[type(node.op)]
-
-    def op(run: Execution, value: Value) -> Value:
-        return run.made(native(run.open(value)))
+    sign, native = SIGNS[type(node.op)], NATIVE[type(node.op)]
 
     def finish(run: Execution, value: Value) -> Value:
         if type(value[0]) in NUMBERS and sign != "~":
             return native(value[0]), value[1]
-        return run.apply(op, (value,), f"`{sign}`", node.lineno)
+        return run.apply(lambda run, value: run.made(native(run.plain(value))), (value,), f"`{sign}`", node.lineno)
 
     return strict([c(node.operand)], finish)
 
 
-def _comparison(kind: ast.cmpop, line: int) -> Op:
-    if type(kind) not in SIGNS:
-        test = operators.same if isinstance(kind, ast.Is | ast.IsNot) else operators.contains
-        wanted = isinstance(kind, ast.Is | ast.In)
-        return lambda run, *pair: run.apply(lambda run, a, b: (test(run, a, b) is wanted, run.seen), pair, "`in`", line)
-    native = NATIVE[sign := SIGNS[type(kind)]]
-
-    def op(run: Execution, left: Value, right: Value) -> Value:
-        if sign in ("==", "!=") and (left[0] is None or right[0] is None):  # no need to look inside the other
-            return native(run.open(left) is None, run.open(right) is None), run.seen
-        return native(run.plain(left), run.plain(right)), run.seen
-
-    def finish(run: Execution, left: Value, right: Value) -> Value:
-        (a, first), (b, second) = left, right
-        if (type(a) in NUMBERS and type(b) in NUMBERS) or (type(a) is type(b) is str and len(a) < 1_000):
-            return native(a, b), first if first is second else join(first, second)
-        return run.apply(op, (left, right), f"`{sign}`", line)
-
-    return finish
-
-
 def _compare(c: Compiler, node: ast.Compare) -> Code:
     first, others = c(node.left), [c(each) for each in node.comparators]
-    tests = [_comparison(kind, node.lineno) for kind in node.ops]
+    tests = [operators.comparison(type(kind), node.lineno) for kind in node.ops]
     searches = [isinstance(kind, ast.In | ast.NotIn) for kind in node.ops]
     if searches == [False]:
         return strict([first, *others], tests[0])
@@ -175,82 +241,48 @@ def _compare(c: Compiler, node: ast.Compare) -> Code:
     return Code(go)
 
 
+def _choice(c: Compiler, node: ast.expr, tested: ast.expr, *ways: ast.expr | None) -> Code:
+    """One way for false, and one for true. A missing way gives the tested value, as in `and` and `or`."""
+    (test, waits), branches = c(tested), [way and c(way) for way in ways]
+
+    async def go(run: Execution, scope: Scope) -> Value:
+        value = await test(run, scope) if waits else test(run, scope)
+        if (verdict := run.truth(value)) is None:
+            return c.skip(run, scope, node, *filter(None, ways))
+        sources, control = run.seen, run.control
+        if branch := branches[verdict]:
+            run.control = join(control, sources) if branch.waits else control  # only then can it make a call
+            value, run.control = await branch.go(run, scope) if branch.waits else branch.go(run, scope), control
+        return gaining(value, sources)
+
+    return Code(go)
+
+
 def _boolean(c: Compiler, node: ast.BoolOp) -> Code:
-    parts, stop_at, last = [c(each) for each in node.values], isinstance(node.op, ast.Or), len(node.values) - 1
-
-    async def go(run: Execution, scope: Scope) -> Value:
-        sources, control = NONE, run.control
-        for at, (part, waits) in enumerate(parts):
-            if waits:  # only then can it make a call
-                run.control = join(control, sources)
-            value = await part(run, scope) if waits else part(run, scope)
-            run.control = control
-            if at == last:
-                break
-            verdict = run.truth(value)
-            if verdict is None:
-                return c.skip(run, scope, node, *node.values[at + 1 :])
-            sources = join(sources, run.seen)
-            if verdict is stop_at:
-                break
-        return gaining(value, sources)
-
-    return Code(go)
-
-
-def _conditional(c: Compiler, node: ast.IfExp) -> Code:
-    test, body, otherwise = c(node.test), c(node.body), c(node.orelse)
-
-    async def go(run: Execution, scope: Scope) -> Value:
-        verdict = run.truth(await test.go(run, scope) if test.waits else test.go(run, scope))
-        if verdict is None:
-            return c.skip(run, scope, node, node.body, node.orelse)
-        sources, control, (branch, waits) = run.seen, run.control, body if verdict else otherwise
-        run.control = join(control, sources)
-        value, run.control = await branch(run, scope) if waits else branch(run, scope), control
-        return gaining(value, sources)
-
-    return Code(go)
-
-
-def indexer(line: int) -> Op:
-    def finish(run: Execution, holder: Value, key: Value) -> Value:
-        data = holder[0]
-        if data is library.BUILT_INS["list"]:  # `list[str]`, for extract
-            return List([key]), NONE
-        if data is library.BUILT_INS["dict"]:
-            return holder
-        return run.apply(operators.index, (holder, key), "`[]`", line)
-
-    return finish
+    halves = node.values[: len(node.values) // 2], node.values[len(node.values) // 2 :]
+    left, right = (ast.copy_location(ast.BoolOp(node.op, it), node) if it[1:] else it[0] for it in halves)
+    return _choice(c, node, left, *((right, None) if isinstance(node.op, ast.Or) else (None, right)))
 
 
 def _subscript(c: Compiler, node: ast.Subscript) -> Code:
-    holder, key, index = c(node.value), c(node.slice), indexer(node.lineno)
+    whole = operation(operators.index, "`[]`", node.lineno, holder := c(node.value), c(node.slice))
     if holder.waits or not isinstance(node.slice, ast.Constant) or type(name := node.slice.value) is not str:
-        return strict([holder, key], index)
+        return whole
     read, literal = holder.go, c.literal
 
     def field(run: Execution, scope: Scope) -> Any:  # `row["name"]` is most of what programs do
         data, around = value = read(run, scope)
         if type(data) is not Dict or data.order or not (item := data.get(name)):
-            return index(run, value, (name, literal))
+            return run.apply(operators.index, (value, (name, literal)), "`[]`", node.lineno)
         return item[0], join(join(around, literal), item[1]) if item[1] else join(around, literal)
 
     return Code(field, False)
 
 
-def _slice(c: Compiler, node: ast.Slice) -> Code:
-    def op(run: Execution, *bounds: Value) -> Value:
-        made = slice(*map(run.plain, bounds))
-        made.indices(0)  # refuses what is not a whole number
-        return made, run.seen
-
-    return operation(op, "a slice", node.lineno, c(node.lower), c(node.upper), c(node.step))
-
-
-def _callee(c: Compiler, node: ast.Name) -> Code:
+def _callee(c: Compiler, node: ast.expr) -> Code:
     """A call finds the tool or the built-in, unless the variable of that name holds a function."""
+    if not isinstance(node, ast.Name) or not c.program:
+        return c(node.value if isinstance(node, ast.Attribute) else node)
     name, holder, variable = node.id, c.holder(node.id), c(node).go
 
     def go(run: Execution, scope: Scope) -> Any:
@@ -262,110 +294,97 @@ def _callee(c: Compiler, node: ast.Name) -> Code:
     return Code(go, False)
 
 
-async def _call_again(again: Code, scope: Scope, run: Execution, *arguments: Any) -> Value:
-    """Only this call is meant twice, and not those that gave its arguments. Only the built-in `again` says so."""
-    outer, run.again = run.again, run.again or again.go(run, scope)[0] is library.BUILT_INS["again"]
-    try:
-        return await call(run, *arguments)
-    finally:
-        run.again = outer
+def _arguments(c: Compiler, node: ast.Call) -> Op:
+    """For a call with a `*` or with keywords. Each named argument takes the sources of its name too."""
+    spread, waits = _display(c, node.args, List, node.lineno)
+    words = [(word.arg, *c(word.value)) for word in node.keywords]
+
+    async def go(run: Execution, scope: Scope) -> Any:
+        values, named = await spread(run, scope) if waits else spread(run, scope), {}
+        try:
+            for name, part, part_waits in words:
+                value, run.seen = await part(run, scope) if part_waits else part(run, scope), NONE
+                if not name and not (isinstance(run.open(value), Dict) and all(type(it) is str for it in value[0])):
+                    raise run.fail("TypeError", "`**` takes a dict with texts as keys, not {}", value)
+                for (key, _), item in [((name, NONE), value)] if name else operators.pairs(run, value):
+                    if key in named:
+                        raise run.fail("TypeError", "an argument is given twice")
+                    named[key] = gaining(item, c.literal if name else run.seen)
+            return list(run.open(values)), named
+        except NotKnown:
+            raise Undecidable(node.lineno) from None
+
+    return go
 
 
-def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
-    func, line, site = node.func, node.lineno, next(c.sites)
+def _call(c: Compiler, node: ast.Call, again: Op | None = None) -> Code:
+    func, line, site, program = node.func, node.lineno, c.sites[node], c.program
     if isinstance(func, ast.Name) and func.id == "will_use":
         return constant(NOTHING)
-    method = func.attr if isinstance(func, ast.Attribute) else None
-    head = (
-        _callee(c, func) if isinstance(func, ast.Name) else c(func.value if isinstance(func, ast.Attribute) else func)
-    )
-    by_type = {kind: table[method] for kind, table in methods.METHODS.items() if method in table}
+    head, head_waits = _callee(c, func)
+    method = (func.attr, NONE) if isinstance(func, ast.Attribute) else None
+    by_type = {kind: (it[method[0]], NONE) for kind, it in methods.METHODS.items() if method and method[0] in it}
     starred = any(isinstance(each, ast.Starred) for each in node.args)
+    arguments = _arguments(c, node) if starred or node.keywords else None
     match node:
-        case ast.Call(ast.Name("again"), [ast.Call() as repeated]):
+        case ast.Call(ast.Name("again"), [ast.Call() as repeated], []):
             parts = [_call(c, repeated, head)]
-        case _ if starred:
-            parts = [_spread(c, node.args, lambda run, items: (items, NONE), line)]
         case _:
-            parts = [c(it) for it in node.args]
-    words = [(word.arg, c(word.value)) for word in node.keywords]
+            parts = [] if arguments else [c(it) for it in node.args]
     given = [*enumerate([] if starred else node.args), *((word.arg, word.value) for word in node.keywords)]
     literals = {at for at, it in given if not any(isinstance(part, ast.Name) for part in ast.walk(it))}
+    calls_back = not program and isinstance(func, ast.Name) and func.id in c.places
 
-    async def go(run: Execution, scope: Scope) -> Value:
-        callee = await head.go(run, scope) if head.waits else head.go(run, scope)
-        builtin = by_type.get(type(callee[0]))
-        if method and not builtin:
-            callee = run.apply(partial(_method, method), (callee,), "", line)
-        named: dict[str, Value] = {}
-        values, path = [], run.path
+    async def go(run: Execution, scope: Scope) -> Any:
+        callee = await head(run, scope) if head_waits else head(run, scope)
+        values, named, path = [], _NO_NAMES, run.path
+        if method and (builtin := by_type.get(type(callee[0]))):
+            values, callee = [callee], builtin
+        elif method:
+            callee = run.apply(objects.method, (callee, method), "", line)
         for part, waits in parts:
             values.append(await part(run, scope) if waits else part(run, scope))
+        if arguments:
+            more, named = await arguments(run, scope)
+            values += more
+        if program:
+            run.path, run.line = (path, site, None), line if program is run.allowance.program else run.line
+        elif calls_back and path:  # each call that a built-in makes is a round of the built-in's site
+            scope["<calls>"] = count = scope.get("<calls>", -1) + 1
+            run.path = path[0], path[1], count
+        if again:  # only this call is meant twice, and not those that gave its arguments
+            outer, run.again = run.again, run.again or again(run, scope)[0] is library.BUILT_INS["again"]
         try:
-            for name, (part, waits) in words:
-                _name_argument(run, named, name, await part(run, scope) if waits else part(run, scope), c.literal)
-            if starred and (values := values[0][0]) is UNKNOWN:
-                raise NotKnown
-        except NotKnown:
-            raise Undecidable(line) from None
-        run.path = (path, site, None)
-        if c.program is run.allowance.program:
-            run.line = line
-        try:
-            if builtin:
-                return await call_builtin(run, builtin, [callee, *values], named)
-            if again:
-                return await _call_again(again, scope, run, callee, values, named, literals)
-            return await call(run, callee, values, named, literals)
+            return await CALLERS.get(type(callee[0]), call_other)(run, callee, values, named, literals)
         except ProgramError as error:
             error.line = error.line or line
             raise
         finally:
             run.path = path
+            if again:
+                run.again = outer
 
     return Code(go)
 
 
-def _method(name: str, run: Execution, holder: Value) -> Value:
-    """What is called by `holder.name(...)`, where the tables have no such method."""
-    if type(run.open(holder)) in (Builtin, Function):
-        return library.attribute(run, holder, (name, NONE))
-    raise methods.missing(run, holder, (name, NONE))
-
-
-def _name_argument(run: Execution, named: dict[str, Value], name: str | None, value: Value, literal: Sources) -> None:
-    """Each named argument takes the sources of its name too."""
-    if name is None:
-        run.seen = NONE
-        if not isinstance(run.open(value), Dict) or not all(type(key) is str for key in value[0]):
-            raise run.fail("TypeError", "`**` takes a dict with texts as keys, not {}", value)
-        run.room_for_items(len(value[0]))
-        for key, item in value[0].items():
-            _name_argument(run, named, key, item, run.seen)
-    elif name in named:
-        raise run.fail("TypeError", "an argument is given twice")
-    else:
-        named[name] = gaining(value, literal)
-
-
+_NO_NAMES: dict[str, Value] = {}
 RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.Constant: _constant,
     ast.Name: _name,
-    ast.List: _sequence,
-    ast.Tuple: _sequence,
-    ast.Set: lambda c, node: _spread(c, node.elts, operators.make_set, node.lineno),
+    ast.Starred: _starred,
+    ast.List: lambda c, node: _display(c, node.elts, List, node.lineno),
+    ast.Tuple: lambda c, node: _display(c, node.elts, Tuple, node.lineno),
+    ast.Set: lambda c, node: _display(c, node.elts, Set, node.lineno),
     ast.Dict: _dict,
     ast.JoinedStr: lambda c, node: operation(text.spliced, "an f-string", node.lineno, *map(c, node.values)),
     ast.FormattedValue: _formatted,
-    ast.BinOp: lambda c, node: strict([c(node.left), c(node.right)], binary(SIGNS[type(node.op)], node.lineno)),
+    ast.BinOp: lambda c, node: strict([c(node.left), c(node.right)], binary(type(node.op), node.lineno)),
     ast.UnaryOp: _unary,
     ast.Compare: _compare,
     ast.BoolOp: _boolean,
-    ast.IfExp: _conditional,
+    ast.IfExp: lambda c, node: _choice(c, node, node.test, node.orelse, node.body),
     ast.Subscript: _subscript,
-    ast.Slice: _slice,
-    ast.Attribute: lambda c, node: operation(
-        library.attribute, "`.`", node.lineno, c(node.value), constant((node.attr, c.literal))
-    ),
+    ast.Slice: lambda c, it: operation(operators.slice_of, "a slice", it.lineno, c(it.lower), c(it.upper), c(it.step)),
+    ast.Attribute: lambda c, it: operation(attribute, "`.`", it.lineno, c(it.value), constant((it.attr, c.literal))),
     ast.Call: _call,
 }

@@ -8,19 +8,21 @@ from dataclasses import dataclass, field, replace
 
 from planner_core.program.boundary import Outside
 from planner_core.program.library import BUILT_INS
-from planner_core.program.methods import MUTATING
+from planner_core.program.lowering import Def, Generate, Give, yields
+from planner_core.program.methods import CHANGERS, MUTATING
 
 # Reading what these make can change it, or run code.
 _RESTLESS = {"iter", "zip", "enumerate", "reversed", "map", "filter", "chain", "from_iterable", "islice", "defaultdict"}
-_RESTLESS |= {"accumulate", "groupby", "cycle"}
+_RESTLESS |= {"accumulate", "groupby", "cycle", "takewhile", "dropwhile", "starmap", "filterfalse", "compress"}
 # These have finished with their arguments when they return.
 _CONSUMERS = {"list", "tuple", "set", "dict", "sorted", "sum", "min", "max", "any", "all", "next", "join", "Counter"}
 _SHOWN = {"print", "answer"}
-_JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise, ast.Assert)
 
 
 @dataclass
 class Facts:
+    """An attribute counts as a name that is read, with a dot before it, since it may be a method of the program's."""
+
     reads: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
     local_calls: set[str] = field(default_factory=set)  # of parameters and the like, which could hold anything
@@ -55,23 +57,6 @@ def names_in(*targets: ast.expr) -> set[str]:
     return names.union(*(names_in(each.value) for each in targets if isinstance(each, ast.Starred)))
 
 
-def parameters_of(arguments: ast.arguments) -> list[str]:
-    every = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg]
-    return [each.arg for each in every if each]
-
-
-def body_of(node: ast.FunctionDef | ast.Lambda) -> list[ast.AST]:
-    return [node.body] if isinstance(node, ast.Lambda) else list(node.body)
-
-
-def parts_of(node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> tuple[set[str], list[ast.expr]]:
-    """A comprehension's own names, and the parts that run in its own scope: all but the first iterable."""
-    targets = [clause.target for clause in node.generators]
-    parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-    parts += [part for clause in node.generators for part in (clause.iter, *clause.ifs)][1:]
-    return names_in(*targets), parts + [each for each in targets if not isinstance(each, ast.Name)]
-
-
 def _block(nodes: Iterable[ast.AST], facts: Facts, bound: set[str]) -> set[str] | None:
     """`bound` has the names that this code has surely assigned by now: using one reads nothing from before.
 
@@ -90,8 +75,9 @@ def _block(nodes: Iterable[ast.AST], facts: Facts, bound: set[str]) -> set[str] 
             _block(node.finalbody, facts, bound)
         else:
             _visit(node, facts, bound)
-            ways = [bound | names_in(*node.targets) if isinstance(node, ast.Assign) else bound]
-        reached = [way for way in ways if way is not None and not isinstance(node, _JUMPS[:4])]
+            jumps = isinstance(node, ast.Break | ast.Continue | ast.Return | ast.Raise) and type(node) is not Give
+            ways = [None if jumps else bound | names_in(*getattr(node, "targets", ()))]
+        reached = [way for way in ways if way is not None]
         bound, ends = set.intersection(*reached or [bound]), ends and bool(reached)
     return bound if ends else None
 
@@ -111,44 +97,37 @@ def _visit(node: ast.AST, facts: Facts, bound: set[str], consumed: bool = False)
             facts.mutates |= isinstance(node.ctx, ast.Del)
         case ast.Name(id=name) if name not in bound:
             facts.reads.add(name)
-        case ast.alias():
-            facts.assigns.add(node.asname or node.name)
-        case ast.AnnAssign():
-            children = [node.target, node.value] if node.value else []
         case ast.AugAssign(target=ast.Name(id=name)):
             facts.reads |= {name} - bound
             facts.mutates = True
         case ast.Subscript() | ast.Attribute() if not isinstance(node.ctx, ast.Load):
             _change(node.value, facts)
-        case ast.Attribute() if node.attr in MUTATING:
-            _change(node.value, facts)
-            facts.leaves_code |= not consumed
+        case ast.Attribute():
+            facts.reads.add(f".{node.attr}")
+            if node.attr in MUTATING:
+                _change(node.value, facts)
+                facts.leaves_code |= not consumed
         case ast.For():
             _visit(node.iter, facts, bound, consumed=True)
             _block([node.target, *node.body], facts, bound | names_in(node.target))
             _block(node.orelse, facts, bound)
             children = []
-        case ast.While():
-            _block([node.test, *node.body], facts, bound)
-            _block(node.orelse, facts, bound)
-            children = []
         case ast.Call():
             _call(node, facts, bound, consumed)
             children = []
-        case ast.FunctionDef() | ast.Lambda():
-            inner = facts_of(*body_of(node))
-            facts.add(inner, [*parameters_of(node.args), *inner.assigns])
+        case Def():
+            inner = facts_of(*node.body)
+            facts.add(inner, node.owned(inner.assigns))
+            facts.changes |= node.outer.keys() & inner.assigns
+            facts.mutates |= bool(node.outer.keys() & inner.assigns)
             facts.leaves_code |= not consumed
-            facts.assigns |= {node.name} if isinstance(node, ast.FunctionDef) else set()
-            children = [*node.args.defaults, *node.args.kw_defaults]
-        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            own, parts = parts_of(node)
-            inner = facts_of(*parts)
-            inner.reads -= bound
-            facts.add(inner, own)
-            facts.assigns |= inner.assigns - own
-            facts.leaves_code |= isinstance(node, ast.GeneratorExp) and not consumed
-            _visit(node.generators[0].iter, facts, bound, consumed=True)
+            children = node.defaults
+        case Generate():
+            inner = facts_of(*node.function.body, bound=bound)
+            facts.add(inner, node.function.owned(inner.assigns))
+            facts.assigns |= node.function.outer.keys()
+            facts.leaves_code |= not (node.into or consumed)
+            _visit(node.iter, facts, bound, consumed=True)
             children = []
         case ast.NamedExpr():
             facts.mutates = True
@@ -165,6 +144,8 @@ def _call(node: ast.Call, facts: Facts, bound: set[str], consumed: bool) -> None
         facts.opaque |= not name
         _visit(node.func, facts, bound, consumed=True)
     facts.leaves_code |= name == "defaultdict" or (name in _RESTLESS and not consumed)
+    if name in CHANGERS and node.args:
+        _change(node.args[0], facts)
     for argument in node.args:
         _visit(argument, facts, bound, name in _CONSUMERS or (name in _RESTLESS and consumed))
     for word in node.keywords:
@@ -183,15 +164,8 @@ def _change(node: ast.expr, facts: Facts) -> None:
         facts.changes.add(node.id)
 
 
-def exits(*nodes: ast.AST) -> set[type]:
-    """The kinds of statement by which control can leave this code other than at its end."""
-    found: set[type] = set()
-    for node in nodes:
-        if isinstance(node, ast.For | ast.While):
-            found |= (exits(*node.body) - {ast.Break, ast.Continue}) | exits(*node.orelse)
-        elif not isinstance(node, ast.FunctionDef | ast.expr):
-            found |= {type(node)} if isinstance(node, _JUMPS) else exits(*ast.iter_child_nodes(node))
-    return found
+def defined_by(node: ast.stmt) -> Def | None:
+    return node.value if isinstance(node, ast.Assign) and isinstance(node.value, Def) else None
 
 
 class Reach:
@@ -204,21 +178,33 @@ class Reach:
 
     def learn(self, statements: list[ast.stmt]) -> None:
         for node in statements:
-            facts = facts_of(node)
-            if held := self._left_behind(node, facts):
-                for name in facts.assigns | (set() if isinstance(node, ast.FunctionDef) else facts.changes):
-                    self.code.setdefault(name, Facts()).add(held)
+            facts, every = facts_of(node), list(ast.walk(node))
+            if function := defined_by(node):
+                makes_code = facts_of(*function.body).leaves_code or bool(yields(*function.body))
+                self._hold(facts.assigns, replace(facts, leaves_code=makes_code))
+            elif held := self._left_behind(every, facts):
+                self._hold(facts.assigns | facts.changes, held)
+            for each in (it for it in every if isinstance(it, Def)):
+                self._hold([f".{each.signature.name}"] * each.is_method, facts_of(each))
+                self.variables |= {name for name, is_global in each.outer.items() if is_global}
             self.variables |= facts.assigns
 
-    def _left_behind(self, node: ast.stmt, facts: Facts) -> Facts | None:
+    def _hold(self, names: Iterable[str], facts: Facts) -> None:
+        for name in names:
+            self.code.setdefault(name, Facts()).add(facts)
+
+    def _left_behind(self, every: list[ast.AST], facts: Facts) -> Facts | None:
         """The facts of the code that a statement's variables may hold afterwards."""
-        if isinstance(node, ast.FunctionDef):
-            return replace(facts, leaves_code=facts_of(*node.body).leaves_code)
         whole, code = self.through(facts), self.code.keys() | self._tools() | _SHOWN
         if not whole.leaves_code and not whole.reads & code:
             return None
-        every = list(ast.walk(node))
-        held = facts_of(*(each for each in every if isinstance(each, ast.FunctionDef | ast.Lambda | ast.GeneratorExp)))
+        held = facts_of(
+            *(
+                it
+                for it in every
+                if (isinstance(it, Def) and it.signature.name) or (isinstance(it, Generate) and not it.into)
+            )
+        )
         held.reads |= (facts.reads & code) | (facts.calls & self.code.keys())
         called = {each.func for each in every if isinstance(each, ast.Call)}
         held.mutates |= any(isinstance(it, ast.Attribute) and it.attr in MUTATING and it not in called for it in every)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import copy
 import datetime
 import decimal
 import itertools
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,18 +15,18 @@ from typing import Any
 from planner_core.core.marks import from_recorded, marked
 from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import Json, dumps
-from planner_core.program import expressions, loops, statements
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable, with_built_ins
-from planner_core.program.compiler import Code, Compiler
+from planner_core.program.calls import MAX_CALLS
 from planner_core.program.containers import Members, duplicate
 from planner_core.program.describing import brief, type_name
-from planner_core.program.facts import Reach, facts_of
+from planner_core.program.expressions import Code, Compiler
+from planner_core.program.facts import Reach, defined_by, facts_of
 from planner_core.program.library import BUILT_INS, CLOCK
+from planner_core.program.lowering import Program, Step
 from planner_core.program.run import STEPS, Allowance, Execution, World
-from planner_core.program.syntax import outside_the_subset, parse
+from planner_core.program.statements import RULES, block
 from planner_core.program.values import Answered, NotKnown, Scope, Value
 
-_RULES = expressions.RULES | statements.RULES | loops.RULES
 _SMALL = 2_000  # steps to copy a value that is worth reporting
 
 
@@ -42,32 +42,20 @@ class Statement:
 
 
 def split(text: str) -> list[Statement]:
-    groups, lines = _by_line(parse(text)), text.rstrip().split("\n")
-    facts = [facts_of(*group) for group in groups]
+    steps, lines = Program(text).steps, text.rstrip().split("\n")
+    facts = [facts_of(*step.body) for step in steps]
     assigned = {name for each in facts for name in each.assigns}
     made, start = [], 0
-    for group, own in zip(groups, facts, strict=True):
-        end = len(lines) if group is groups[-1] else group[-1].end_lineno or 0
-        above = itertools.takewhile(
-            str.strip, reversed("\n".join(lines[start : group[0].lineno - 1]).rstrip().split("\n"))
-        )
+    for step, own in zip(steps, facts, strict=True):
+        end = len(lines) if step is steps[-1] else step.end
+        above = itertools.takewhile(str.strip, reversed("\n".join(lines[start : step.line - 1]).rstrip().split("\n")))
         task = " ".join(line.strip().lstrip("#").strip() for line in reversed(list(above))).strip()
         reads = {name for name in own.reads if name not in BUILT_INS and name not in CLOCK}
         reads |= (own.reads | (own.calls - own.assigns)) & assigned
-        writes = own.assigns | own.changes
-        made.append(Statement("\n".join(lines[start:end]), task, start + 1, frozenset(reads), frozenset(writes)))
+        used, written = (frozenset(filter(str.isidentifier, it)) for it in (reads, own.assigns | own.changes))
+        made.append(Statement("\n".join(lines[start:end]), task, start + 1, used, written))
         start = end
     return made
-
-
-def _by_line(body: list[ast.stmt]) -> list[list[ast.stmt]]:
-    groups: list[list[ast.stmt]] = []
-    for node in body:
-        if groups and node.lineno == groups[-1][-1].end_lineno:
-            groups[-1].append(node)
-        else:
-            groups.append([node])
-    return groups
 
 
 @dataclass(frozen=True)
@@ -106,11 +94,11 @@ class Interpreter:
     def remembered(self, max_bytes: int) -> dict[str, Sourced]:
         """The variables that hold only data, in the form that `bind` takes. The smallest are kept, while they fit."""
         found, sizes = {}, {}
-        for name, value in self._world.variables.items():
+        for name in self.names():
             with contextlib.suppress(ProgramError, NotKnown, ValueError):
-                data, types = marked((run := self._aside(100 + 8 * max_bytes)).plain(value))
-                sizes[name] = len(dumps([name, data, types]).encode())
-                found[name] = Sourced(data, run.seen, types)
+                data, types = marked((run := self._aside(100 + 8 * max_bytes)).plain(self._world.variables[name]))
+                sizes[name] = len(text := dumps([name, data, types]).encode())
+                found[name] = Sourced(json.loads(text)[1], run.seen, types)
         order = sorted(found, key=sizes.__getitem__)
         kept = order[: sum(total <= max_bytes for total in itertools.accumulate(sizes[name] for name in order))]
         return {name: value for name, value in found.items() if name in kept}
@@ -121,7 +109,7 @@ class Interpreter:
         return self._world.observed
 
     def names(self) -> list[str]:
-        return list(self._world.variables)
+        return list(filter(str.isidentifier, self._world.variables))
 
     def describe(self, name: str, *, hide: Callable[[Sources], bool]) -> str:
         value = self._world.variables[name]
@@ -140,33 +128,29 @@ class Interpreter:
 
     def load(self, text: str, literal_sources: Sources = NONE) -> list[Compiled]:
         try:
-            body, program = parse(text), object()
-            for fault in (fault for node in body for fault in outside_the_subset(node)):
+            program = Program(text)
+            for fault in program.faults:
                 raise fault
-            self._reach.learn(body)
-            return [
-                self._compile(Compiler(_RULES, self._reach, literal_sources, program, itertools.count(1)), group)
-                for group in _by_line(body)
-            ]
+            self._reach.learn(program.body)
+            compiler = Compiler(RULES, self._reach, literal_sources, object(), program.sites)
+            return [self._compile(compiler, step) for step in program.steps]
         except ProgramError as error:
             error.sources = literal_sources
             raise
 
-    def _compile(self, compiler: Compiler, group: list[ast.stmt]) -> Compiled:
-        reach, first = self._reach, group[0]
-        whole = reach.through(facts_of(*group))
-        assignment = len(group) == 1 and isinstance(first, ast.Assign | ast.AnnAssign)
-        runs = whole
-        if len(group) == 1 and isinstance(first, ast.FunctionDef):  # its body does not run yet
-            runs = reach.through(facts_of(*first.args.defaults, *filter(None, first.args.kw_defaults)))
+    def _compile(self, compiler: Compiler, step: Step) -> Compiled:
+        reach, assignment = self._reach, step.is_assignment
+        runs = whole = reach.through(facts_of(*step.body))
+        if len(step.body) == 1 and (function := defined_by(step.body[0])):  # its body does not run yet
+            runs = reach.through(facts_of(*function.defaults))
         return Compiled(
             reaches=reach.outside_calls(runs),
             may_overlap=assignment and reach.only_looks(whole) and not whole.leaves_code,
             reads=frozenset((whole.reads | (whole.calls & reach.code.keys())) & reach.variables),
             writes=frozenset(whole.assigns | runs.changes),
-            line=first.lineno,
+            line=step.line,
             assigns=next(iter(whole.assigns)) if assignment and len(whole.assigns) == 1 else None,
-            code=statements.block(compiler, group),
+            code=block(compiler, step.body),
             compiler=compiler,
         )
 
@@ -179,8 +163,8 @@ class Interpreter:
         try:
             run.touch(scope)
             await run.rest()
-            with decimal.localcontext(_decimals()):
-                await compiled.code.go(run, scope)
+            with decimal.localcontext(allowance.decimals):
+                await compiled.code.go(run, scope) if compiled.code.waits else compiled.code.go(run, scope)
         except Answered as reached:
             answer = reached.args[0]
         except BaseException as error:
@@ -203,7 +187,7 @@ class Interpreter:
 
         if not compiled.may_overlap:
             commit()
-        return Ran(answer, self._small(scope.get(compiled.assigns or "")), commit)
+        return Ran(answer, self._small(scope.get(compiled.assigns)), commit)
 
     def _small(self, value: Value | None) -> Json:
         try:
@@ -213,12 +197,8 @@ class Interpreter:
         return None if isinstance(data, Unknown) or len(str(data)) > 4 * _SMALL else data
 
     def _aside(self, steps: int) -> Execution:
-        """A run that only copies a value, on a budget of its own."""
+        """A run that only copies a value, on a budget of its own. It is too deep to call any of the program's code."""
         world: Any = World({}, self._world.now, steps)
-        return Execution(world, world, Allowance(world, None))
-
-
-def _decimals() -> decimal.Context:
-    """Python's default context, whatever the application has made of its own."""
-    traps = [decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow]
-    return decimal.Context(28, decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0, [], traps)
+        run = Execution(world, world, Allowance(world, None))
+        run.depth = MAX_CALLS
+        return run

@@ -2,42 +2,43 @@
 
 import collections
 import datetime
+import enum
 import inspect
 import operator
 import re
+import time
 import types
+import urllib.parse
+import uuid
 from collections.abc import Callable
 from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from planner_core.core.sources import NONE, Unknown, join
-from planner_core.program import iterators, operators, patterns, text
+from planner_core.core.sources import NONE, join
+from planner_core.program import containers, iterators, operators, patterns, prelude, text
 from planner_core.program.boundary import Outside
-from planner_core.program.calls import as_native
-from planner_core.program.containers import Counter, DefaultDict, Dict, Iter, List, Set, Tuple, View
+from planner_core.program.calls import pure, written
+from planner_core.program.containers import Counter, DefaultDict, Deque, Dict, Iter, List, Named, Set, Tuple, View
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import CALLABLE, NOTHING, Builtin, Caught, Function, Op, Value, gaining
+from planner_core.program.values import NOTHING, Builtin, Compound, Method, Op, Value, gaining
 
 MUTATING = {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault"}
 MUTATING |= {"popitem", "add", "discard", "subtract", "difference_update", "intersection_update"}
-MUTATING |= {"write", "writerow", "writerows", "writeheader"}
-_KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort", "add", "extend", "update"}
-_KEEP_ITERATORS |= {"isdisjoint", "issuperset"}  # Python's stop early, so ours refuse one
+MUTATING |= {"write", "writerow", "writerows", "writeheader", "appendleft", "popleft", "extendleft", "rotate"}
+CHANGERS = {"heappush", "heappop", "heapify", "heapreplace", "insort", "setattr"}  # functions, of their first argument
+_KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort", "add", "extend", "update", "extendleft"}
+_KEEP_ITERATORS |= {"appendleft", "isdisjoint", "issuperset"}  # Python's last two stop early, so ours refuse one
 
 
-def pure(native: Callable[..., Any], steps: int = ITEM) -> Op:
-    """One of Python's own functions, for one whose work and result are small beside its arguments."""
-
-    def op(run: Execution, /, *values: Value, **named: Value) -> Value:
-        run.spend(steps)
-        options = {
-            name: as_native(run, it) if isinstance(it[0], CALLABLE) else run.plain(it) for name, it in named.items()
-        }
-        return run.made(native(*map(run.plain, values), **options))
-
-    return op
+def written_for(kind: Any) -> dict[str, Op]:
+    return {
+        name: written(it)
+        for name, it in vars(kind).items()
+        if getattr(it, "__module__", "") == prelude.__name__ and inspect.isfunction(it)
+    }
 
 
 def _own(kind: type, names: str) -> dict[str, Op]:
@@ -45,7 +46,7 @@ def _own(kind: type, names: str) -> dict[str, Op]:
 
 
 def _append(run: Execution, holder: Value, item: Value, /) -> Value:
-    if run.later is None:
+    if run.later is None or holder[0].owner is run.undo:
         run.change(holder, part=None).append(item)
     else:
         run.later.append((lambda run, scope: _append(run, holder, item), run.control))
@@ -63,9 +64,7 @@ def _pop_at(run: Execution, holder: Value, at: Value = (-1, NONE), /) -> Value:
     return operators.delete(run, holder, (operator.index(run.open(at)), at[1]))
 
 
-def _index(
-    run: Execution, holder: Value, item: Value, start: Value = (0, NONE), stop: Value = (2**62, NONE), /
-) -> Value:
+def _index(run: Execution, holder: Value, item: Value, start: Value = (0, NONE), stop: Any = (2**62, NONE), /) -> Value:
     places = range(len(holder[0]))[operator.index(run.plain(start)) : operator.index(run.plain(stop))]
     if (at := operators.position(run, run.plain(item), holder, places.start)) is None or at not in places:
         raise run.fail("ValueError", "{} is not in {}: test with `in` first", item, holder)
@@ -88,7 +87,7 @@ def _clear(run: Execution, holder: Value, /) -> Value:
     return NOTHING
 
 
-def _copy(run: Execution, holder: Value, /) -> Value:
+def copy(run: Execution, holder: Value, /) -> Value:
     data = run.open(holder)
     run.room_for_items(len(data))
     fresh = operators.empty_like(run, data)
@@ -131,7 +130,7 @@ def _pop_any(run: Execution, holder: Value, /) -> Value:
     if not run.open(holder):
         raise KeyError
     key, item = run.change(holder).popitem()
-    return gaining(item if type(holder[0]) is Set else (Tuple(((run.wrap(key), NONE), item)), NONE), run.seen)
+    return gaining(item if isinstance(holder[0], Set) else (Tuple(((run.wrap(key), NONE), item)), NONE), run.seen)
 
 
 def view(part: str, run: Execution, holder: Value, /) -> Value:
@@ -145,16 +144,6 @@ def _subtract(run: Execution, holder: Value, more: Value, /) -> Value:
     counts = run.plain(holder)
     counts.subtract(run.plain(more))
     return operators.replace(run, holder, run.made(counts))
-
-
-def _most_common(run: Execution, holder: Value, n: Value = NOTHING) -> Value:
-    return run.made(run.plain(holder).most_common(run.plain(n)))
-
-
-def _elements(run: Execution, holder: Value, /) -> Value:
-    counts = run.plain(holder)
-    run.room_for_items(sum(max(count, 0) for count in counts.values()))
-    return iterators.over(run, run.items(run.made(list(counts.elements()))))
 
 
 def _narrow(sign: str, run: Execution, holder: Value, /, *others: Value) -> Value:
@@ -183,48 +172,48 @@ def _of_match(name: str, run: Execution, match: Value, /, *values: Value, **name
 
 
 _SEQUENCE: dict[str, Op] = {"index": _index, "count": pure(operator.countOf)}
-_ANY: dict[str, Op] = {"clear": _clear, "copy": _copy}
+_ANY: dict[str, Op] = {"clear": _clear, "copy": copy}
 _DICT: dict[str, Op] = _ANY | {part: partial(view, part) for part in ("keys", "values", "items")}
 _DICT |= {"get": _get, "setdefault": _setdefault, "pop": _pop_key, "popitem": _pop_any, "update": iterators.update}
 _MOMENT: dict[str, Op] = {
     "strftime": lambda run, moment, format: run.made(text.strftime(run, run.plain(moment), run.plain(format)))
 }
-_DAY = _MOMENT | {"isocalendar": pure(datetime.date.isocalendar)}
+_DAY = _MOMENT | _own(datetime.date, "isocalendar")
+_LIST = _SEQUENCE | _ANY | {"pop": _pop_at, "remove": _remove, "reverse": _reverse}
+_SET: dict[str, Op] = {
+    "union": partial(operators.combine, "|"),
+    "intersection": partial(operators.combine, "&"),
+    "difference": partial(operators.combine, "-"),
+    "symmetric_difference": lambda run, holder, other, /: operators.combine("^", run, holder, other),
+    "issubset": partial(_relation, operator.le),
+    "issuperset": partial(_relation, operator.ge),
+    "isdisjoint": partial(_relation, frozenset.isdisjoint),
+}
+_COUNTER = written_for(prelude.Counter) | _own(collections.Counter, "most_common total")
 _TABLES: dict[type, dict[str, Any]] = {
     str: text.METHODS,
+    bytes: text.OF_BYTES,
     Tuple: _SEQUENCE,
-    List: _SEQUENCE
-    | _ANY
-    | {"append": _append, "extend": iterators.update, "insert": _insert, "pop": _pop_at, "remove": _remove}
-    | {"reverse": _reverse, "sort": iterators.sort},
+    List: _LIST | {"append": _append, "extend": iterators.update, "insert": _insert, "sort": iterators.sort},
+    Deque: _LIST | written_for(prelude.Deque),
     Dict: _DICT,
     DefaultDict: _DICT,
-    Counter: _DICT
-    | {"subtract": _subtract, "most_common": _most_common}
-    | {"elements": _elements, "total": pure(lambda counts: counts.total())},
-    Set: _ANY
-    | {
-        "add": _add,
-        "update": iterators.update,
-        "remove": partial(_discard, None),
-        "discard": partial(_discard, NOTHING),
-        "pop": _pop_any,
-        "union": partial(operators.combine, "|"),
-        "intersection": partial(operators.combine, "&"),
-        "difference": partial(operators.combine, "-"),
-        "symmetric_difference": lambda run, holder, other, /: operators.combine("^", run, holder, other),
-        "intersection_update": partial(_narrow, "&"),
-        "difference_update": partial(_narrow, "-"),
-        "issubset": partial(_relation, operator.le),
-        "issuperset": partial(_relation, operator.ge),
-        "isdisjoint": partial(_relation, frozenset.isdisjoint),
-    },
-    **{kind: {"is_integer": pure(lambda number, /: True)} for kind in (int, bool)},
+    Counter: _DICT | _COUNTER | {"subtract": _subtract},
+    containers.FrozenSet: _SET,
+    Set: _SET
+    | _ANY
+    | {"add": _add, "update": iterators.update, "pop": _pop_any}
+    | {"remove": partial(_discard, None), "discard": partial(_discard, NOTHING)}
+    | {"intersection_update": partial(_narrow, "&"), "difference_update": partial(_narrow, "-")},
+    **{kind: _own(int, "bit_length") | {"is_integer": pure(lambda number, /: True)} for kind in (int, bool)},
     float: _own(float, "is_integer"),
-    Decimal: _own(Decimal, "quantize normalize to_integral_value is_zero is_nan is_finite copy_abs"),
-    datetime.date: _DAY | _own(datetime.date, "isoformat weekday isoweekday replace toordinal"),
+    Decimal: _own(Decimal, "quantize normalize to_integral_value to_integral is_zero is_nan is_finite copy_abs")
+    | _own(Decimal, "as_tuple scaleb is_signed copy_sign copy_negate adjusted")
+    | {name: pure(vars(Decimal)[name], 1_000) for name in ("sqrt", "ln", "exp", "log10")},
+    Fraction: {"limit_denominator": pure(Fraction.limit_denominator, 5_000)},
+    datetime.date: _DAY | _own(datetime.date, "isoformat weekday isoweekday replace toordinal timetuple"),
     datetime.datetime: _DAY
-    | _own(datetime.datetime, "isoformat weekday isoweekday replace toordinal date time utcoffset dst tzname")
+    | _own(datetime.datetime, "isoformat weekday isoweekday replace toordinal timetuple date time utcoffset dst tzname")
     | {"astimezone": _astimezone, "timestamp": lambda run, at: run.made(in_zone(run, run.plain(at)).timestamp())},
     datetime.time: _MOMENT | _own(datetime.time, "isoformat replace"),
     datetime.timedelta: _own(datetime.timedelta, "total_seconds"),
@@ -235,39 +224,46 @@ METHODS = {
     kind: {name: Builtin(name, op, name not in _KEEP_ITERATORS, name in MUTATING) for name, op in table.items()}
     for kind, table in _TABLES.items()
 }
-_NATIVE: dict[type, type] = {Set: set, Counter: collections.Counter, DefaultDict: collections.defaultdict}
 _ATTRIBUTES: dict[type, str] = {
     datetime.date: "year month day",
     datetime.datetime: "year month day hour minute second microsecond tzinfo fold",
     datetime.time: "hour minute second microsecond tzinfo",
     datetime.timedelta: "days seconds microseconds",
     type(datetime.date.min.isocalendar()): "year week weekday",
-    Caught: "args",
+    time.struct_time: "tm_year tm_mon tm_mday tm_wday tm_yday",
+    Fraction: "numerator denominator",
+    Deque: "maxlen",
     re.Pattern: "pattern groups",
-    re.Match: "lastgroup lastindex",
+    re.Match: "lastgroup lastindex string",
     types.SimpleNamespace: "fieldnames",
+    urllib.parse.ParseResult: "hostname port",
+    uuid.UUID: "hex",
     ZoneInfo: "key",
 }
+_FULLER: dict[type, type] = {
+    Set: set,
+    DefaultDict: collections.defaultdict,
+    Dict: collections.OrderedDict,
+}  # than their plain forms
 
 
-def field(run: Execution, holder: Value, name: Value) -> Value:
-    """`row.name`, which for a dict is `row["name"]`."""
-    if type(holder[0]) is Unknown or (isinstance(holder[0], Dict) and name[0] in holder[0]):
-        return operators.index(run, holder, name)
+def attribute(run: Execution, holder: Value, name: Value) -> Value:
+    """A method or an attribute of one of Python's types."""
+    kind: Any = Tuple if type(holder[0]) is Named else type(holder[0])
+    if found := METHODS.get(kind, {}).get(name[0]):
+        return Method((found, NONE), holder), NONE
     data = run.open(holder)
-    data = data.named or data if type(data) in (Tuple, Iter) else data
-    if name[0] in _ATTRIBUTES.get(type(data), "").split():
+    data = data.named or data if kind in (Tuple, Iter) else data
+    own = ["name", "value"] if isinstance(data, enum.Enum) else _ATTRIBUTES.get(type(data), "").split()
+    if name[0] in (*own, *getattr(data, "_fields", ())):
         return run.made(getattr(data, name[0]))
-    raise missing(run, holder, name)
-
-
-def missing(run: Execution, holder: Value, name: Value) -> Exception:
-    kind = type(holder[0])
-    known = ", ".join([*_ATTRIBUTES.get(kind, "").split(), *METHODS.get(kind, ())])
-    if name[0] in dir(_NATIVE.get(kind, kind)) or kind in (Caught, View, Iter, Function, Outside):
-        return run.refuse(f"`{name[0]}` of {{}} is not available" + f". It has {known}" * bool(known), holder)
+    known = ", ".join([*own, *METHODS.get(kind, ()), *(data.members if kind is Builtin else ())])
+    known = known and f". It has {known}"
+    is_ours = isinstance(holder[0], Builtin | Compound | View | Iter | Outside)
+    if is_ours or name[0] in (*dir(data), *dir(_FULLER.get(kind, getattr(kind, "native", kind)))):
+        raise run.refuse(f"`{name[0]}` of {{}} is not available{known}", holder)
     if issubclass(kind, Dict):
-        return run.fail("AttributeError", "{} is not a key or a method of {}", name, holder)
+        raise run.fail("AttributeError", "{} is not a key or a method of {}", name, holder)
     if kind in (str, int, List) and not any(name[0] in METHODS[each] for each in (str, List)):
-        return operators.wrong_index(run, holder, name, "AttributeError")
-    return run.fail("AttributeError", f"{{}} has no `{name[0]}`" + f". It has {known}" * bool(known), holder)
+        raise operators.wrong_index(run, holder, name, "AttributeError")
+    raise run.fail("AttributeError", f"{{}} has no `{name[0]}`{known}", holder)

@@ -3,56 +3,68 @@
 import calendar
 import csv
 import datetime
+import difflib
+import graphlib
+import hashlib
+import hmac
 import importlib
 import io
 import math
 import re
 import string
 import types
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
+from fractions import Fraction
 from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from planner_core.core.sources import NONE
-from planner_core.program import iterators, methods, patterns, text
-from planner_core.program.containers import List, Tuple, duplicate
+from planner_core.program import methods, objects, patterns, text
+from planner_core.program.boundary import Refused
+from planner_core.program.calls import over, pure
+from planner_core.program.containers import Iter, List, Tuple, duplicate
 from planner_core.program.describing import length
-from planner_core.program.methods import pure
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import DATES, NOTHING, Builtin, Function, Op, Value
+from planner_core.program.values import DATES, NOTHING, Class, Compound, Object, Op, Value
 
 # The functions of each module that take and give plain data, and their steps, by the sizes of the first argument and
 # of the rest as text. Each module is imported when it is first used.
+_STATISTICS = "mean fmean geometric_mean median median_low median_high mode multimode stdev pstdev variance pvariance"
 _BORROWED: dict[str, tuple[str, Callable[[int, int], int]]] = {
-    "statistics": (
-        "mean fmean median median_low median_high mode multimode stdev pstdev variance pvariance",
-        lambda first, rest: 500 + 4 * (first + rest),
-    ),
+    "statistics": (f"{_STATISTICS} correlation linear_regression", lambda first, rest: 500 + 4 * (first + rest)),
     "bisect": ("bisect bisect_left bisect_right", lambda first, rest: 0),
     "textwrap": ("wrap fill shorten dedent indent", lambda first, rest: 200 + first * (20 + rest // 8 + first // 999)),
     "unicodedata": ("normalize category combining", lambda first, rest: rest * (3 + rest // 200)),
     "difflib": ("get_close_matches", lambda first, rest: 200 + rest * (5 + first + first**2 // 16)),
     "string": ("capwords", lambda first, rest: first),
     "re": ("escape", lambda first, rest: first),
+    "math": ("lcm isqrt", lambda first, rest: 20 + (first + rest) ** 2 // 99),
+    "html": ("escape", lambda first, rest: first),
+    "base64": ("b64encode b64decode urlsafe_b64encode urlsafe_b64decode b32encode", lambda first, rest: 20 + 4 * first),
+    "zlib": ("crc32", lambda first, rest: first >> 3),
+    "hmac": ("compare_digest", lambda first, rest: first >> 3),
+    "uuid": ("uuid5 UUID", lambda first, rest: 99 + first + rest),
+    "urllib.parse": ("quote quote_plus urlencode urlparse", lambda first, rest: 99 + 9 * first + first**2 // 99),
 }
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _LETTERS = "ascii_letters ascii_lowercase ascii_uppercase digits punctuation whitespace"
 _MATH = """ceil floor trunc sqrt pow exp log log2 log10 sin cos tan asin acos atan atan2 radians degrees hypot dist fabs
-    fmod fsum copysign isclose isnan isinf isfinite gcd"""
+    fmod fsum log1p erf copysign isclose isnan isinf isfinite gcd"""
 
 
 def _borrowed(module: str, name: str, run: Execution, /, *values: Value, **named: Value) -> Value:
     sizes = [length(run.plain(value)) for value in (*values, *named.values())] or [0]
     first = sizes[0] if values else sum(sizes)
     run.spend(_BORROWED[module][1](first, sum(sizes[bool(values) :])))
-    options = {option: run.plain(value) for option, value in named.items()}
+    options = _plain(run, named)
+    if module == "urllib.parse" and (values[1:] or options.keys() - {"safe"}):
+        raise run.refuse(f"{name}() takes one value, and perhaps safe=")
     width = run.plain(values[1]) if values[1:] else options.get("width", 70)
     indent = max(len(options.get(f"{it}_indent", "")) for it in ("initial", "subsequent"))
     if name in ("wrap", "fill", "shorten") and ("tabsize" in options or type(width) is not int or width <= indent):
-        raise run.refuse(
-            "textwrap takes a whole width that leaves room after the indent, and no tabsize"
-        )  # it might never end
+        raise run.refuse("textwrap takes a whole width that leaves room after the indent, and no tabsize")
     made: Value = pure(vars(importlib.import_module(module))[name])(run, *values, **named)
     return made
 
@@ -62,6 +74,18 @@ def _quantiles(run: Execution, data: Value, *, n: Value = (4, NONE), method: Val
     if run.length(data) == 1:  # the versions of Python differ here
         raise run.refuse("quantiles() takes two numbers or more")
     return _borrowed("statistics", "quantiles", run, data, n=n, method=method)
+
+
+def _counting(native: Any, *numbers: Any) -> Any:
+    if min((it for it in numbers if isinstance(it, int)), default=0) > 300:
+        raise Refused("a number may have about 600 digits at most")
+    return native(*numbers)
+
+
+def _fraction(*parts: Any) -> Fraction:
+    if any(isinstance(it, str) and (len(it) > 600 or "e" in it.lower() or re.search(r"\s/|/\s", it)) for it in parts):
+        raise Refused("Fraction() takes a short text such as '1/3' or '0.25'", kind="NotAvailable")
+    return Fraction(*parts)
 
 
 def _now(run: Execution, tz: Value = NOTHING) -> Value:
@@ -91,11 +115,40 @@ def _zone(run: Execution, key: Value) -> Value:
         raise run.refuse("there is no time zone {}: give a name such as 'Europe/Paris'", key) from None
 
 
-# An object is a `Function` with no `op`. Its methods are in the tables under its name, and are given what it holds.
+def _remade(name: str, make: Any, uses: str, cost: Callable[[str, int], int]) -> Op:
+    """An object of Python's, made afresh for each use. `cost` is by its arguments as text, and the size of the use."""
+
+    def use(method: str, run: Execution, thing: Value, /, *values: Value, **named: Value) -> Value:
+        given, options = held = run.plain(thing[0].fields["__held"])
+        run.room_for_text(2 * length(held))
+        run.spend(50 + cost(repr(held), length([run.plain(it) for it in (*values, *named.values())])))
+        made = make(*given, **options)
+        result = getattr(made, method)(*map(run.plain, values), **_plain(run, named)) if method else None
+        return over(run, run.items(run.made(list(result)))) if isinstance(result, Iterator) else run.made(result)
+
+    def op(run: Execution, /, *values: Value, **named: Value) -> Value:
+        thing = objects.instance(run, kind, __held=_held(run, values, named))
+        use("", run, thing)  # what is wrong with its arguments is found now
+        return thing
+
+    kind = objects.ours(name, {method: partial(use, method) for method in uses.split()})
+    return op
 
 
-def _object(kind: str, *held: Value) -> Value:
-    return Function(Builtin(kind), {}, {"": (Tuple(held), NONE)}), NONE
+def _held(run: Execution, values: Any, named: dict[str, Value]) -> Value:
+    return run.made([list(map(run.plain, values)), _plain(run, named)])
+
+
+def _plain(run: Execution, named: dict[str, Value]) -> dict[str, Any]:
+    return {name: run.plain(it) for name, it in named.items()}
+
+
+def _normal(mu: float = 0.0, sigma: float = 1.0) -> Any:
+    return importlib.import_module("statistics").NormalDist(mu, sigma)
+
+
+def _hmac(key: bytes, msg: bytes | None = None, digestmod: Any = "") -> Any:
+    return hmac.new(key, msg, getattr(digestmod, "name", digestmod).removeprefix("hashlib."))
 
 
 def _string_io(run: Execution, initial_value: Value | None = None, newline: Value = ("\n", NONE)) -> Value:
@@ -103,49 +156,63 @@ def _string_io(run: Execution, initial_value: Value | None = None, newline: Valu
     if run.plain(newline) not in ("", "\n"):
         raise run.refuse("StringIO() takes only '' as its newline")
     if initial_value is None:
-        return _object("StringIO", (List(), NONE))
-    return iterators.over(run, run.items(pure(lambda *it: list(io.StringIO(*it)))(run, initial_value, newline)))
+        return objects.instance(run, _BUFFER, __held=methods.copy(run, (List(), NONE)))
+    return over(run, run.items(pure(lambda *it: list(io.StringIO(*it)))(run, initial_value, newline)))
 
 
-def _write(run: Execution, held: Value, words: Value, /) -> Value:
+def _write(run: Execution, buffer: Value, words: Value, /) -> Value:
     size = len(str.__str__(run.plain(words)))
-    run.change(held[0][0], held[1], part=None).append(words)
+    run.change(buffer[0].fields["__held"], buffer[1], part=None).append(words)
     return size, run.seen
 
 
 def _reader(kind: Any, run: Execution, f: Value, *values: Value, **named: Value) -> Value:
     lines = [run.plain(line) for line in run.items(f)]
-    reader = kind(lines, *map(run.plain, values), **{name: run.plain(it) for name, it in named.items()})
+    reader = kind(lines, *map(run.plain, values), **_plain(run, named))
     names = getattr(reader, "fieldnames", None)
     run.spend(2 * length(lines) + ITEM * len(lines) * len(names or ()))
-    rows = iterators.over(run, run.items(run.made(list(reader))))
+    rows = over(run, run.items(run.made(list(reader))))
     rows[0].named = types.SimpleNamespace(fieldnames=names) if kind is csv.DictReader else None
     return rows
 
 
-def _writer(kind: str, run: Execution, f: Value, *values: Value, **named: Value) -> Value:
-    if type(f[0]) is not Function or f[0].code.name != "StringIO":
+def _writer(kind: Class, run: Execution, f: Value, *values: Value, **named: Value) -> Value:
+    if objects.kind_of(f[0]) != _BUFFER:
         raise run.refuse("csv writes only to an io.StringIO() that was made with no text")
-    settings = run.made([list(map(run.plain, values)), {name: run.plain(it) for name, it in named.items()}])
-    return _object(kind, f[0].bound[""], settings)
+    return objects.instance(run, kind, __file=f, __held=_held(run, values, named))
 
 
 def _write_rows(kind: Any, method: str, run: Execution, held: Value, /, *rows: Value) -> Value:
-    (values, named), given, out = run.plain(held[0][1]), [run.plain(it) for it in rows], io.StringIO()
+    (values, named), given, out = run.plain(held[0].fields["__held"]), [run.plain(it) for it in rows], io.StringIO()
     writer, count = kind(out, *values, **named), len(given[0]) if method == "writerows" else 1
     names, filler = getattr(writer, "fieldnames", ()), getattr(writer, "restval", "")
     repeats = 1 + len(names) - len(set(names))
     run.room_for_text(2 * repeats * length(given) + 2 * count * (length(names) + len(names) * length(filler)))
     getattr(writer, method)(*given)
-    size = _write(run, held[0][0], run.made(out.getvalue()))
+    size = _write(run, held[0].fields["__file"], run.made(out.getvalue()))
     return NOTHING if method == "writerows" else size
 
 
 def _deep_copy(run: Execution, x: Value) -> Value:
-    run.plain(x)  # only to pay for it
-    return duplicate({"": x})[""]  # type: ignore[no-any-return]
+    def is_copied(thing: Any) -> bool:
+        if type(thing) is Iter:
+            raise run.refuse("a generator cannot be copied: put list(...) around it")
+        run.spend(4 * ITEM * (1 + (0 if isinstance(thing, Compound) else len(thing))))
+        return type(thing) is Object or not isinstance(thing, Compound)
+
+    return duplicate(x, is_copied)  # type: ignore[no-any-return]
 
 
+_BUFFER = objects.ours(
+    "StringIO",
+    {"write": _write, "getvalue": lambda run, it: text.METHODS["join"](run, ("", NONE), it[0].fields["__held"])},
+)
+_WRITERS = {
+    name: objects.ours(
+        name, {it: partial(_write_rows, vars(csv)[name], it) for it in ("writerow", "writerows", "writeheader")}
+    )
+    for name in ("writer", "DictWriter")
+}
 FUNCTIONS: dict[str, Op] = {
     **{
         f"{module}.{name}": partial(_borrowed, module, name)
@@ -174,16 +241,37 @@ FUNCTIONS: dict[str, Op] = {
     "json.loads": text.loads,
     "copy.deepcopy": _deep_copy,
     "io.StringIO": _string_io,
-    "StringIO.write": _write,
-    "StringIO.getvalue": lambda run, held: text.METHODS["join"](run, ("", NONE), held[0][0]),
     "csv.reader": partial(_reader, csv.reader),
     "csv.DictReader": partial(_reader, csv.DictReader),
-    **{f"csv.{kind}": partial(_writer, f"csv {kind}") for kind in ("writer", "DictWriter")},
-    **{f"csv writer.{name}": partial(_write_rows, csv.writer, name) for name in ("writerow", "writerows")},
+    **{f"csv.{name}": partial(_writer, kind) for name, kind in _WRITERS.items()},
+    **{f"math.{it}": pure(partial(_counting, vars(math)[it]), 2_000) for it in ("comb", "perm", "factorial")},
+    "Fraction": pure(_fraction, 50),
+    "str.maketrans": pure(str.maketrans, 50),
+    "int.from_bytes": pure(int.from_bytes),
     **{
-        f"csv DictWriter.{it}": partial(_write_rows, csv.DictWriter, it)
-        for it in ("writerow", "writerows", "writeheader")
+        f"hashlib.{it}": _remade(it, vars(hashlib)[it], "hexdigest digest", lambda held, more: 0)
+        for it in ("md5", "sha1", "sha256", "sha512")
     },
+    "hmac.new": _remade("HMAC", _hmac, "hexdigest digest", lambda held, more: 0),
+    "string.Template": _remade(
+        "Template",
+        string.Template,
+        "substitute safe_substitute",
+        lambda held, more: len(held) + held.count("$") * more // 8,
+    ),
+    "difflib.SequenceMatcher": _remade(
+        "SequenceMatcher",
+        difflib.SequenceMatcher,
+        "ratio get_opcodes",
+        lambda held, more: 9 * len(held) + len(held) ** 3 // 128,
+    ),
+    "graphlib.TopologicalSorter": _remade(
+        "TopologicalSorter", graphlib.TopologicalSorter, "static_order", lambda held, more: 9 * len(held)
+    ),
+    "statistics.NormalDist": _remade("NormalDist", _normal, "cdf inv_cdf zscore", lambda held, more: 200),
+    "calendar.Calendar": _remade(
+        "Calendar", calendar.Calendar, "itermonthdates itermonthdays monthdatescalendar", lambda held, more: 500
+    ),
 }
 _NAMES = {"day_name": text.DAYS, "month_name": ["", *text.MONTHS]}
 _NAMES |= {name.replace("name", "abbr"): [each[:3] for each in names] for name, names in _NAMES.items()}
@@ -195,5 +283,6 @@ CONSTANTS: dict[str, Any] = {
     **{f"calendar.{name}": Tuple((each, NONE) for each in names) for name, names in _NAMES.items()},
     **{f"calendar.{day.upper()}": number for number, day in enumerate(text.DAYS)},
     **{f"{kind.__name__}.{end}": getattr(kind, end) for kind in (*DATES, datetime.timedelta) for end in ("min", "max")},
+    **{f"uuid.NAMESPACE_{it}": vars(uuid)[f"NAMESPACE_{it}"] for it in ("DNS", "URL", "OID")},
     **dict.fromkeys(("timezone.utc", "datetime.UTC"), datetime.UTC),
 }

@@ -5,6 +5,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -12,49 +13,57 @@ from planner_core.core.sources import NONE, Unknown, join
 from planner_core.program import text
 from planner_core.program.boundary import ProgramError
 from planner_core.program.calls import call_at_once
-from planner_core.program.containers import Container, Counter, DefaultDict, Dict, List, Set, Tuple, View
+from planner_core.program.containers import Container, Counter, Deque, Dict, FrozenSet, List, Set, Tuple, View
 from planner_core.program.describing import shortly
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import NOTHING, NUMBERS, Builtin, Function, Op, Value, gaining
+from planner_core.program.values import NOTHING, NUMBERS, Builtin, Class, Compound, Object, Op, Value, gaining
 
-SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"}
-SIGNS |= {ast.Pow: "**", ast.BitOr: "|", ast.BitAnd: "&", ast.BitXor: "^"}
-SIGNS |= {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
-NATIVE: dict[str, Op] = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
-NATIVE |= {"//": operator.floordiv, "%": operator.mod, "**": operator.pow, "|": operator.or_, "&": operator.and_}
-NATIVE |= {"^": operator.xor, "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
-NATIVE |= {">": operator.gt, ">=": operator.ge}
+# Each operator's node, its sign, and its name in the module `operator`.
+_TABLE = """Add + add, Sub - sub, Mult * mul, Div / truediv, FloorDiv // floordiv, Mod % mod, Pow ** pow, BitOr | or_,
+    BitAnd & and_, BitXor ^ xor, LShift << lshift, RShift >> rshift, Eq == eq, NotEq != ne, Lt < lt, LtE <= le,
+    Gt > gt, GtE >= ge, USub - neg, UAdd + pos, Invert ~ invert"""
+SIGNS = {vars(ast)[node]: sign for node, sign, _ in map(str.split, _TABLE.split(","))}
+NATIVE = {vars(ast)[node]: vars(operator)[name] for node, _, name in map(str.split, _TABLE.split(","))}
 
 
-def arithmetic(sign: str, run: Execution, left: Value, right: Value) -> Value:
+def arithmetic(kind: type, run: Execution, left: Value, right: Value) -> Value:
+    sign = SIGNS[kind]
     if sign == "+" and Unknown in (type(left[0]), type(right[0])) and (_is_text(left[0]) or _is_text(right[0])):
         return text.spliced(run, left, right)
     a, b = run.open(left), run.open(right)
-    if type(a) is str and sign == "%":
+    if isinstance(a, str | bytes) and sign == "%":
         return text.percent(run, a, right)
-    if isinstance(a, Container) or isinstance(b, Container):
-        return _of_containers(sign, run, left, right)
-    if sign == "*" and str in (type(a), type(b)):
-        run.room_for_text(len(a) * operator.index(b) if type(a) is str else len(b) * operator.index(a))
-    if sign == "**" and type(a) is int and type(b) is int and abs(a) > 1 and b > 0:
-        run.room_for_number(min(b, 10**6) * math.log2(abs(a)))
-    if sign == "**":
+    if Object in (type(a), type(b)):
+        a, b = run.plain(left), run.plain(right)
+    elif isinstance(a, Container) or isinstance(b, Container):
+        return _of_containers(kind, run, left, right)
+    for words, times in ((a, b), (b, a)) if sign == "*" else ():
+        run.room_for_text(len(words) * times if isinstance(words, str | bytes) and isinstance(times, int) else 0)
+    if sign in ("**", "<<"):
         run.spend(10 * ITEM if type(a) in NUMBERS and type(b) in NUMBERS else 1_000)
-    return run.made(NATIVE[sign](a, b))
+        if (
+            isinstance(a, int | Fraction)
+            and isinstance(b, int | Fraction)
+            and (b > 0 or Fraction in (type(a), type(b)))
+        ):
+            bits = math.log2(max(abs(a.numerator), a.denominator)) if sign == "**" else 1
+            run.room_for_number(min(abs(int(b)), 10**6) * bits)
+    return run.made(NATIVE[kind](a, b))
 
 
 def _is_text(data: Any) -> bool:
     return type(data) is str or (type(data) is Unknown and bool(data.parts))
 
 
-def binary(sign: str, line: int, general: Op = arithmetic, name: str = "") -> Op:
-    native, op, name, simple = NATIVE[sign], partial(general, sign), name or f"`{sign}`", sign in ("+", "-", "*")
+def binary(kind: type, line: int, general: Op = arithmetic, name: str = "") -> Op:
+    sign = SIGNS[kind]
+    native, op, name, simple = NATIVE[kind], partial(general, kind), name or f"`{sign}`", sign in ("+", "-", "*")
 
     def finish(run: Execution, left: Value, right: Value) -> Value:
         (a, first), (b, second) = left, right
         if simple and type(a) in NUMBERS and type(b) in NUMBERS and -1e99 < a < 1e99 and -1e99 < b < 1e99:
             return native(a, b), first if first is second else join(first, second)
-        if sign == "|" and (Builtin in (type(a), type(b)) or (b is None and type(a) in (List, Tuple, Dict))):
+        if sign == "|" and ({Builtin, Class} & {type(a), type(b)} or (b is None and type(a) in (List, Tuple, Dict))):
             return Tuple((left, right)), NONE  # `str | None`, for extract and isinstance
         run.spend(ITEM)
         return run.apply(op, (left, right), name, line, general is not arithmetic)
@@ -62,38 +71,64 @@ def binary(sign: str, line: int, general: Op = arithmetic, name: str = "") -> Op
     return finish
 
 
-ADD = binary("+", 0)
+ADD = binary(ast.Add, 0)
 
 
-def _of_containers(sign: str, run: Execution, left: Value, right: Value) -> Value:
-    a, b = left[0], right[0]
-    if sign == "+" and type(a) is type(b) and type(a) in (List, Tuple):
+def comparison(kind: type, line: int) -> Op:
+    if kind not in SIGNS:
+        test, wanted = same if kind in (ast.Is, ast.IsNot) else contains, kind in (ast.Is, ast.In)
+        return lambda run, *pair: run.apply(lambda run, a, b: (test(run, a, b) is wanted, run.seen), pair, "`in`", line)
+    native, sign = NATIVE[kind], SIGNS[kind]
+
+    def op(run: Execution, left: Value, right: Value) -> Value:
+        if sign in ("==", "!=") and (left[0] is None or right[0] is None):  # no need to look inside the other
+            return native(run.open(left) is None, run.open(right) is None), run.seen
+        return run.made(native(run.plain(left), run.plain(right)))
+
+    def finish(run: Execution, left: Value, right: Value) -> Value:
+        (a, first), (b, second) = left, right
+        if (type(a) in NUMBERS and type(b) in NUMBERS) or (type(a) is type(b) is str and len(a) < 1_000):
+            return native(a, b), first if first is second else join(first, second)
+        return run.apply(op, (left, right), f"`{sign}`", line)
+
+    return finish
+
+
+def _sequence(data: Any) -> Any:
+    """The kind of sequence that is made from it by `+`, `*` or a slice."""
+    return List if type(data) is List else Tuple if isinstance(data, Tuple) else None
+
+
+def _of_containers(kind: type, run: Execution, left: Value, right: Value) -> Value:
+    a, b, sign = left[0], right[0], SIGNS[kind]
+    if Deque in (type(a), type(b)):
+        raise run.refuse(f"`{sign}` is not available for a deque: use its methods")
+    if sign == "+" and _sequence(a) and _sequence(a) is _sequence(b):
         run.room_for_items(len(a) + len(b))
-        return run.collected(type(a)([*run.walk(left), *run.walk(right)]))
-    if sign == "*" and {type(a), type(b)} & {List, Tuple}:
-        (many, times) = (left, b) if type(a) in (List, Tuple) else (right, a)
+        return run.collected(_sequence(a)([*run.walk(left), *run.walk(right)]))
+    if sign == "*" and (_sequence(a) or _sequence(b)):
+        (many, times) = (left, b) if _sequence(a) else (right, a)
         run.room_for_items(len(many[0]) * operator.index(times))
-        return run.collected(type(many[0])(run.items(many) * times))
+        return run.collected(_sequence(many[0])(run.items(many) * times))
     if sign in "+-|&" and type(a) is type(b) is Counter:
         run.spend(4 * ITEM * (len(a) + len(b)))
-        counts, sources = run.made(dict(NATIVE[sign](run.plain(left), run.plain(right))))
-        return Counter(counts), sources
+        return run.made(NATIVE[kind](run.plain(left), run.plain(right)))
     if sign == "|" and isinstance(a, Dict) and isinstance(b, Dict):
-        return fill(run, empty_like(run, a), [*pairs(run, left), *pairs(run, right)])
-    if sign in "|&-^" and (type(a) is type(b) is Set or View in (type(a), type(b))):
+        like = Dict() if type(a) is Counter else a
+        return fill(run, empty_like(run, like), [*pairs(run, left), *pairs(run, right)])
+    if sign in "|&-^" and ((isinstance(a, Set) and isinstance(b, Set)) or View in (type(a), type(b))):
         return combine(sign, run, left, right)
     raise TypeError
 
 
-def in_place(sign: str, run: Execution, left: Value, right: Value) -> Value:
-    if not isinstance(left[0], List | Dict | Set):
-        return arithmetic(sign, run, left, right)
-    kind = type(left[0])
-    if (sign, kind) in (("+", List), ("|", Dict), ("|", DefaultDict)) or (
-        sign == "|" and kind is type(right[0]) is Set
-    ):
+def in_place(kind: type, run: Execution, left: Value, right: Value) -> Value:
+    a, b = left[0], right[0]
+    if not isinstance(a, List | Dict | Set) or type(a) is FrozenSet:
+        return arithmetic(kind, run, left, right)
+    unites = isinstance(b, Set) if type(a) is Set else isinstance(a, Dict) and type(a) is not Counter
+    if (kind is ast.Add and type(a) is List) or (kind is ast.BitOr and unites):
         absorb(run, left, right)
-    elif type((result := arithmetic(sign, run, left, right))[0]) is type(left[0]):
+    elif type((result := arithmetic(kind, run, left, right))[0]) is type(a):
         replace(run, left, result)
     else:
         return result
@@ -110,7 +145,8 @@ def replace(run: Execution, holder: Value, new: Value) -> Value:
 def same(run: Execution, left: Value, right: Value) -> bool:
     """`is`. Whether two equal texts are one object could differ between a run and its replay, so they are."""
     a, b = run.open(left), run.open(right)
-    return a is b or (type(a) is type(b) and not isinstance(a, Container | Function) and run.plain(left) == b)
+    is_by_value = type(a) is type(b) and (type(a) is Class or not isinstance(a, Container | Compound))
+    return a is b or (is_by_value and run.plain(left) == b)
 
 
 def contains(run: Execution, item: Value, holder: Value) -> bool:
@@ -120,8 +156,10 @@ def contains(run: Execution, item: Value, holder: Value) -> bool:
     if isinstance(data, dict):
         return run.key(item) in data
     wanted = run.plain(item)
-    if type(data) is str or (type(data) is range and type(wanted) is int):
-        run.spend(len(data) >> 5 if type(data) is str else 0)
+    if type(data) is Class and not hasattr(wanted, "__kind__"):  # the versions of Python differ here
+        raise run.refuse("only a member can be `in` an enum: test against a list of its values")
+    if isinstance(data, str | bytes) or (type(data) is range and type(wanted) is int):
+        run.spend(0 if type(data) is range else len(data) >> 5)
         return wanted in data
     return position(run, wanted, holder) is not None
 
@@ -129,7 +167,7 @@ def contains(run: Execution, item: Value, holder: Value) -> bool:
 def position(run: Execution, wanted: Any, holder: Value, start: int = 0) -> int | None:
     """Where a plain value first is, from `start` on."""
     data = run.open(holder)
-    items = data if type(data) in (List, Tuple) else run.items(holder)
+    items = data if isinstance(data, List | Tuple) else run.items(holder)
     for at in range(start, len(items)):
         if (found := run.plain(items[at])) is wanted or found == wanted:
             run.spend(at - start)
@@ -143,8 +181,7 @@ def position(run: Execution, wanted: Any, holder: Value, start: int = 0) -> int 
 
 def empty_like(run: Execution, data: Any) -> Any:
     fresh = type(data)()
-    if type(data) is DefaultDict:
-        fresh.factory, fresh.owner = data.factory, run
+    vars(fresh).update({name: it for name, it in vars(data).items() if name in ("factory", "maxlen")}, owner=run.undo)
     return fresh
 
 
@@ -153,7 +190,7 @@ def set_entry(run: Execution, data: Any, key: Value, item: Value) -> None:
     before, run.seen = run.seen, NONE
     run.spend(2 * ITEM)
     plain = run.key(key)
-    if type(data) is not Set or plain not in data:
+    if not isinstance(data, Set) or plain not in data:
         data[plain] = gaining(item, run.seen)
     data.extent, run.seen = join(data.extent, run.seen), before
 
@@ -177,13 +214,13 @@ def pairs(run: Execution, value: Value) -> list[tuple[Value, Value]]:
 
 def put(run: Execution, data: Any, item: Value, count: Value = (1, NONE)) -> None:
     """Add one item to a container that is ready to be changed, as `extend` or `update` would."""
-    if type(data) is List:
+    if isinstance(data, List):
         data.append(item)
     elif type(data) is Counter:
         set_entry(run, data, item, ADD(run, data.get(run.key(item), (0, NONE)), count))
-    elif type(data) is Set:
+    elif isinstance(data, Set):
         set_entry(run, data, item, item)
-    elif len(pair := run.items(item)) == 2:
+    elif len(pair := item[0] if type(item[0]) is Tuple and not item[1] else run.items(item)) == 2:
         set_entry(run, data, *pair)
     else:
         raise run.fail("ValueError", "{} is not a key and a value", item)
@@ -206,6 +243,7 @@ def combine(sign: str, run: Execution, left: Value, *others: Value) -> Value:
         b = make_set(run, run.items(other))[0]
         kept = {key: item for key, item in a.items() if sign == "|" or (key in b) == (sign == "&")}
         a = Set(kept | {key: item for key, item in b.items() if sign in "|^" and key not in a})
+    a = FrozenSet(a) if type(left[0]) is FrozenSet else a
     return run.collected(a) if sign == "|" else (a, run.seen)  # each side is a filter on the other
 
 
@@ -216,6 +254,10 @@ def index(run: Execution, holder: Value, key: Value) -> Value:
     data = holder[0]
     if type(data) is Unknown and data.origin is not None and type(key[0]) in (str, int):
         return Unknown(data.origin, (*data.fields, key[0])), join(holder[1], key[1])
+    if type(data) is Builtin and data.name in ("list", "dict", "tuple", "set", "typing"):  # `list[str]` is for extract
+        return (List([key]), NONE) if data.name == "list" else holder
+    if type(data) is Class and data.listed:
+        data, _ = holder = data.members, holder[1]
     plain = run.key(key) if isinstance(data, Dict) else run.plain(key)
     around = join(holder[1], run.seen)
     run.open(holder)
@@ -225,24 +267,32 @@ def index(run: Execution, holder: Value, key: Value) -> Value:
         return _missing(run, holder, key)
     if type(data) is re.Match:
         return run.made(data[plain])
-    if type(data) not in (List, Tuple, str, range) or type(plain) not in (int, bool, slice):
+    is_place = isinstance(plain, int) or (type(plain) is slice and type(data) is not Deque)
+    if not is_place or not isinstance(data, List | Tuple | str | bytes | range):
         raise wrong_index(run, holder, key)
     if type(plain) is not slice and not -len(data) <= plain < len(data):
-        raise run.fail("IndexError", "there is no item at {} in {}: test its length first", key, holder)
-    if type(data) in (str, range):
+        error = run.fail("IndexError", "there is no item at {} in {}: test its length first", key, holder)
+        error.caught = (), (f"{data.title if isinstance(data, Container) else 'string'} index out of range", NONE)
+        raise error
+    if not isinstance(data, Container):
         return run.made(data[plain])
     around = join(around, join(data.order, data.extent))
     if type(plain) is not slice:
         return data[plain][0], join(data[plain][1], around)
     run.room_for_items(len(range(len(data))[plain]))
-    return run.collected(type(data)(data[plain]))[0], around
+    return run.collected(_sequence(data)(data[plain]))[0], around
+
+
+def slice_of(run: Execution, /, *bounds: Value) -> Value:
+    (made := slice(*map(run.plain, bounds))).indices(0)  # refuses what is not a whole number
+    return made, run.seen
 
 
 def _missing(run: Execution, holder: Value, key: Value) -> Value:
     data = holder[0]
     if type(data) is Counter:
         return 0, run.seen
-    if type(data) is not DefaultDict or data.factory[0] is None:
+    if getattr(data, "factory", NOTHING)[0] is None:
         raise run.no_key(key, holder)
     item = call_at_once(run, data.factory)
     run.seen = NONE
@@ -258,23 +308,21 @@ def wrong_index(run: Execution, holder: Value, key: Value, kind: str = "TypeErro
         advice = ": it is JSON in text, so put json.loads(...) around the call that gave it"
     elif type(key[0]) is str and type(holder[0]) in (str, int):
         wanted = "string" if type(holder[0]) is str else "integer"
-        takers = [
-            f"{tool.name}({name}={shortly(holder[0])})[{shortly(key[0])}]"
-            for tool in run.world.outside.values()
-            for name, schema in zip(
-                list(tool.spellings)[:1], tool.parameters.get("properties", {}).values(), strict=False
-            )
-            if tool.kind == "lookup"
-            and isinstance(schema, dict)
-            and schema.get("type") == wanted
-            and len(tool.parameters.get("required", ())) < 2
-        ][:8]
-        advice = ": it is not a record. Use it as it is" + "".join(f", or call {each}" for each in takers)
+        takers = []
+        for tool in run.world.outside.values():
+            first = next(iter(tool.parameters.get("properties", {}).values()), None)
+            fits = isinstance(first, dict) and first.get("type") == wanted
+            if fits and tool.kind == "lookup" and 1 in tool.by_place:
+                takers.append(f"{tool.name}({next(iter(tool.spellings))}={shortly(holder[0])})[{shortly(key[0])}]")
+        advice = ": it is not a record. Use it as it is" + "".join(f", or call {each}" for each in takers[:8])
     return run.fail(kind, "{} cannot be indexed by {}" + advice, holder, key)
 
 
-def store(run: Execution, holder: Value, key: Value, item: Value) -> Value:
+def store(run: Execution, holder: Value, key: Value, item: Value | None = None) -> Value:
+    """Set an item, or with none delete it."""
     data = holder[0]
+    if item is None:
+        return delete(run, holder, key)
     if isinstance(data, Dict):
         plain = run.key(key)
         run.spend(ITEM)
@@ -282,9 +330,9 @@ def store(run: Execution, holder: Value, key: Value, item: Value) -> Value:
         return NOTHING
     at = run.plain(key)
     chosen_by = run.seen
-    if type(run.open(holder)) is not List:
+    if not isinstance(run.open(holder), List):
         raise run.fail("TypeError", "{} cannot be changed: make a new value, or use a list or a dict", holder)
-    if type(at) is slice:
+    if type(at) is slice and type(data) is List:
         items = run.items(item)
         run.spend(len(data) >> 5)
         run.change(holder, run.seen, chosen_by)[at] = items
@@ -303,5 +351,5 @@ def delete(run: Execution, holder: Value, key: Value) -> Value:
     run.seen = NONE
     item, at = index(run, holder, key), run.plain(key)
     run.spend(0 if at == -1 or isinstance(data, Dict) else len(data) >> 7)
-    del run.change(holder, run.seen, key[1] if type(data) is List else NONE)[at]
+    del run.change(holder, run.seen, key[1] if isinstance(data, List) else NONE)[at]
     return item

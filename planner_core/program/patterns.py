@@ -12,10 +12,9 @@ from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from planner_core.core.sources import NONE
-from planner_core.program.calls import as_native
-from planner_core.program.iterators import over
+from planner_core.program.calls import as_native, over
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import CALLABLE, Op, Value
+from planner_core.program.values import Op, Value
 
 FLAGS = {name: int(re.RegexFlag[name]) for name in ("IGNORECASE", "MULTILINE", "DOTALL", "VERBOSE", "ASCII", "UNICODE")}
 FLAGS |= dict(zip("IMSXAU", FLAGS.values(), strict=True))
@@ -126,12 +125,12 @@ async def _search(name: str, run: Execution, pattern: Value, string: Value, flag
 
 def _result(name: str, compiled: re.Pattern[str], run: Execution, string: Value, pattern: Value, *more: Value) -> Value:
     text, native = run.plain(string), getattr(compiled, name)
-    given = [as_native(run, it) if isinstance(it[0], CALLABLE) else run.plain(it) for it in more]
+    given = [as_native(run, it) for it in more]
     if name in ("search", "match", "fullmatch"):
         return run.made(native(text))
     found = list(compiled.finditer(text))
     captured = sum(end - start for each in found for start, end in each.regs)
-    template = given[0] if given and type(given[0]) is str else ""
+    template = given[0] if given and isinstance(given[0], str) else ""
     run.room_for_text(len(text) + len(found) * len(template) + captured * (1 + template.count("\\")))
     if name == "finditer":
         return over(run, run.items(run.made(found)))

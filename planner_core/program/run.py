@@ -3,34 +3,25 @@
 from __future__ import annotations
 
 import asyncio
-import collections.abc
+import collections
 import csv
 import datetime
 import decimal
 import enum
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import MAX_DEPTH
+from planner_core.program import containers
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable
-from planner_core.program.containers import (
-    Container,
-    Counter,
-    Dict,
-    Iter,
-    List,
-    Members,
-    Set,
-    Tuple,
-    View,
-    inside,
-    may_act,
-)
+from planner_core.program.containers import Container, Dict, Iter, List, Members, Named, StandIn, Tuple, View
 from planner_core.program.describing import advice, brief, to_json
-from planner_core.program.values import NUMBERS, UNKNOWN, Caught, NotKnown, Op, Path, Scope, Value
+from planner_core.program.values import NUMBERS, UNKNOWN, Class, NotKnown, Object, Op, Path, Scope, Value
 
 # A step is about one node of the tree: a tenth of a microsecond or two, or some 30 bytes.
 STEPS = 25_000_000
@@ -41,7 +32,9 @@ MAX_BITS = 2_048
 _BETWEEN_RESTS = 20_000
 _MAX_SAME_HASH = 32
 _WHOLE = object()
-_FLAT, _HOLDERS = NUMBERS | {str, type(None)}, (dict, list, tuple, Members)
+_FLAT = NUMBERS | {str, type(None)}
+# Python words these errors alike in every version, so `except` can be given its own text.
+_SETTLED = ("invalid literal", "could not convert s", "Invalid isof", "time data", "unconverted", "Expecting val", "[<")
 _TOO_MUCH = "the program does too much work, or makes too much data: look for a loop that does not end, or do less"
 
 
@@ -70,6 +63,10 @@ class Allowance:
         self.paths: dict[str, int] = {}
         self.growing: dict[str, Value] = {}  # texts that `+=` made, and that nothing else has read
         self.host_decimals = decimal.getcontext()
+        # Python's default context, whatever the application has made of its own, unless the program has set it.
+        prec, way = (world.variables.get(f"<{it}>", [None])[0] for it in ("prec", "rounding"))
+        traps = [decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow]
+        self.decimals = decimal.Context(prec or 28, way or decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0, [], traps)
 
 
 class Execution:
@@ -85,16 +82,15 @@ class Execution:
         self.depth = self.pulls = self.tries = 0  # the functions, iterators and `try` blocks that are under way
         self.handling: ProgramError | None = None  # what a bare `raise` raises
         self.in_batch = self.hurried = False  # when hurried, the caller cannot wait
+        self.making: Any = None  # the generator whose code is running
         self.again = False  # whether the present call is meant although it was made before
         # While other items run beside this one: what it is to add to all that they share, and under what control.
         self.later: list[tuple[Callable[[Execution, Scope], object], Sources | None]] | None = None
 
     def part(self, later: list[Any]) -> Execution:
         """A run for one of several items that go on side by side."""
-        part = Execution(self.world, self.host, self.allowance)
-        part.variables, part.control, part.line, part.handling = self.variables, self.control, self.line, self.handling
-        part.depth, part.tries, part.in_batch, part.later = self.depth, self.tries, self.in_batch, later
-        part.again = self.again
+        part = object.__new__(Execution)
+        vars(part).update(vars(self), undo={}, later=later)
         return part
 
     # The budget
@@ -142,14 +138,11 @@ class Execution:
     def refuse(self, template: str, *values: Value, kind: str = "NotAvailable") -> Refused:
         """For what Python would do and we cannot. No `except` may take it for a fault of the data."""
         error = self.fail(kind, template, *values)
-        refusal = Refused(error.message, 0, kind)
-        refusal.sources = error.sources
-        return refusal
+        return Refused(error.message, 0, kind, error.sources)
 
     def no_key(self, key: Value, holder: Value) -> ProgramError:
         error = self.fail("KeyError", "{} is not a key of {}. Use one of those, or test with `in`", key, holder)
-        error.caught = Caught.of(KeyError, self.plain(key))
-        error.sources = join(error.sources, self.seen)
+        error.caught = (), key
         return error
 
     def apply(self, op: Op, values: Sequence[Value], name: str, line: int, mutates: bool = False) -> Value:
@@ -163,17 +156,17 @@ class Execution:
     def recover(self, error: Exception, values: Sequence[Value], name: str, line: int, mutates: bool = False) -> Value:
         """Give an unknown result, or raise the program's error for what went wrong in an operation."""
         if isinstance(error, NotKnown):
-            if any(may_act(data) for data, _ in values):
+            if any(containers.may_act(data) for data, _ in values):
                 raise Undecidable(line or self.line) from None  # it would have been called
             if mutates:
                 self.forget(values[0])
             return UNKNOWN, self.note(values)
         given = " and ".join("{}" for _ in values[:4]) or "nothing"
         if isinstance(error, ArithmeticError | LookupError | ValueError | TypeError):
-            kind, words = type(error), f"{name} cannot take {given}{advice(error, name, values)}"
-            theirs = str(error) if name in ("int()", "float()") and kind is ValueError else None  # in every version
-            error = self.fail(kind.__name__, words, *values[:4])
-            error.caught = Caught.of(kind, theirs or error.message)
+            kind, theirs = type(error), "division by zero" if type(error) is ZeroDivisionError else str(error)
+            is_settled = kind in (ZeroDivisionError, KeyError) or theirs.startswith(_SETTLED) or name == "an enum"
+            error = self.fail(kind.__name__, f"{name} cannot take {given}{advice(error, name, values)}", *values[:4])
+            error.caught = [it.__name__ for it in kind.__mro__], (theirs if is_settled else error.message, NONE)
         elif isinstance(error, AttributeError | csv.Error | re.error):
             error = self.refuse(f"{name} cannot take {given}", *values[:4])
         if isinstance(error, ProgramError):
@@ -215,19 +208,27 @@ class Execution:
             return None
         return type(data) is Iter or bool(data[0][0] if type(data) is View else data)
 
+    def holder(self, value: Value) -> Value:
+        """What has a value's items: for a view its dict, and for an enum the tuple of its members."""
+        data = self.open(value)
+        if type(data) is View:
+            return data[0][0], join(value[1], data[0][1])
+        if type(data) is Class and data.listed:
+            return data.listed, value[1]
+        if not isinstance(data, str | bytes | range | Container):
+            if type(data) is Object and type(data.kind.mark) is str:
+                raise self.refuse("the items of {} are not available", value)
+            raise self.fail("TypeError", "{} has no length or items: a list, a dict or a text has", value)
+        return value
+
     def walk(self, value: Value, keys: Iterable[Any] | None = None) -> Iterator[Value]:
         """The items of anything but an `Iter`, or those under some `keys`. The caller pays for them."""
-        data, sources, part = self.open(value), value[1], "keys"
-        if type(data) is View:
-            part, (data, more) = data.part, data[0]
-            sources = join(sources, more)
-        if type(data) in (str, range):
-            return ((item, sources) for item in data)
+        data, sources = self.holder(value)
         if type(data) is Iter:
             raise self.refuse("a generator cannot be used here: put list(...) around it")
         if not isinstance(data, Container):
-            raise self.fail("TypeError", "{} has no items to go through: a list, a dict or a text has", value)
-        return self._walk(data, sources, part, keys)
+            return zip(data, itertools.repeat(sources))
+        return self._walk(data, sources, getattr(value[0], "part", "keys"), keys)
 
     def _walk(self, data: Any, sources: Sources, part: str, keys: Iterable[Any] | None) -> Iterator[Value]:
         size, is_table, keyed = len(data), isinstance(data, dict), isinstance(data, Dict) and part != "values"
@@ -236,7 +237,7 @@ class Execution:
                 if is_table:
                     key, item = item, data[item]
                     if keyed:
-                        key = (self.wrap(key) if type(key) is tuple else key, data.extent)
+                        key = (key if type(key) is str else self.wrap(key), data.extent)
                         item = (Tuple((key, item)), NONE) if part == "items" else key
                 around = join(sources, data.order) if data.order else sources
                 yield item if not around or item[1] is around else (item[0], join(item[1], around))
@@ -248,10 +249,9 @@ class Execution:
             raise self.refuse("keys were replaced in a loop over them: loop over list(...)") from None
 
     def length(self, value: Value) -> int:
-        data = self.open(value)
-        if not isinstance(data, str | range | Container) or type(data) is Iter:
-            raise self.fail("TypeError", "{} has no length or items: a list, a dict or a text has", value)
-        return len(data[0][0] if type(data) is View else data)  # type: ignore[arg-type]
+        if type(data := self.holder(value)[0]) is Iter:
+            raise self.fail("TypeError", "{} has no length: put list(...) around it", value)
+        return len(data)
 
     def items(self, value: Value) -> list[Value]:
         items = self.walk(value)
@@ -270,8 +270,8 @@ class Execution:
             if size := len(data) >> 6 if kind is str else data.bit_length() >> 6:
                 self.spend(size)
             return data
-        if not isinstance(self.open(value), Container):
-            self.room_for_items(len(data) if kind is range else 1 + (len(data.message) >> 8 if kind is Caught else 0))
+        if not isinstance(self.open(value), Container | Object):
+            self.room_for_items(len(data) if kind is range else 1 + (len(data) >> 8 if kind is bytes else 0))
             return data
         if kind is Iter:
             raise self.refuse("a generator is not data: put list(...) around it")
@@ -279,30 +279,32 @@ class Execution:
             raise Refused(f"a value contains itself, or is nested more than {MAX_DEPTH} deep")
         if not depth:
             self.copied = 0
+        if kind is Object:
+            return data.kind.stand_in(self, value, depth)
         self.copied += len(data) + 2
         if self.copied > MAX_ITEMS:  # the event loop waits meanwhile
             raise Refused(f"a value that is compared, shown or sent may have {MAX_ITEMS:,} parts at most")
         self.spend(ITEM * (len(data) + 2))
-        if kind is List or kind is Tuple:
-            items = [self.plain(item, depth + 1) for item in data]
-            return items if kind is List else data.named or tuple(items)
         if kind is View:
-            whole = self.plain(data[0], depth + 1)
-            return {"keys": whole.keys, "values": whole.values, "items": whole.items}[data.part]()
-        if kind is Set:
-            return Members([self.plain(item, depth + 1) for item in data.values()])
+            return getattr(self.plain(data[0], depth + 1), data.part)()
+        if not isinstance(data, Dict):
+            items = [self.plain(item, depth + 1) for item in (data.values() if isinstance(data, dict) else data)]
+            if kind is Named:
+                (row := data.kind.stand_in(items)).kind = data.kind
+                return row
+            return data.named or (data.native(items, data.maxlen) if hasattr(data, "maxlen") else data.native(items))
         fields = {}
         for key, item in data.items():
             if type(key) is not str or len(key) >= 64:
-                self.plain((self.wrap(key), NONE), 1)  # only to pay for it
+                key = self.plain((self.wrap(key), NONE), depth + 1)
             fields[key] = self.plain(item, depth + 1)
-        return collections.Counter(fields) if kind is Counter else fields
+        return fields if kind is Dict else data.native(fields)
 
     def key(self, value: Value) -> Any:
         key = self.plain(value)
         if type(key) is str or (type(key) in NUMBERS and -1e15 < key < 1e15 and key == int(key)):
             return key
-        if not _hashable(key):
+        if not is_hashable(key):
             raise self.fail("TypeError", "{} cannot be a key or a member of a set: use a text or a tuple", value)
         self.spend(3 * ITEM)
         if key not in (crowd := self.world.keys_by_hash.setdefault(hash(key), [])):
@@ -312,14 +314,15 @@ class Execution:
         return key
 
     def export(self, value: Value) -> Sourced:
-        if type(value[0]) is int or (type(value[0]) is str and len(value[0]) < 1_000):
-            return Sourced(*value)
+        data, sources = value
+        if type(data) is int or (type(data) is str and len(data) < 1_000):
+            return Sourced(data, sources)
         self.seen = NONE
         try:
             return Sourced(to_json(self.plain(value)), self.seen)
         except NotKnown:
-            return Sourced(value[0] if type(value[0]) is Unknown else UNKNOWN, self.note(inside(value[0])))
-        except ValueError as error:
+            return Sourced(data if type(data) is Unknown else UNKNOWN, self.note(containers.inside(data)))
+        except (ValueError, TypeError) as error:
             raise self.refuse(f"{{}} cannot leave the program, since {error}", value, kind="ValueError") from None
 
     def show(self, values: list[Sourced]) -> None:
@@ -332,26 +335,41 @@ class Execution:
 
     def wrap(self, plain: Any, depth: int = 0) -> Any:
         """Data for one of Python's own values. The pair that will hold it has the sources for all of it."""
-        if not isinstance(plain, _HOLDERS):
-            if type(plain) is decimal.Decimal:
-                self.spend(2 * ITEM)
-                self.room_for_number(3.3 * max(abs(plain.adjusted()), len(plain.as_tuple().digits)))
-                if plain.is_snan():
-                    raise self.refuse("a signalling NaN is not available")
-            return plain.value if isinstance(plain, enum.Enum) else plain
+        if type(plain) in _FLAT:
+            return plain
+        if not isinstance(plain, dict | list | tuple | Members | collections.deque):
+            return self._checked(plain)
         if depth > MAX_DEPTH:
             raise Refused(f"a value may be nested {MAX_DEPTH} deep at most")
         self.room_for_items(len(plain) + 1)
+        kind = containers.BY_NATIVE.get(type(plain))
         if isinstance(plain, dict):
             self.world.observed.update(plain)
-            return Dict({k: (it if type(it) in _FLAT else self.wrap(it, depth + 1), NONE) for k, it in plain.items()})
+            fields = {k: (it if type(it) in _FLAT else self.wrap(it, depth + 1), NONE) for k, it in plain.items()}
+            return (kind or Dict)(fields)
         items = [(it if type(it) in _FLAT else self.wrap(it, depth + 1), NONE) for it in plain]
-        if isinstance(plain, tuple) and type(plain) is not tuple:
-            (row := Tuple(items)).named = plain
-            return row
-        if isinstance(plain, Members):
-            return Set(zip(plain, items, strict=True))
-        return List(items) if isinstance(plain, list) else Tuple(items)
+        if kind:
+            return kind(zip(plain, items, strict=True) if isinstance(plain, Members) else items)
+        row = Named(items) if hasattr(plain, "kind") else Tuple(items)
+        vars(row).update(vars(plain) if type(row) is Named else {"named": plain})
+        return row
+
+    def _checked(self, plain: Any) -> Any:
+        if type(plain) is decimal.Decimal:
+            self.spend(2 * ITEM)
+            self.room_for_number(3.3 * max(abs(plain.adjusted()), len(plain.as_tuple().digits)))
+            if plain.is_snan():
+                raise self.refuse("a signalling NaN is not available")
+        elif type(plain) is Fraction:
+            self.spend(10 * ITEM)
+            self.room_for_number(max(map(int.bit_length, plain.as_integer_ratio())))
+        elif type(plain) is bytes:
+            self.room_for_text(len(plain))
+        elif type(plain) is complex or (type(plain) is range and plain[2**62 :]):
+            raise self.refuse("complex numbers, and ranges too long to count, are not available")
+        elif isinstance(plain, enum.Enum) and not hasattr(plain, "__kind__"):  # later Pythons give these for numbers
+            return plain.value
+        return plain.data if isinstance(plain, StandIn) else plain
 
     def made(self, plain: Any) -> Value:
         """The result of one of Python's own functions, which depends on all that was seen."""
@@ -359,8 +377,6 @@ class Execution:
             self.room_for_text(len(plain))
         elif type(plain) is int:
             self.room_for_number(plain.bit_length())
-        elif type(plain) is complex or (type(plain) is range and plain[2**62 :]):
-            raise self.refuse("complex numbers, and ranges too long to count, are not available")
         return plain if type(plain) in _FLAT else self.wrap(plain), self.seen
 
     def collected(self, container: Container) -> Value:
@@ -372,7 +388,9 @@ class Execution:
 
     def touch(self, thing: Any, part: Any = _WHOLE) -> None:
         """Call this before changing a container or a scope. `part` is the one key to be set, or for a list its end."""
-        if self.later is not None and not (isinstance(thing, Container) and thing.owner is self):
+        if getattr(thing, "owner", None) is self.undo:
+            return
+        if self.later is not None:
             raise Refused("items that run side by side cannot change what they share: make a list of it first")
         part = _WHOLE if len(thing) < 64 else part  # a long one is not copied for each item of a batch
         if (name := id(thing) if part is _WHOLE else (id(thing), part)) not in self.undo:
@@ -396,7 +414,7 @@ class Execution:
     def change(self, value: Value, extent: Sources = NONE, order: Sources = NONE, part: Any = _WHOLE) -> Any:
         """The container in a value, ready to be changed by what has these sources."""
         data = value[0]
-        if self.later is not None or id(data) not in self.undo:
+        if data.owner is not self.undo and id(data) not in self.undo:
             self.touch(data, part)
         if value[1] is not data.extent or extent:
             data.extent = join(data.extent, join(value[1], extent))
@@ -406,12 +424,21 @@ class Execution:
 
     def forget(self, value: Value) -> None:
         """Make a container unknown, under all its names."""
-        if isinstance(value[0], List | Dict | Set):
-            self.change(value).clear()
-            value[0].known = False
+        data = value[0].fields if type(value[0]) is Object else value[0]
+        if isinstance(data, List | Dict | containers.Set):
+            self.change((data, value[1])).clear()
+            data.known = False
 
 
-def _hashable(key: Any) -> bool:
+def is_hashable(key: Any) -> bool:
     if isinstance(key, tuple):
-        return all(map(_hashable, key))
-    return not isinstance(key, list | dict | Members | slice | Outside | collections.abc.MappingView)
+        return all(map(is_hashable, key))
+    return key.__hash__ is not None and type(key) not in (Members, slice, Outside, type({}.values()))
+
+
+def spelled(path: Path) -> str:
+    text = ""
+    while path:
+        path, site, count = path
+        text = f":{site}{text}" if count is None else f":{site}#{count}{text}"
+    return text[1:]

@@ -1,34 +1,15 @@
-"""From text to a tree of bounded size, and which trees are in the subset."""
+"""From text to a tree of bounded size."""
 
 import ast
 import re
 import warnings
-from collections.abc import Iterator
 
 from planner_core.core.values import sha256
 from planner_core.program.boundary import ProgramError
 
 MAX_CHARS = 50_000
 MAX_STATEMENTS = 500
-MAX_NESTING = 100
-
-_SUBSET = (
-    *(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.If, ast.For, ast.While, ast.Break, ast.Continue),
-    *(ast.Pass, ast.Delete, ast.FunctionDef, ast.Return, ast.Try, ast.Raise, ast.Assert, ast.Import, ast.ImportFrom),
-    *(ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.JoinedStr, ast.FormattedValue, ast.Starred),
-    *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.NamedExpr, ast.Lambda, ast.Call, ast.Slice),
-    *(ast.Subscript, ast.Attribute, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
-)
-_INSTEAD = {
-    "ClassDef": "`class` is not available: use dicts",
-    "With": "`with` is not available: files and connections are reached through tools",
-    "Global": "`global` is not available: return the value",
-    "Nonlocal": "`nonlocal` is not available: return the value",
-    "Await": "`await` is not available: call tools as plain functions",
-    "AsyncFunctionDef": "`async` is not available: call tools as plain functions",
-    "Yield": "`yield` is not available: return a list",
-    "Match": "`match` is not available: use if and elif",
-}
+TOO_DEEP = "the program is nested too deeply: use more statements"
 _QUOTE = re.compile(r"""(?:\b([rRfFbBuU]{1,2}))?("{3}|'{3}|"|')""")
 
 
@@ -40,17 +21,12 @@ def parse(text: str) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = _parse(text)
-        level: list[ast.AST] = [tree]
-        for _ in range(MAX_NESTING):
-            level = [child for node in level for child in ast.iter_child_nodes(node)]
-        if level:
-            raise RecursionError
     except SyntaxError as error:
         raise ProgramError("SyntaxError", error.msg, error.lineno or 1) from None
     except ValueError:
         raise ProgramError("SyntaxError", "the program is not valid text", 1) from None
     except (RecursionError, MemoryError):
-        raise ProgramError("SyntaxError", "the program is nested too deeply: use more statements", 1) from None
+        raise ProgramError("SyntaxError", TOO_DEEP, 1) from None
     if len(tree.body) > MAX_STATEMENTS:
         raise ProgramError("SyntaxError", f"the program has more than {MAX_STATEMENTS} statements: use loops", 1)
     return tree.body
@@ -111,51 +87,3 @@ def _end_of_string(text: str, opening: re.Match[str], spans: list[tuple[int, int
             depth = max(0, depth + has_fields * ((text[at] == "{") - (text[at] == "}")))
             at += 1
     return at
-
-
-def outside_the_subset(node: ast.AST, loop: bool = False, function: bool = False) -> Iterator[ProgramError]:
-    if reason := _objection(node, loop, function):
-        yield ProgramError("SyntaxError", reason, getattr(node, "lineno", 1))
-        return
-    for field, children in ast.iter_fields(node):
-        if field in ("annotation", "returns"):  # never evaluated
-            continue
-        in_loop = (loop or (isinstance(node, ast.For | ast.While) and field == "body")) and not _defines(node)
-        for child in children if isinstance(children, list) else [children]:
-            if isinstance(child, ast.Starred) and field not in ("elts", "args"):
-                yield ProgramError("SyntaxError", "`*` belongs in a list, a tuple or a call", child.lineno)
-            elif isinstance(child, ast.AST):
-                yield from outside_the_subset(child, in_loop, function or _defines(node))
-
-
-def _defines(node: ast.AST) -> bool:
-    return isinstance(node, ast.FunctionDef | ast.Lambda)
-
-
-def _objection(node: ast.AST, loop: bool, function: bool) -> str | None:
-    match node:
-        case ast.stmt() | ast.expr() if not isinstance(node, _SUBSET):
-            return _INSTEAD.get(type(node).__name__, f"{type(node).__name__} is not available")
-        case ast.Break() | ast.Continue() if not loop:
-            return "`break` and `continue` belong in a loop"
-        case ast.Return() if not function:
-            return "`return` belongs in a function: end with answer(value)"
-        case ast.Raise(cause=ast.expr() as cause) if not isinstance(cause, ast.Name | ast.Constant):
-            return "`raise ... from` takes a name"
-        case ast.FunctionDef(decorator_list=[_, *_]):
-            return "decorators are not available"
-        case ast.Constant(value=bytes() | complex()):
-            return "bytes and complex numbers are not available"
-        case ast.Constant(value=value) if value is ...:
-            return "`...` is not a value: write the program out in full"
-        case ast.Attribute(attr=name) | ast.Name(id=name) if name.startswith("__") and name != "__name__":
-            return f"`{name}` is not available: values are plain data"
-        case ast.BinOp() | ast.AugAssign() if isinstance(node.op, ast.LShift | ast.RShift | ast.MatMult):
-            return "`<<`, `>>` and `@` are not available"
-        case ast.Call(keywords=words) if len({word.arg or word for word in words}) < len(words):
-            return "an argument is given twice"
-        case ast.List(elts=parts, ctx=ast.Store()) | ast.Tuple(elts=parts, ctx=ast.Store()):
-            return "only one name may have a `*`" if sum(isinstance(p, ast.Starred) for p in parts) > 1 else None
-        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            return _INSTEAD["AsyncFunctionDef"] if any(clause.is_async for clause in node.generators) else None
-    return None

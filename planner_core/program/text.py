@@ -6,6 +6,7 @@ import re
 import string
 from collections.abc import Callable
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 from planner_core.core.sources import Unknown
@@ -27,7 +28,7 @@ _SPELLED_OUT["c"] = "%a %b %e %H:%M:%S %Y"
 
 def as_text(run: Execution, value: Value, convert: Callable[[Any], str] = str) -> str:
     plain = run.plain(value)
-    if isinstance(value[0], Container) or convert is not str:
+    if isinstance(value[0], Container | bytes) or convert is not str:
         run.room_for_text(2 * length(plain))  # for escapes, and for the time that this takes
     return convert(plain)
 
@@ -42,9 +43,9 @@ def spliced(run: Execution, *values: Value) -> Value:
     return Unknown(None, parts=tuple(parts)) if is_plain else UNKNOWN, run.note(values)
 
 
-def percent(run: Execution, template: str, values: Value) -> Value:
+def percent(run: Execution, template: Any, values: Value) -> Value:
     run.spend(len(template))
-    if "%" in _PERCENT.sub("", template):
+    if type(template) is not str or "%" in _PERCENT.sub("", template):
         raise run.refuse("`%` on text takes only codes such as %s and %8.2f: use an f-string")
     plain, sizes = run.plain(values), [320 + int(a or 0) + int(b or 0) for a, b in _PERCENT.findall(template)]
     run.room_for_text(sum(sizes) + 2 * length(plain) * (len(sizes) if isinstance(plain, dict) else 1))
@@ -62,8 +63,9 @@ def formatted(run: Execution, value: Value, spec: Value | None = None, /) -> Val
     plain = run.plain(value)
     if isinstance(plain, DATES):
         return run.made(strftime(run, plain, code))
-    if len(code) > 40 or code.endswith("n") or any(int(size) > MAX_WIDTH for size in re.findall(r"\d+", code)):
-        raise run.refuse(f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `n`")
+    is_wide = len(code) > 40 or any(int(size) > MAX_WIDTH for size in re.findall(r"\d+", code))
+    if is_wide or code.endswith("n") or type(plain) is Fraction:
+        raise run.refuse(f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `n` or Fraction")
     if re.search(r"\.\d*[_,].?$" if type(plain) is not Decimal else r"\.\d*,.?$|_[^<>=^]|_$", code):
         raise ValueError  # as in Python 3.11
     run.spend(2 * ITEM)
@@ -155,20 +157,20 @@ def loads(run: Execution, s: Value, *, parse_float: Value = NOTHING) -> Value:
     if type(s[0]) in (Dict, List, Unknown):  # a tool's JSON has been parsed already
         return s
     run.spend(20 + len(given := run.plain(s)))
-    fraction = parse_float[0] and as_native(run, parse_float)
+    fraction = as_native(run, parse_float)
     return run.made(json.loads(given, parse_int=whole_number, parse_float=fraction))
 
 
 def _join(run: Execution, separator: Value, parts: Value) -> Value:
     between, texts = str.__str__(run.plain(separator)), [run.open(part) for part in run.items(parts)]
-    if wrong := [(text, run.seen) for text in texts if type(text) is not str]:
+    if wrong := [(text, run.seen) for text in texts if not isinstance(text, str)]:
         raise run.fail("TypeError", "join() takes only texts, and met {}: use str(item) for each", wrong[0])
     run.room_for_text(sum(map(len, texts)) + len(between) * len(texts))
     return between.join(texts), run.seen
 
 
-def _method(name: str) -> Op:
-    native = vars(str)[name]
+def _method(native: Any) -> Op:
+    name = native.__name__
 
     def method(run: Execution, receiver: Value, /, *values: Value, **named: Value) -> Value:
         text, given = run.plain(receiver), [run.plain(value) for value in values]
@@ -178,27 +180,30 @@ def _method(name: str) -> Op:
         if name == "splitlines":  # as from 3.12
             given, options = [bool(it) for it in given], {option: bool(it) for option, it in options.items()}
         first: Any = given[0] if given else options.get("sep")
-        if type(text) is not str:  # as in `map(str.strip, values)`
-            raise TypeError
         if name not in ("startswith", "endswith"):
-            run.spend(len(text) >> 4)
-        if name in ("center", "ljust", "rjust", "zfill") and type(first) is int:
+            run.spend(len(text) >> (2 if "split" in name or "partition" in name or name == "translate" else 4))
+        if name in ("center", "ljust", "rjust", "zfill") and isinstance(first, int):
             run.room_for_text(first)
         elif name == "replace" and len(given) > 1:
             run.room_for_text(len(text) + text.count(first) * (len(given[1]) - len(first)))
+        elif name == "translate" and given:
+            run.room_for_text(len(text) * max(map(length, first.values()), default=0))
         elif "split" in name:
-            run.room_for_items(text.count(first) if type(first) is str and first else len(text) >> 3)
-        if (name.endswith("strip") or name in ("rfind", "rindex", "rsplit", "rpartition")) and type(first) is str:
+            run.room_for_items(text.count(first) if isinstance(first, str) and first else len(text) >> 3)
+        elif name.endswith("code") and not all(_CODECS.fullmatch(it) for it in (*given, *options.values())):
+            raise run.refuse("the encodings are utf-8, ascii and latin-1, and errors are strict, ignore or replace")
+        if first and (name.endswith("strip") or name in ("rfind", "rindex", "rsplit", "rpartition")):
             run.spend(len(text) * len(first) >> 7)  # these try each place in full
-        if "partition" in name or "split" in name:
-            run.spend(len(text) >> 3)
         return run.made(native(text, *given, **options))
 
     return method
 
 
+_CODECS = re.compile(r"(?i:utf-?8(-sig)?|ascii|latin-?1)|strict|ignore|replace")
 _PLAIN = """lower upper title capitalize casefold swapcase strip lstrip rstrip split rsplit splitlines partition
     rpartition replace startswith endswith find rfind index rindex count removeprefix removesuffix center ljust rjust
     zfill isalnum isalpha isascii isdecimal isdigit isnumeric islower isupper isspace istitle
-    isidentifier isprintable"""
-METHODS: dict[str, Op] = {"join": _join, "format": _format, **{name: _method(name) for name in _PLAIN.split()}}
+    isidentifier isprintable translate encode"""
+METHODS: dict[str, Op] = {name: _method(vars(str)[name]) for name in _PLAIN.split()}
+METHODS |= {"join": _join, "format": _format}
+OF_BYTES = {name: _method(vars(bytes)[name]) for name in ("decode", "hex", "rstrip")}

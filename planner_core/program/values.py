@@ -1,20 +1,22 @@
 """Values as a running program holds them: each is a pair of data and sources.
 
-Data is one of Python's own immutable scalars, or one of the classes here and in `containers`.
+Data is one of Python's own immutable values, or one of the classes here and in `containers`.
 """
+
+from __future__ import annotations
 
 import datetime
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.program.boundary import Outside
+from planner_core.program.boundary import TELLS
 
 Value: TypeAlias = tuple[Any, Sources]
-Scope: TypeAlias = dict[str, Any]  # variables, and under the key "" the scope around them
+Scope: TypeAlias = dict[Any, Any]  # variables, and under the key "" the scope around them
 Path: TypeAlias = tuple[Any, int, int | None] | None  # the path around it, a site, and a round of that site
-Op: TypeAlias = Callable[..., Any]  # takes a `Execution` and values, and gives a value
+Op: TypeAlias = Callable[..., Any]  # takes an `Execution` and values, and gives a value
 
 UNKNOWN = Unknown(None)
 NOTHING: Value = (None, NONE)
@@ -38,54 +40,64 @@ class Builtin:
     op: Op | None = None
     drains: bool = False  # iterators are made lists before `op` sees them
     mutates: bool = False  # its first argument
-    reaches = False  # the outside
+    members: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<class '{self.name}'>"
 
 
-@dataclass(eq=False, repr=False)
-class Function:
-    """A function or a lambda of the program; or, if `code` is a `Builtin`, a method of `bound[""]`."""
+class Compound:
+    """Data that holds values, and has no items."""
 
-    code: Any
-    scope: Scope
-    bound: Scope  # default arguments
+    acts = 0
 
     def __repr__(self) -> str:
         return "<function>"
 
 
-@dataclass(frozen=True, repr=False)
-class Caught:
-    """An exception as a program sees it. `classes` names its class, and then that one's bases."""
-
-    classes: tuple[str, ...]
-    message: str
-    args: tuple[Any, ...]
-
-    @classmethod
-    def of(cls, kind: type, *args: Any) -> Self:
-        message = str(KeyError(*args) if kind is KeyError else Exception(*args))
-        return cls(tuple(each.__name__ for each in kind.__mro__), message, args)
-
-    def __str__(self) -> str:
-        return self.message
-
-    def __repr__(self) -> str:
-        return f"{self.classes[0]}({', '.join(map(repr, self.args))})"
+@dataclass(eq=False, repr=False)
+class Function(Compound):
+    code: Any
+    scope: Scope
+    defaults: Scope
+    acts: int = 0
+    how: str = ""  # "property", "staticmethod" or "classmethod"
 
 
-CALLABLE = (Builtin, Function, Outside)
+@dataclass(eq=False, repr=False)
+class Method(Compound):
+    function: Value
+    receiver: Value
+
+
+@dataclass(eq=False, repr=False)
+class Class(Compound):
+    mark: Any  # what it is known by, even in a fork: the name of one of Python's, or else an object
+    lineage: tuple[Any, ...]  # its mark, and those of its bases
+    name: str
+    make: Op
+    stand_in: Op  # makes the plain form of its objects
+    members: Any  # a `Dict`, with those that it inherits
+    base: Class | None = None
+    annotated: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()  # of a dataclass or a named tuple
+    traits: frozenset[str] = frozenset()  # "dataclass", with its options that are on
+    listed: Any = None  # the members of an enum
+    acts = TELLS
+    __repr__ = Builtin.__repr__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Class and self.mark == other.mark
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+@dataclass(eq=False, repr=False)
+class Object(Compound):
+    kind: Class
+    fields: Any
 
 
 def gaining(value: Value, sources: Sources) -> Value:
     return value if value[1] is sources or not sources else (value[0], join(value[1], sources))
-
-
-def spelled(path: Path) -> str:
-    text = ""
-    while path:
-        path, site, count = path
-        text = f":{site}{text}" if count is None else f":{site}#{count}{text}"
-    return text[1:]

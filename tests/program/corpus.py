@@ -3,7 +3,13 @@
 
 PRELUDE = """
 import math, json, statistics, itertools, re, csv, io, calendar, textwrap, string, bisect, heapq, copy, functools
-import difflib, unicodedata
+import difflib, unicodedata, hashlib, hmac, base64, uuid, zlib, html, operator, graphlib, urllib.parse
+from collections import deque, namedtuple, OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field, asdict, replace
+from enum import Enum, IntEnum, auto
+from fractions import Fraction
+from typing import ClassVar, NamedTuple, Optional, TypedDict
 from zoneinfo import ZoneInfo
 from collections import defaultdict, Counter
 from datetime import date, datetime, time, timedelta, timezone
@@ -106,9 +112,240 @@ list(zip(xs, itertools.cycle("abc"), itertools.count(0.5, 2))), functools.reduce
 heapq.nlargest(2, d, key=d.get), heapq.nsmallest(9, xs), bisect.bisect([1, 5], 3), bisect.bisect_left(rows, 2, key=lambda r: r["id"]), statistics.quantiles(xs)
 string.digits, string.capwords(s), difflib.get_close_matches("appel", ["apple", "ape"], n=1), unicodedata.normalize("NFKD", "é"), math.dist((0, 0), (3, 4))
 str(KeyError("a")), ValueError("a", 1).args, str(ValueError("a", 1)), repr(ValueError()), isinstance(KeyError(), LookupError), sorted(set(x for x in xs)), dict((x, 1) for x in xs)
+hashlib.sha256(s.encode()).hexdigest(), hashlib.md5(b"a").digest()[:2].hex(), zlib.crc32(b"a"), hmac.new(b"k", b"m", hashlib.sha1).hexdigest(), str(uuid.uuid5(uuid.NAMESPACE_DNS, s))
+"é!".encode("ascii", "ignore").decode(), "é".encode() + b"a", list(b"ab"), base64.urlsafe_b64encode(b"a").rstrip(b"=").decode("utf-8"), int.from_bytes(b"ab", "big"), hex(1 << 4 >> 1)
+"é".encode("ascii")
+hashlib.sha256(s)
+string.Template("$a owes $$${b}").substitute(d, b=day), string.Template("$a $z").safe_substitute(a=1), s.translate(str.maketrans("a", "b", " ,")), html.escape("<a>")
+string.Template("$z").substitute(d)
+difflib.SequenceMatcher(None, "acme inc", "acme co").ratio(), list(graphlib.TopologicalSorter({"a": ["b"], "b": ["c"]}).static_order()), list(calendar.Calendar().itermonthdates(2026, 2))[:2]
+urllib.parse.urlencode(d), urllib.parse.quote(s, safe=""), urllib.parse.urlparse("https://A.b/c?d").hostname, day.timetuple().tm_yday, Decimal("1.50").as_tuple().exponent
+Fraction(1, 3) + Fraction("0.25"), float(Fraction(Decimal("1.5")) ** -2), Fraction(math.pi).limit_denominator(9).denominator, round(Fraction(7, 2)), math.comb(5, 2), math.lcm(4, 6)
+{frozenset("ab"): 1}[frozenset("ba")], frozenset([1]) | {2}, {1} - frozenset([1]), set.intersection({1, 2}, {2}), list(map(date.isoformat, [day])), list(OrderedDict(d))
+list(itertools.takewhile(lambda x: x > 1, [2, 1, 3])), list(itertools.dropwhile(bool, [2, 0, 3])), list(itertools.starmap(pow, [(2, 3)])), list(itertools.compress(xs, [0, 1])), list(itertools.repeat(0, 2))
+functools.reduce(operator.mul, xs), operator.ge(2, 1), functools.partial(round, ndigits=1)(1.26), operator.attrgetter("year", "day")(day), callable(len), getattr(day, "day"), hasattr(d, "a")
 """.strip().split("\n")
 
 PROGRAMS = """
+@dataclass
+class Line:
+    "One line of an order."
+    sku: str
+    price: Decimal = Decimal(1)
+    tags: list[str] = field(default_factory=list, repr=False)
+    total: Optional[Decimal] = field(init=False)
+    RATE: ClassVar[int] = 2
+    def __post_init__(self):
+        self.total = self.price * self.RATE
+    @property
+    def label(self):
+        return f"{self.sku}: {self.total}"
+    @classmethod
+    def of(cls, row):
+        return cls(row["who"], tags=row["tags"])
+    @staticmethod
+    def twice(n):
+        return 2 * n
+a, b = Line("a"), Line.of(rows[2])
+a.tags.append("t"); a.price += 1; c = copy.deepcopy(a); c.tags.clear()
+out = a, b.label, asdict(a), a == c, Line("a") == Line(sku="a"), Line.twice(2), vars(b), isinstance(a, Line), type(a) is Line, b.tags is rows[2]["tags"]
+---
+@dataclass(frozen=True, order=True)
+class Slot:
+    day: int
+    note: str = field(default="", compare=False)
+@dataclass(frozen=True)
+class Room(Slot):
+    size: int = 0
+slots = {Slot(2, "b"): 1, Slot(1): 2, Slot(2): 3}
+try:
+    Slot(1).day = 2
+except AttributeError:
+    out = sorted(slots), slots[Slot(2)], [s.note for s in slots], replace(Room(1, size=2), day=3), Room(1) == Slot(1), max(slots).day
+---
+@dataclass
+class Pair:
+    a: int
+Pair(1, 2)
+---
+class Account:
+    fee = 1
+    def __init__(self, name, balance=0):
+        self.name, self.balance = name, balance
+    def add(self, amount):
+        self.balance += amount - self.fee
+        return self
+    def __repr__(self):
+        return f"<{self.name} {self.balance}>"
+    def __lt__(self, other):
+        return self.balance < other.balance
+    def __add__(self, other):
+        return Account("both", self.balance + other.balance)
+class Savings(Account):
+    fee = 0
+    def add(self, amount):
+        return super().add(2 * amount)
+a, b = Account("a").add(5), Savings("b", 1).add(1)
+out = sorted([a, b]), f"{a + b}", a in [b, a], a == b, isinstance(b, Account), getattr(a, "nothing", 0), hasattr(a, "add"), b.__class__.__name__
+---
+class A: ...
+A().nothing
+---
+class Refusal(Exception): pass
+class TooMuch(Refusal, ):
+    def __init__(self, amount):
+        super().__init__(f"{amount} is too much")
+        self.amount = amount
+out = []
+for error in (TooMuch(5), Refusal, ValueError("v")):
+    try:
+        raise error
+    except TooMuch as e:
+        out += [str(e), e.amount, repr(e)]
+    except Refusal as e:
+        out.append(e.args)
+    except Exception as e:
+        out.append(isinstance(e, Refusal))
+---
+class Mine(ValueError): pass
+raise Mine("x")
+---
+out = []
+for f in (lambda: 1 / 0, lambda: xs[9], lambda: Decimal("x"), lambda: date.fromisoformat("x"), lambda: json.loads("x"), lambda: datetime.strptime("x", "%Y"), lambda: "{z}".format()):
+    try:
+        f()
+    except Exception as e:
+        out.append(str(e))
+---
+class Status(Enum):
+    OPEN = "open"
+    DONE = "done"
+    def label(self):
+        return self.name.title()
+class Level(IntEnum):
+    LOW = auto()
+    HIGH = auto()
+class Kind(str, Enum):
+    A = "a"
+counts = Counter(Status(it) for it in ["open", "open"])
+out = list(Status), len(Level), counts[Status.OPEN], Status["DONE"].label(), f"{Status.OPEN} {Level.HIGH}", Level.HIGH > Level.LOW, Level(2) + 1, Kind.A == "a", json.dumps([Kind.A]), Status("open") is Status.OPEN, isinstance(Kind.A, str)
+---
+class Status(Enum):
+    OPEN = "open"
+Status("shut")
+---
+Point = namedtuple("Point", "x, y count", defaults=[0])
+class Leg(NamedTuple):
+    start: str
+    hours: float = 1.0
+    def minutes(self):
+        return self.hours * 60
+class Row(TypedDict):
+    id: int
+p, leg = Point(1, y=2), Leg("a")
+x, y, _ = p
+out = p, p.count, p[:2], p + (1,), p == (1, 2, 0), p._asdict(), p._replace(x=5), Point._fields, leg.minutes(), {leg: 1}, sorted([Leg("b"), leg]), json.dumps(p), Row(id=1), [it.start for it in {leg}]
+---
+queue, last = deque(xs), deque("abc", maxlen=2)
+queue.append(5); queue.appendleft(0); queue.rotate(-2); queue.extendleft("ab"); last.extend("de"); last.appendleft("z")
+out = queue.popleft(), queue.pop(), queue, last, list(last), last[-1], len(queue), 1 in queue, sum(deque([1, 2])), bool(deque())
+---
+deque().popleft()
+---
+heap, out = [(r["id"] * 5 % 7, r["who"]) for r in rows], []
+heapq.heapify(heap); heapq.heappush(heap, (2, "z"))
+while heap:
+    out.append([heapq.heappop(heap), *heap])
+---
+def describe(it):
+    match it:
+        case None | True:
+            return "constant"
+        case 1 | "a" as found:
+            return found
+        case [first, *middle, last] if first:
+            return first, middle, last
+        case (only,):
+            return only
+        case {"id": 1, "who": str(who), **rest}:
+            return who, rest
+        case Box(size, name="b") | date(year=size):
+            return size
+        case int() | float():
+            return "number"
+        case _:
+            return "other"
+@dataclass
+class Box:
+    size: int
+    name: str
+out = [describe(it) for it in (None, "a", xs, [0, 1], (7,), "z", rows[1], rows[2], Box(3, "b"), Box(3, "c"), day, 2.5)]
+who = "kept"
+match d:
+    case {"a": who, "z": _}:
+        pass
+out += [who]
+---
+def pages(items, size):
+    for at in range(0, len(items), size):
+        yield items[at : at + size]
+def flat(tree):
+    for part in tree:
+        if isinstance(part, list):
+            yield from flat(part)
+        else:
+            yield part
+def numbers(texts):
+    yield "start"
+    while texts:
+        try:
+            yield int(texts.pop())
+        except ValueError as e:
+            yield str(e)
+            yield "again"
+        else:
+            yield "good"
+    else:
+        yield "end"
+    return
+lazy = numbers(["1", "x", "2"])
+out = next(lazy), next(lazy), list(pages(xs, 3)), sum(flat([1, [2, [3]], 4])), list(zip(range(9), lazy)), list(numbers(["x"]))
+---
+def guarded():
+    try:
+        yield "a"
+    except TypeError:
+        yield 1
+sum(guarded())
+---
+calls = 0
+def counted(function):
+    @functools.wraps(function)
+    def wrapper(*given, **named):
+        global calls
+        calls += 1
+        return function(*given, **named)
+    return wrapper
+@functools.lru_cache(maxsize=2)
+@counted
+def double(n, /, **more):
+    return 2 * n
+def counter():
+    count = 0
+    def more():
+        nonlocal count
+        count += 1
+        return count
+    return more
+tick = counter()
+out = [double(n) for n in (1, 2, 1, 3, 2, 1)], double(1, n=2), calls, tick(), tick(), counter.__name__
+---
+with suppress(KeyError, IndexError), io.StringIO() as buffer:
+    buffer.write("a")
+    out = buffer.getvalue()
+    d["z"]
+    out = None
+---
 def depth(n):
     return 0 if n == 0 else 1 + sum(depth(m) for m in [n - 1])
 def fib(n):

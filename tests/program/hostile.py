@@ -19,7 +19,12 @@ json.codecs
 eval("1")
 exec("1")
 open("x")
-getattr("", "upper")
+getattr("", "__class__")
+getattr(len, "op")
+getattr(lambda: 1, "scope")
+vars(look)
+setattr(len, "op", None)
+ValueError.args = 1
 globals()
 vars(str)
 type("A", (), {})
@@ -33,11 +38,11 @@ f = "{0.real}".format; f(1)
 str.format("{0.real}", 1)
 look.validate
 now.tzinfo.utcoffset(now)
-"a".encode()
+"a".encode("idna")
 "".＿＿class＿＿
 try: 1 / 0⏎except Exception as e: e.with_traceback(None)
 itemgetter("real")(1)
-def f(): yield
+def f(): yield⏎f().gi_frame
 "{0.__class__}".format(1)
 "{0[0].real}".format([1])
 "{0:{1.real}}".format(1, 2)
@@ -150,7 +155,34 @@ csv.DictWriter(io.StringIO(), list(range(999)), "b" * 10 ** 5).writerows([{}] * 
 b = io.StringIO(); t = "a" * 10 ** 6⏎for _ in range(10 ** 3): b.write(t)⏎b.getvalue()
 print(*["a" * 10 ** 6] * 999, sep="")
 json.dumps(now, default=lambda it: [it, it])
-x = [1]⏎for _ in range(90): x = [x, x]⏎copy.deepcopy(x)
+1 << 2 ** 40
+b"a" * 10 ** 12
+b"%999999999999d" % 1
+("a" * 10 ** 6).translate({97: "b" * 10 ** 6})
+Fraction(3, 2) ** 10 ** 9
+Fraction(1, 3) ** -10 ** 9
+2 ** Fraction(10 ** 12)
+Fraction("1e999999999")
+math.factorial(10 ** 9)
+math.comb(10 ** 9, 10 ** 8)
+math.lcm(*range(10 ** 9, 10 ** 9 + 10 ** 5))
+string.Template("$a" * 10 ** 4).substitute(a="b" * 10 ** 6)
+difflib.SequenceMatcher(None, "ab" * 10 ** 4, "ba" * 10 ** 4).ratio()
+import urllib.parse as u; u.urlencode({"a" * 10 ** 6: [1] * 10 ** 4}, doseq=True)
+class E(enum.IntEnum): A = 10 ** 12⏎"a" * E.A
+class E(enum.IntEnum): A = 10 ** 12⏎"a".center(E.A)
+class E(enum.IntEnum): A = 10 ** 12⏎9 ** E.A
+class E(enum.StrEnum): A = "%999999999999d"⏎E.A % 1
+class E(enum.Enum): A = "a" * 10 ** 6
+@dataclasses.dataclass⏎class A: x: list⏎str(A(["a" * 10 ** 6] * 999))
+@dataclasses.dataclass⏎class A: x: list⏎a = A([]); a.x.append(a); a == a
+str([collections.namedtuple("a" * 99, "b" * 99)(1)] * 10 ** 6)
+str(ValueError(["a" * 10 ** 6] * 999))
+class A:⏎ def __repr__(self): return repr(self)⏎repr(A())
+class A:⏎ def __repr__(self): return "a" * 10 ** 6⏎repr([A()] * 9999)
+class A:⏎ @property⏎ def x(self): return self.x⏎A().x
+class A: pass⏎for _ in range(99):⏎ class A(A): pass
+def f(): yield from f()⏎list(f())
 """.strip()
 # These go on until the budget is spent.
 ENDLESS = r"""
@@ -193,6 +225,21 @@ sum(itertools.cycle([1]))
 while True: textwrap.fill("a b " * 999, 5)
 while True: ZoneInfo("UTC"); calendar.monthcalendar(2026, 1)
 while True: f"{now:%c} {1.5:,.2f}"
+x = [1]⏎while True: x = [x, x]; copy.deepcopy(x)
+def f():⏎ while True: yield 1⏎list(f())
+def f():⏎ while True: yield 1⏎for _ in f(): pass
+x = []⏎while True:⏎ class A: pass⏎ x.append(A)
+x = []⏎while True:⏎ class A(enum.Enum): B = 1⏎ x.append(A)
+class A: pass⏎x = []⏎while True: x.append(A())
+x = []⏎while True: x.append(y for y in "a")
+x = []⏎while True: x.append(ValueError())
+x = []⏎while True: x.append(dataclasses.dataclass(order=True))
+x = []⏎while True: x.append(collections.namedtuple("A", "a b"))
+@dataclasses.dataclass⏎class A: x: int; y: int⏎a = A(1, 1)⏎for _ in range(40): a = A(a, a)⏎a == a
+x = deque(range(10 ** 3))⏎while True: x.rotate(500)
+t = "a".encode() * 10 ** 5⏎while True: hashlib.sha512(t).hexdigest()
+while True: Decimal(2).ln(); math.comb(2 ** 2000, 1)
+while True: difflib.SequenceMatcher(None, "ab" * 40, "ba" * 40).ratio()
 while True: Decimal(2) ** Decimal("0.5")
 """.strip()
 SOURCES = ["(" * 5000, "1" + "+1" * 20_000, "-" * 40_000 + "1", "x" + ".a" * 20_000, "x = 1\n" * 10**6, "x\n" * 20_000]

@@ -33,6 +33,8 @@ async def test_an_outermost_loop_with_an_effect_is_a_batch_of_labelled_items():
         ("for n in range(9):\n pay(n)\n if n == 1: break", 2),
         ("def f():\n for n in range(9): return pay(n)\nf()", 1),
         ("for n in range(9): answer(pay(n))", 1),
+        ("def f():\n for n in range(3): yield pay(n)\nlist(f())", 3),
+        ("class A:\n def go(self): pay(1)\nfor a in [A(), A()]: a.go()", 2),
         ("for n in range(3): look(n)", 0),
         ("any(pay(n) for n in range(3))", 0),
     ],

@@ -28,6 +28,7 @@ LAZY = forms(
         (pay(n) for n in I) § (N for n in I if B) § (pay(m) for n in I for m in [n, 1]) § map(pay, I) § filter(pay, I)
         accumulate(I) § accumulate(I, lambda a, b: pay(b)) § islice(I, 1, 3) § chain(I, I) § [N for n in I if B]
         (a for a, _ in zip(I, I)) § (k for k, _ in groupby(I, pay)) § (sum(g) for _, g in groupby(I))
+        pairs(I) § tried(I) § takewhile(pay, I) § dropwhile(pay, I) § deque(I, 2) § nested(I)
         (a for _, a in enumerate(I)) § islice(cycle(I), 4) § islice(xs, 5) § islice(reversed(xs), 4)""",
     B="""n § total > 2 § n not in xs § n % 2
         N > N § N in I § any(I) § all(I) § B and B § not B § {1}.isdisjoint(list(I))""",
@@ -49,12 +50,28 @@ SHARED = forms(
         if B:@ § if B:@⏎else:@ § for m in range(2):@ § try:@⏎except ValueError:@""",
 )
 START = """import math
-from collections import Counter
+from collections import Counter, deque
 from functools import reduce
-from itertools import accumulate, chain, cycle, groupby, islice
+from itertools import accumulate, chain, cycle, dropwhile, groupby, islice, takewhile
 n, own, total, text, xs, ys, d, it = 1, 0, 0, '', [2, 1], [], {1: 1}, iter([1, 2, 4, 1])
 same, box = xs, {'k': xs}
 def size(): return len(same)
+def pairs(items):
+    for m in items:
+        if m == 1: continue
+        yield pay(m)
+        if m == 4: break
+        yield m
+    else: yield pay(2)
+def tried(items):
+    for m in items:
+        try: yield pay(m)
+        except ValueError: yield pay(1)
+        else: pay(0)
+def nested(items):
+    at, items = 0, iter(items)
+    while (at := at + 1) < 3:
+        yield from pairs(islice(items, at))
 def f(n):
     try:
         for m in range(n % 3):
@@ -154,9 +171,9 @@ async def test_generated_loops_overlap_with_the_result_of_running_in_order():
     [
         "datetime.strptime('9 UTC', '%H %Z')",
         "today.ctime()",
-        "'a'.encode()",
+        "'a'.encode('utf-16')",
         "{1}.symmetric_difference_update([1])",
-        "getattr(today, 'day')",
+        "getattr(today, 'ctime', None)",
         "pow(2, 3, 5)",
         "json.loads('1', strict=False)",
         "f'{1:n}'",

@@ -85,6 +85,11 @@ async def test_a_path_names_the_iteration_and_a_call_its_line():
         ("x = sum(look(n) for n in range(3))", True),
         ("def f(n): return look(n)\nx = [f(n) for n in range(3)]", True),
         ("d = defaultdict(int)\nfor n in range(3): d[n] += pay(n)\nks = sorted(d)\n[look(k) for k in ks]", None),
+        ("def f():\n for n in range(3): yield look(n)\nx = list(f())", None),
+        ("x = [list(islice(itertools.cycle([look(n)]), 2)) for n in range(3)]", True),
+        ("@functools.cache\ndef f(n): return look(n)\nx = [f(1) for n in range(3)]", False),
+        ("h = []\nx = [heapq.heappush(h, look(n)) for n in range(3)]", False),
+        ("def f():\n global k\n k = look(1)\nx = [f() for n in range(3)]", False),
         ("x = [pay(n) for n in range(3)]", False),
         ("x = [n for n in range(3)]", False),
         ("x = [[look(n) for n in group] for _, group in groupby('aaa')]", "statement"),
@@ -137,14 +142,30 @@ alias, pairs, lazy = xs, zip("abc", "xyz"), (x + n for x in [1, 2, 3])
 def add(x, to=[]):
     to.append(x)
     return to
+def count_up(step):
+    global n
+    for at in range(9):
+        n += 1
+        yield (step := step + at)
+@dataclasses.dataclass
+class Till:
+    coins: list
+    def take(self, coin): self.coins.append(coin); self.last = coin
+begun, till, queue, buffer = count_up(5), Till(xs), deque("ab", 2), io.StringIO()
+cached = functools.cache(add)
+next(begun)
 """
 CHANGE = """
 for _ in [1]:
     xs.sort(); xs += [9]; d["a"].append(2); d.pop("a"); d["a"] = 0; s.remove(1); s.add(1); c.update("b"); g[1]
     n += 1; new = next(pairs), next(lazy), add(1)
+    next(begun); till.take(7); queue.append("c"); buffer.write("a"); cached(8)
     stop()
 """
-SHOW = "answer(repr([xs, alias is xs, d, s, c, g, n, list(pairs), list(lazy), add(0)]))"
+SHOW = """
+more = list(begun), vars(till), till.coins is xs, isinstance(till, Till), queue, buffer.getvalue(), cached(8)
+answer(repr([xs, alias is xs, d, s, c, g, n, list(pairs), list(lazy), add(0), more]))
+"""
 
 
 @pytest.mark.parametrize("error", [Pause(), asyncio.CancelledError(), ValueError(), KeyError()])
@@ -253,6 +274,16 @@ async def test_an_error_gives_its_line_the_value_and_what_would_work(text, words
     assert (error.line, [each for each in words if each not in error.message]) == (3, [])
 
 
+async def test_a_program_may_set_the_precision_of_its_own_decimals():
+    text = "decimal.getcontext().prec = 3\ndecimal.getcontext().rounding = ROUND_UP\nanswer(str(Decimal(1) / 3))"
+    assert ((await Host().run(text)).value, decimal.getcontext().prec) == ("0.334", 28)
+
+
+async def test_objects_leave_as_their_fields_or_their_text():
+    text = "@dataclasses.dataclass\nclass A: x: int\nclass E(enum.Enum): B = 'b'\nanswer([A(E.B), KeyError('k')])"
+    assert (await Host().run(text)).value == [{"x": "b"}, "'k'"]
+
+
 async def test_print_takes_sep_and_end():
     await (host := Host()).run("print(*[1, [2]], sep='\\n'); print('a', 'b', end='!', flush=True); print([1], 2)")
     assert [[each.value for each in line] for line in host.shown] == [["1\n[2]"], ["a b!"], [[1], 2]]
@@ -325,6 +356,17 @@ VAGUE = Unknown(None)
         ("a = b = []\nif r['ok']: a.append(1)\nx = len(b)", VAGUE),
         ("x = {'a': 1}; x[r] = 2; x = x['a']", VAGUE),
         ("x = 0\nfor n in r:\n if n: break\n x += 1", VAGUE),
+        ("class A: pass\na = A(); a.n = 1\nif r: a.n = 2\nx = a.n", VAGUE),
+        ("x = collections.namedtuple('A', 'a b')(r, 1).b", 1),
+        ("def f():\n if r: yield 1\nx = list(f())", VAGUE),
+        ("x = list(filter(lambda n: r, [1]))", VAGUE),
+        ("x = 0\nwhile r: x += 1", VAGUE),
+        ("match r:\n case {'a': x}: pass", VAGUE),
+        ("try: raise ValueError(r)\nexcept ValueError: x = 1", 1),
+        ("def f():\n if r: yield pay(1)\nx = list(f())", Undecidable),
+        ("class A:\n def go(self): pay(1)\nbox = []; add = box.append; add(A())\nif r: box[0].go()", Undecidable),
+        ("def f():\n global x\n x = 1\nif r: f()", Undecidable),
+        ("list(map(functools.partial(pay), r))", Undecidable),
         ("if r: look(1)", Undecidable),
         ("def f(): pay(1)\nif r: f()", Undecidable),
         ("for n in [1]:\n if r: continue", Undecidable),

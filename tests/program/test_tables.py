@@ -16,7 +16,23 @@ VALUES = """0; -1; 2; 10**30; 2.5; math.nan; math.inf; None; True; ''; 'a'; '%Y'
     len; today; now; time(1); timedelta(1); timezone.utc; Decimal('1.5'); Decimal('nan'); str; secret; lambda *a: a
     secret(); notes(); record(); [record()]; (secret(), 1); [(secret(), 1)]; {secret()}; {secret(): 1}; {1: secret()}
     iter(notes()); record().items(); {secret(): 1}.keys(); Counter(notes()); defaultdict(secret, record())
-    ValueError(secret())"""
+    ValueError(secret()); Row(secret()); Row([secret()]); Pair(1, secret()); Key(secret()); {Key(secret())}; Row; Odd()
+    deque(notes(), 2); frozenset(notes()); secret().encode(); Fraction(1, 3); Mark.A; Mark; Level.A
+    (n for n in notes()); io.StringIO(); string.Template(secret())"""
+CLASSES = """
+@dataclasses.dataclass(order=True)
+class Row: a: str
+@dataclasses.dataclass(frozen=True)
+class Key: a: str
+class Mark(str, enum.Enum): A = secret()
+class Level(enum.IntEnum): A = 1
+class Odd(Exception):
+    def __str__(self): return 1
+    def __eq__(self, other): return notes()
+    def __lt__(self, other): return [other]
+    def __add__(self, other): return other
+Pair = collections.namedtuple("Pair", "a b")
+"""
 VALUES = [f"({each.strip()})" for each in VALUES.replace("\n", ";").split(";")]
 RECEIVERS = [each for each in VALUES if not each[1].isdigit()]
 SIGNS = ["+", "-", "*", "/", "//", "%", "**", "|", "&", "^"]
@@ -32,11 +48,13 @@ def use(pick):
     forms += [
         pick.choice([f"y = x[{b}]", f"x[{b}] = {a}", f"y = x[{b}:]", f"y, *z = {b}", f"y = [*{b}]", f"raise {b}"])
     ]
+    forms += [pick.choice(["y = x.a", f"x.a = {b}", "y = x.value", "y = x.args", "y = f'{x:>9}'", "print(x)"])]
     return f"x = alias = {pick.choice(RECEIVERS)}; y = 0\n{pick.choice(forms)}"
 
 
 async def sweep(seed):
     text = use(random.Random(seed))
+    text = CLASSES * bool(re.search("Row|Pair|Key|Odd|Mark|Level", text)) + text
     for show in ("y", "alias", "list(y)", "list(alias)[0]"):
         host = Host(steps=50_000, **MARKED)
         try:
@@ -57,16 +75,17 @@ async def test_the_tables_take_any_values():
 # Sets have one member at most, since their order is ours.
 PLAIN = """0; -1; 2; 2.5; None; True; ''; 'a'; 'a b,a'; '12'; '%Y'; '{}'; []; [2, 1]; ['b', 'a']; (1, 2); {}; {'a': 1}
     {1}; [(1, 2)]; range(3); len; str; date(2026, 3, 6); datetime(2026, 3, 6, 9, tzinfo=timezone.utc); timedelta(1)
-    Decimal('1.5'); iter([2, 1]); {'a': 1}.items(); Counter('aab'); re.match('(a)', 'a'); re.compile('a')"""
+    Decimal('1.5'); iter([2, 1]); {'a': 1}.items(); Counter('aab'); re.match('(a)', 'a'); re.compile('a')
+    deque([1, 2], 3); frozenset([1]); b'a'; Fraction(1, 2)"""
 PLAIN = [f"({each.strip()})" for each in PLAIN.replace("\n", ";").split(";")]
 KEYWORDS = "key default start reverse sep indent maxsplit count base ndigits width n strict initial repeat days"
 # These are ours alone, read the clock, give code, or take more than CPython 3.11's on purpose.
-NOT_PYTHONS = (
-    r"again|answer|print|will_use|type|.*(now|today|timestamp|getter|loads|StringIO.*)|(datetime\.)?time.*|csv .*"
-)
+NOT_PYTHONS = r"again|answer|print|will_use|type|vars|<.*|(datetime\.)?time.*|.*(now|today|timestamp|loads|dDict"
+NOT_PYTHONS += "|getter|cache|partial|wraps|cmp_to_key)"
 FUNCTIONS = [name for name, it in BUILT_INS.items() if getattr(it, "op", None) and not re.fullmatch(NOT_PYTHONS, name)]
 IMPORTS = f"""import {", ".join(MODULES)}
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
+from fractions import Fraction
 from datetime import date, timedelta, timezone
 from decimal import Decimal
 from itertools import chain

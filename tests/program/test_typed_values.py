@@ -13,7 +13,7 @@ import pytest
 from planner_core.core import values
 from planner_core.core.conversions import from_recorded, to_recorded
 from planner_core.core.values import to_value
-from planner_core.program import Outside, ProgramError, Sourced, Unknown, named_in, resolve
+from planner_core.program import Outside, ProgramError, Sourced, named_in
 from tests.program.harness import Host, names
 
 
@@ -98,18 +98,9 @@ async def test_except_goes_by_the_classes_of_the_tools_error(kinds, is_caught):
             await host.run(text)
 
 
-@pytest.mark.parametrize(
-    "result", [{"id": 7, "sum": Decimal("2.50"), "tags": ["a"]}, '{"id": 1, "sum": 2, "tags": []}']
-)
-@pytest.mark.parametrize("argument", ["r", "r.sum", "f'{r.id} paid {r.sum} {r.tags}'", "'No. ' + str(r)"])
-async def test_an_unknown_resolves_to_the_argument_that_the_real_run_gives(result, argument):
-    rehearsal, real = (Host(pay=lambda it=it: it, send=lambda x: None) for it in (Unknown("0"), result))
-    for host in (rehearsal, real):
-        await host.run(f"r = pay()\nsend({argument})")
-    (value, types), unknown = to_recorded(result), rehearsal.calls[1][2]["x"].value
-    assert resolve(unknown, lambda origin: (Sourced(value, types=types), None)) == real.calls[1][2]["x"].value
-    with pytest.raises(LookupError):
-        resolve(Unknown("0", ("id", "x")), lambda origin: (Sourced(value), None))
+async def test_a_tools_key_error_has_pythons_text_and_argument():
+    text = "try: look()\nexcept KeyError as e: answer([str(e), e.args[0]])"
+    assert (await Host(look=lambda: {}["k"]).run(text)).value == ["'k'", "k"]
 
 
 async def test_data_is_remembered_with_its_types_and_sources_while_it_fits():

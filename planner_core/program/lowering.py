@@ -1,0 +1,383 @@
+"""Which programs are in the subset, and their rewriting into a few forms, which are all that later walks know.
+
+`def` and `lambda` become a `Def`; `class` and decorators become calls; `match`, `assert` and `while` become `if` and
+`for`; `with` becomes `try`; and a comprehension becomes a generator. No program can write a name like `<len>`.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from planner_core.program.boundary import ProgramError
+from planner_core.program.calls import Signature
+from planner_core.program.containers import Dict, List, Set
+from planner_core.program.library import BUILT_INS, MODULES, ROUNDINGS
+from planner_core.program.objects import SPECIAL_METHODS
+from planner_core.program.syntax import TOO_DEEP, parse
+
+MAX_NESTING = 100
+FIRST = "<iterable>"  # of a comprehension
+_DUNDERS = ("__name__", "__init__", "__post_init__", "__dict__", "__match_args__")
+_DECIMAL_SETTINGS = {f"prec {n}" for n in range(1, 61)} | {f"rounding {way!r}" for way in ROUNDINGS}
+_MATCH_THEMSELVES = ("bool", "bytes", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple")
+
+
+@dataclass(eq=False)
+class Def(ast.expr):
+    signature: Signature
+    defaulted: list[str]
+    defaults: list[ast.expr]
+    body: list[ast.stmt]
+    outer: dict[str, bool] = field(default_factory=dict)  # names that it sets and does not own: true for globals
+    is_method: bool = False
+    _fields = ("defaults", "body")
+
+    def owned(self, assigned: set[str]) -> set[str]:
+        takes = self.signature
+        return {*takes.positional, *takes.keyword_only, *filter(None, takes[3:5]), *assigned} - self.outer.keys()
+
+
+@dataclass(eq=False)
+class Generate(ast.expr):
+    """Calls a generator with its first iterable. Its items go `into` a new container, if that is given."""
+
+    iter: ast.expr
+    function: Def
+    into: type | None
+    _fields = ("iter", "function")
+
+
+class Give(ast.Return):
+    """`yield`."""
+
+
+class Ended(ast.Break):
+    """The test of a `while` is false."""
+
+
+class Forever(ast.For):
+    """`while`."""
+
+
+class Step(NamedTuple):
+    """The top-level statements of one line."""
+
+    line: int
+    end: int
+    is_assignment: bool
+    body: list[ast.stmt]
+
+
+def exits(*nodes: ast.AST) -> Iterator[ast.stmt]:
+    """The statements by which control can leave this code other than at its end."""
+    for node in nodes:
+        if isinstance(node, ast.For):
+            yield from (it for it in exits(*node.body) if not isinstance(it, ast.Break | ast.Continue))
+            yield from exits(*node.orelse)
+        elif isinstance(node, ast.Break | ast.Continue | ast.Return | ast.Raise):
+            yield node
+        elif not isinstance(node, ast.expr):
+            yield from exits(*ast.iter_child_nodes(node))
+
+
+def yields(*nodes: ast.AST) -> set[ast.stmt]:
+    return {it for it in exits(*nodes) if type(it) is Give}
+
+
+def _name(name: str, stored: bool = False) -> ast.Name:
+    return ast.Name(name, ast.Store() if stored else ast.Load())
+
+
+def _last_name(node: ast.AST | None) -> str:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+class Program(ast.NodeTransformer):
+    """A program's `steps`, and its `faults`. Each call and loop has a number in `sites`, which journals depend on."""
+
+    def __init__(self, text: str) -> None:
+        self.faults: list[ProgramError] = []
+        self.sites: dict[ast.AST, int] = {}
+        self.steps: list[Step] = []
+        self._outer: dict[str, bool] = {}
+        self._super: list[str] = []  # in a method: its class and its first parameter
+        self._may_spread: set[ast.AST] = set()
+        lines: list[list[ast.stmt]] = []
+        for node in parse(text):
+            lines[-1].append(node) if lines and node.lineno == lines[-1][-1].end_lineno else lines.append([node])
+        try:
+            self.steps = [self._step(nodes) for nodes in lines]
+        except RecursionError:
+            raise ProgramError("SyntaxError", TOO_DEEP, 1) from None
+        self.body = [node for step in self.steps for node in step.body]
+
+    def _step(self, nodes: list[ast.stmt]) -> Step:
+        line = min(it.lineno for it in (nodes[0], *getattr(nodes[0], "decorator_list", ())))
+        self._count, self._top, end = itertools.count(1), nodes, nodes[-1].end_lineno or line
+        level: list[Any] = (body := self._body(nodes, ast.Raise))
+        for _ in range(MAX_NESTING):
+            level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if level:
+            raise RecursionError
+        is_assignment = len(nodes) == 1 and isinstance(nodes[0], ast.Assign | ast.AnnAssign)
+        return Step(line, end, is_assignment, [ast.fix_missing_locations(it) for it in body])
+
+    def _block(self, nodes: list[Any]) -> list[Any]:
+        return [it for made in map(self.visit, nodes) for it in (made if isinstance(made, list) else [made])]
+
+    def _body(self, nodes: list[Any], may_leave_by: Any) -> list[Any]:
+        for jump in exits(*(body := self._block(nodes))):
+            if isinstance(jump, ast.Return) and not isinstance(jump, may_leave_by):
+                self._refuse(jump, "`return` and `yield` belong in a function: end with answer(value)")
+            elif not isinstance(jump, may_leave_by):
+                self._refuse(jump, "`break` and `continue` belong in a loop")
+        return body
+
+    def _refuse(self, node: ast.AST, reason: str) -> Any:
+        self.faults.append(ProgramError("SyntaxError", reason, getattr(node, "lineno", 1)))
+        return ast.Pass() if isinstance(node, ast.stmt) else ast.Constant(None)
+
+    def _numbered(self, node: Any) -> Any:
+        self.sites[node] = next(self._count)
+        return node
+
+    def _call(self, function: ast.expr, *values: ast.expr) -> Any:
+        return self._numbered(ast.Call(function, list(values), []))
+
+    def visit(self, node: Any) -> Any:
+        self._may_spread.update(getattr(node, "elts", node.args if type(node) is ast.Call else ()))
+        is_stray = type(node) is ast.Starred and node not in self._may_spread
+        reason = "`*` belongs in a list, a tuple or a call" if is_stray else _objection(node)
+        made = self._refuse(node, reason) if reason else self._rewritten(node)
+        for each in made if isinstance(made, list) else [made]:
+            if not hasattr(each, "lineno"):
+                ast.copy_location(each, node)
+        return made
+
+    def _rewritten(self, node: ast.AST) -> Any:
+        """Parts are visited in the order in which they are numbered."""
+        match node:
+            case ast.Assign([ast.Attribute(ast.Call(getter), part)], value) if _last_name(getter) == "getcontext":
+                setting = value.value if isinstance(value, ast.Constant) else _last_name(value)
+                if self._top != [node] or f"{part} {setting!r}" not in _DECIMAL_SETTINGS:
+                    return self._refuse(node, "set `getcontext().prec = 28` or `.rounding = ROUND_UP` on a top line")
+                return ast.Assign([_name(f"<{part}>", True)], ast.Constant(setting))
+            case ast.Assign(targets, value):
+                value = self.visit(value)
+                return ast.Assign(self._block(targets), value)
+            case ast.AnnAssign(target, _, given):  # an annotation is never evaluated
+                return self.visit(ast.Assign([target], given)) if given else ast.Pass()
+            case ast.Dict(keys, values):
+                pairs = [(key and self.visit(key), self.visit(it)) for key, it in zip(keys, values, strict=True)]
+                return ast.Dict([key for key, _ in pairs], [it for _, it in pairs])
+            case ast.Attribute(ast.Attribute(value, "__class__"), "__name__", ast.Load()):
+                return ast.Attribute(self._call(_name("<type>"), self.visit(value)), "__name__", ast.Load())
+            case ast.Attribute(ast.Call(ast.Name("super"), [], []), name, ast.Load()) if self._super[1:]:
+                return self._call(_name("<super>"), *map(_name, self._super), ast.Constant(name))
+            case ast.Call(ast.Name("will_use")):
+                return self._numbered(node)
+            case ast.Call():
+                return self.generic_visit(self._numbered(node))
+            case ast.For():
+                self._numbered(node)
+                node.iter, node.target = self.visit(node.iter), self.visit(node.target)
+                node.body, node.orelse = self._block(node.body), self._block(node.orelse)
+                return node
+            case ast.While(test, body, otherwise):
+                body = [ast.If(test, body, [Ended()])]
+                return self.visit(Forever(ast.Tuple([], ast.Store()), ast.Constant(None), body, otherwise))
+            case ast.Assert(test, message):
+                error = ast.Call(_name("<AssertionError>"), [message] if message else [], [])
+                return self.visit(ast.If(test, [ast.Pass()], [ast.Raise(error, None)]))
+            case ast.Expr(ast.Yield(given)):
+                return Give(self.visit(given or ast.Constant(None)))
+            case ast.Expr(ast.YieldFrom(value)):
+                return self.visit(ast.For(_name("<each>", True), value, [Give(_name("<each>"))], []))
+            case ast.Global(names) | ast.Nonlocal(names):
+                self._outer.update(dict.fromkeys(names, isinstance(node, ast.Global)))
+                return ast.Pass()
+            case ast.Try():  # Python would run `finally` when an unfinished generator is collected
+                if yields(self.generic_visit(node)) and node.finalbody:
+                    self._refuse(node, "`yield` is not available with `finally`: return a list")
+                return node
+            case ast.Lambda(arguments, value):
+                return self._function("<lambda>", arguments, [ast.Return(value)])
+            case ast.FunctionDef() | ast.ClassDef():
+                return ast.Assign([_name(node.name, True)], self._defined(node))
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                return self._comprehension(node)
+            case ast.Import() | ast.ImportFrom():
+                return [self._import(node, alias) for alias in node.names]
+            case ast.With():
+                return self._with(node)
+            case ast.Match(subject, cases):
+                rest: list[ast.stmt] = []
+                for each in reversed(cases):
+                    test = _fits(each.pattern)
+                    rest = [ast.If(ast.BoolOp(ast.And(), [test, each.guard]) if each.guard else test, each.body, rest)]
+                return self._block([ast.Assign([_name("<it>", True)], subject), *rest])
+        return self.generic_visit(node)
+
+    def _function(self, name: str, given: ast.arguments, body: list[Any]) -> Def:
+        positional = [it.arg for it in given.posonlyargs + given.args]
+        keyword_only = [it.arg for it in given.kwonlyargs]
+        defaults = dict(zip(positional[len(positional) - len(given.defaults) :], given.defaults, strict=True))
+        defaults |= {key: default for key, default in zip(keyword_only, given.kw_defaults, strict=True) if default}
+        rest, rest_named = (each.arg if each else None for each in (given.vararg, given.kwarg))
+        takes = Signature(name, positional, keyword_only, rest, rest_named, len(given.posonlyargs))
+        made, outer = Def(takes, list(defaults), self._block(list(defaults.values())), []), self._outer
+        self._outer = made.outer
+        made.body, self._outer = self._body(body, ast.Raise | ast.Return), outer
+        return made
+
+    def _defined(self, node: ast.FunctionDef | ast.ClassDef, owner: str = "") -> Any:
+        made: Any
+        decorators, outer = self._block(node.decorator_list), self._super
+        if isinstance(node, ast.ClassDef):
+            made = self._class(node)
+        else:
+            self._super = [owner, *(it.arg for it in (node.args.posonlyargs + node.args.args)[:1])] if owner else outer
+            made = self._function(node.name, node.args, node.body)
+            made.is_method, self._super = bool(owner), outer
+        for decorator in reversed(decorators):
+            made = self._call(decorator, made)
+        return made
+
+    def _class(self, node: Any) -> Any:
+        own: dict[str, ast.expr] = {}
+        annotated = []
+        for each in node.body:
+            if isinstance(each, ast.Pass) or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant)):
+                continue
+            targets = each.targets if isinstance(each, ast.Assign) else [getattr(each, "target", None)]
+            is_field = isinstance(each, ast.Assign | ast.AnnAssign) and [type(it) for it in targets] == [ast.Name]
+            name = each.name if isinstance(each, ast.FunctionDef) else _last_name(targets[0]) * is_field
+            if not name or (name.startswith("__") and name not in SPECIAL_METHODS):
+                return self._refuse(each, f"a class may have fields, methods and {', '.join(SPECIAL_METHODS)}")
+            parts = [*each.decorator_list, *each.args.defaults] if isinstance(each, ast.FunctionDef) else [each.value]
+            if any(type(it) is ast.Name and it.id in own for part in parts if part for it in ast.walk(part)):
+                self._refuse(each, "a member of a class cannot be made from another: use a method")
+            annotated += [name] * (isinstance(each, ast.AnnAssign) and "ClassVar" not in ast.dump(each.annotation))
+            if not is_field or each.value:
+                own[name] = self.visit(each.value) if is_field else self._defined(each, node.name)
+        if node.keywords and "TypedDict" not in map(_last_name, node.bases):
+            self._refuse(node, "a class takes only its base")
+        fields = ast.Tuple([ast.Constant(name) for name in annotated], ast.Load())
+        table = ast.Dict([ast.Constant(name) for name in own], list(own.values()))
+        return self._call(_name("<class>"), ast.Constant(node.name), table, fields, *self._block(node.bases))
+
+    def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> Generate:
+        outer = {it.target.id: False for it in ast.walk(node) if isinstance(it, ast.NamedExpr)}
+        loops = [self._numbered(ast.For(it.target, it.iter, [], [])) for it in node.generators]
+        for part in ("iter", "target"):
+            for loop in loops:
+                setattr(loop, part, self.visit(getattr(loop, part)))
+        filters = [self._block(it.ifs) for it in node.generators]
+        element = ast.Tuple([node.key, node.value], ast.Load()) if isinstance(node, ast.DictComp) else node.elt
+        inner: ast.stmt = Give(self.visit(element))
+        for loop, tests in reversed(list(zip(loops, filters, strict=True))):
+            for test in reversed(tests):
+                inner = ast.If(test, [inner], [])
+            loop.body, inner = [inner], loop
+        first, loops[0].iter = loops[0].iter, _name(FIRST)
+        into = {ast.ListComp: List, ast.SetComp: Set, ast.DictComp: Dict}.get(type(node))
+        return Generate(first, Def(Signature("", [FIRST], []), [], [], [inner], outer), into)
+
+    def _import(self, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Any:
+        module = alias.name if isinstance(node, ast.Import) else node.module
+        name = alias.asname or alias.name.partition(".")[0]
+        path = f"{module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name if alias.asname else name
+        if module in ("typing", "__future__") and path not in BUILT_INS:  # it is for annotations
+            path = "typing"
+        elif module not in MODULES:
+            return self._refuse(node, f"`{module}` is not available: use the tools, or {', '.join(MODULES)}")
+        elif path not in BUILT_INS:
+            return self._refuse(node, f"`{path}` is not available: use {', '.join(BUILT_INS[module].members)}")
+        return ast.Assign([_name(name, True)], ast.Constant(BUILT_INS[path]))
+
+    def _with(self, node: ast.With) -> Any:
+        body = node.body
+        for made, target in reversed([(it.context_expr, it.optional_vars) for it in node.items]):
+            called = _last_name(made.func) if isinstance(made, ast.Call) else ""
+            if called == "suppress" and not target:  # which gives its arguments
+                body = [ast.Try(body, [ast.ExceptHandler(made, None, [ast.Pass()])], [], [])]
+            elif called == "StringIO" and target:
+                body = [ast.Assign([target], made), *body]
+            else:
+                return self._refuse(node, "`with` takes only suppress() and StringIO(): tools reach files")
+        return self._block(body)
+
+
+def _fits(pattern: ast.pattern) -> ast.expr:
+    """An expression that says whether `<it>` fits a pattern, and if so sets the pattern's names."""
+    made = ast.parse(_test(pattern, "__it"), mode="eval").body
+    for node in ast.walk(made):
+        ast.copy_location(node, pattern)
+        if type(node) is ast.Name and node.id in ("__it", "__len", "__isinstance", "__sequence", "__dict"):
+            node.id = f"<{node.id[2:]}>"
+    return made
+
+
+def _test(pattern: ast.pattern, it: str) -> str:
+    return " and ".join(sorted(_tests(pattern, it), key=lambda test: test.startswith("["))) or "True"
+
+
+def _tests(pattern: ast.pattern | None, it: str) -> Iterator[str]:
+    """What must be true of the code `it`. Those that set a name are lists, and wait until all the others hold."""
+    match pattern:
+        case ast.MatchValue(value):
+            yield f"({it} == {ast.unparse(value)})"
+        case ast.MatchSingleton(constant):
+            yield f"({it} is {constant})"
+        case ast.MatchOr(parts):
+            yield f"({' or '.join(_test(part, it) for part in parts)})"
+        case ast.MatchAs(name=name) | ast.MatchStar(name):
+            yield from _tests(getattr(pattern, "pattern", None), it)
+            yield from [f"[{name} := {it}]"] if name else []
+        case ast.MatchSequence(parts):
+            star = next((at for at, part in enumerate(parts) if isinstance(part, ast.MatchStar)), size := len(parts))
+            yield f"__isinstance({it}, __sequence)"
+            yield f"__len({it}) >= {size - 1}" if star < size else f"__len({it}) == {size}"
+            for at, part in enumerate(parts):
+                rest = f"[*{it}][{at}:{at + 1 - size or ''}]"
+                yield from _tests(part, rest if at == star else f"{it}[{at if at < star else at - size}]")
+        case ast.MatchMapping(keys, parts, others):
+            yield f"__isinstance({it}, __dict)"
+            for key, part in zip(written := list(map(ast.unparse, keys)), parts, strict=True):
+                yield from (f"({key} in {it})", *_tests(part, f"{it}[{key}]"))
+            if others:
+                yield f"[{others} := {{k: v for k, v in {it}.items() if k not in [{', '.join(written)}]}}]"
+        case ast.MatchClass(kind, parts, names, named):
+            yield f"__isinstance({it}, {(written_kind := ast.unparse(kind))})"
+            for at, part in enumerate(parts):
+                place = f"getattr({it}, {written_kind}.__match_args__[{at}])"
+                yield from _tests(part, it if written_kind in _MATCH_THEMSELVES else place)
+            for name, part in zip(names, named, strict=True):
+                yield from _tests(part, f"{it}.{name}")
+
+
+def _objection(node: ast.AST) -> str | None:
+    match node:
+        case ast.AsyncFunctionDef() | ast.AsyncFor() | ast.AsyncWith() | ast.Await():
+            return "`async` and `await` are not available: call tools as plain functions"
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            return _objection(ast.Await(node)) if any(clause.is_async for clause in node.generators) else None
+        case ast.TryStar() | ast.Constant(complex()) | ast.BinOp(op=ast.MatMult()) | ast.AugAssign(op=ast.MatMult()):
+            return "`except*`, `@` and complex numbers are not available"
+        case ast.Yield() | ast.YieldFrom():
+            return "`yield` gives no value here: write it as a statement"
+        case ast.Raise(cause=ast.expr() as cause) if not isinstance(cause, ast.Name | ast.Constant):
+            return "`raise ... from` takes a name"
+        case ast.Constant(value) if value is ...:
+            return "`...` is not a value: write the program out in full"
+        case ast.Attribute(attr=name) | ast.Name(name) if name.startswith("__") and name not in _DUNDERS:
+            return f"`{name}` is not available: values are plain data"
+        case ast.Call(keywords=words) if len({word.arg or word for word in words}) < len(words):
+            return "an argument is given twice"
+        case ast.List(parts, ast.Store()) | ast.Tuple(parts, ast.Store()):
+            return "only one name may have a `*`" if sum(isinstance(p, ast.Starred) for p in parts) > 1 else None
+    return None

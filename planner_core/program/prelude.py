@@ -1,0 +1,289 @@
+"""Built-ins that are written in the language of programs. Python never calls these: our interpreter runs their text.
+
+So they pay for their steps, follow sources, and can be paused and rolled back, with no word of any of that. They may
+use the built-ins, and they change only containers that they were given or made by a call, such as `list()`.
+"""
+# mypy: ignore-errors
+# ruff: noqa: B905, C408
+
+import bisect
+import collections
+import operator
+from dataclasses import is_dataclass
+
+
+def map(function, iterable, /, *others):
+    return (function(*row) for row in zip(iterable, *others)) if others else (function(it) for it in iterable)
+
+
+def filter(function, iterable, /):
+    return (it for it in iterable if (it if function is None else function(it)))
+
+
+def filterfalse(function, iterable, /):
+    return (it for it in iterable if not (it if function is None else function(it)))
+
+
+def starmap(function, iterable, /):
+    return (function(*row) for row in iterable)
+
+
+def compress(data, selectors):
+    return (it for it, is_chosen in zip(data, selectors) if is_chosen)
+
+
+def chain(*parts):
+    return (it for part in parts for it in part)
+
+
+def from_iterable(parts, /):
+    return (it for part in parts for it in part)
+
+
+def takewhile(test, iterable, /):
+    for item in iterable:
+        if not test(item):
+            return
+        yield item
+
+
+def dropwhile(test, iterable, /):
+    has_begun = False
+    return (it for it in iterable if (has_begun := has_begun or not test(it)))
+
+
+def count(start=0, step=1):
+    while True:
+        yield start
+        start = start + step
+
+
+def repeat(object, times=None):
+    return (object for _ in (count() if times is None else range(times)))
+
+
+def cycle(iterable, /):
+    met = list()
+    for item in iterable:
+        met.append(item)
+        yield item
+    while met:
+        yield from met
+
+
+def sliced(iterable, start, stop, step):
+    """`islice`, once its bounds have been checked."""
+    places = range(max(start, stop))
+    return (it for at, it in zip(places, iterable) if at >= start and not (at - start) % step)
+
+
+def accumulate(iterable, func=None, *, initial=None):
+    items, total, combine = iter(iterable), initial, operator.add if func is None else func
+    if total is None:
+        for total in items:  # noqa: B007
+            break
+        else:
+            return
+    yield total
+    for item in items:
+        yield (total := combine(total, item))
+
+
+def reduce(function, iterable, /, *initial):
+    total = initial
+    for item in iterable:
+        total = (function(total[0], item) if total else item,)
+    if not total or initial[1:]:
+        raise TypeError("reduce() takes items, or one value to start from")
+    return total[0]
+
+
+def groupby(iterable, key=None):
+    keyed = ((it if key is None else key(it), it) for it in iterable)
+    in_hand = present = None
+
+    def is_in(group):
+        nonlocal in_hand
+        in_hand = in_hand or next(keyed, None)
+        return in_hand and group and group[0] == in_hand[0]
+
+    def members(group):
+        nonlocal in_hand
+        while group is present and is_in(group):
+            item, in_hand = in_hand[1], None
+            yield item
+
+    while True:
+        last, present = present, None
+        while is_in(last):
+            in_hand = None
+        if not in_hand:
+            return
+        present = [in_hand[0]]
+        yield in_hand[0], members(present)
+
+
+def itemgetter(key, /, *others):
+    return (lambda it: tuple([it[each] for each in (key, *others)])) if others else lambda it: it[key]
+
+
+def attrgetter(name, /, *others):
+    get = lambda it, path: reduce(getattr, path.split("."), it)  # noqa: E731
+    return lambda it: tuple([get(it, each) for each in (name, *others)]) if others else get(it, name)
+
+
+def partial(function, /, *first, **options):
+    return lambda *values, **named: function(*first, *values, **(options | named))
+
+
+def lru_cache(maxsize=128, typed=False):
+    def cached(function, kept, /, *values, **named):
+        key = values, tuple(named.items()), typed and tuple(map(type, [*values, *named.values()]))
+        kept[key] = result = kept.pop(key) if key in kept else function(*values, **named)
+        if maxsize is not None and len(kept) > maxsize:
+            del kept[next(iter(kept))]
+        return result
+
+    return lru_cache()(maxsize) if callable(maxsize) else lambda function: partial(cached, function, dict())
+
+
+def cache(function, /):
+    return lru_cache(None)(function)
+
+
+def wraps(wrapped):
+    return lambda wrapper: wrapper
+
+
+def hasattr(thing, name, /):
+    return getattr(thing, name, hasattr) is not hasattr
+
+
+def cmp_to_key(mycmp):
+    class Key:
+        def __init__(self, value):
+            self.value = value
+
+        def __lt__(self, other):
+            return mycmp(self.value, other.value) < 0
+
+    return Key
+
+
+def nlargest(n, iterable, key=None):
+    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
+
+
+def nsmallest(n, iterable, key=None):
+    return sorted(iterable, key=key)[: max(n, 0)]
+
+
+def a_list(it):
+    if type(it) is not list:
+        raise TypeError("that takes a list")
+    return it
+
+
+def rise(heap, at, top):
+    while at > top and heap[at] < heap[parent := (at - 1) // 2]:
+        heap[at], heap[parent], at = heap[parent], heap[at], parent
+
+
+def sink(heap, top):
+    """The item goes down to a leaf and rises from there, which leaves the order that Python's heaps have."""
+    at = top
+    while (child := 2 * at + 1) < len(heap):
+        child += child + 1 < len(heap) and not heap[child] < heap[child + 1]
+        heap[at], heap[child], at = heap[child], heap[at], child
+    rise(heap, at, top)
+
+
+def heappush(heap, item, /):
+    a_list(heap).append(item)
+    rise(heap, len(heap) - 1, 0)
+
+
+def heappop(heap, /):
+    last = a_list(heap).pop()
+    return heapreplace(heap, last) if heap else last
+
+
+def heapreplace(heap, item, /):
+    least, heap[0] = a_list(heap)[0], item
+    sink(heap, 0)
+    return least
+
+
+def heapify(heap, /):
+    for at in reversed(range(len(a_list(heap)) // 2)):
+        sink(heap, at)
+
+
+def insort(a, x, *, key=None):
+    a_list(a).insert(bisect.bisect(a, x if key is None else key(x), key=key), x)
+
+
+def asdict(obj):
+    def copied(it):
+        if isinstance(it, dict):
+            return {key: copied(each) for key, each in it.items()}
+        return type(it)(map(copied, it)) if type(it) in (list, tuple, set) else asdict(it) if is_dataclass(it) else it
+
+    return {name: copied(getattr(obj, name)) for name in names_of(obj)}
+
+
+def names_of(obj):
+    if not is_dataclass(obj):
+        raise TypeError("that is no dataclass")
+    return obj.__match_args__
+
+
+def fields(obj, /):
+    return tuple(map(collections.namedtuple("Field", "name"), names_of(obj)))
+
+
+def replace(obj, /, **changes):
+    return type(obj)(**({name: getattr(obj, name) for name in names_of(obj)} | changes))
+
+
+# The methods of types.
+
+
+class Row:
+    def _asdict(self):
+        return dict(zip(self._fields, self))
+
+    def _replace(self, /, **changes):
+        return type(self)(**(self._asdict() | changes))
+
+
+class Counter:
+    def elements(self):
+        return (key for key, times in self.items() for _ in range(times))
+
+
+class Deque:
+    def append(self, item, /):
+        list.append(self, item)
+        if len(self) - 1 == self.maxlen:
+            del self[0]
+
+    def appendleft(self, item, /):
+        list.insert(self, 0, item)
+        if len(self) - 1 == self.maxlen:
+            del self[-1]
+
+    def popleft(self):
+        return list.pop(self, 0)
+
+    def extend(self, items, /):
+        for item in list(self) if items is self else items:
+            self.append(item)
+
+    def extendleft(self, items, /):
+        for item in list(self) if items is self else items:
+            self.appendleft(item)
+
+    def rotate(self, n=1, /):
+        for _ in range(abs(n) % (len(self) or 1)):
+            self.appendleft(self.pop()) if n > 0 else self.append(self.popleft())
