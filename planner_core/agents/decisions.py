@@ -57,7 +57,10 @@ async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag
     if said["approved"] and wait.has_expired(runner.caller.clock.time()):
         raise ApprovalError("That list has expired. Call resume() for a fresh one.")
     await runner.prepare()
-    if wait.key not in runner.turn.edit_checks:
+    # A list may begin with a call that has since become a look-up. It is still a list of calls to approve.
+    names = {tool.name for tool in runner.agent._tools_in_reach()}
+    is_good = wait.kind == "effects" and edit is None and names.issuperset(entry["tool"] for entry in wait.entries)
+    if wait.key not in runner.turn.edit_checks and not is_good:
         raise ApprovalError(
             f"The code no longer asks for a decision at '{wait.key}'. Restore it, or cancel() the turn."
         )

@@ -231,16 +231,11 @@ class Member(ABC):
 
     def _tool_of(self, effect: Reversible) -> Tool | None:
         """The tool that made an effect. If agents have different tools of that name, it must be clear whose it was."""
-        owners = [agent for agent in self._team() if effect["tool"] in agent._tools]
-        if len({agent._tools[effect["tool"]] for agent in owners}) > 1:
-            owners = [
-                agent
-                for agent in owners
-                if agent.name == (effect["agent"] or self.name) and not agent._speakers().keys() - {agent.code}
-            ]
-        return (
-            owners[0]._tools[effect["tool"]] if len({agent._tools[effect["tool"]] for agent in owners}) == 1 else None
-        )
+        name, team = effect["tool"], [agent for agent in self._team() if effect["tool"] in agent._tools]
+        named = [agent for agent in team if agent.code == effect.get("owner")]
+        alone = [agent for agent in team if agent.name == (effect["agent"] or self.name) and len(agent._speakers()) < 2]
+        found = ({agent._tools[name] for agent in agents} for agents in (team, alone, named))
+        return next((tools.pop() for tools in found if len(tools) == 1), None)
 
     @property
     def _has_model(self) -> bool:

@@ -87,7 +87,7 @@ def _status(work: Report) -> tuple[Status, str | None]:
         case Forbidden():
             return "rejected", f"The policy rejected the calls: {halt}"
         case Stop():
-            return "stopped", f"Stopped: {halt.message}."
+            return "stopped", f"Stopped: {halt.message.removesuffix('.')}."
         case Interrupted():
             return "cancelled", "Cancelled."
         case Unrecorded():

@@ -15,6 +15,7 @@ from planner_core.result import Result
 from planner_core.runtime.halts import Unrecorded
 from planner_core.runtime.mismatch import expect, expect_options
 from planner_core.runtime.turn import Mode
+from planner_core.version import __version__
 
 
 async def replay(runner: Runner, records: list[Record[Any]], turn: int, *, strict: bool) -> Result[Any]:
@@ -22,7 +23,7 @@ async def replay(runner: Runner, records: list[Record[Any]], turn: int, *, stric
     if not isinstance(turn, int) or not -count <= turn < count:
         raise ConfigError(f"There is no turn {turn!r}: the thread's turns are 0 to {count - 1}.")
     journal.select(records, turn % count)
-    if strict:  # the run itself goes by the recorded ones
+    if strict and "undo" not in journal.start.body:  # the run itself goes by the recorded ones
         expect("turn", "user_prompt", journal.start.body["user_prompt"], runner.agent.user_prompt)
         expect_options(journal.start.body["version"], "turn", journal.start.body["options"], runner.agent._options())
     report = await runner.retrace(Mode.STRICT if strict else Mode.OFFLINE, must_reach=(kinds.INTENT, kinds.MODEL))
@@ -42,6 +43,8 @@ async def replay(runner: Runner, records: list[Record[Any]], turn: int, *, stric
     if "checked" in last_ending(journal):  # the check may call a service, so it is not run again
         result.response, result.output, result.pending = recorded.response, recorded.output, recorded.pending
     expect("end", "the result", _essence(recorded), _essence(result))
+    if journal.start.body["version"] != __version__:  # in the words of the release that ran it
+        result.response, result.user_facing_status_message = recorded.response, recorded.user_facing_status_message
     return result
 
 

@@ -214,7 +214,7 @@ class Runner:
         turn.files, history = await read_files(journal), history_of(journal)
         policy, unfinished = (
             Policy((turn.spending,), self.agent._default_model),
-            await earlier_effects(journal, self.agent._tool_of),
+            await earlier_effects(turn, self.agent._tool_of),
         )
         is_planned = start["plan"] is None and start["options"].get("plan_format") == "code"  # or it starts clean
         variables = await remembered_variables(journal) if is_planned else {}

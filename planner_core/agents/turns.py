@@ -71,7 +71,9 @@ def _refuse_another_request(first: Object, start: kinds.Start) -> None:
 
     def asked(body: Any) -> Object:
         plan = body.get("plan") and Plan(**body["plan"])
-        given = {name: fingerprint(body.get(name) or None) for name in ("inputs", "attachments", "variables")}
+        given = {
+            f"set of {name}": fingerprint(body.get(name) or None) for name in ("inputs", "attachments", "variables")
+        }
         return {
             "request": body["input"],
             **({"plan": plan and (plan.code or plan), **given} if "prompt" in first else {}),

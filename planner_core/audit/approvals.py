@@ -16,7 +16,7 @@ from planner_core.journal.records import Record
 GRACE_SECONDS = 60  # the engine reads the clock before it checks a decision, and stamps the record after
 
 _ANY_LANE = "*"
-_NEEDS_A_PERSON = {"needs_approval", "unknown", "untrusted"}
+_NEEDS_A_PERSON = {"needs_approval", "needs_a_person", "unknown", "untrusted"}
 _MAY_CHANGE = {
     "plan": {"plan"},
     "tool": {"args", "strike", "edits"},

@@ -27,7 +27,7 @@ _READERS: dict[type, Callable[[str], Any]] = {
     datetime.date: datetime.date.fromisoformat,
     datetime.time: datetime.time.fromisoformat,
 }
-_BY_NAME = {kind.__name__: read for kind, read in _READERS.items()}
+_BY_NAME = {kind.__name__: read for kind, read in _READERS.items()} | {"str": str}
 
 
 def marked(plain: Any) -> tuple[Json, Json | None]:

@@ -96,6 +96,7 @@ class Tool:
         self.retries = retries
         self.read_only = read_only
         self.identity = self._parameters_in("identity", identity)
+        self._identity_of = self.name  # a copy under another name makes the same things
         self.undo = undo
         self.trusted = bool(trusted)
         self._is_external = trusted is False  # outsiders may write its results, even if it has effects

@@ -89,7 +89,9 @@ class Call:
     def became(self) -> str:
         if self.outcome is None:
             return "done" if self.reuse else "in doubt"
-        return "struck by a person, and not made" if self.is_struck else "done" if self.error is None else "failed"
+        if self.error is None:
+            return "undone" if self.is_undone else "done"
+        return "struck by a person, and not made" if self.is_struck else "failed"
 
     def __str__(self) -> str:
         return f"{in_words(self.proposal)}: {self.became}"

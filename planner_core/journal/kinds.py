@@ -39,7 +39,8 @@ class Reversible(TypedDict):
     args: Json
     output: NotRequired[Json]
     agent: str | None
-    asked: NotRequired[Json]  # these four are as in its intent
+    owner: NotRequired[str]  # these five are as in its intent
+    asked: NotRequired[Json]
     generated: NotRequired[list[Path]]
     changes: NotRequired[Object]
     claim: NotRequired[Claimed]
@@ -248,6 +249,7 @@ class Entry(Proposal):
     unknown: NotRequired[dict[str, Object | None]]  # the `fields` of the result `of` an entry; None if it is computed
     untrusted: NotRequired[list[str]]
     needs_approval: NotRequired[bool]
+    needs_a_person: NotRequired[bool]  # a gate holds it that is not the policy's own
     struck: NotRequired[bool]  # these two are not stored in the list, but come from its votes and its decision
     before: NotRequired[Object]  # the `args` before an edit
 

@@ -30,6 +30,8 @@ def upgraded(header: Object, body: Object) -> Object:
             for effect in effects if isinstance(effects, list) else ():
                 if isinstance(effect, dict) and effect.keys() - {"output"} == {"key", "tool", "args", "agent"}:
                     effect["as_asked"] = True
+        case "outcome" if isinstance(body.get("output"), str):
+            body["types"] = "str"  # so a program gets it as text, even if it is JSON
         case "outcome" if "error" in body and (loop := _CALL_OF_A_LOOP.fullmatch(header["key"])):
             body["loop"] = loop[1]
         case "decision" if "args" in body:  # an edit of a guarded call, which replaced all of its arguments
@@ -51,9 +53,9 @@ def _from_format_1(kind: str, body: Object) -> None:
         body["memory"][0]["trusted"] = False  # a summary
 
 
-def restate(intent: Any, tool: Tool | None) -> None:
+def add_sent_arguments(intent: Any, tool: Tool) -> None:
     """Their intents have the arguments as asked. Add those that were `sent`, or a repeat in other words looks new."""
-    if tool and intent and "as_asked" in intent:
+    if intent and "as_asked" in intent:
         with contextlib.suppress(ArgumentError):
             _, args, generated = tool._arguments(intent["args"])
             intent["sent"] = without_generated({"args": args, "generated": generated})

@@ -16,7 +16,7 @@ from planner_core.result import CallResult
 
 _PAID = {kinds.MODEL, kinds.SPENT}
 _NAMED = 10  # calls, in one warning
-_KEPT_FOR_UNDO = ("tool", "args", "asked", "generated", "changes", "claim", "as_asked")
+_KEPT_FOR_UNDO = ("tool", "args", "owner", "asked", "generated", "changes", "claim", "as_asked")
 
 
 def is_paid_for(record: Record[Any]) -> bool:
@@ -112,7 +112,9 @@ def _status(journal: Journal, call: Call) -> Any:
         return "undone" if call.is_undone else "done"
     if call.reuse:
         return "reused"
-    return "stopped" if journal.get(kinds.REFUSAL, call.key) else "in_doubt" if call.is_in_doubt else "waiting"
+    if journal.get(kinds.REFUSAL, call.key):
+        return "in_doubt" if call.is_lost else "stopped"
+    return "in_doubt" if call.is_in_doubt else "waiting"
 
 
 def items_of(journal: Journal, items: Iterable[Sequence[Any]], *, is_paused: bool) -> list[ItemResult]:

@@ -174,6 +174,8 @@ def entries_used(journal: Journal) -> dict[tuple[str, int], str]:
     for call in journal.calls.values():
         if place := (call.intent and call.intent.get("listed")) or (call.outcome and call.outcome.get("struck")):
             used[place["list"], place["entry"]] = call.key
+        elif call.was_asked and call.intent:  # a list of one, at its own key
+            used[call.key, 0] = call.key
     return used
 
 

@@ -75,7 +75,8 @@ async def _follow(run: Run, scope: Scope, plan: Plan | None, answer: Json, may: 
         raise UnusableReply(f"no more steps can run; {form.how_to_answer}")
     if plan is not None and plan.steps:
         plan = run.checked(plan)
-        if step := progress.stuck_at(plan):
+        has_got_further = progress.verdict == "failed" and progress.home.past.has_finished_more_since(progress.plan_key)
+        if not has_got_further and (step := progress.stuck_at(plan)):
             raise Stop(StopReason.NO_PROGRESS, f"the replanner keeps repeating a step: {shorten(str(step), 300)}")
         return await run.adopt(scope, plan, Standing.FREE, run.conversation.sources)
     if plan is not None and may is May.GO_ON:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from planner_core.core.errors import StepError
+from planner_core.core.errors import RefusedError, StepError
 from planner_core.core.media import with_attachments
 from planner_core.core.signatures import Signature, ToolContext
 from planner_core.core.sources import Source
@@ -63,7 +63,9 @@ class _Reverser(Tool):
         wants_context = Signature(function, {}).context
 
         def reverse(output: Any, args: Object, context: ToolContext[Any]) -> Any:
-            sent = tool._restored(self._effect.get("asked", args), self._effect).keywords
+            sent, once, _ = tool._restored(self._effect.get("asked", args), self._effect)
+            if "as_asked" in self._effect and tool._restored(args, self._effect).sent != once:
+                raise RefusedError("The values that were generated for the call are not recorded. Undo it by hand.")
             extra = {wants_context: context} if wants_context else {}
             return function(output, **with_attachments(sent, context.attachments), **extra)
 

@@ -11,9 +11,9 @@ from planner_core.core.signatures import ArgumentError
 from planner_core.core.sources import Unknown
 from planner_core.core.values import Object
 from planner_core.journal import kinds
-from planner_core.journal.calls import is_under
+from planner_core.journal.calls import forms, is_under
 from planner_core.journal.waits import Wait, wait_at
-from planner_core.runtime.approvals import Approvals, Grant, covers, lists_of
+from planner_core.runtime.approvals import Approvals, Grant, covers, lists_of, turned_down
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Undecided, Unlisted
 from planner_core.runtime.passage import Passage
@@ -21,19 +21,21 @@ from planner_core.runtime.policy import Policy
 from planner_core.runtime.turn import Mode, Turn
 
 STRUCK = "A person struck this call, so it was not made. Do not ask for it again."
+_TURNED_DOWN = "Not run: a person has rejected or struck this call in this turn."
 
 
 class Allowing:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._approvals: dict[str, Approvals] = {}  # by owner
+        self._turned_down = turned_down(turn.journal)
 
     def applies_to(self, call: Passage) -> bool:
         """Whether the call may need a person's leave. One that waits at a list that was shown goes no further."""
         if (tool := call.asked.tool) is None or (call.past and call.past.intent):
             return False
         if not call.is_held:
-            return bool(tool.needs_approval or (call.past and call.past.was_asked))
+            return bool(tool.needs_approval or (call.past and call.past.was_asked) or self._turned_down)
         if self._turn.mode is not Mode.LIVE or self._lists(call.policy).is_open:
             raise Unlisted(None)
         return True
@@ -75,6 +77,8 @@ class Allowing:
         was_asked = bool(call.past and call.past.was_asked)
         is_guarded = was_asked or (bool(call.tool.needs_approval) and await _is_guarded(call))
         if not call.is_held:
+            if not is_guarded and self._turned_down and not self._turned_down.isdisjoint(forms(call.intent)):
+                await call.refuse(_TURNED_DOWN)  # or an agent that has no gate could make it after all
             if is_guarded and rehearsal and call.tool.read_only and call.arguments:
                 raise Undecided
             if is_guarded and not rehearsal and grant is None:
@@ -137,8 +141,11 @@ async def _is_guarded(call: Passage) -> bool:
 
 def _care(call: Passage, is_guarded: bool) -> Object:
     care: Object = {"needs_approval": True} if is_guarded else {}
-    if call.policy.gate.quarantine and (untrusted := call.policy.gate.untrusted(call.tool, call.asked.sources)):
+    gate, sources = call.policy.gate, call.asked.sources
+    if gate.quarantine and (untrusted := gate.untrusted(call.tool, sources)):
         care["untrusted"] = untrusted
+    if gate.policies and gate.needs_a_person(call.tool, sources):
+        care["needs_a_person"] = True
     return care
 
 

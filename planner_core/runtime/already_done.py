@@ -37,7 +37,7 @@ class History:
         """Of two such calls side by side, the second waits. Otherwise neither would find the other's intent."""
         if call.arguments is None:
             return None
-        call.identity = self.identities.name(call.tool, call.asked.name, call.arguments)
+        call.identity = self.identities.name(call.tool, call.arguments)
         await self.identities.locks[call.identity].acquire()
         return self.identities.locks[call.identity]
 
@@ -64,8 +64,7 @@ class History:
 
     def note_identity(self, call: Passage, tool: Tool, sent: kinds.Intent) -> None:
         with contextlib.suppress(ArgumentError):
-            name = self.identities.name(tool, sent["tool"], tool._restored(call.asked.args, sent))
-            self.identities.note(name, call.key)
+            self.identities.note(self.identities.name(tool, tool._restored(call.asked.args, sent)), call.key)
 
     def note(self, policy: Policy, effect: Mapping[str, Any], reused: Call | None) -> None:
         for ledger in (*policy.ledgers, *(() if policy.rehearsal else self.ledgers)):

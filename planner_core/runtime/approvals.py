@@ -50,6 +50,17 @@ def lists_of(journal: Journal, owner: str) -> list[Wait]:
     return list(iter(lambda: wait_at(journal, list_key(owner, next(numbers))), None))
 
 
+def turned_down(journal: Journal) -> set[Hashable]:
+    """The forms of the effects that a person has rejected or struck, in any list of the turn."""
+    found: set[Hashable] = set()
+    for said in journal.all(kinds.DECISION):
+        is_rejected = not (said.body["approved"] or "expired" in said.body)
+        for entry in cast(Wait, wait_at(journal, said.key)).entries:
+            if (is_rejected or "struck" in entry) and "read_only" not in entry:
+                found.update(forms(entry))
+    return found
+
+
 def is_open(lists: Sequence[Wait]) -> bool:
     """Whether the last of them awaits its decision, or was rejected. No listed call may go on then."""
     said = lists[-1].decision if lists else {"approved": True}

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from planner_core.core.tool import Tool
 from planner_core.journal.calls import Call
 from planner_core.journal.endings import turn_at
-from planner_core.journal.kinds import Reversible
-from planner_core.journal.legacy import restate
-from planner_core.journal.log import Journal
-from planner_core.journal.results import reversible, undone_keys
+from planner_core.journal.results import undone_keys, worker_at
 from planner_core.runtime.ledger import Ledger
+from planner_core.runtime.turn import Turn
 
 
-async def earlier_effects(journal: Journal, tool_of: Callable[[Reversible], Tool | None]) -> list[Ledger]:
+async def earlier_effects(now: Turn, tool_of: Callable[[Any], Tool | None]) -> list[Ledger]:
     """Those that stand of the turns since the last that was `ok`, and any call that is still lost, however old."""
+    journal = now.journal
     if journal.before is None:
         return []
     unfinished = journal.before.body.get("unfinished", [])
@@ -28,7 +28,8 @@ async def earlier_effects(journal: Journal, tool_of: Callable[[Reversible], Tool
             turns[-1] = [call for call in turns[-1] if call.key not in undone or call.is_lost]
             continue
         turns.append([call for call in turn.calls.values() if call.stands and (seq in unfinished or call.is_lost)])
-        for effect in reversible(turn):
-            restate(turn.calls[effect["key"]].intent, tool_of(effect))
+        for call in turns[-1]:
+            if tool := tool_of({**call.proposal, "agent": worker_at(turn, call.key)}):
+                now.restate(call, tool)
     effects = [call for calls in turns for call in calls if "undoes" not in call.proposal]
     return [Ledger(effects, of_earlier_turns=True)] if effects else []

@@ -37,11 +37,14 @@ class Identities:
         self._turns: dict[str, Journal | None] = {}  # other turns, by the hash of their first record
         self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # one call at a time, for each identity
 
-    def name(self, tool: Tool, name: str, arguments: Arguments) -> str:
-        start, args = self._journal.start.body, without_generated(arguments._asdict() | {"args": arguments.sent})
+    def name(self, tool: Tool, arguments: Arguments) -> str:
+        start, args = (
+            self._journal.start.body,
+            without_generated({"args": arguments.sent, "generated": arguments.generated}),
+        )
         reach = None if tool.once == "store" else start["user_id"] or [start["thread_id"]]
         values = [_in_one_spelling(arguments.keywords.get(each), args.get(each)) for each in tool.identity]
-        return CLAIM_PREFIX + fingerprint(reach, name, values)
+        return CLAIM_PREFIX + fingerprint(reach, tool._identity_of, values)
 
     def note(self, name: str, key: str) -> None:
         self._keys[name][key] = None

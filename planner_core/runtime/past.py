@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from planner_core.core.values import Json, Object, dumps, shorten
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, unmended
+from planner_core.journal.calls import Call, forms, unmended
 from planner_core.journal.results import items_of, reversible
 from planner_core.journal.waits import restarted_at
 from planner_core.preview import ItemResult
@@ -53,7 +53,9 @@ class Past(NamedTuple):
 
     @property
     def was_rejected(self) -> bool:
-        return any(not record.body["approved"] for record in self.door.turn.journal.all(kinds.DECISION, self.key))
+        """Or struck."""
+        decisions = self.door.turn.journal.all(kinds.DECISION, self.key)
+        return any(not record.body["approved"] for record in decisions) or any(call.is_struck for call in self.calls)
 
     @property
     def has_acted(self) -> bool:
@@ -62,6 +64,14 @@ class Past(NamedTuple):
     def has_acted_since(self, plan: str) -> bool:
         """Or has a person been asked about a call, whose answer would be lost if the plan started afresh?"""
         return any(call.was_asked or call.doubt or (call.intent and call.is_effect) for call in self._since(plan))
+
+    def has_finished_more_since(self, plan: str) -> bool:
+        """Whether it has made an effect that is like none before it."""
+        new = [call for call in self._since(plan) if call.is_effect and call.ending == "done"]
+        if not new or "as_asked" in new[0].proposal:
+            return False
+        before = {form for call in self.calls if call.seq < new[0].seq and call.stands for form in forms(call.proposal)}
+        return any(before.isdisjoint(forms(call.proposal)) for call in new)
 
     def amended_since(self, plan: str) -> list[Call]:
         """The calls that a person has struck or edited."""

@@ -23,6 +23,7 @@ class Gate(NamedTuple):
     effects: bool = False  # every effect
     quarantine: bool = False  # every call with an untrusted argument
     unplanned: bool = False  # every effect that an exposed model chose, unless its tool is announced
+    reviewed: bool = False  # an agent wants every effect listed, and has no policy that could release one
     chat: bool = False  # whether the user's next message may approve
     policies: tuple[Callable[..., Any], ...] = ()
     owner: str = ""  # the key of the plan or reply whose lists they are
@@ -44,12 +45,18 @@ class Gate(NamedTuple):
     def holds(self, tool: Tool, sources: Mapping[str, Sources]) -> bool:
         if not self.is_shut:
             return False
-        is_unplanned = self.unplanned and self.exposed and tool not in self.announced
-        # Planted text needs no argument to have a worker call `empty_inbox()`.
-        is_bare = self.steered and not sources and tool.accepts_untrusted is not True
-        if (self.effects or is_unplanned or is_bare) and not tool.read_only:
+        if not tool.read_only and (self.effects or self._may_be_planted(tool, sources)):
             return True
         return self.quarantine and bool(self.untrusted(tool, sources))
+
+    def needs_a_person(self, tool: Tool, sources: Mapping[str, Sources]) -> bool:
+        """One agent's policy cannot release a call that another's gate holds."""
+        return self.reviewed or self._may_be_planted(tool, sources)
+
+    def _may_be_planted(self, tool: Tool, sources: Mapping[str, Sources]) -> bool:
+        # Planted text needs no argument to have a worker call `empty_inbox()`.
+        is_bare = self.steered and not sources and tool.accepts_untrusted is not True
+        return is_bare or (self.unplanned and self.exposed and tool not in self.announced)
 
 
 class Policy(NamedTuple):

@@ -194,6 +194,6 @@ class _Forbids(ValueError):
     pass
 
 
-_NEVER_UNASKED = ("needs_approval", "unknown", "untrusted")
+_NEVER_UNASKED = ("needs_approval", "needs_a_person", "unknown", "untrusted")
 _FURTHER = "The run has come to calls that the approved list does not cover. The rest of that approval stands."
 _UNPLANNED = "The model had read outside text when it chose a tool that no earlier plan had named or announced."

@@ -93,6 +93,7 @@ class Scope(NamedTuple):
         outer, approval = self.policy.gate, "never" if quarantine and approval == "unplanned" else approval
         return self.with_gate(
             effects=outer.effects or approval == "effects",
+            reviewed=outer.reviewed or (approval == "effects" and policy is None),
             quarantine=outer.quarantine or quarantine,
             unplanned=outer.unplanned or approval == "unplanned",
             chat=outer.chat if outer.is_shut or outer.unplanned else approval not in ("never", "plan"),

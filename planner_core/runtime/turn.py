@@ -23,9 +23,10 @@ from planner_core.core.usage import FIGURES, Tokens
 from planner_core.core.values import Json, Object
 from planner_core.events import Event, Listener, ResponseStream
 from planner_core.journal import kinds
-from planner_core.journal.calls import is_under
+from planner_core.journal.calls import Call, is_under
 from planner_core.journal.endings import blob_ids
 from planner_core.journal.kinds import B, Kind
+from planner_core.journal.legacy import add_sent_arguments
 from planner_core.journal.log import Journal
 from planner_core.result import StopReason
 from planner_core.runtime.halts import Halt, Interrupted, Stop, Unrecorded
@@ -214,6 +215,15 @@ class Turn:
             self.outside.add(tool.name)
         facts = {"owner": self.caller.owners.get(tool), "read_only": tool.read_only, "keyed": tool._is_keyed}
         self.declared[tool] = {"idempotent": tool.idempotent} | {name: fact for name, fact in facts.items() if fact}
+
+    def restate(self, call: Call, tool: Tool) -> None:
+        """Put a recorded call as it would be put today, or a repeat of it would look new.
+
+        A deploy can add or remove a tool of the same name, and so change whether calls name their `owner`.
+        """
+        add_sent_arguments(call.intent, tool)
+        if call.proposal and call.proposal.get("owner") != self.caller.owners.get(tool):
+            call.proposal = {**call.proposal, "owner": self.caller.owners.get(tool)}
 
     def idempotency_key(self, key: str) -> str:
         return hashlib.sha256((self._start.hash + key).encode()).hexdigest()[:32]

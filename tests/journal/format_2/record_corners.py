@@ -1,0 +1,76 @@
+"""Threads of the format-2 release whose code means something else today. This runs on both releases.
+
+To write them again, run it with commit c738f63 first on the path, and the folder `corners` as its argument.
+"""
+
+import asyncio
+import contextlib
+import sys
+import uuid
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from planner_core import Plan, PlanAndExecuteAgent, ProviderError, tool
+from planner_core.audit import export_thread
+from planner_core.goap import GOAPAction, GOAPGoal, GOAPPlanner
+from planner_core.storage import MemoryStore
+from planner_core.testing import ScriptedModel
+
+
+class Booking(BaseModel):
+    room: str
+    reference: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def paying(made):
+    def pay(invoice: int) -> str:
+        made.append(invoice)
+        return "receipt"
+
+    return pay
+
+
+def steps(*ids, **last):
+    return {"steps": [*({"id": name, "tool": "pay", "args": {"invoice": 1}} for name in ids), *[last] * bool(last)]}
+
+
+def two_tools_of_one_name(made, store, replies=None):
+    def mail():
+        raise ValueError("The server is down.")
+
+    first = [steps("s1", id="s2", tool="mail", args={}), ProviderError("down")]
+    clerk = PlanAndExecuteAgent(name="clerk", model=ScriptedModel(replies or first), tools=[paying(made), mail])
+    agent = PlanAndExecuteAgent(model=ScriptedModel(["Paid."]), tools=[paying(made)], workers=[clerk], store=store)
+    return agent, {"steps": [{"id": "s1", "agent": "clerk", "task": "Pay"}]}
+
+
+def goap_preview(made, store):
+    planner = GOAPPlanner(
+        [GOAPAction("pay", {}, {"paid": True}, run=tool(paying(made)))], GOAPGoal("g", {"paid": True})
+    )
+    return PlanAndExecuteAgent(strategy=planner.as_strategy({"invoice": 1}), approval="effects", store=store), None
+
+
+def json_as_text(made, store):
+    tools = [tool(lambda: ' {"id": 7}', name="fetch", read_only=True), tool(paying(made), needs_approval=True)]
+    return PlanAndExecuteAgent(tools=tools, store=store), Plan.from_code("pay(len(fetch().strip()))")
+
+
+def generated_value(made, store):
+    def book(booking: Booking) -> None: ...
+
+    agent = PlanAndExecuteAgent(tools=[tool(book, undo=lambda _, booking: made.append(booking))], store=store)
+    return agent, Plan.from_code("book({'room': 'hall'})")
+
+
+async def record(folder):
+    for make in (two_tools_of_one_name, goap_preview, json_as_text, generated_value):
+        agent, plan = make([], store := MemoryStore())
+        with contextlib.suppress(ProviderError):
+            await agent.run("Go", "u", thread_id="t", plan=plan)
+        (folder / f"{make.__name__}.jsonl").write_text(await export_thread(store, "t"))
+
+
+if __name__ == "__main__":
+    asyncio.run(record(Path(sys.argv[1])))
