@@ -19,7 +19,6 @@ from planner_core.program.facts import Facts
 from planner_core.program.run import ITEM, Execution, spelled
 from planner_core.program.values import NOTHING, Answered, Compound, Function, Method, NotKnown, Scope, Value
 
-_NO_MORE = iter(())
 _SHARED = "its items share something that changes"
 _RESTLESS = (Iter, DefaultDict)  # reading one changes it
 
@@ -129,7 +128,7 @@ class Passes:
         """Run one item. Whether it `raises` its failure or not, `finish` raises the first."""
         run, scope, undo = self.run, self.scope, self.run.undo
         if not self.in_order:
-            run, scope = run.part([]), scope.copy()
+            run, scope = run.part(), scope.copy()
             for name in self.sharing.own:
                 scope.pop(name, None)
             run.variables = scope if self.scope is run.variables else run.variables
@@ -139,7 +138,7 @@ class Passes:
             run.touch(run.variables)
         run.path, control = self.path, run.control
         try:
-            self.jump = await self.loop.rounds(run, scope, _NO_MORE, count, item)
+            self.jump = await self.loop.rounds(run, scope, None, count, item)
         except (NotKnown, Answered) as ending:
             self.endings[count] = ending
         except (ProgramError, Undecidable) as error:
@@ -158,7 +157,7 @@ class Passes:
             return error
         finally:
             if not self.in_order:
-                self.apart[count] = run.later or (), *map(scope.get, self.sharing.own)
+                self.apart[count] = tuple(run.later or ()), *map(scope.get, self.sharing.own)
             elif run.undo is not undo:
                 undo.update({name: entry for name, entry in run.undo.items() if name not in undo})
                 run.undo.clear()
@@ -170,9 +169,9 @@ class Passes:
         run.spend(0)  # if the budget ran out, which item noticed is chance, so none of them is blamed
         control, last = run.control, min(self.endings, default=len(self.apart))
         for later, *own in (self.apart[count] for count in sorted(self.apart) if count <= last):
-            for action, under in later:
+            for action, under, *arguments in later:
                 run.control = under or control
-                action(run, scope)
+                action(run, scope, *arguments)
             scope.update((name, value) for name, value in zip(self.sharing.own, own, strict=True) if value)
         run.control = control
         if self.endings:

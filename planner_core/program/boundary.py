@@ -39,13 +39,6 @@ class Outside:
         names = list(self.parameters.get("properties", {}))
         return dict(zip(identifiers(names), names, strict=True))
 
-    @cached_property
-    def by_place(self) -> dict[int, list[str]]:
-        """The names that arguments get, for each number of them that makes a whole call of a tool with no keywords."""
-        names, required = list(self.spellings.values()), set(self.parameters.get("required", ()))
-        counts = range(len(names) + 1 if self.kind in ("lookup", "effect") else 0)
-        return {count: names[:count] for count in counts if required <= set(names[:count])}
-
     @property
     def acts(self) -> int:
         return ACTS if self.kind in ("effect", "worker") else TELLS

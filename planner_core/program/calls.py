@@ -21,6 +21,7 @@ CALLABLE = (Builtin, Function, Method, Class, Outside)
 MAX_CALLS = 500  # one inside the other, and as many generators
 _CALLS_IN_A_TASK = 8  # a new task has a new stack, so Python's own limit is never met
 PAUSE = ["yield"]  # the jump by which a generator pauses
+_FAILED = "failed"
 AT, ITEM_MADE = "<paused at>", "<item>"  # in the scope of a generator that has paused
 # Python's own take all of an iterator before they look at any of it. The others that drain one would stop at a fault.
 _TAKE_ALL = {"sorted", "join", "product", "combinations", "permutations"}
@@ -229,22 +230,24 @@ def _compiled(function: Callable[..., Any]) -> Op:
 # Iterators. One runs no further than its user has got.
 
 
-def lazy(run: Execution, step: Op, *state: Any) -> Iter:
+def lazy(run: Execution, step: Op, *state: Any, acts: int = 0) -> Iter:
     run.spend(8 * ITEM)
     made = Iter(state)
     made.step, made.path, made.owner = step, run.path, run.undo
+    made.acts = max([acts, *(it.acts for it in state if type(it) is Iter)])
     return made
 
 
 def generator(run: Execution, code: Definition, scope: Scope, acts: int) -> Iter:
-    made = lazy(run, _resume, code, scope)
-    made.acts = max(acts, *(may_act(it[0]) for name, it in scope.items() if name), 0)
-    return made
+    return lazy(run, _resume, code, scope, acts=max([acts, *(may_act(it[0]) for name, it in scope.items() if name)]))
 
 
 async def _resume(run: Execution, state: Iter) -> Value | None:
     """Run a generator's code up to a `yield`. Its scope then says where that was, and how far its loops have got."""
-    (code, scope), making, state[1] = state, run.making, None  # one that fails is spent
+    (code, scope), making = state, run.making
+    if scope is _FAILED:
+        raise run.refuse("a built-in iterator cannot go on after an error: use a for loop with `try` in it")
+    state[1] = None if code.program else _FAILED  # a generator that fails is spent, but Python's `map` is not
     if scope is None:
         return None
     if state.owner is not run.undo:

@@ -52,7 +52,7 @@ class _Checker:
         self.tools, self.listed = with_built_ins(outside), ", ".join(list(outside)[:40]) or "none"
         self.faults: list[tuple[int, str]] = []
         nodes = [each for node in body for each in ast.walk(node)]
-        given = [(it.targets[0], it.value) for it in nodes if isinstance(it, ast.Assign)]
+        given = [(target, it.value) for it in nodes if isinstance(it, ast.Assign) for target in it.targets]
         self.functions = {name for it, value in given if isinstance(value, Def) for name in names_in(it)}
         self.anywhere = {*variables, *(it.id for it in nodes if isinstance(it, ast.Name) and type(it.ctx) is ast.Store)}
         self.imported = {name: value.value for it, value in given if _is_import(value) for name in names_in(it)}

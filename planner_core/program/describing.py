@@ -81,8 +81,10 @@ def length(plain: Any, indent: int = 0, depth: int = 1) -> int:
     names = len(plain.kind.name) + sum(map(len, plain.kind.fields)) if has_names else 0
     if isinstance(plain, dict) or (names and isinstance(plain, StandIn)):
         plain = (plain if isinstance(plain, dict) else plain.fields).items()
-    if isinstance(plain, str | bytes | enum.Enum) or not hasattr(plain, "__iter__") or type(plain) is range:
+    if isinstance(plain, str | bytes | enum.Enum) or not hasattr(plain, "__iter__"):
         return len(plain) if type(plain) is str else len(repr(plain))
+    if type(plain) is range:
+        return 20 + 8 * len(plain)
     return names + sum(2 + indent * depth + length(item, indent, depth + 1) for item in plain)
 
 

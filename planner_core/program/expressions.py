@@ -294,8 +294,8 @@ def _callee(c: Compiler, node: ast.expr) -> Code:
     return Code(go, False)
 
 
-def _arguments(c: Compiler, node: ast.Call) -> Op:
-    """For a call with a `*` or with keywords. Each named argument takes the sources of its name too."""
+def _spread(c: Compiler, node: ast.Call) -> Op:
+    """The arguments of a call with a `*` or a `**`. Each named one takes the sources of its name too."""
     spread, waits = _display(c, node.args, List, node.lineno)
     words = [(word.arg, *c(word.value)) for word in node.keywords]
 
@@ -325,7 +325,8 @@ def _call(c: Compiler, node: ast.Call, again: Op | None = None) -> Code:
     method = (func.attr, NONE) if isinstance(func, ast.Attribute) else None
     by_type = {kind: (it[method[0]], NONE) for kind, it in methods.METHODS.items() if method and method[0] in it}
     starred = any(isinstance(each, ast.Starred) for each in node.args)
-    arguments = _arguments(c, node) if starred or node.keywords else None
+    arguments = _spread(c, node) if starred or not all(word.arg for word in node.keywords) else None
+    words = [] if arguments else [(word.arg, *c(word.value)) for word in node.keywords]
     match node:
         case ast.Call(ast.Name("again"), [ast.Call() as repeated], []):
             parts = [_call(c, repeated, head)]
@@ -337,13 +338,15 @@ def _call(c: Compiler, node: ast.Call, again: Op | None = None) -> Code:
 
     async def go(run: Execution, scope: Scope) -> Any:
         callee = await head(run, scope) if head_waits else head(run, scope)
-        values, named, path = [], _NO_NAMES, run.path
+        values, named, path = [], {}, run.path
         if method and (builtin := by_type.get(type(callee[0]))):
             values, callee = [callee], builtin
         elif method:
             callee = run.apply(objects.method, (callee, method), "", line)
         for part, waits in parts:
             values.append(await part(run, scope) if waits else part(run, scope))
+        for name, part, waits in words:
+            named[name] = gaining(await part(run, scope) if waits else part(run, scope), c.literal)
         if arguments:
             more, named = await arguments(run, scope)
             values += more
@@ -367,7 +370,6 @@ def _call(c: Compiler, node: ast.Call, again: Op | None = None) -> Code:
     return Code(go)
 
 
-_NO_NAMES: dict[str, Value] = {}
 RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.Constant: _constant,
     ast.Name: _name,

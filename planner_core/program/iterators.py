@@ -38,7 +38,6 @@ async def _next_row(run: Execution, state: Iter) -> Value | None:
 
 def _zip(run: Execution, *values: Value, strict: Value = NOTHING) -> Value:
     made = lazy(run, _next_row, decided(run, strict), *(parts := [iterate(run, value) for value in values]))
-    made.acts = max((it.acts for it in parts), default=0)
     if all(it.reads for it in parts):
         made.reads = tuple({id(each): each for it in parts for each in it.reads or ()}.values())
     return made, NONE
@@ -46,6 +45,40 @@ def _zip(run: Execution, *values: Value, strict: Value = NOTHING) -> Value:
 
 def _enumerate(run: Execution, iterable: Value, start: Value = (0, NONE)) -> Value:
     return _zip(run, (range(first := operator.index(run.open(start)), first + 2**62), start[1]), iterable)
+
+
+async def _peek(run: Execution, state: Iter) -> bool:
+    """Whether `groupby` has an item in hand that is in the present group. It takes one if it has none."""
+    run.touch(state)
+    count, key, source = state[:3]
+    if state[3] is None and (item := await pull(run, source, state)):
+        run.path, run.control = state.path and (state.path[0], state.path[1], count), join(run.control, state.extent)
+        state[0], state[3] = count + 1, (item, item if key[0] is None else await call(run, key, [item]))
+    run.seen = state.order
+    is_in = bool(state[3] and state[4]) and run.plain(state[3][1]) == run.plain(state[4])
+    state.order = run.seen
+    return is_in
+
+
+async def _next_group(run: Execution, state: Iter) -> Value | None:
+    """Its state ends with the item in hand and its key, the present group's key, and that group's number."""
+    state[5] += 1
+    while await _peek(run, state):
+        state[3] = None
+    state[4] = state[3] and state[3][1]
+    return (Tuple((state[4], (lazy(run, _next_in_group, state, state[5]), NONE))), NONE) if state[3] else None
+
+
+async def _next_in_group(run: Execution, state: Iter) -> Value | None:
+    groups, item = state[0], None
+    if groups[5] == state[1] and await _peek(run, groups):
+        item, groups[3] = groups[3][0], None
+    state.order = join(state.order, join(groups.order, groups.extent))
+    return item
+
+
+def _groupby(run: Execution, iterable: Value, key: Value = NOTHING) -> Value:
+    return lazy(run, _next_group, 0, key, iterate(run, iterable), None, None, 0, acts=containers.may_act(key[0])), NONE
 
 
 def _reversed(run: Execution, value: Value, /) -> Value:
@@ -220,6 +253,7 @@ FUNCTIONS: dict[str, Op] = {
     "iter": lambda run, value, /: (iterate(run, value), NONE),
     "zip": _zip,
     "enumerate": _enumerate,
+    "groupby": _groupby,
     "reversed": _reversed,
     "islice": _islice,
     "next": _next,

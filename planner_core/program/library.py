@@ -13,8 +13,9 @@ from planner_core.program import iterators, methods, modules, objects, operators
 from planner_core.program.calls import CALLABLE, pure
 from planner_core.program.containers import Dict, List, Set, Tuple
 from planner_core.program.describing import type_name
+from planner_core.program.methods import CHANGERS
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import NOTHING, Answered, Builtin, Op, Value
+from planner_core.program.values import NOTHING, Answered, Builtin, Method, Op, Value
 
 
 def _answer(run: Execution, value: Value) -> Value:
@@ -50,6 +51,12 @@ def _from_text(native: Any, run: Execution, /, *values: Value, **named: Value) -
     return pure(native, 0)(run, *values, **named)  # type: ignore[no-any-return]
 
 
+def _get_items(run: Execution, keys: Value, holder: Value, /) -> Value:
+    run.spend(2 * ITEM * len(keys[0]))
+    items = [operators.index(run, holder, key) for key in keys[0]]
+    return items[0] if len(items) == 1 else (Tuple(items), NONE)
+
+
 def _unbound(kind: type, op: Any, run: Execution, holder: Value, /, *values: Value, **named: Value) -> Any:
     """A method that is reached by its type, as in `map(str.strip, values)`."""
     if not isinstance(run.open(holder), kind):
@@ -57,12 +64,11 @@ def _unbound(kind: type, op: Any, run: Execution, holder: Value, /, *values: Val
     return op(run, holder, *values, **named)
 
 
+_GET_ITEMS = Builtin("itemgetter", _get_items), NONE
 _other_type = cache(Builtin)
-PRELUDE = {
-    name: Builtin(name, op, mutates=name in methods.CHANGERS) for name, op in methods.written_for(prelude).items()
-}
+PRELUDE = {name: Builtin(name, op, False, name in CHANGERS) for name, op in methods.written_for(prelude).items()}
 _WRITTEN = {
-    "": "map filter chain groupby accumulate itemgetter hasattr",
+    "": "map filter chain accumulate hasattr",
     "chain.": "from_iterable",
     "itertools.": "count cycle repeat takewhile dropwhile filterfalse starmap compress",
     "functools.": "reduce partial cache lru_cache wraps cmp_to_key",
@@ -79,8 +85,10 @@ _LAZY: dict[str, Any] = {
     "bool": lambda run, value=NOTHING: (iterators.decided(run, value), run.seen),
     "str": lambda run, value=("", NONE): text.formatted(run, value),
     "repr": lambda run, value: run.made(text.as_text(run, value, repr)),
+    "json.dumps": text.dumps,
     "type": _type,
     "callable": lambda run, value, /: (isinstance(run.open(value), CALLABLE), run.seen),
+    "itemgetter": lambda run, key, /, *others: (Method(_GET_ITEMS, (Tuple((key, *others)), NONE)), NONE),
     "print": _print,
     "answer": _answer,
     "again": lambda run, result: result,
@@ -115,7 +123,7 @@ _SHARED = {
     "zoneinfo": ["ZoneInfo"],
 }
 _OTHERS = """math time re csv io calendar textwrap string unicodedata difflib bisect heapq functools copy dataclasses
-    enum typing contextlib hashlib hmac base64 uuid zlib html urllib.parse graphlib"""
+    enum typing contextlib hashlib base64 uuid zlib html urllib.parse graphlib"""
 MODULES = [*_SHARED, *_OTHERS.split()]
 BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in (*MODULES, "urllib", "bytes", "decimal.getcontext")}
 for _kind in (str, List, Dict, Set, datetime.date, datetime.datetime):

@@ -21,7 +21,7 @@ from planner_core.program.syntax import TOO_DEEP, parse
 
 MAX_NESTING = 100
 FIRST = "<iterable>"  # of a comprehension
-_DUNDERS = ("__name__", "__init__", "__post_init__", "__dict__", "__match_args__")
+_DUNDERS = ("__name__", "__init__", "__post_init__", "__dict__", "__members__", "__match_args__")
 _DECIMAL_SETTINGS = {f"prec {n}" for n in range(1, 61)} | {f"rounding {way!r}" for way in ROUNDINGS}
 _MATCH_THEMSELVES = ("bool", "bytes", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple")
 
@@ -111,7 +111,7 @@ class Program(ast.NodeTransformer):
             lines[-1].append(node) if lines and node.lineno == lines[-1][-1].end_lineno else lines.append([node])
         try:
             self.steps = [self._step(nodes) for nodes in lines]
-        except RecursionError:
+        except (RecursionError, MemoryError, SyntaxError, ValueError):  # the last three from a huge pattern
             raise ProgramError("SyntaxError", TOO_DEEP, 1) from None
         self.body = [node for step in self.steps for node in step.body]
 
@@ -291,7 +291,7 @@ class Program(ast.NodeTransformer):
         module = alias.name if isinstance(node, ast.Import) else node.module
         name = alias.asname or alias.name.partition(".")[0]
         path = f"{module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name if alias.asname else name
-        if module in ("typing", "__future__") and path not in BUILT_INS:  # it is for annotations
+        if module in ("typing", "collections.abc", "__future__") and path not in BUILT_INS:  # it is for annotations
             path = "typing"
         elif module not in MODULES:
             return self._refuse(node, f"`{module}` is not available: use the tools, or {', '.join(MODULES)}")
@@ -314,7 +314,9 @@ class Program(ast.NodeTransformer):
 
 def _fits(pattern: ast.pattern) -> ast.expr:
     """An expression that says whether `<it>` fits a pattern, and if so sets the pattern's names."""
-    made = ast.parse(_test(pattern, "__it"), mode="eval").body
+    if len(code := _test(pattern, "__it")) > 3_000:
+        raise RecursionError
+    made = ast.parse(code, mode="eval").body
     for node in ast.walk(made):
         ast.copy_location(node, pattern)
         if type(node) is ast.Name and node.id in ("__it", "__len", "__isinstance", "__sequence", "__dict"):

@@ -206,9 +206,9 @@ _TABLES: dict[type, dict[str, Any]] = {
     | {"remove": partial(_discard, None), "discard": partial(_discard, NOTHING)}
     | {"intersection_update": partial(_narrow, "&"), "difference_update": partial(_narrow, "-")},
     **{kind: _own(int, "bit_length") | {"is_integer": pure(lambda number, /: True)} for kind in (int, bool)},
-    float: _own(float, "is_integer"),
+    float: _own(float, "is_integer as_integer_ratio"),
     Decimal: _own(Decimal, "quantize normalize to_integral_value to_integral is_zero is_nan is_finite copy_abs")
-    | _own(Decimal, "as_tuple scaleb is_signed copy_sign copy_negate adjusted")
+    | _own(Decimal, "as_tuple scaleb is_signed copy_sign copy_negate adjusted max min")
     | {name: pure(vars(Decimal)[name], 1_000) for name in ("sqrt", "ln", "exp", "log10")},
     Fraction: {"limit_denominator": pure(Fraction.limit_denominator, 5_000)},
     datetime.date: _DAY | _own(datetime.date, "isoformat weekday isoweekday replace toordinal timetuple"),
@@ -240,11 +240,8 @@ _ATTRIBUTES: dict[type, str] = {
     uuid.UUID: "hex",
     ZoneInfo: "key",
 }
-_FULLER: dict[type, type] = {
-    Set: set,
-    DefaultDict: collections.defaultdict,
-    Dict: collections.OrderedDict,
-}  # than their plain forms
+# Python's types that have more to them than the plain forms of ours.
+_FULLER: dict[Any, type] = {Set: set, DefaultDict: collections.defaultdict, Dict: collections.OrderedDict}
 
 
 def attribute(run: Execution, holder: Value, name: Value) -> Value:

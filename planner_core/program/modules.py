@@ -3,10 +3,6 @@
 import calendar
 import csv
 import datetime
-import difflib
-import graphlib
-import hashlib
-import hmac
 import importlib
 import io
 import math
@@ -23,7 +19,7 @@ from zoneinfo import ZoneInfo
 from planner_core.core.sources import NONE
 from planner_core.program import methods, objects, patterns, text
 from planner_core.program.boundary import Refused
-from planner_core.program.calls import over, pure
+from planner_core.program.calls import CALLABLE, over, pure
 from planner_core.program.containers import Iter, List, Tuple, duplicate
 from planner_core.program.describing import length
 from planner_core.program.run import ITEM, Execution
@@ -44,14 +40,23 @@ _BORROWED: dict[str, tuple[str, Callable[[int, int], int]]] = {
     "html": ("escape", lambda first, rest: first),
     "base64": ("b64encode b64decode urlsafe_b64encode urlsafe_b64decode b32encode", lambda first, rest: 20 + 4 * first),
     "zlib": ("crc32", lambda first, rest: first >> 3),
-    "hmac": ("compare_digest", lambda first, rest: first >> 3),
     "uuid": ("uuid5 UUID", lambda first, rest: 99 + first + rest),
     "urllib.parse": ("quote quote_plus urlencode urlparse", lambda first, rest: 99 + 9 * first + first**2 // 99),
+}
+# Objects that are made afresh from their arguments for each use: their methods, and the steps of a use, by those
+# arguments as text and by the size of its own.
+_REMADE: dict[str, tuple[str, Callable[[str, int], int]]] = {
+    **{f"hashlib.{it}": ("hexdigest digest", lambda held, more: 0) for it in ("md5", "sha1", "sha256", "sha512")},
+    "string.Template": ("substitute safe_substitute", lambda held, more: len(held) + held.count("$") * more // 8),
+    "difflib.SequenceMatcher": ("ratio get_opcodes", lambda held, more: 9 * len(held) + len(held) ** 3 // 128),
+    "graphlib.TopologicalSorter": ("static_order", lambda held, more: 9 * len(held)),
+    "statistics.NormalDist": ("cdf inv_cdf zscore", lambda held, more: 200),
+    "calendar.Calendar": ("itermonthdates itermonthdays monthdatescalendar", lambda held, more: 500),
 }
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _LETTERS = "ascii_letters ascii_lowercase ascii_uppercase digits punctuation whitespace"
 _MATH = """ceil floor trunc sqrt pow exp log log2 log10 sin cos tan asin acos atan atan2 radians degrees hypot dist fabs
-    fmod fsum log1p erf copysign isclose isnan isinf isfinite gcd"""
+    fmod fsum log1p erf modf cbrt copysign isclose isnan isinf isfinite gcd"""
 
 
 def _borrowed(module: str, name: str, run: Execution, /, *values: Value, **named: Value) -> Value:
@@ -115,27 +120,9 @@ def _zone(run: Execution, key: Value) -> Value:
         raise run.refuse("there is no time zone {}: give a name such as 'Europe/Paris'", key) from None
 
 
-def _remade(name: str, make: Any, uses: str, cost: Callable[[str, int], int]) -> Op:
-    """An object of Python's, made afresh for each use. `cost` is by its arguments as text, and the size of the use."""
-
-    def use(method: str, run: Execution, thing: Value, /, *values: Value, **named: Value) -> Value:
-        given, options = held = run.plain(thing[0].fields["__held"])
-        run.room_for_text(2 * length(held))
-        run.spend(50 + cost(repr(held), length([run.plain(it) for it in (*values, *named.values())])))
-        made = make(*given, **options)
-        result = getattr(made, method)(*map(run.plain, values), **_plain(run, named)) if method else None
-        return over(run, run.items(run.made(list(result)))) if isinstance(result, Iterator) else run.made(result)
-
-    def op(run: Execution, /, *values: Value, **named: Value) -> Value:
-        thing = objects.instance(run, kind, __held=_held(run, values, named))
-        use("", run, thing)  # what is wrong with its arguments is found now
-        return thing
-
-    kind = objects.ours(name, {method: partial(use, method) for method in uses.split()})
-    return op
-
-
 def _held(run: Execution, values: Any, named: dict[str, Value]) -> Value:
+    if any(isinstance(data, CALLABLE) for data, _ in (*values, *named.values())):
+        raise run.refuse("that cannot be given a function here")
     return run.made([list(map(run.plain, values)), _plain(run, named)])
 
 
@@ -143,12 +130,21 @@ def _plain(run: Execution, named: dict[str, Value]) -> dict[str, Any]:
     return {name: run.plain(it) for name, it in named.items()}
 
 
-def _normal(mu: float = 0.0, sigma: float = 1.0) -> Any:
-    return importlib.import_module("statistics").NormalDist(mu, sigma)
+def _make(kind: Class, run: Execution, /, *values: Value, **named: Value) -> Value:
+    thing = objects.instance(run, kind, __held=_held(run, values, named))
+    _use(kind.name, "", run, thing)  # what is wrong with its arguments is found now
+    return thing
 
 
-def _hmac(key: bytes, msg: bytes | None = None, digestmod: Any = "") -> Any:
-    return hmac.new(key, msg, getattr(digestmod, "name", digestmod).removeprefix("hashlib."))
+def _use(path: str, method: str, run: Execution, thing: Value, /, *values: Value, **named: Value) -> Value:
+    given, options = held = run.plain(thing[0].fields["__held"])
+    size, more = length(held), length([run.plain(it) for it in (*values, *named.values())])
+    run.room_for_text(2 * size)
+    run.spend(50 + _REMADE[path][1](repr(held).ljust(size), more))
+    module, name = path.split(".")
+    made = vars(importlib.import_module(module))[name](*given, **options)
+    result = getattr(made, method)(*map(run.plain, values), **_plain(run, named)) if method else None
+    return over(run, run.items(run.made(list(result)))) if isinstance(result, Iterator) else run.made(result)
 
 
 def _string_io(run: Execution, initial_value: Value | None = None, newline: Value = ("\n", NONE)) -> Value:
@@ -193,8 +189,10 @@ def _write_rows(kind: Any, method: str, run: Execution, held: Value, /, *rows: V
     return NOTHING if method == "writerows" else size
 
 
-def _deep_copy(run: Execution, x: Value) -> Value:
+def _copy(is_deep: bool, run: Execution, x: Value) -> Value:
     def is_copied(thing: Any) -> bool:
+        if not (is_deep or thing is x[0] or (type(x[0]) is Object and thing is x[0].fields)):
+            return False
         if type(thing) is Iter:
             raise run.refuse("a generator cannot be copied: put list(...) around it")
         run.spend(4 * ITEM * (1 + (0 if isinstance(thing, Compound) else len(thing))))
@@ -203,22 +201,12 @@ def _deep_copy(run: Execution, x: Value) -> Value:
     return duplicate(x, is_copied)  # type: ignore[no-any-return]
 
 
-_BUFFER = objects.ours(
-    "StringIO",
-    {"write": _write, "getvalue": lambda run, it: text.METHODS["join"](run, ("", NONE), it[0].fields["__held"])},
-)
-_WRITERS = {
-    name: objects.ours(
-        name, {it: partial(_write_rows, vars(csv)[name], it) for it in ("writerow", "writerows", "writeheader")}
-    )
-    for name in ("writer", "DictWriter")
-}
+def _getvalue(run: Execution, buffer: Value, /) -> Any:
+    return text.METHODS["join"](run, ("", NONE), buffer[0].fields["__held"])
+
+
+_BUFFER = objects.ours("io.StringIO", {"write": _write, "getvalue": _getvalue})
 FUNCTIONS: dict[str, Op] = {
-    **{
-        f"{module}.{name}": partial(_borrowed, module, name)
-        for module, (names, _) in _BORROWED.items()
-        for name in names.split()
-    },
     **{f"math.{name}": pure(vars(math)[name], 20) for name in _MATH.split()},
     **{f"re.{name}": op for name, op in patterns.FUNCTIONS.items()},
     **{f"calendar.{name}": pure(vars(calendar)[name], 20) for name in ("monthrange", "isleap", "weekday", "leapdays")},
@@ -234,49 +222,32 @@ FUNCTIONS: dict[str, Op] = {
     "datetime.today": lambda run: _now(run),
     "datetime.utcnow": lambda run: (_now(run, (datetime.UTC, NONE))[0].replace(tzinfo=None), NONE),
     "datetime.fromtimestamp": _from_timestamp,
+    "date.fromtimestamp": lambda run, at, /: run.made(_from_timestamp(run, at)[0].date()),
     "datetime.combine": pure(datetime.datetime.combine),
     "datetime.strptime": text.strptime,
     "ZoneInfo": _zone,
-    "json.dumps": text.dumps,
     "json.loads": text.loads,
-    "copy.deepcopy": _deep_copy,
+    "copy.copy": partial(_copy, False),
+    "copy.deepcopy": partial(_copy, True),
     "io.StringIO": _string_io,
     "csv.reader": partial(_reader, csv.reader),
     "csv.DictReader": partial(_reader, csv.DictReader),
-    **{f"csv.{name}": partial(_writer, kind) for name, kind in _WRITERS.items()},
     **{f"math.{it}": pure(partial(_counting, vars(math)[it]), 2_000) for it in ("comb", "perm", "factorial")},
     "Fraction": pure(_fraction, 50),
     "str.maketrans": pure(str.maketrans, 50),
     "int.from_bytes": pure(int.from_bytes),
-    **{
-        f"hashlib.{it}": _remade(it, vars(hashlib)[it], "hexdigest digest", lambda held, more: 0)
-        for it in ("md5", "sha1", "sha256", "sha512")
-    },
-    "hmac.new": _remade("HMAC", _hmac, "hexdigest digest", lambda held, more: 0),
-    "string.Template": _remade(
-        "Template",
-        string.Template,
-        "substitute safe_substitute",
-        lambda held, more: len(held) + held.count("$") * more // 8,
-    ),
-    "difflib.SequenceMatcher": _remade(
-        "SequenceMatcher",
-        difflib.SequenceMatcher,
-        "ratio get_opcodes",
-        lambda held, more: 9 * len(held) + len(held) ** 3 // 128,
-    ),
-    "graphlib.TopologicalSorter": _remade(
-        "TopologicalSorter", graphlib.TopologicalSorter, "static_order", lambda held, more: 9 * len(held)
-    ),
-    "statistics.NormalDist": _remade("NormalDist", _normal, "cdf inv_cdf zscore", lambda held, more: 200),
-    "calendar.Calendar": _remade(
-        "Calendar", calendar.Calendar, "itermonthdates itermonthdays monthdatescalendar", lambda held, more: 500
-    ),
 }
+for _module, (_names, _) in _BORROWED.items():
+    FUNCTIONS |= {f"{_module}.{name}": partial(_borrowed, _module, name) for name in _names.split()}
+for _path, (_names, _cost) in _REMADE.items():
+    FUNCTIONS[_path] = partial(_make, objects.ours(_path, {it: partial(_use, _path, it) for it in _names.split()}))
+for _kind in (csv.writer, csv.DictWriter):
+    _writes: Any = {it: partial(_write_rows, _kind, it) for it in ("writerow", "writerows", "writeheader")}
+    FUNCTIONS[f"csv.{_kind.__name__}"] = partial(_writer, objects.ours(f"csv.{_kind.__name__}", _writes))
 _NAMES = {"day_name": text.DAYS, "month_name": ["", *text.MONTHS]}
 _NAMES |= {name.replace("name", "abbr"): [each[:3] for each in names] for name, names in _NAMES.items()}
 CONSTANTS: dict[str, Any] = {
-    **{f"math.{name}": vars(math)[name] for name in ("pi", "e", "inf", "nan")},
+    **{f"math.{name}": vars(math)[name] for name in ("pi", "tau", "e", "inf", "nan")},
     **{f"re.{name}": flag for name, flag in patterns.FLAGS.items()},
     **{f"csv.QUOTE_{name}": vars(csv)[f"QUOTE_{name}"] for name in ("ALL", "MINIMAL", "NONNUMERIC", "NONE")},
     **{f"string.{name}": vars(string)[name] for name in _LETTERS.split()},

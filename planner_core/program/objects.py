@@ -207,7 +207,7 @@ def _enumerate(run: Execution, kind: Any, own: Dict, mixed: str = "") -> None:
     given = {name: it for name, it in own.items() if type(it[0]) is not Function}
     run.spend(5_000 + 500 * len(given) + len(given) ** 2)
     marked(values := {name: run.plain(it) for name, it in given.items()})  # they must be data
-    if length(values) > 20_000 or any(name.startswith("_") for name in given) or kind.base.mark not in _ENUMS:
+    if length(values) > 20_000 or any(name.startswith("_") for name in own) or kind.base.mark not in _ENUMS:
         raise run.refuse("an enum takes short values, under names that do not begin with `_`")
     values |= {name: enum.auto() for name, it in given.items() if type(it[0]) is Field}
     native = vars(enum)[kind.base.mark](kind.name, values, type=vars(builtins).get(mixed))
@@ -219,6 +219,7 @@ def _dataclass(run: Execution, cls: Value | None = None, /, **options: Value) ->
     traits = {"dataclass", "eq", "repr", *options} - {name for name, it in options.items() if not run.plain(it)}
     if traits - {"dataclass", "eq", "repr", "frozen", "order", "slots"}:
         raise run.refuse("dataclass() takes frozen, order, eq, repr and slots")
+    run.spend(200)
     if cls is None:
         return Builtin("dataclass", partial(_dataclass, **options)), NONE
     if type(kind := run.open(cls)) is not Class or type(kind.mark) is str or kind.make is not _construct:
@@ -233,6 +234,7 @@ def _namedtuple(run: Execution, typename: Value, field_names: Value, *, defaults
     name, names, given = run.plain(typename), run.plain(field_names), run.items(defaults)
     names = tuple(names.replace(",", " ").split() if type(names) is str else names)
     are_names = all(re.fullmatch(r"[^\W\d_]\w{0,99}", it) for it in (name, *names))
+    run.spend(200)
     if not are_names or not len(given) <= len(set(names)) == len(names) < 999:
         raise ValueError
     return _derived(_ROW, name, dict(zip(names[::-1], given[::-1], strict=False)), fields=names), run.seen
@@ -278,6 +280,8 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
         return data.members[key], sources
     if kind and key in ("__match_args__", "_fields") and ("dataclass" in kind.traits or kind.make is _construct_row):
         return run.wrap(kind.fields), sources
+    if kind and kind.listed and key == "__members__":
+        return run.wrap(dict(type(kind.listed[0][0]).__members__)), sources
     if type(data) is Object and type(data.kind.mark) is not str:
         if key == "__dict__":
             return data.fields, sources
@@ -294,7 +298,7 @@ def _attached(run: Execution, found: Value, holder: Value) -> Value:
     )
     if type(data) is Field:
         raise run.refuse("a field of {} has no value yet", holder)
-    if how == "classmethod":
+    if how == "classmethod" or getattr(data, "name", "") == "._make":
         return Method(found, holder if is_class else (kind_of(holder[0]), holder[1])), NONE
     if how == "staticmethod" or is_class:
         return found

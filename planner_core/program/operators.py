@@ -41,11 +41,8 @@ def arithmetic(kind: type, run: Execution, left: Value, right: Value) -> Value:
         run.room_for_text(len(words) * times if isinstance(words, str | bytes) and isinstance(times, int) else 0)
     if sign in ("**", "<<"):
         run.spend(10 * ITEM if type(a) in NUMBERS and type(b) in NUMBERS else 1_000)
-        if (
-            isinstance(a, int | Fraction)
-            and isinstance(b, int | Fraction)
-            and (b > 0 or Fraction in (type(a), type(b)))
-        ):
+        is_exact = isinstance(a, int | Fraction) and isinstance(b, int | Fraction)
+        if is_exact and (b > 0 or Fraction in (type(a), type(b))):
             bits = math.log2(max(abs(a.numerator), a.denominator)) if sign == "**" else 1
             run.room_for_number(min(abs(int(b)), 10**6) * bits)
     return run.made(NATIVE[kind](a, b))
@@ -271,9 +268,8 @@ def index(run: Execution, holder: Value, key: Value) -> Value:
     if not is_place or not isinstance(data, List | Tuple | str | bytes | range):
         raise wrong_index(run, holder, key)
     if type(plain) is not slice and not -len(data) <= plain < len(data):
-        error = run.fail("IndexError", "there is no item at {} in {}: test its length first", key, holder)
-        error.caught = (), (f"{data.title if isinstance(data, Container) else 'string'} index out of range", NONE)
-        raise error
+        theirs = f"{data.title if isinstance(data, Container) else 'string'} index out of range", NONE
+        raise run.fail("IndexError", "there is no item at {} in {}: test its length", key, holder, argument=theirs)
     if not isinstance(data, Container):
         return run.made(data[plain])
     around = join(around, join(data.order, data.extent))
@@ -312,7 +308,7 @@ def wrong_index(run: Execution, holder: Value, key: Value, kind: str = "TypeErro
         for tool in run.world.outside.values():
             first = next(iter(tool.parameters.get("properties", {}).values()), None)
             fits = isinstance(first, dict) and first.get("type") == wanted
-            if fits and tool.kind == "lookup" and 1 in tool.by_place:
+            if fits and tool.kind == "lookup" and len(tool.parameters.get("required", ())) < 2:
                 takers.append(f"{tool.name}({next(iter(tool.spellings))}={shortly(holder[0])})[{shortly(key[0])}]")
         advice = ": it is not a record. Use it as it is" + "".join(f", or call {each}" for each in takers[:8])
     return run.fail(kind, "{} cannot be indexed by {}" + advice, holder, key)

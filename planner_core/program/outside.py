@@ -25,7 +25,7 @@ _FORMATS = {"date": "date", "datetime": "date-time", "time": "time"}
 
 def under_control(control: Sources, values: list[Value], named: dict[str, Value], literals: Collection[Any]) -> Any:
     """`literals` are the places and names of the arguments that are written out, and so depend on no condition."""
-    values = [it if at in literals else gaining(it, control) for at, it in enumerate(values)]
+    values = values and [it if at in literals else gaining(it, control) for at, it in enumerate(values)]
     return values, named and {name: it if name in literals else gaining(it, control) for name, it in named.items()}
 
 
@@ -37,9 +37,12 @@ async def call_outside(
         raise run.refuse(f"{tool.name}() cannot be called from here: call it by its name, in a for loop")
     if run.control or chosen_by:
         values, named = under_control(join(run.control, chosen_by), values, named, literals)
-    if named or (names := tool.by_place.get(len(values))) is None:
-        names, values, shape = _completed(run, tool, values, named)
-    arguments = dict(zip(names, map(run.export, values)))  # noqa: B905 (a keyword makes it several times slower)
+    if (names := run.world.prepared.get(form := (Outside, tool.name, len(values), *named))) is None:
+        given, shape = _completed(run, tool, values, named)
+        names, values, named = list(given), list(given.values()), {}
+        if tool.kind in ("lookup", "effect"):  # a call of the same form will need no more than these names
+            run.world.prepared[form] = names
+    arguments = dict(zip(names, map(run.export, [*values, *named.values()] if named else values)))  # noqa: B905
     if (path := spelled(run.path)) in allowance.paths:  # a generator from another statement numbers its sites afresh
         allowance.paths[path] += 1
         path = f"{path}~{allowance.paths[path]}"
@@ -109,7 +112,7 @@ def usage(tool: Outside) -> str:
 
 
 def _completed(run: Execution, tool: Outside, values: list[Value], named: dict[str, Value]) -> Any:
-    """The names and the values of a call's arguments, in the host's form, and the shape that `extract` wants."""
+    """A call's arguments by name, in the host's form, and the shape that `extract` wants."""
     (given, faults), shape, run.seen = match_arguments(tool, values, named), None, NONE
     if faults:
         raise ProgramError("TypeError", faults[0], 0, run.note(named.values()))
@@ -124,7 +127,7 @@ def _completed(run: Execution, tool: Outside, values: list[Value], named: dict[s
         given.setdefault("hint", ("", NONE))
     elif tool.kind == "person":
         given.setdefault("choices", NOTHING)
-    return given, given.values(), shape
+    return given, shape
 
 
 def _schema_of(run: Execution, shape: Any) -> Object:

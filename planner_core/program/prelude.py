@@ -98,38 +98,11 @@ def reduce(function, iterable, /, *initial):
     return total[0]
 
 
-def groupby(iterable, key=None):
-    keyed = ((it if key is None else key(it), it) for it in iterable)
-    in_hand = present = None
-
-    def is_in(group):
-        nonlocal in_hand
-        in_hand = in_hand or next(keyed, None)
-        return in_hand and group and group[0] == in_hand[0]
-
-    def members(group):
-        nonlocal in_hand
-        while group is present and is_in(group):
-            item, in_hand = in_hand[1], None
-            yield item
-
-    while True:
-        last, present = present, None
-        while is_in(last):
-            in_hand = None
-        if not in_hand:
-            return
-        present = [in_hand[0]]
-        yield in_hand[0], members(present)
-
-
-def itemgetter(key, /, *others):
-    return (lambda it: tuple([it[each] for each in (key, *others)])) if others else lambda it: it[key]
-
-
 def attrgetter(name, /, *others):
-    get = lambda it, path: reduce(getattr, path.split("."), it)  # noqa: E731
-    return lambda it: tuple([get(it, each) for each in (name, *others)]) if others else get(it, name)
+    if others:
+        first, rest = attrgetter(name), attrgetter(*others)
+        return (lambda it: (first(it), *rest(it))) if others[1:] else lambda it: (first(it), rest(it))
+    return (lambda it: reduce(getattr, name.split("."), it)) if "." in name else lambda it: getattr(it, name)
 
 
 def partial(function, /, *first, **options):
@@ -250,6 +223,9 @@ def replace(obj, /, **changes):
 
 
 class Row:
+    def _make(cls, iterable):
+        return cls(*iterable)
+
     def _asdict(self):
         return dict(zip(self._fields, self))
 

@@ -10,7 +10,7 @@ import decimal
 import enum
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -33,8 +33,10 @@ _BETWEEN_RESTS = 20_000
 _MAX_SAME_HASH = 32
 _WHOLE = object()
 _FLAT = NUMBERS | {str, type(None)}
-# Python words these errors alike in every version, so `except` can be given its own text.
-_SETTLED = ("invalid literal", "could not convert s", "Invalid isof", "time data", "unconverted", "Expecting val", "[<")
+# `except` is given Python's own text for the errors that every version words alike, once its later words are undone.
+_SETTLED = ["invalid literal", "could not convert s", "Invalid isoformat", "time data", "unconverted", "Expecting"]
+_SETTLED += ["Extra data", "Unterminated", "day is out", "month must", "mean requires", "no median", "[<class"]
+_LATER_WORDS = re.compile(r"^(day) \d+ must be.*|, not -?\d+$")
 _TOO_MUCH = "the program does too much work, or makes too much data: look for a loop that does not end, or do less"
 
 
@@ -84,13 +86,16 @@ class Execution:
         self.in_batch = self.hurried = False  # when hurried, the caller cannot wait
         self.making: Any = None  # the generator whose code is running
         self.again = False  # whether the present call is meant although it was made before
-        # While other items run beside this one: what it is to add to all that they share, and under what control.
-        self.later: list[tuple[Callable[[Execution, Scope], object], Sources | None]] | None = None
+        # While other items run beside this one: what it is to do to all that they share. Each is a function, the
+        # control under which to call it, and its arguments after the run and the scope.
+        self.later: list[tuple[Any, ...]] | None = None
 
-    def part(self, later: list[Any]) -> Execution:
+    def part(self) -> Execution:
         """A run for one of several items that go on side by side."""
-        part = object.__new__(Execution)
-        vars(part).update(vars(self), undo={}, later=later)
+        part = Execution(self.world, self.host, self.allowance)
+        part.variables, part.control, part.line, part.handling = self.variables, self.control, self.line, self.handling
+        part.depth, part.pulls, part.tries, part.in_batch = self.depth, self.pulls, self.tries, self.in_batch
+        part.making, part.again, part.later = self.making, self.again, []
         return part
 
     # The budget
@@ -127,13 +132,18 @@ class Execution:
 
     # Failing
 
-    def fail(self, kind: str, template: str, *values: Value) -> ProgramError:
-        """An error with each `{}` filled by a value. Data gets into messages only here, and brings its sources."""
+    def fail(self, kind: str, template: str, *values: Value, argument: Value | None = None) -> ProgramError:
+        """An error with each `{}` filled by a value. Data gets into messages only here, and brings its sources.
+
+        `except` finds the message as the error's `argument`, unless Python's is given.
+        """
         parts, sources = template.split("{}", len(values)), self.seen
         for at, value in enumerate(values):
             words, more = brief(value)
             parts[at], sources = parts[at] + words, join(sources, more)
-        return ProgramError(kind, "".join(parts), 0, sources)
+        error = ProgramError(kind, "".join(parts), 0, sources)
+        error.caught = argument and ((), argument)
+        return error
 
     def refuse(self, template: str, *values: Value, kind: str = "NotAvailable") -> Refused:
         """For what Python would do and we cannot. No `except` may take it for a fault of the data."""
@@ -141,9 +151,8 @@ class Execution:
         return Refused(error.message, 0, kind, error.sources)
 
     def no_key(self, key: Value, holder: Value) -> ProgramError:
-        error = self.fail("KeyError", "{} is not a key of {}. Use one of those, or test with `in`", key, holder)
-        error.caught = (), key
-        return error
+        words = "{} is not a key of {}. Use one of those, or test with `in`"
+        return self.fail("KeyError", words, key, holder, argument=key)
 
     def apply(self, op: Op, values: Sequence[Value], name: str, line: int, mutates: bool = False) -> Value:
         self.seen = NONE
@@ -163,10 +172,9 @@ class Execution:
             return UNKNOWN, self.note(values)
         given = " and ".join("{}" for _ in values[:4]) or "nothing"
         if isinstance(error, ArithmeticError | LookupError | ValueError | TypeError):
-            kind, theirs = type(error), "division by zero" if type(error) is ZeroDivisionError else str(error)
-            is_settled = kind in (ZeroDivisionError, KeyError) or theirs.startswith(_SETTLED) or name == "an enum"
+            kind, theirs = type(error), _own_text(error, name, values)
             error = self.fail(kind.__name__, f"{name} cannot take {given}{advice(error, name, values)}", *values[:4])
-            error.caught = [it.__name__ for it in kind.__mro__], (theirs if is_settled else error.message, NONE)
+            error.caught = [it.__name__ for it in kind.__mro__], (theirs or error.message, NONE)
         elif isinstance(error, AttributeError | csv.Error | re.error):
             error = self.refuse(f"{name} cannot take {given}", *values[:4])
         if isinstance(error, ProgramError):
@@ -272,6 +280,8 @@ class Execution:
             return data
         if not isinstance(self.open(value), Container | Object):
             self.room_for_items(len(data) if kind is range else 1 + (len(data) >> 8 if kind is bytes else 0))
+            if kind is Fraction:  # Python's own functions may add up many, and their denominators multiply
+                self.spend(120 * len(str(data)))
             return data
         if kind is Iter:
             raise self.refuse("a generator is not data: put list(...) around it")
@@ -428,6 +438,13 @@ class Execution:
         if isinstance(data, List | Dict | containers.Set):
             self.change((data, value[1])).clear()
             data.known = False
+
+
+def _own_text(error: Exception, name: str, values: Sequence[Value]) -> str:
+    if type(error) is ZeroDivisionError:
+        return "float " * any(type(data) is float for data, _ in values) + "division by zero"
+    text = _LATER_WORDS.sub(lambda found: "day is out of range for month" if found[1] else "", str(error))
+    return text if text.startswith(tuple(_SETTLED)) or type(error) is KeyError or name == "an enum" else ""
 
 
 def is_hashable(key: Any) -> bool:

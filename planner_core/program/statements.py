@@ -112,7 +112,9 @@ def _unpack(c: Compiler, node: ast.List | ast.Tuple) -> Code:
             if star is not None and (end := len(items) - len(parts) + star + 1) >= star:
                 items[star:end] = [run.collected(List(items[star:end]))]
             elif star is not None or len(items) != len(parts):
-                raise run.fail("ValueError", f"{{}} cannot be unpacked into {len(parts)} names", value)
+                many, got = ("too many", "") if len(items) > len(parts) else ("not enough", f", got {len(items)}")
+                theirs = f"{many} values to unpack (expected {len(parts)}{got})", NONE
+                raise run.fail("ValueError", f"{{}} cannot be unpacked into {len(parts)} names", value, argument=theirs)
         for (part, waits), item in zip(parts, items, strict=True):
             await part(run, scope, item) if waits else part(run, scope, item)
 
@@ -157,12 +159,13 @@ def _augment(c: Compiler, node: ast.AugAssign) -> Code:
         return Code(on_item)
     read, outer = c(node.target).go, _changeable(c, name)
 
-    def assign(run: Execution, scope: Scope, old: Value, more: Value) -> None:
+    def assign(run: Execution, scope: Scope, before: Any, more: Value) -> None:
+        old: Value = before or scope[name]
         texts = adds and type(old[0]) is type(more[0]) is str and len(old[0]) + len(more[0]) <= MAX_TEXT
         if run.later is not None and c.program:
             if not texts:  # what would fail must fail now, before the rest of the item
                 run.walk(more) if type(old[0]) is List and more[0] is not UNKNOWN else combine(run, old, more)
-            run.later.append((lambda run, scope: assign(run, scope, scope[name], more), run.control))
+            run.later.append((assign, run.control, None, more))
             return
         if texts and run.growing.get(name) is old:
             run.spend((len(more[0]) >> 3) + (len(old[0]) >> 10))  # the new text takes the old one's room
@@ -338,7 +341,7 @@ class Loop:
         return items
 
     async def rounds(self, run: Execution, scope: Scope, items: Any, count: int = 0, item: Any = None) -> Any:
-        """Run a pass for `item`, if it is given, and for each of `items`, until one jumps out."""
+        """Run a pass for `item`, if it is given, and for each of any `items`, until one jumps out."""
         path, control, is_lazy = run.path, run.control, type(items) is Iter
         (assign, assign_waits), (body, waits) = self.target, self.body
         making = run.making if self.yields else None
@@ -360,6 +363,8 @@ class Loop:
                 if not self.site:
                     raise
             control = run.control = join(control, run.control) if self.leaves else control
+            if items is None:
+                break
             item, count = None, count + 1
         return None
 
@@ -374,7 +379,7 @@ def _give(c: Compiler, node: Give) -> Code:
         if run.later is None or making.owner is run.undo:
             making.take(item)
         else:
-            run.later.append((lambda run, scope: give(run, scope, item, making), run.control))
+            run.later.append((give, run.control, item, making))
         return None
 
     def quickly(run: Execution, scope: Scope) -> Any:

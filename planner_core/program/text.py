@@ -100,6 +100,13 @@ def _format(run: Execution, template: Value, /, *values: Value, **named: Value) 
     return run.made(_Formatter(run).vformat(given, values, named))
 
 
+def _format_map(run: Execution, template: Value, mapping: Value, /) -> Value:
+    if type(run.open(mapping)) is not Dict:
+        raise run.refuse("format_map() takes a plain dict")
+    run.room_for_items(len(mapping[0]))
+    return _format(run, template, **{key: it for key, it in mapping[0].items() if type(key) is str})
+
+
 def strftime(run: Execution, moment: Any, code: str) -> str:
     day = datetime.date(1900, 1, 1) if type(moment) is datetime.time else moment
     names = {"A": DAYS[day.weekday()], "B": MONTHS[day.month - 1], "e": f"{day.day:2}", "%": "%"}
@@ -205,5 +212,5 @@ _PLAIN = """lower upper title capitalize casefold swapcase strip lstrip rstrip s
     zfill isalnum isalpha isascii isdecimal isdigit isnumeric islower isupper isspace istitle
     isidentifier isprintable translate encode"""
 METHODS: dict[str, Op] = {name: _method(vars(str)[name]) for name in _PLAIN.split()}
-METHODS |= {"join": _join, "format": _format}
+METHODS |= {"join": _join, "format": _format, "format_map": _format_map}
 OF_BYTES = {name: _method(vars(bytes)[name]) for name in ("decode", "hex", "rstrip")}

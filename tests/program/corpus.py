@@ -3,7 +3,7 @@
 
 PRELUDE = """
 import math, json, statistics, itertools, re, csv, io, calendar, textwrap, string, bisect, heapq, copy, functools
-import difflib, unicodedata, hashlib, hmac, base64, uuid, zlib, html, operator, graphlib, urllib.parse
+import difflib, unicodedata, hashlib, base64, uuid, zlib, html, operator, graphlib, urllib.parse
 from collections import deque, namedtuple, OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field, asdict, replace
@@ -112,7 +112,7 @@ list(zip(xs, itertools.cycle("abc"), itertools.count(0.5, 2))), functools.reduce
 heapq.nlargest(2, d, key=d.get), heapq.nsmallest(9, xs), bisect.bisect([1, 5], 3), bisect.bisect_left(rows, 2, key=lambda r: r["id"]), statistics.quantiles(xs)
 string.digits, string.capwords(s), difflib.get_close_matches("appel", ["apple", "ape"], n=1), unicodedata.normalize("NFKD", "é"), math.dist((0, 0), (3, 4))
 str(KeyError("a")), ValueError("a", 1).args, str(ValueError("a", 1)), repr(ValueError()), isinstance(KeyError(), LookupError), sorted(set(x for x in xs)), dict((x, 1) for x in xs)
-hashlib.sha256(s.encode()).hexdigest(), hashlib.md5(b"a").digest()[:2].hex(), zlib.crc32(b"a"), hmac.new(b"k", b"m", hashlib.sha1).hexdigest(), str(uuid.uuid5(uuid.NAMESPACE_DNS, s))
+hashlib.sha256(s.encode()).hexdigest(), hashlib.md5(b"a").digest()[:2].hex(), zlib.crc32(b"a"), str(uuid.uuid5(uuid.NAMESPACE_DNS, s))
 "é!".encode("ascii", "ignore").decode(), "é".encode() + b"a", list(b"ab"), base64.urlsafe_b64encode(b"a").rstrip(b"=").decode("utf-8"), int.from_bytes(b"ab", "big"), hex(1 << 4 >> 1)
 "é".encode("ascii")
 hashlib.sha256(s)
@@ -147,8 +147,8 @@ class Line:
     def twice(n):
         return 2 * n
 a, b = Line("a"), Line.of(rows[2])
-a.tags.append("t"); a.price += 1; c = copy.deepcopy(a); c.tags.clear()
-out = a, b.label, asdict(a), a == c, Line("a") == Line(sku="a"), Line.twice(2), vars(b), isinstance(a, Line), type(a) is Line, b.tags is rows[2]["tags"]
+a.tags.append("t"); a.price += 1; c = copy.deepcopy(a); c.tags.clear(); e = copy.copy(a); e.sku = "e"; f = copy.copy(rows); f.pop()
+out = a, e.tags is a.tags, len(rows), f[0] is rows[0], b.label, asdict(a), a == c, Line("a") == Line(sku="a"), Line.twice(2), vars(b), isinstance(a, Line), type(a) is Line, b.tags is rows[2]["tags"]
 ---
 @dataclass(frozen=True, order=True)
 class Slot:
@@ -211,7 +211,8 @@ class Mine(ValueError): pass
 raise Mine("x")
 ---
 out = []
-for f in (lambda: 1 / 0, lambda: xs[9], lambda: Decimal("x"), lambda: date.fromisoformat("x"), lambda: json.loads("x"), lambda: datetime.strptime("x", "%Y"), lambda: "{z}".format()):
+for f in (lambda: 1 / 0, lambda: xs[9], lambda: Decimal("x"), lambda: date.fromisoformat("x"), lambda: json.loads("x"), lambda: datetime.strptime("x", "%Y"), lambda: "{z}".format_map(d),
+          lambda: json.loads("{"), lambda: [a for a, b in ["a"]], lambda: statistics.mean([])):
     try:
         f()
     except Exception as e:
@@ -228,7 +229,7 @@ class Level(IntEnum):
 class Kind(str, Enum):
     A = "a"
 counts = Counter(Status(it) for it in ["open", "open"])
-out = list(Status), len(Level), counts[Status.OPEN], Status["DONE"].label(), f"{Status.OPEN} {Level.HIGH}", Level.HIGH > Level.LOW, Level(2) + 1, Kind.A == "a", json.dumps([Kind.A]), Status("open") is Status.OPEN, isinstance(Kind.A, str)
+out = list(Status), list(Level.__members__), len(Level), counts[Status.OPEN], Status["DONE"].label(), f"{Status.OPEN} {Level.HIGH}", Level.HIGH > Level.LOW, Level(2) + 1, Kind.A == "a", json.dumps([Kind.A]), Status("open") is Status.OPEN, isinstance(Kind.A, str)
 ---
 class Status(Enum):
     OPEN = "open"
@@ -244,7 +245,7 @@ class Row(TypedDict):
     id: int
 p, leg = Point(1, y=2), Leg("a")
 x, y, _ = p
-out = p, p.count, p[:2], p + (1,), p == (1, 2, 0), p._asdict(), p._replace(x=5), Point._fields, leg.minutes(), {leg: 1}, sorted([Leg("b"), leg]), json.dumps(p), Row(id=1), [it.start for it in {leg}]
+out = p, p.count, p[:2], p + (1,), p == (1, 2, 0), p._asdict(), p._replace(x=5), Point._fields, Point._make(xs[:3]), leg.minutes(), {leg: 1}, sorted([Leg("b"), leg]), json.dumps(p), Row(id=1), [it.start for it in {leg}]
 ---
 queue, last = deque(xs), deque("abc", maxlen=2)
 queue.append(5); queue.appendleft(0); queue.rotate(-2); queue.extendleft("ab"); last.extend("de"); last.appendleft("z")

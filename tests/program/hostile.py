@@ -168,6 +168,9 @@ math.comb(10 ** 9, 10 ** 8)
 math.lcm(*range(10 ** 9, 10 ** 9 + 10 ** 5))
 string.Template("$a" * 10 ** 4).substitute(a="b" * 10 ** 6)
 difflib.SequenceMatcher(None, "ab" * 10 ** 4, "ba" * 10 ** 4).ratio()
+difflib.SequenceMatcher(None, range(0, 10 ** 5, 2), range(10 ** 5)).ratio()
+difflib.get_close_matches(range(0, 10 ** 5, 2), [range(10 ** 5)])
+statistics.stdev([Fraction(1, 2 ** 2000 + n) for n in range(2000)])
 import urllib.parse as u; u.urlencode({"a" * 10 ** 6: [1] * 10 ** 4}, doseq=True)
 class E(enum.IntEnum): A = 10 ** 12⏎"a" * E.A
 class E(enum.IntEnum): A = 10 ** 12⏎"a".center(E.A)
@@ -238,12 +241,14 @@ x = []⏎while True: x.append(collections.namedtuple("A", "a b"))
 @dataclasses.dataclass⏎class A: x: int; y: int⏎a = A(1, 1)⏎for _ in range(40): a = A(a, a)⏎a == a
 x = deque(range(10 ** 3))⏎while True: x.rotate(500)
 t = "a".encode() * 10 ** 5⏎while True: hashlib.sha512(t).hexdigest()
+x = Counter({n: Fraction(1, n) for n in range(1, 3000)})⏎while True: x.total()
 while True: Decimal(2).ln(); math.comb(2 ** 2000, 1)
 while True: difflib.SequenceMatcher(None, "ab" * 40, "ba" * 40).ratio()
 while True: Decimal(2) ** Decimal("0.5")
 """.strip()
 SOURCES = ["(" * 5000, "1" + "+1" * 20_000, "-" * 40_000 + "1", "x" + ".a" * 20_000, "x = 1\n" * 10**6, "x\n" * 20_000]
 SOURCES += ["9" * 9000, "0x" + "f" * 9000, 'f"{' * 5000, "[0 for a[" * 24 + "0" + "] in b]" * 24, "x = 1 #\rlook(1)"]
+SOURCES += [f"match 1:\n case {it}: x" for it in ("0x" + "f" * 9000, "[" * 90 + "a," * 20_000 + "]" * 90)]
 
 
 def programs(*groups):

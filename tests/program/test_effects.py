@@ -182,6 +182,7 @@ async def test_generated_loops_overlap_with_the_result_of_running_in_order():
         "pay(len)",
         "d = {'a': 1}; [d.update({k + 'x': d.pop(k)}) for k in d]",
         "d = {'a': 1, 'b': 2}; keys = iter(d); d['c'] = d.pop('b'); list(keys)",
+        "it = map(int, 'a1')\n  with contextlib.suppress(ValueError): next(it)\n  next(it)",
         "statistics.mean(pay(n) for n in 'ab')",
     ],
 )

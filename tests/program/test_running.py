@@ -309,6 +309,19 @@ async def test_there_is_one_dialect_on_every_version_of_python(text, expected):
     assert (await Host().run(f"try: answer({text})\nexcept ValueError: answer('ValueError')")).value == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("date(2026, 2, 30)", "day is out of range for month"),
+        ("date(2026, 13, 1)", "month must be in 1..12"),
+        ("1.5 / 0", "float division by zero"),
+        ("a, b = 'abc'", "too many values to unpack (expected 2)"),
+    ],
+)
+async def test_an_error_has_the_same_text_on_every_version_of_python(text, words):
+    assert (await Host().run(f"try: {text}\nexcept Exception as e: answer(str(e))")).value == words
+
+
 async def test_a_loop_over_text_that_may_have_been_a_list_of_one_is_refused():
     def declared() -> str:
         return "ann"

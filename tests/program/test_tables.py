@@ -81,7 +81,7 @@ PLAIN = [f"({each.strip()})" for each in PLAIN.replace("\n", ";").split(";")]
 KEYWORDS = "key default start reverse sep indent maxsplit count base ndigits width n strict initial repeat days"
 # These are ours alone, read the clock, give code, or take more than CPython 3.11's on purpose.
 NOT_PYTHONS = r"again|answer|print|will_use|type|vars|<.*|(datetime\.)?time.*|.*(now|today|timestamp|loads|dDict"
-NOT_PYTHONS += "|getter|cache|partial|wraps|cmp_to_key)"
+NOT_PYTHONS += "|auto|field|getter|cache|partial|wraps|cmp_to_key)"
 FUNCTIONS = [name for name, it in BUILT_INS.items() if getattr(it, "op", None) and not re.fullmatch(NOT_PYTHONS, name)]
 IMPORTS = f"""import {", ".join(MODULES)}
 from collections import Counter, defaultdict, deque
@@ -131,7 +131,7 @@ async def compare(seed):
     ours = await outcome_here(text, shown)
     if (
         ours is Refused
-        or re.search(r" at 0x|<built-in|defaultdict|{[^:}]*,", expected)
+        or re.search(r" at 0x|<built-in|calendar\.[A-Z]|defaultdict|{[^:}]*,", expected)
         or re.search(r"is_integer|\.pop\(", text)
     ):
         return False
