@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import re
+from decimal import Decimal
 from typing import Any, TypeVar
 
 from planner_core.core.arguments import without_generated
 from planner_core.core.tool import Tool
 from planner_core.core.validation import ArgumentError
-from planner_core.core.values import Object
+from planner_core.core.values import Json, Object
 
 T = TypeVar("T")
 
@@ -59,6 +60,18 @@ def add_sent_arguments(intent: Any, tool: Tool) -> None:
         with contextlib.suppress(ArgumentError):
             _, args, generated = tool._arguments(intent["args"])
             intent["sent"] = without_generated({"args": args, "generated": generated})
+
+
+def with_numbers(args: Json, recorded: Json) -> Json:
+    """Their programs passed every Decimal as a number. This spells today's arguments so, where the record does."""
+    if isinstance(args, dict) and isinstance(recorded, dict):
+        return {name: with_numbers(each, recorded.get(name)) for name, each in args.items()}
+    if isinstance(args, list) and isinstance(recorded, list) and len(args) == len(recorded):
+        return list(map(with_numbers, args, recorded))
+    with contextlib.suppress(ArithmeticError):
+        if isinstance(args, str) and type(recorded) in (int, float) and Decimal(args) == Decimal(str(recorded)):
+            return recorded
+    return args
 
 
 def with_format_1_codes(agents: dict[str, T]) -> dict[str, T]:

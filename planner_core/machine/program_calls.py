@@ -11,7 +11,7 @@ from planner_core.core.sources import NONE, Source, Sources, Unknown, join
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten, to_value
 from planner_core.machine.batches import Batch, Item
-from planner_core.machine.branches import run_jobs
+from planner_core.machine.branches import run_passes
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
 from planner_core.machine.progress import Progress
 from planner_core.machine.workers import Task, Worker, WorkerTool, delegate, tools_of, use_tool
@@ -35,8 +35,8 @@ class StatementCalls:
         self._items: dict[str, Policy] = {}  # of those that are under way, by path
         self.show = printed.append
 
-    async def together(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:
-        await run_jobs(jobs, self._scope)
+    async def together(self, path: str, passes: list[Callable[[], Awaitable[Exception | None]]]) -> None:
+        await run_passes(passes, self._scope.at(f"@{path}#"))
 
     async def batch(
         self, path: str, line: int, items: AsyncIterator[program.Item], in_order: str | None, size: int | None

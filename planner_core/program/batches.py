@@ -93,11 +93,11 @@ class Passes:
             if not self.in_order:
                 run.room_for_items(size or 0)
                 run.spend(8 * ITEM * (size or 0))
+            path = spelled((run.path, loop.site, None))
             if is_batch:
-                path = spelled((run.path, loop.site, None))
                 await run.host.batch(path, sharing.line, self.items(path, items), self.in_order, size)
             else:
-                await run.host.together([partial(self.one, *each, False, False) for each in enumerate(items)])
+                await run.host.together(path, [partial(self.one, *each, False, False) for each in enumerate(items)])
         except (ProgramError, Undecidable) as error:
             if error not in self.endings.values():
                 raise
@@ -148,7 +148,7 @@ class Passes:
                 self.endings[count] = error
                 if raises:
                     raise
-                return None
+                return error
             if run.later is None or self.in_order:
                 run.roll_back()
             else:  # only what it printed stands

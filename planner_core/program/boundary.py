@@ -102,8 +102,8 @@ class Host(Protocol):
     async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int, again: bool) -> Sourced:
         """Make a call. Of all that this raises, a program can catch only `CallFailed`. See also `Struck`."""
 
-    async def together(self, jobs: list[Callable[[], Awaitable[None]]]) -> None:
-        """Run jobs side by side, and let all of them finish."""
+    async def together(self, path: str, passes: list[Callable[[], Awaitable[Exception | None]]]) -> None:
+        """Run the passes of a loop of look-ups side by side. Those after one that gives a failure need not start."""
 
     async def batch(
         self, path: str, line: int, items: AsyncIterator[Item], in_order: str | None, size: int | None

@@ -10,6 +10,7 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
+from planner_core.core.schemas import child, options
 from planner_core.core.sources import Sources, Unknown, join
 from planner_core.core.values import Json
 from planner_core.program.boundary import Outside
@@ -88,17 +89,21 @@ def length(plain: Any, indent: int = 0, depth: int = 1) -> int:
     return names + sum(2 + indent * depth + length(item, indent, depth + 1) for item in plain)
 
 
-def to_json(plain: Any) -> Json:
-    """The JSON form of a plain value. What has none raises a `ValueError` that quotes no data."""
+def to_json(plain: Any, schema: Json = None, root: Any = None) -> Json:
+    """The JSON form of a plain value. What has none raises a `ValueError` that quotes no data.
+
+    A Decimal is a number. Where the `schema` takes text, as a Decimal's does, it is that, and keeps its last zeros.
+    """
     if plain is None or type(plain) in (str, int, bool):
         return plain
     if isinstance(plain, enum.Enum):
         return to_json(plain.value)
     if hasattr(plain, "fields") and isinstance(plain, StandIn):
         is_record = "dataclass" in plain.kind.traits and "__str__" not in plain.kind.members
-        return to_json(plain.fields) if is_record else str(plain)
+        return to_json(plain.fields, schema, root) if is_record else str(plain)
     if isinstance(plain, dict):
-        fields = {key if type(key) is str else _json_key(key): to_json(item) for key, item in plain.items()}
+        named = ((key if type(key) is str else _json_key(key), item) for key, item in plain.items())
+        fields = {name: to_json(item, schema and _inner(schema, root, name), root) for name, item in named}
         if len(fields) < len(plain):
             raise ValueError("two of its keys are the same as text")
         return fields
@@ -107,6 +112,8 @@ def to_json(plain: Any) -> Json:
             raise ValueError("it holds a number that is not finite")
         if isinstance(plain, float):
             return plain
+        if schema and any(shape.get("type") == "string" for shape in options(schema, root)):
+            return f"{plain:f}"
         if int(plain.as_tuple().exponent) >= 0:
             return int(plain)
         return float(plain) if Decimal(repr(float(plain))) == plain else str(plain)  # text, rather than lose digits
@@ -116,7 +123,11 @@ def to_json(plain: Any) -> Json:
         return str(plain)
     if not isinstance(plain, Iterable) or type(plain) is bytes:
         raise ValueError("it holds a function, bytes or a match: pass what it gives, as text")
-    return [to_json(item) for item in plain]
+    return [to_json(item, schema and _inner(schema, root, at), root) for at, item in enumerate(plain)]
+
+
+def _inner(schema: Json, root: Any, key: str | int) -> Json:
+    return next(filter(None, (child(shape, key) for shape in options(schema, root))), None)
 
 
 def _json_key(key: Any) -> str:

@@ -42,7 +42,9 @@ async def call_outside(
         names, values, named = list(given), list(given.values()), {}
         if tool.kind in ("lookup", "effect"):  # a call of the same form will need no more than these names
             run.world.prepared[form] = names
-    arguments = dict(zip(names, map(run.export, [*values, *named.values()] if named else values)))  # noqa: B905
+    arguments, schemas = {}, tool.parameters.get("properties", {})
+    for name, value in zip(names, [*values, *named.values()] if named else values, strict=True):
+        arguments[name] = run.export(value, schemas.get(name), tool.parameters)
     if (path := spelled(run.path)) in allowance.paths:  # a generator from another statement numbers its sites afresh
         allowance.paths[path] += 1
         path = f"{path}~{allowance.paths[path]}"

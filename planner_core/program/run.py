@@ -16,7 +16,7 @@ from fractions import Fraction
 from typing import Any
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.core.values import MAX_DEPTH
+from planner_core.core.values import MAX_DEPTH, Json
 from planner_core.program import containers
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable
 from planner_core.program.containers import Container, Dict, Iter, List, Members, Named, StandIn, Tuple, View
@@ -323,13 +323,13 @@ class Execution:
             crowd.append(key)
         return key
 
-    def export(self, value: Value) -> Sourced:
+    def export(self, value: Value, schema: Json = None, root: Any = None) -> Sourced:
         data, sources = value
         if type(data) is int or (type(data) is str and len(data) < 1_000):
             return Sourced(data, sources)
         self.seen = NONE
         try:
-            return Sourced(to_json(self.plain(value)), self.seen)
+            return Sourced(to_json(self.plain(value), schema, root), self.seen)
         except NotKnown:
             return Sourced(data if type(data) is Unknown else UNKNOWN, self.note(containers.inside(data)))
         except (ValueError, TypeError) as error:

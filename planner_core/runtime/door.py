@@ -22,6 +22,7 @@ from planner_core.core.values import Object, to_value
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call
 from planner_core.journal.events import tool_finished, tool_started
+from planner_core.journal.legacy import with_numbers
 from planner_core.journal.waits import NO_OUTCOME
 from planner_core.runtime import invoking
 from planner_core.runtime.allowed import Allowing
@@ -114,7 +115,8 @@ class Door:
         first: Any = ask["shown"] if ask else past.intent or past.reuse
         # If new code asks for another call at this key, the recorded receipt is not that call's.
         if first and (then := (first.get("tool"), first.get("asked", first.get("args")))) != (asked.name, asked.args):
-            expect(key, "the tool call", {"tool": then[0], "args": then[1]}, {"tool": asked.name, "args": asked.args})
+            now = {"tool": asked.name, "args": with_numbers(asked.args, then[1])}
+            expect(key, "the tool call", {"tool": then[0], "args": then[1]}, now)
         if tool:
             turn.restate(past, tool)
         if tool and tool.identity and past.intent:

@@ -40,3 +40,8 @@ async def test_an_undo_is_not_sent_with_a_generated_value_that_the_call_did_not_
     result = await thread.undo()
     assert (result.ok, made) == (False, []) and "Undo it by hand" in result.response
     assert await thread.replay() == result
+
+
+async def test_a_decimal_that_was_recorded_as_a_number_is_still_that_call():
+    thread, made = await loaded(corners.decimal_as_number)
+    assert ((await approved(thread)).ok, made) == (True, [2])

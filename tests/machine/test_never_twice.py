@@ -159,3 +159,17 @@ async def test_a_repeated_turn_id_tells_true_from_1():
     await run(agent := taking(int, []), "answer(flag)", inputs={"flag": 1}, turn_id="first")
     with pytest.raises(ConfigError, match="inputs"):
         await run(agent, "answer(flag)", inputs={"flag": True}, turn_id="first")
+
+
+@pytest.mark.parametrize(
+    ("kind", "argument", "expected"),
+    [
+        (Decimal, "price", "Decimal('100.10')"),
+        (str, "price", "'100.10'"),
+        (float, "price", "100.1"),
+        (list[Transfer] | None, "[{'amount': price}]", "[Transfer(amount=Decimal('100.10'))]"),
+    ],
+)
+async def test_a_decimal_keeps_its_cents_on_the_way_to_a_tool(kind, argument, expected):
+    await run(taking(kind, got := []), f"price = Decimal('100.10')\ntake({argument})")
+    assert repr(got[0]) == expected

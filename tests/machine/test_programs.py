@@ -1,5 +1,7 @@
 """Plans that are programs."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
@@ -275,3 +277,24 @@ async def test_a_kill_at_every_append_changes_nothing(options):
         result = await finish(office)
         assert (result.response, office.log) == (expected.response, calm.log), at
         await assert_replays(office.agent, result, "u")
+
+
+@pytest.mark.parametrize("delay", [0, 0.001])
+async def test_a_loop_of_look_ups_does_not_go_on_after_a_failure(delay):
+    asked = []
+
+    @tool(read_only=True)
+    async def page(number: int) -> int:
+        asked.append(number)
+        await asyncio.sleep(delay * (number % 3))
+        if number >= 3:
+            raise ValueError("no such page")
+        return number
+
+    code = (
+        "rows = []\ntry:\n    for n in range(9000):\n        rows.append(page(n))\nexcept ValueError:\n    answer(rows)"
+    )
+    agent = PlanAndExecuteAgent(tools=[page], store="memory")
+    result = await agent.run("Read", plan=Plan.from_code(code))
+    assert result.output == [0, 1, 2] and len(asked) < 30
+    await assert_replays(agent, result)

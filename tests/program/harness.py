@@ -53,7 +53,7 @@ class Host:
         value, types = (result, None) if isinstance(result, Unknown) else to_recorded(result)
         return Sourced(value, sources, types)
 
-    async def together(self, jobs):
+    async def together(self, path, jobs):
         self.overlaps.append(len(jobs))
         await side_by_side(job() for job in jobs)
 

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import sys
 import uuid
+from decimal import Decimal
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -57,6 +58,14 @@ def json_as_text(made, store):
     return PlanAndExecuteAgent(tools=tools, store=store), Plan.from_code("pay(len(fetch().strip()))")
 
 
+def decimal_as_number(made, store):
+    def pay(amount: Decimal) -> None:
+        made.append(amount)
+
+    agent = PlanAndExecuteAgent(tools=[pay, tool(pay, name="pay_more", needs_approval=True)], store=store)
+    return agent, Plan.from_code("from decimal import Decimal\npay(Decimal('1.10'))\npay_more(Decimal('2.00'))")
+
+
 def generated_value(made, store):
     def book(booking: Booking) -> None: ...
 
@@ -65,7 +74,7 @@ def generated_value(made, store):
 
 
 async def record(folder):
-    for make in (two_tools_of_one_name, goap_preview, json_as_text, generated_value):
+    for make in (two_tools_of_one_name, goap_preview, json_as_text, decimal_as_number, generated_value):
         agent, plan = make([], store := MemoryStore())
         with contextlib.suppress(ProviderError):
             await agent.run("Go", "u", thread_id="t", plan=plan)
