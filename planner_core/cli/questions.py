@@ -14,7 +14,6 @@ from planner_core.cli.terminal import note, one_line, read_line
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Object, as_text, dumps
 from planner_core.core.visible import visible
-from planner_core.integrations.approving import amended
 from planner_core.plan.graph import Plan, lines_of
 from planner_core.result import Pending, Result
 
@@ -79,7 +78,13 @@ class Changes:
         self.edits.setdefault(call.key, {})[name] = text if is_text else value
 
     def shown(self, rows: int | None) -> str:
-        return question(amended(self.item, self.struck, self.edits), rows)
+        item = self.item.model_copy(update={"calls": [call.model_copy() for call in self.item.calls]})
+        for call in item.calls:
+            edit = self.edits.get(call.key, {})
+            call.edited = {name: call.args[name] for name in edit} | call.edited
+            call.args, call.struck = call.args | edit, call.struck or call.key in self.struck
+        item.args = item.calls[0].args if item.kind == "tool" else item.args
+        return question(item, rows)
 
     def approve(self, thread: Thread, by: str) -> Move:
         return thread.approve(self.item.digest or "", by=by, strike=sorted(self.struck), edits=self.edits)

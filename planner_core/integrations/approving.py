@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
 from typing import Any
 
+from planner_core.agents import decisions
 from planner_core.agents.thread import Thread
+from planner_core.core.awaiting import awaited
+from planner_core.core.errors import ApprovalError
 from planner_core.core.values import Object
+from planner_core.journal.waits import pending_of
 from planner_core.result import Pending, Result
 
 
-def amended(item: Pending, strike: Collection[str], edits: Mapping[str, Object]) -> Pending:
-    """The item as it would stand after these changes."""
-    calls = [call.model_copy(update={"struck": call.struck or call.key in strike}) for call in item.calls]
-    for call in (call for call in calls if call.key in edits):
-        call.edited = {name: call.args.get(name) for name in edits[call.key]} | call.edited
-        call.args = call.args | edits[call.key]
-    return item.model_copy(update={"calls": calls, "args": calls[0].args if item.kind == "tool" else item.args})
+async def amended(thread: Thread, digest: str, changes: Object) -> Pending:
+    """The item as the engine would record it after a `strike` and `edits`: with 7 for "7", if the tool takes an int."""
+    runner = thread._runner()
+    await runner.journal.load(whole=True)
+    wait = decisions.awaiting(runner.journal, digest)
+    await runner.prepare()
+    if (check := runner.turn.edit_checks.get(wait.key)) is None:
+        raise ApprovalError("The code no longer asks for this decision. Restore it, or give up the turn.")
+    try:
+        said: Any = {"approved": False, **await awaited(check(changes))}
+    except ValueError as error:
+        raise ApprovalError(f"The edit is not valid, so the item is still pending: {error}") from None
+    wait.hear(said)
+    return pending_of(runner.journal, wait)
 
 
 def is_barred(name: str, item: Pending, requester: str | None = None) -> bool:

@@ -1,13 +1,15 @@
 """Strikes, edits and several approvers over AG-UI."""
 
+import asyncio
 from datetime import timedelta
 
 import jsonschema
+import pytest
 
 from planner_core import Require
 from planner_core.integrations import ag_ui
 from planner_core.testing import InstantClock
-from tests.integrations.web import Shop, body, cancelled, resolved, run
+from tests.integrations.web import Page, Shop, body, cancelled, resolved, run
 
 THREE = "for n in [1, 2, 3]:\n    pay(n)\nanswer('All paid.')"
 
@@ -114,3 +116,53 @@ async def test_a_preview_does_not_quote_a_failed_items_error():
     program = "for n in ['1', 'x']:\n    pay(int(n))"
     events = await Shop(program, approval="effects", on_error="skip").say()
     assert "The rehearsal failed for 1 item" in events.interrupts[0]["message"] and "ValueError" not in repr(events)
+
+
+@pytest.mark.parametrize("is_list", [False, True])
+async def test_an_edit_is_judged_as_the_tool_would_get_it(is_list):
+    rights = {"may_edit": True, "may_approve": lambda item: item.calls[0].args["n"] != 7}
+    shop = Shop("answer(refund(1))", rights=rights, approval="effects" if is_list else "never")
+    [asked] = (await shop.say()).interrupts
+
+    def edit(n):
+        change = {"edits": {keys(asked)[0]: {"n": n}}} if is_list else {"editedArgs": {"n": n}}
+        return shop.resume(resolved(asked, approved=True, **change))
+
+    assert [(await edit(n)).ending for n in (7, "7", "seven")] == ["not_allowed", "not_allowed", "invalid_resume"]
+    assert [events.ending for events in await asyncio.gather(edit("8"), edit("8"))] == ["success"] * 2
+    assert shop.made == [("refund", 8)]
+
+
+async def test_a_rule_cannot_pass_an_edit_that_is_converted_only_later():
+    class Bank(Shop):
+        def tools(self):
+            def book(receipt: str, account: int) -> None:
+                self.made.append(("book", account))
+
+            return [*super().tools(), book]
+
+    rights = {"may_edit": True, "may_approve": lambda item: item.calls[1].args["account"] != 7}
+    bank = Bank("book(pay(1), 2)", rights=rights, approval="effects")
+    [asked] = (await bank.say()).interrupts
+    events = await bank.resume(resolved(asked, approved=True, edits={keys(asked)[1]: {"account": "7"}}))
+    assert (events.ending, bank.made) == ("not_allowed", [])
+
+
+@pytest.mark.parametrize(("on_error", "said"), [("skip", "Paid.\n"), ("undo", "")])
+@pytest.mark.parametrize("work", ["broken()", "pay(int('SECRET'))"])
+async def test_a_turn_that_ends_with_failures_quotes_no_error_live_or_later(on_error, said, work):
+    program = f"for n in [1]:\n    pay(n)\n    {work}\nanswer('Paid.')"
+    shop, said = Shop(program, "answer('Hello.')", on_error=on_error), f"{said}Some of the work has failed."
+    live, again = await shop.say(), await run(shop.app, body())
+    assert "SECRET" in (await shop.thread().result()).response
+    assert live.text == again.text == said and "SECRET" not in repr([live, again])
+    await shop.say()
+    await (page := Page(shop.app)).run()
+    assert page.said == ["Go", said, "Go", "Hello."]
+
+
+async def test_an_undo_quotes_no_error_and_an_answer_is_never_cut():
+    shop = Shop("pay(1)\nanswer('2 of 3 items failed: a and b.')")
+    assert (await shop.say()).text == "2 of 3 items failed: a and b."
+    assert "Could not be undone" in (await shop.thread().undo()).response
+    assert (await run(shop.app, body())).text == "Some of the work has failed."

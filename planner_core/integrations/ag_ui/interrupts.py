@@ -186,8 +186,14 @@ async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> An
     strike, edits = getattr(verdict, "strike", []), getattr(verdict, "edits", {})
     if args := getattr(verdict, "edited_args", None):
         edits = {item.calls[0].key: args}
+    is_allowed = user.may_edit or not edits
     # The change is judged too, or a limit on the amount would hold only for the amount that the agent proposed.
-    if (edits and not user.may_edit) or not await may_decide(user, amended(item, set(strike), edits)):
+    if is_allowed and (strike or edits) and callable(user.may_approve):
+        changed = await amended(thread, item.digest, {"strike": strike, "edits": edits})
+        # A call that lacks an argument is converted only when it is made, so its edit cannot be judged now.
+        is_known = not any(call.unknown for call in item.calls if call.key in edits)
+        is_allowed = is_known and await may_decide(user, changed)
+    if not is_allowed:
         raise Refusal("not_allowed", "You may not make that change. Approve it as it is, or reject it.")
     return Answer(item, partial(thread.approve, item.digest, by=user.id, strike=strike, edits=edits), is_yes=True)
 

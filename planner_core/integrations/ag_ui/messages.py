@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ from planner_core.core.values import fingerprint
 from planner_core.result import Result
 
 _RESTORED = "planner:turn:"  # how the id of a message from the store begins
+# Where a finished turn's response stops being its answer, and becomes the engine's account of errors and results.
+_ACCOUNT = re.compile(
+    r"\d[\d,]* of [\d,]+ items failed: |Failed, and rolled back: |Could not be undone:\n|Finished so far:\n"
+)
 
 
 class Said(NamedTuple):
@@ -49,10 +54,15 @@ def said_in(message: ui.Message) -> Said | None:
 
 
 def text_of(result: Result[object]) -> str:
-    """Any response but a finished turn's is written for the developer, and may quote errors and results."""
+    """Only an answer is for the user. What the engine writes is for the developer, and quotes errors and results."""
     if result.status in ("stopped", "failed"):
         return "The agent stopped before it had finished. Some of the work may have been done."
-    return result.response if result.status == "done" else result.user_facing_status_message or ""
+    if result.status != "done":
+        return result.user_facing_status_message or ""
+    answer, *account = _ACCOUNT.split(result.response)
+    if result.ok:  # an answer may use such words of its own; the engine's come only in place of one
+        return answer if answer == "Done.\n" else result.response
+    return answer + "Some of the work has failed." * bool(account)
 
 
 def conversation(journal: Iterable[str], said: Said | None) -> list[ui.Message]:
@@ -65,7 +75,7 @@ def conversation(journal: Iterable[str], said: Said | None) -> list[ui.Message]:
                 break
             messages.append(ui.UserMessage(id=id, content=body["input"]))
         elif kind == "end":
-            told = {name: body["result"][name] for name in ("status", "response", "user_facing_status_message")}
+            told = {name: body["result"][name] for name in ("status", "ok", "response", "user_facing_status_message")}
             messages.append(ui.AssistantMessage(id=id, content=text_of(Result(**told))))
     return messages[:-1] if not said and messages and messages[-1].role == "assistant" else messages
 

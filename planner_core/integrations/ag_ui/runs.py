@@ -19,7 +19,7 @@ from planner_core.core.errors import (
     describe,
 )
 from planner_core.events import Event, detailed
-from planner_core.integrations.ag_ui.interrupts import Answer, Refusal, User, answers_in, id_of, interrupt_for
+from planner_core.integrations.ag_ui.interrupts import Refusal, User, answers_in, id_of, interrupt_for
 from planner_core.integrations.ag_ui.messages import Said, conversation, requests_in, said_in
 from planner_core.integrations.ag_ui.stream import Stream
 from planner_core.integrations.approving import renewed
@@ -116,19 +116,14 @@ class ClientRun:
         if result.status == "failed" and entries and all(entry.status == "cancelled" for entry in entries):
             # An error would leave the client's interrupts open.
             return result.model_copy(update={"status": "cancelled"})
-        for answer in await answers_in(entries, _as_open(result), self._user, self._thread) if entries else ():
-            result = await self._give(answer, result)
-        return result
-
-    async def _give(self, answer: Answer, result: Result[Any]) -> Result[Any]:
-        """Give an answer, unless the same request or another person gets there first."""
-        while id_of(answer.item, self._user) in (id_of(item, self._user) for item in _as_open(result).pending):
-            try:
-                return await answer.give()
-            except (ApprovalError, ThreadBusyError) as error:
-                before, result = result, await self._at_rest() or result
-                if result.head == before.head:  # nobody else has moved, so the fault is the answer's
-                    raise Refusal("invalid_resume", str(error)) from None
+        try:
+            for answer in await answers_in(entries, _as_open(result), self._user, self._thread) if entries else ():
+                if id_of(answer.item, self._user) in (id_of(item, self._user) for item in _as_open(result).pending):
+                    result = await answer.give()
+        except (ApprovalError, ThreadBusyError) as error:
+            if (await self._at_rest() or result).head == result.head:  # nobody else has moved: the answer is at fault
+                raise Refusal("invalid_resume", str(error)) from None
+            return await self._resume()
         return result
 
     async def _last(self) -> Result[Any] | None:

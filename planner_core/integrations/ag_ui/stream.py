@@ -61,9 +61,9 @@ class Stream:
             case TextReset():
                 self._draft = ""
                 self.has_news.set()
-            case Result() if event.status != "done":
+            case Result():
                 # Its text came just before, with no wait in which `take` could run. It may quote a tool's error.
-                self._draft = ""
+                self._draft = text_of(event) if event.status == "done" else ""
             case StepStarted() if (name := _name_of(event)) not in self._open_steps:
                 self._open_steps.append(name)
                 task = {"planner": {"task": event.step.task}} if self._show_calls else None
