@@ -20,6 +20,7 @@ from planner_core.core.store import ThreadInfo
 from planner_core.events import detailed
 from planner_core.integrations.review import sheet
 from planner_core.integrations.review.sheet import Draft
+from planner_core.preview import ListedCall
 from planner_core.result import Pending, Result
 
 DECISIONS = ("approve", "reject", "answer", "happened", "did-not", "retry", "resume")
@@ -71,6 +72,28 @@ class LastTurn:
         is_over = self.result is not None and self.status not in _OPEN
         return sheet.actions_of(item, draft, made, self.worded, is_over=is_over)
 
+    def done(self) -> dict[str, sheet.Total]:
+        lists = (each for each in self.reviews if each.status == "approved")
+        return sheet.totals_of((action for each in lists for action in self.actions(each, Draft())), ("done",))
+
+
+async def _unlisted(thread: Thread[Any], reviews: list[Pending], result: Result[Any]) -> list[Pending]:
+    """The effects that were on no list, as one more list. The records say which calls were sent as effects."""
+    listed, journal = {call.made_as for each in reviews for call in each.calls}, thread._runner().journal
+    others, tools = [call for call in result.calls if call.key not in listed], list(thread._agent._tools_in_reach())
+    look_ups = {tool.name for tool in tools if tool.read_only} - {tool.name for tool in tools if not tool.read_only}
+    if any(call.tool not in look_ups for call in others):  # a long run is slow to read again
+        await journal.load(whole=True)
+    sent = {key for key, call in journal.calls.items() if call.is_effect and call.intent}
+    calls = [
+        ListedCall(key=call.key, made_as=call.key, tool=call.tool, args=call.args, sources=call.sources)
+        for call in others
+        if call.key in sent and "undoes" not in journal.calls[call.key].proposal
+    ]
+    keys = {call.key for call in calls}
+    items = [each.model_copy(update={"error": None}) for each in result.items if not keys.isdisjoint(each.calls)]
+    return [Pending(kind="effects", id="unlisted", status="approved", calls=calls, items=items)] if calls else []
+
 
 def id_of(item: Pending) -> str:
     """A guarded call and a doubt about it have the same `id`."""
@@ -94,6 +117,7 @@ class Page:
         self.draft = Draft.model_validate_json(form.get("draft", "{}") if self.is_same else "{}")
         self.had_changes = bool(self.draft.strikes or self.draft.edits)
         self.verb, _, number = form.get("do", "").partition(":")
+        self.is_current &= self.verb != "retry" or run.status == "in_doubt"  # a run that has ended sends nothing
         self.errors: dict[str, str] = {}
         self.refusal: str | None = None
         self.editing = 0
@@ -181,7 +205,6 @@ class Page:
         groups["all"], groups["corrected"] = len(self.rows), sum(row.is_in("corrected") for row in self.rows)
         groups["care"] = sum(bool(row.cares) and row.state != "struck" for row in self.rows)
         refers = any(action.call.unknown for action in self.actions)  # to other calls, by their numbers
-        others = (self.run.actions(each, Draft()) for each in self.run.reviews if each is not self.item)
         return {
             "shown": self.found[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE],
             "number": page,
@@ -192,7 +215,7 @@ class Page:
             "groups": groups,
             "states": Counter(action.state for action in self.actions),
             "planned": sheet.totals_of(self.actions, ("planned", "queued", "sent")),
-            "done": sheet.totals_of([*self.actions, *(action for each in others for action in each)], ("done",)),
+            "done": self.run.done(),
         }
 
 
@@ -208,9 +231,11 @@ class Desk:
         """A long run is slow to read, so it is kept for as long as the store gives the same last record."""
         last = await self._agent.store.read(info.thread_id, -1)
         if (kept := self._recent.pop(info.thread_id, None)) is None or kept[0] != last:
-            seen = await self._agent.thread(info.thread_id, user_id=info.user_id or None).overview()
+            thread = self._agent.thread(info.thread_id, user_id=info.user_id or None)
+            seen = await thread.overview()
+            unlisted = await _unlisted(thread, seen.reviews, seen.result) if seen.result else []
             doubts = [each for each in seen.result.pending if each.kind == "in_doubt"] if seen.result else []
-            kept = last, LastTurn(info, seen.request, [*seen.reviews, *doubts], seen.settled_by, seen.result)
+            kept = last, LastTurn(info, seen.request, [*unlisted, *seen.reviews, *doubts], seen.settled_by, seen.result)
         self._recent = dict([*self._recent.items(), (info.thread_id, kept)][-_RUNS_KEPT:])
         return replace(kept[1], info=info)
 

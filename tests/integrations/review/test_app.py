@@ -182,3 +182,52 @@ def test_the_command_refuses_an_agent_that_keeps_nothing(tmp_path, monkeypatch, 
     monkeypatch.syspath_prepend(tmp_path)
     assert main(["review", "--agent", "forgetful:agent"]) == 1
     assert "Give the agent a store" in capsys.readouterr().err
+
+
+async def words_on(browser, path=RUN):
+    return " ".join(unescape(re.sub("<.*?>", " ", (await browser.get(path)).text)).split())
+
+
+@pytest.mark.parametrize("options", [{"quarantine": True}, {"approval": "plan"}, {"approval": "never"}])
+async def test_the_totals_of_a_finished_run_count_effects_that_were_on_no_list(tmp_path, options):
+    office = Office(tmp_path, MemoryStore(), policy=None, **options)
+    result = await office.ask(code="pay('rent', 'Owner', 1000, 'EUR')\nfor n in due():\n    pay(n, 'A', 3, 'EUR')")
+    for item in result.pending:
+        await office.thread().approve(item.digest, by="ann")
+    browser = client(office, "ann")
+    assert "Done in this run 5 × Pay 1,012.00 EUR" in await words_on(browser)
+    assert "Pay × 5 · 1,012.00 EUR" in await words_on(browser, "?tab=decided")
+    rows = await words_on(browser, f"{RUN}&item=effects:unlisted")
+    assert "Invoice rent Payee Owner Amount 1,000.00 Currency EUR Done" in rows
+    assert "× Due" not in rows and "Allowed by the rules" not in rows
+
+
+async def test_a_guarded_call_that_was_made_is_shown_as_done_once(tmp_path):
+    office = Office(tmp_path, MemoryStore(), policy=None)
+    await office.ask(code="close_account(7)")
+    await (browser := client(office, "ann")).post(RUN, json=await form_of(browser), headers=OWN)
+    await office.pages.aclose()
+    page = await words_on(browser)
+    assert "Done in this run 1 × Close account" in page and "Account ID 7 Done" in page
+
+
+async def test_a_part_that_the_rules_allowed_does_not_speak_for_the_whole_run(tmp_path):
+    office = Office(tmp_path, MemoryStore(), policy=lambda calls, _: Require(approvers=int(len(calls) > 2)))
+    await office.ask(code="mail('a', '1')\nmail('b', '2')\nmail('c', ask_user('What?'))")
+    await office.thread().approve((await office.thread().reply("3")).pending[0].digest, by="bob")
+    page = await words_on(client(office, "ann"))
+    assert "Approvals of this part Allowed by the rules" in page and "whole run, decisions were made by bob" in page
+
+
+async def test_the_doubt_of_a_cancelled_run_is_settled_and_never_sent_again(tmp_path):
+    office = Office(tmp_path, MemoryStore(), policy=None)
+    office.lost.add("i1")
+    await office.ask()
+    await office.thread().cancel()
+    browser = client(office, "ann")
+    assert "Send it again" not in await words_on(browser)
+    stale = await browser.post(RUN, json=await form_of(browser, do="retry"), headers=OWN)
+    assert "Nothing was decided for you" in stale.text and "resume()" not in stale.text
+    await browser.post(RUN, json=await form_of(browser, do="happened"), headers=OWN)
+    page = await words_on(browser)
+    assert "Done in this run 1 × Pay 101.00 EUR" in page and "in doubt" not in page.lower()
