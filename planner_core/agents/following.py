@@ -41,7 +41,7 @@ class _Reader:
     """It reports every model and tool call, and the plans and steps of the agent that was called."""
 
     def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+        self._journal = journal.afresh()  # it has the records so far, and none that came later
         self._revision = 0
         self._steps: dict[str, Step] = {}
         self._started: set[str] = set()  # the keys of steps
@@ -51,6 +51,7 @@ class _Reader:
 
     def events_of(self, record: Record[Any]) -> Iterator[Event]:
         """They depend on no later record, or a follower who came late would count them differently."""
+        self._journal._note(record)
         body = record.body
         if self._pause and record.kind not in (
             kinds.MESSAGE,

@@ -85,6 +85,7 @@ class Turn:
         self._reached: set[str] = set()
         self._abandoned: list[str] = []
         self._reported: set[object] = set()
+        self._is_first_pass = True
         self._halt: Halt | None = None
         self._waiting: dict[asyncio.Task[Any], bool] = {}  # the tasks that are outside, and whether in an effect
         self._cut: set[asyncio.Task[Any]] = set()
@@ -100,6 +101,7 @@ class Turn:
         try:
             yield
         finally:
+            self._is_first_pass = False
             if deadline:
                 deadline.cancel()
 
@@ -281,10 +283,11 @@ class Turn:
     # Events.
 
     def emit(self, kind: Callable[..., Event], key: str | None, fields: Object) -> None:
-        """Tell the listener, unless this event was met at this key before, as in the offline pass."""
+        """Tell the listener, unless this event was met at this key before, as in the first offline pass."""
         if self.caller.listener is None:
             return
         is_news = key is None or (kind, key) not in self._reported
-        self._reported.add((kind, key))
+        if self.mode is Mode.LIVE or self._is_first_pass:  # a later offline pass meets what a person has just settled
+            self._reported.add((kind, key))
         if is_news and self.mode is Mode.LIVE:
             self.caller.listener(kind(**copy.deepcopy(fields)))  # a listener must not change what steps see

@@ -146,3 +146,25 @@ async def test_starting_an_earlier_turn_again_follows_that_turn():
     assert (events[-1].response, (await thread.result()).response) == ("One", "One")
     with pytest.raises(ConfigError, match="others have followed"):
         await thread.undo()
+
+
+@pytest.mark.parametrize("on_error", ["stop", "skip", "undo"])
+async def test_a_call_that_is_settled_as_failed_ends_its_item_for_listeners_and_followers_alike(on_error):
+    @tool(undo=lambda output, n: None)
+    def wire(n: int) -> None:
+        if n == 2:
+            raise TimeoutError
+
+    def ended(events, kind):
+        return [getattr(event, kind).status for event in events if event.type == f"{kind}_finished"]
+
+    agent, heard = PlanAndExecuteAgent(tools=[wire], on_error=on_error), []
+    program = Plan.from_code("for n in [1, 2]:\n    wire(n)")
+    paused = await agent.run("Pay", "u", thread_id="t", plan=program, on_event=heard.append)
+    thread = agent.thread("t", user_id="u", on_event=heard.append)
+    early = (await followed(thread))[:-1]
+    result = await thread.settle(paused.pending[0].id, error="It never arrived.")
+    late = await followed(thread)
+    assert late[: len(early)] == early
+    assert ended(heard, "item") == ended(late, "item") == ["done", "failed"]
+    assert ended(heard, "step") == ended(late, "step") == ["in_doubt", result.steps[0].status]
