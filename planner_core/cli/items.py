@@ -74,9 +74,10 @@ def check_sheet(path: Path) -> None:
         raise ConfigError(f"'{path}' was not written by --items, and would be lost. Choose another name.")
 
 
-def write_sheet(path: Path | None, result: Result[Any]) -> None:
+def write_sheet(path: Path | None, result: Result[Any] | None) -> None:
     if path is None:
         return
+    result = result or Result(status="running", response="")
     calls = {call.key: f"{call.tool}({dumps(call.args)}): {call.status}" for call in result.calls}
     calls |= {call.key: f"{call.tool}({dumps(call.args)}): waiting" for item in result.pending for call in item.calls}
     # A new file, which is 0600 whatever stood there.

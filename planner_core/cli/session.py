@@ -17,7 +17,7 @@ from planner_core.agents.base import BaseAgent
 from planner_core.agents.runner import Runner
 from planner_core.agents.thread import Thread
 from planner_core.cli.commands import CODE, STORE, TABLE, name_of
-from planner_core.cli.items import check_sheet
+from planner_core.cli.items import check_sheet, write_sheet
 from planner_core.cli.options import drop_models, load, login_name, owner_of
 from planner_core.cli.progress import Progress
 from planner_core.cli.questions import Changes, Move, ask_about, option_for
@@ -152,11 +152,15 @@ class Session:
 
     def follow(self, move: Move) -> Result[Any]:
         """Make a move and show what comes of it. If there is someone to ask, ask about whatever then waits."""
+        write_sheet(self._args.items, None)  # however this ends, an earlier run's rows must not pass for its own
         try:
             result = self._decided(self.wait(move))
         except PlannerError as error:
             if error.result is not None:
                 self._progress.fail(error.result)
+            raise
+        except KeyboardInterrupt:
+            write_sheet(self._args.items, self._args.items and self.last_turn())
             raise
         self._progress.finish(result)
         if result.pending and self._agent._has_store:

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import json
 import runpy
+import signal
 from pathlib import Path
 
 import openpyxl
@@ -198,3 +199,21 @@ def test_a_run_is_replayed_strictly_by_an_agent_with_the_same_tools(planner, too
 
     planner(*paying(("A", 1)), *tools, "--thread", "t1")
     assert asyncio.run(replay()).response == "Paid."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stop", "status", "rows"), [("SIGINT", 130, ["done", "stopped"]), ("SIGKILL", -signal.SIGKILL, [])]
+)
+def test_a_run_that_is_cut_short_leaves_no_earlier_rows_in_the_sheet(planner, stop, status, rows):
+    Path("cut.py").write_text(
+        "import asyncio, os, signal\n"
+        "async def pay(name: str):\n"
+        "    if name.startswith('SIG'):\n"
+        "        os.kill(os.getpid(), getattr(signal, name))\n"
+        "        await asyncio.sleep(0.1)\n"
+    )
+    job = (*saved("for name in names:\n    pay(name)"), "--tools", "cut:pay", "--items", "out.csv")
+    planner(*job, "--input", 'names=["a", "b", "c"]')
+    assert planner.start(*job, "--input", f'names=["{stop}", "z"]').wait() == status
+    assert [row["status"] for row in sheet()] == rows
