@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from planner_core import storage
@@ -21,8 +22,9 @@ from planner_core.cli.commands import CODE, STORE_URLS, name_of
 from planner_core.cli.inputs import table_options
 from planner_core.cli.terminal import note
 from planner_core.context.files import read_exact
+from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError, describe
-from planner_core.core.store import Store
+from planner_core.core.store import Store, ThreadInfo
 
 # So that a repeat of a turn id waits for a run that is still going, and `planner threads` can tell that it is.
 _LEASE_SECONDS = 10
@@ -92,6 +94,21 @@ def load(spec: str) -> Any:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise ConfigError(f"The module '{module_name}' has no '{name}'. Check the name after the colon.") from None
+
+
+def deps_from(args: Namespace) -> Callable[[ThreadInfo], Coroutine[Any, Any, Any]] | None:
+    if args.deps is None:
+        return None
+    if not callable(function := load(args.deps)):
+        raise ConfigError(f"--deps must name a function of a ThreadInfo, and '{args.deps}' is not a function.")
+
+    async def deps(info: ThreadInfo) -> Any:
+        try:
+            return await awaited(function(info))
+        except Exception as error:
+            raise ConfigError(f"--deps {args.deps} failed, given the thread's ThreadInfo: {describe(error)}") from error
+
+    return deps
 
 
 def own_agent(args: Namespace) -> BaseAgent:

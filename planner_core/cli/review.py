@@ -10,7 +10,7 @@ import socket
 from argparse import Namespace
 from typing import Any
 
-from planner_core.cli.options import audit_key, load, login_name, own_agent
+from planner_core.cli.options import audit_key, deps_from, login_name, own_agent
 from planner_core.cli.review_demo import APPROVERS, waiting_agent
 from planner_core.cli.terminal import note, one_line, show
 from planner_core.core.errors import ConfigError, require
@@ -31,7 +31,7 @@ async def review(args: Namespace) -> int:
         return next((Reviewer(name, users="all") for name in known), None)
 
     key = None if args.demo else audit_key()
-    pages = App(agent, authenticate=authenticate, deps=args.deps and load(args.deps), audit_key=key)
+    pages = App(agent, authenticate=authenticate, deps=deps_from(args), audit_key=key)
     routing = require("starlette.routing", "review")
     site = routing.Router([routing.Mount("/{token}", pages)])
     try:

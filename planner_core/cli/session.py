@@ -18,11 +18,10 @@ from planner_core.agents.runner import Runner
 from planner_core.agents.thread import Thread
 from planner_core.cli.commands import CODE, STORE, TABLE, name_of
 from planner_core.cli.items import check_sheet, write_sheet
-from planner_core.cli.options import drop_models, load, login_name, owner_of
+from planner_core.cli.options import deps_from, drop_models, login_name, owner_of
 from planner_core.cli.progress import Progress
 from planner_core.cli.questions import Changes, Move, ask_about, option_for
 from planner_core.cli.terminal import note, one_line
-from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ApprovalError, ConfigError, PlannerError, scrub
 from planner_core.core.limits import Limits
 from planner_core.core.values import fingerprint
@@ -91,10 +90,10 @@ class Session:
         self._progress.knows(last.plan)
         if args.agent is None:  # one that is made of options stands in for the one that began the turn
             agent.name = start["name"]
-        if args.deps:
+        if deps := deps_from(args):
             threads = self.wait(agent.threads(user_id=self.thread.user_id or ...))
             info = next(info for info in threads if info.thread_id == args.thread)
-            self.thread._deps = self.wait(awaited(load(args.deps)(info)))
+            self.thread._deps = self.wait(deps(info))
         if args.command == "resume" and (args.undo or "without_model" in start):
             drop_models(agent)
         if args.undo:

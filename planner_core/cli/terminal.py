@@ -26,7 +26,7 @@ _FLAGS = {
     r"`keys`": "--key-store",
     r"`key`": "PLANNER_ENCRYPTION_KEY",
     r"Open it as EncryptedStore.*": "Set PLANNER_ENCRYPTION_KEY, and pass --key-store URL.",
-    r"Pass deps=\.\.\. to agent.*?run\.": "Give `planner resume` --deps MODULE:NAME.",
+    r"Pass deps=\.\.\. to agent.*?run\.": "Name a function that gives them, with --deps MODULE:NAME.",
     r" If nothing else is running it, call .*": "",
 }
 _CURES: dict[type, str] = {
@@ -36,7 +36,7 @@ _CURES: dict[type, str] = {
 }
 
 
-def _with_flags(message: str) -> str:
+def with_flags(message: str) -> str:
     for keyword, flag in _FLAGS.items():
         message = re.sub(keyword, flag, message)
     return message
@@ -65,11 +65,11 @@ def note(text: str = "", end: str = "\n") -> None:
 
 
 def warn(text: str) -> None:
-    note(one_line(f"Warning: {_with_flags(text)}"))
+    note(one_line(f"Warning: {with_flags(text)}"))
 
 
 def complain(error: Exception, thread: str | None = None) -> None:
-    cause = _with_flags(str(error)) if isinstance(error, PlannerError) else describe(error)
+    cause = with_flags(str(error)) if isinstance(error, PlannerError) else describe(error)
     note(one_line(f"planner: {cause}{_CURES.get(type(error), '').format(thread=thread or 'THREAD')}"))
 
 

@@ -14,9 +14,9 @@ from planner_core.agents.agent import Agent
 from planner_core.agents.base import BaseAgent
 from planner_core.agents.keeping import is_erased
 from planner_core.agents.turns import refuse_if_open
-from planner_core.cli.options import audit_key, load, named_store, own_agent, owner_of
+from planner_core.cli.options import audit_key, deps_from, named_store, own_agent, owner_of
 from planner_core.cli.session import exit_status
-from planner_core.cli.terminal import note, one_line, read_line, show, show_json
+from planner_core.cli.terminal import note, one_line, read_line, show, show_json, with_flags
 from planner_core.core.errors import ConfigError, StoreError
 from planner_core.core.store import ThreadInfo
 from planner_core.journal.log import from_store
@@ -86,7 +86,7 @@ async def _erase(agent: Agent, args: Namespace) -> None:
 
 
 async def recover(args: Namespace) -> int:
-    agent, deps = own_agent(args), args.deps and load(args.deps)
+    agent, deps = own_agent(args), deps_from(args)
     if agent.lease is None or not agent._has_store:
         raise ConfigError(f"'{args.agent}' cannot be recovered. Give the agent a name, a store and lease=30.")
     agent._check(agent.limits, next(iter(agent.enable_on_sections), None), needs_model=False)  # a missing key, now
@@ -142,4 +142,5 @@ async def _watch(agent: BaseAgent[Any], deps: Callable[..., Any] | None, seconds
 
 def _line(result: Result[Any]) -> str:
     """Without the response, which is the user's and does not belong in a log."""
-    return one_line(f"{result.thread_id}  {result.status}  {result.user_facing_status_message or ''}", 500).rstrip()
+    why = with_flags(result.user_facing_status_message or "")
+    return one_line(f"{result.thread_id}  {result.status}  {why}", 500).rstrip()

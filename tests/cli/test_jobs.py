@@ -217,3 +217,9 @@ def test_a_run_that_is_cut_short_leaves_no_earlier_rows_in_the_sheet(planner, st
     planner(*job, "--input", 'names=["a", "b", "c"]')
     assert planner.start(*job, "--input", f'names=["{stop}", "z"]').wait() == status
     assert [row["status"] for row in sheet()] == rows
+
+
+@pytest.mark.parametrize(("name", "cause"), [("tools", "must name a function"), ("two_others", "two_others failed")])
+def test_deps_that_cannot_be_had_are_named_as_the_cause(planner, name, cause):
+    planner(*saved("refund(200)"), "--agent", "shop:agent", "--thread", "t", status=3)
+    assert cause in planner("resume", "t", "--agent", "shop:agent", "--deps", f"shop:{name}", status=1).stderr

@@ -185,6 +185,7 @@ class Page:
     def refuse(self, error: Exception) -> None:
         """Show why a decision was not recorded: beside the value, if it is a correction that the tool does not take."""
         self.refusal = str(error) if isinstance(error, PlannerError) else describe(error)
+        self.refusal = re.sub(r"Pass deps=.*", "Whoever serves these pages must set `deps`, or --deps.", self.refusal)
         named = re.search(r": call (\d+) \(.*?\): (.*)", self.refusal) if isinstance(error, ApprovalError) else None
         if named and self.is_current:
             action = self.actions[int(named[1]) - 1]

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from planner_core import Agent, ConfigError, Require, ThreadBusyError
+from planner_core import Agent, ConfigError, Plan, Require, ThreadBusyError
 from planner_core.cli import main
 from planner_core.integrations import review
 from planner_core.storage import MemoryStore
@@ -231,3 +231,10 @@ async def test_the_doubt_of_a_cancelled_run_is_settled_and_never_sent_again(tmp_
     await browser.post(RUN, json=await form_of(browser, do="happened"), headers=OWN)
     page = await words_on(browser)
     assert "Done in this run 1 × Pay 101.00 EUR" in page and "in doubt" not in page.lower()
+
+
+async def test_pages_that_lack_a_turns_deps_say_who_can_mend_that(tmp_path):
+    office = Office(tmp_path, MemoryStore(), require=Require())
+    await office.agent.run("Mail", "clerk", thread_id="t", deps=1, plan=Plan.from_code("mail('a', 'b')"))
+    browser = client(office, "ann")
+    assert "Whoever serves these pages" in (await browser.post(RUN, json=await form_of(browser), headers=OWN)).text
