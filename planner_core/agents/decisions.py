@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from planner_core.agents.runner import Runner
 from planner_core.core.awaiting import awaited
+from planner_core.core.checks import checked
 from planner_core.core.errors import ApprovalError, ThreadBusyError
 from planner_core.core.values import Object, to_value
 from planner_core.journal import kinds
@@ -56,6 +57,10 @@ def awaiting(journal: Journal, digest: str) -> Wait:
 async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag: str | None = None) -> Result[Any]:
     if said["approved"] and wait.has_expired(runner.caller.clock.time()):
         raise ApprovalError("That list has expired. Call resume() for a fresh one.")
+    speaker = runner.agent._speakers().get(last_ending(runner.journal)["result"]["agent"], runner.agent)
+    if said.get("feedback") and speaker is not runner.agent:
+        feedback = await checked(speaker._check_input, said["feedback"])
+        said = said | {name: feedback for name in ("feedback", "input") if name in said}
     await runner.prepare()
     # A list may begin with a call that has since become a look-up. It is still a list of calls to approve.
     names = {tool.name for tool in runner.agent._tools_in_reach()}
@@ -106,6 +111,7 @@ async def hear(runner: Runner, message: kinds.Said, tag: str | None) -> Result[A
     """A message can answer a question, or decide what was proposed in chat, and nothing else."""
     journal, said = runner.journal, {**message, "by": runner.journal.user_id}
     waits = [wait for wait in open_waits(journal) if cast(kinds.Ask, journal.body(kinds.ASK, wait.key))["chat"]]
+    waits = [wait for wait in waits if not wait.is_amended]  # the user was shown it as it was before
     # If the response was withheld, the user has not seen it, and an "ok" is about something else.
     wait = waits[0] if len(waits) == 1 and last_ending(journal).get("checked") != "withheld" else None
     verdict = _VERDICT.fullmatch(message["input"].strip())

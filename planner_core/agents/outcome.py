@@ -11,7 +11,7 @@ from planner_core.journal import kinds
 from planner_core.journal.endings import effects_in_words
 from planner_core.journal.log import Journal
 from planner_core.journal.results import left_failing
-from planner_core.journal.waits import CURES, OPEN, PAUSING, open_wait, pending_of
+from planner_core.journal.waits import CURES, OPEN, PAUSED, PAUSING, open_wait, pending_of
 from planner_core.machine.brief import Report
 from planner_core.preview import ROWS
 from planner_core.result import Pending, Status
@@ -69,6 +69,8 @@ async def screened(fields: Object, check: Check | None) -> tuple[Object, Excepti
             choices = [(choice, await checked(check, as_text(choice))) for choice in item.choices or ()]
             item.choices = [choice if said == as_text(choice) else said for choice, said in choices] or None
         output = None if fields["output"] is None else output_after(text)
+        if fields["status"] not in PAUSED and (message := fields["user_facing_status_message"]):
+            fields = fields | {"user_facing_status_message": await checked(check, message)}
         return fields | {"response": text, "output": output, "pending": pending}, None
     except Exception as refusal:
         why = refused_by("check_output", refusal)
@@ -97,7 +99,8 @@ def _status(work: Report) -> tuple[Status, str | None]:
 
 def _question(journal: Journal, key: str, item: Pending) -> str:
     ask, how = journal.body(kinds.ASK, key), ""
-    if ask and ask["chat"] and not (item.require and item.require.not_requester):
+    is_amended = any(call.struck or call.edited for call in item.calls)
+    if ask and ask["chat"] and not is_amended and not (item.require and item.require.not_requester):
         how = _YES_OR_NO if "without_model" in journal.start.body else _HOW_TO_REPLY
     if item.kind == "plan":
         return f"This plan needs approval:\n{item.plan}{how}"

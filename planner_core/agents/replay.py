@@ -42,6 +42,7 @@ async def replay(runner: Runner, records: list[Record[Any]], turn: int, *, stric
     result.trusted, result.ok = recorded.trusted, recorded.ok  # by the rules of the release that ran it
     if "checked" in last_ending(journal):  # the check may call a service, so it is not run again
         result.response, result.output, result.pending = recorded.response, recorded.output, recorded.pending
+        result.user_facing_status_message = recorded.user_facing_status_message
     expect("end", "the result", _essence(recorded), _essence(result))
     if journal.start.body["version"] != __version__:  # in the words of the release that ran it
         result.response, result.user_facing_status_message = recorded.response, recorded.user_facing_status_message

@@ -77,9 +77,12 @@ class Runner:
                 f"The agent '{start['name']}' began this turn, and this is '{agent.name}'. Use one of that name."
             )
         if runs:
-            if "has_deps" in start and self.caller.deps is None:
-                raise error("This turn began with deps, so its tools need them. Pass deps=... to agent.thread or run.")
+            self.require_deps(error)
             agent._check(recorded_limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
+
+    def require_deps(self, error: type[PlannerError]) -> None:
+        if "has_deps" in self.journal.start.body and self.caller.deps is None:
+            raise error("This turn began with deps, so its tools need them. Pass deps=... to agent.thread or run.")
 
     async def prepare(self) -> None:
         """Make sure that the turn can go on, before a person's word is spent on it."""

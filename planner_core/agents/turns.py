@@ -76,7 +76,7 @@ def _refuse_another_request(first: Object, start: kinds.Start) -> None:
         }
         return {
             "request": body["input"],
-            **({"plan": plan and (plan.code or plan), **given} if "prompt" in first else {}),
+            **({"agent": body["name"], "plan": plan and (plan.code or plan), **given} if "prompt" in first else {}),
         }
 
     if differing := [name for name, value in asked(first).items() if asked(start)[name] != value]:
@@ -103,6 +103,7 @@ async def undo(runner: Runner, by: str | None) -> Result[Any]:
     journal = runner.journal
     refuse_if_open(journal)
     runner.check(ConfigError, runs=False)
+    runner.require_deps(ConfigError)
     effects, last = reversible(journal), journal.start.body
     if not journal.ended and any("output" not in effect for effect in effects):
         raise ThreadBusyError("A call of the last turn is in doubt. Call resume(), settle() it, and then undo().")

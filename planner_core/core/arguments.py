@@ -9,7 +9,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence, Set
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import pydantic
 
@@ -21,6 +21,7 @@ Path: TypeAlias = Sequence[str | int]
 
 _NUMBER = re.compile(r"\s*[+-]?[\d.]+\s*")
 _PLAIN = frozenset([str, int, float])
+_MOST_DIGITS = 1_000
 _NOT_GIVEN: Any = object()
 
 
@@ -28,17 +29,27 @@ class Arguments(NamedTuple):
     """`keywords` are what the function gets, and `sent` is the same as JSON, to be shown and recorded.
 
     `generated` are the paths of the values that a `default_factory` made, which differ from call to call.
+    `respelt` are those of the values that have other spellings, as 10.00 has, each with the plainest.
     """
 
     keywords: Object
     sent: Object
     generated: Sequence[Path] = ()
+    respelt: Sequence[tuple[Path, Json]] = ()
+
+    def meaning(self) -> Object:
+        """What is equal for all spellings of this call."""
+        args: Object = copied(self.sent)
+        for (*way, name), plainest in self.respelt:
+            _at(args, way)[name] = plainest
+        return cast(Object, without_generated({"args": args, "generated": self.generated}))
 
 
 def arguments_of(keywords: Object, asked: Object, factories: Sequence[str]) -> Arguments:
     """From validated keywords; or `ArgumentError`, if validation has changed what a value means."""
     sent: Object = {}
     generated: list[Path] = []
+    found = Arguments(keywords, sent, generated, [])
     for name, value in keywords.items():
         given = asked.get(name, _NOT_GIVEN)
         if type(value) in _PLAIN and type(given) in _PLAIN and value == given:
@@ -46,37 +57,51 @@ def arguments_of(keywords: Object, asked: Object, factories: Sequence[str]) -> A
             continue
         if given is _NOT_GIVEN and name in factories:
             generated.append((name,))
-        if (written := _written(value, given, (name,), generated)) is not _NOT_GIVEN:
+        if (written := _written(value, given, (name,), found)) is not _NOT_GIVEN:
             sent[name] = written
-    return Arguments(keywords, sent, generated)
+    return found
 
 
-def _written(value: Any, given: Json, path: tuple[str | int, ...], generated: list[Path]) -> Json:
+def _written(value: Any, given: Json, path: tuple[str | int, ...], found: Any) -> Json:
+    """The value as JSON. Its generated and respelt parts are noted in the `Arguments` being `found`."""
     _refuse_another_meaning(given, value, path)
     if isinstance(given, str) and given.lstrip()[:1] in ("[", "{") and not isinstance(value, str | bytes):
         with contextlib.suppress(ValueError):
             given = loads(given)
-    if isinstance(value, Iterator):  # it could be read only once
-        raise ArgumentError([(str(path[0]), f"{_dotted(path)}: the tool must declare it as a list")])
+    if isinstance(value, Iterator):  # it can be read only once, and that is for the tool
+        return given
+    if (plainest := _plainest(value)) is not None:
+        found.respelt.append((path, plainest))
     if isinstance(value, Set | Mapping) and isinstance(given, list | dict):
         _refuse_other_members(given, value, path)
     if isinstance(value, pydantic.RootModel):
-        return _written(value.root, given, path, generated)
+        return _written(value.root, given, path, found)
     if isinstance(value, list | tuple | deque):
         items = given if isinstance(given, list) and len(given) == len(value) else [_NOT_GIVEN] * len(value)
-        return [_written(item, items[at], (*path, at), generated) for at, item in enumerate(value)]
+        return [_written(item, items[at], (*path, at), found) for at, item in enumerate(value)]
     if fields := list(_fields(value)):
         sent, before = {}, given if isinstance(given, dict) else {}
         for name, item, has_factory in fields:
             if has_factory and name not in before:
-                generated.append((*path, name))
-            if (written := _written(item, before.get(name, _NOT_GIVEN), (*path, name), generated)) is not _NOT_GIVEN:
+                found.generated.append((*path, name))
+            if (written := _written(item, before.get(name, _NOT_GIVEN), (*path, name), found)) is not _NOT_GIVEN:
                 sent[name] = written
         return sent
     if not hasattr(value, "get_secret_value"):  # two secrets must not pass for one
         with contextlib.suppress(ValueError):  # a default may be an object that JSON cannot express
             return to_value(value)
     return given
+
+
+def _plainest(value: Any) -> str | None:
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < _MOST_DIGITS:
+        return f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
+    if isinstance(value, datetime.time) and value.utcoffset() is not None:
+        return datetime.datetime.combine(datetime.date(2000, 1, 2), value).astimezone(datetime.UTC).timetz().isoformat()
+    with contextlib.suppress(OverflowError):
+        if isinstance(value, datetime.datetime) and value.utcoffset() is not None:
+            return value.astimezone(datetime.UTC).isoformat()
+    return None
 
 
 def _refuse_another_meaning(given: Json, value: Any, path: Path) -> None:
@@ -98,7 +123,7 @@ def _refuse_other_members(given: list[Json] | Object, value: Any, path: Path) ->
             raise ArgumentError([(str(path[0]), f"{_dotted(path)}: two of its keys mean the same")])
         for (name, item), (key, valid) in zip(given.items(), value.items(), strict=False):
             _refuse_another_meaning(name, key, path)
-            _written(valid, item, (*path, name), [])
+            _written(valid, item, (*path, name), Arguments({}, {}, [], []))
 
 
 def _dotted(path: Path) -> str:
@@ -123,10 +148,17 @@ def _fields(value: Any) -> Iterator[tuple[str, Any, bool]]:
 def _changes_meaning(given: Json, value: Any) -> bool:
     """pydantic reads digits as seconds since 1970, true as 1, and a long integer as the nearest float."""
     if isinstance(value, datetime.date | datetime.time):
-        return isinstance(given, int | float) or (isinstance(given, str) and bool(_NUMBER.fullmatch(given)))
+        is_digits = isinstance(given, int | float) or (isinstance(given, str) and bool(_NUMBER.fullmatch(given)))
+        return is_digits and _read_by_pydantic(type(value), given) == value  # and not by the tool's own validator
     if isinstance(value, int | float | Decimal | datetime.timedelta) and not isinstance(value, bool):
         return isinstance(given, bool) or (isinstance(given, int) and isinstance(value, float) and given != value)
     return False
+
+
+def _read_by_pydantic(kind: type, given: Json) -> Any:
+    with contextlib.suppress(ValueError, pydantic.PydanticUserError):
+        return pydantic.TypeAdapter(kind).validate_python(given)
+    return None
 
 
 def without_generated(call: Mapping[str, Any]) -> Json:

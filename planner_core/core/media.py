@@ -65,15 +65,15 @@ def _block_bytes(block: dict[Any, Any]) -> bytes:
 class _Wanted:
     """An argument that names an attachment. Validating needs no bytes, so they are put in only for the call."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, called: object) -> None:
+        self.name, self.called = name, called
 
 
 def _wanted(value: Any) -> _Wanted:
     name = value.get("attachment") if isinstance(value, dict) else value
     if not isinstance(name, str):
         raise ValueError('an attachment is given as {"attachment": its id or name}')
-    return _Wanted(name)
+    return _Wanted(name, value.get("name") if isinstance(value, dict) else None)
 
 
 class AttachmentParameter:
@@ -97,7 +97,7 @@ def with_attachments(value: Any, known: Mapping[str, Attachment]) -> Any:
     if not isinstance(value, _Wanted):
         return value
     if value.name in known:
-        return known[value.name]
+        return known[value.name].named(value.called) if isinstance(value.called, str) else known[value.name]
     named = [attachment for attachment in known.values() if attachment.name == value.name]
     if len(named) != 1:
         listed = ", ".join(f"{attachment.name} ({key})" for key, attachment in known.items()) or "none"

@@ -199,9 +199,9 @@ class Tool:
             return self._arguments(recorded["args"])
         for given in (as_given(asked, recorded), recorded["args"]):
             with contextlib.suppress(ArgumentError):
-                keywords, sent, _ = self._arguments(given)
-                if all(sent.get(name) == value for name, value in recorded["args"].items()):
-                    return Arguments(keywords, sent, recorded.get("generated", ()))
+                restored = self._arguments(given)
+                if all(restored.sent.get(name) == value for name, value in recorded["args"].items()):
+                    return restored._replace(generated=recorded.get("generated", ()))
         raise ArgumentError([(None, "the tool no longer takes the recorded arguments as they are")])
 
     def invoke(self, keywords: Object, context: ToolContext[Any]) -> Coroutine[Any, Any, Any]:

@@ -182,13 +182,13 @@ def _is_of_the_work(call: Mapping[str, Any] | None) -> bool:
 
 
 def forms(call: Mapping[str, Any], leaf: Callable[[Json], Hashable] | None = None) -> list[Hashable]:
-    """Two calls are the same if they share a form: their arguments as they are sent, or as they were asked for.
+    """Two calls are the same if they share a form: their arguments as sent, as asked for, or plainly spelt.
 
     So if a person has cut 50 to 20, a plan that asks again for 50, or for 20, is asking for that payment.
     """
     tool, owner = call["tool"], call.get("owner")
     found: list[Hashable] = [(tool, owner, _frozen(without_generated(call), leaf))]
-    for spelling in ("asked", "sent"):
+    for spelling in ("asked", "means"):
         if spelling in call and (form := (tool, owner, _frozen(call[spelling], leaf))) not in found:
             found.append(form)
     return found

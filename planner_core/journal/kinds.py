@@ -226,6 +226,7 @@ class Proposal(TypedDict):
     args: Json
     asked: NotRequired[Json]  # what the plan or the model gave, if that differs
     generated: NotRequired[list[Path]]  # the values in `args` that a `default_factory` made
+    means: NotRequired[Json]  # `args` with each Decimal and time in its plainest spelling, if that differs
     changes: NotRequired[Object]  # a person's edit
     owner: NotRequired[str]  # the agent whose tool it is, if another agent has a different tool of that name
     lane: NotRequired[str]  # the key of the work that it belongs to, if that may overlap other work

@@ -10,7 +10,6 @@ import re
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from planner_core.core.arguments import without_generated
 from planner_core.core.tool import Tool
 from planner_core.core.validation import ArgumentError
 from planner_core.core.values import Json, Object
@@ -54,12 +53,11 @@ def _from_format_1(kind: str, body: Object) -> None:
         body["memory"][0]["trusted"] = False  # a summary
 
 
-def add_sent_arguments(intent: Any, tool: Tool) -> None:
-    """Their intents have the arguments as asked. Add those that were `sent`, or a repeat in other words looks new."""
+def add_meaning(intent: Any, tool: Tool) -> None:
+    """Their intents have the arguments as asked. Add what they mean, or a repeat in other words looks new."""
     if intent and "as_asked" in intent:
         with contextlib.suppress(ArgumentError):
-            _, args, generated = tool._arguments(intent["args"])
-            intent["sent"] = without_generated({"args": args, "generated": generated})
+            intent["means"] = tool._arguments(intent["args"]).meaning()
 
 
 def with_numbers(args: Json, recorded: Json) -> Json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -63,6 +64,9 @@ def memory_after(
     if summary:
         history[: summary.replaces] = [{"role": "user", "content": summary.text, "trusted": summary.trusted}]
     said = list(_said(journal.records))[len(journal.start.body["history"]) :]
+    for value in journal.all(kinds.VALUE):  # or the agent that was handed it would read it unchecked in the next turn
+        if re.fullmatch(r"agent\.\d+/check_input", value.key):
+            said[0]["content"] = value.body["value"].get("text", "(A message that was refused.)")
     if failed and any(spent.body["refused"] for spent in journal.all(kinds.SPENT)):
         said[0]["content"] = "(A request that the model refused.)"  # sent again, it would have every turn refused
     return [*history, *said, {"role": "assistant", "content": response, **({"trusted": True} if trusted else {})}]

@@ -61,6 +61,10 @@ class Wait:
     def deadline(self) -> float | None:
         return self.time + self.require["expires"] if self.require and self.require["expires"] else None
 
+    @property
+    def is_amended(self) -> bool:
+        return any("struck" in entry or "before" in entry for entry in self.entries)
+
     def has_expired(self, now: float) -> bool:
         return self.deadline is not None and now > self.deadline
 

@@ -12,7 +12,7 @@ from planner_core.core.sources import NONE, Sources
 from planner_core.core.values import Json
 from planner_core.events import BatchStarted, ItemFinished
 from planner_core.machine.branches import NOT_HALTS, unless_never_started
-from planner_core.runtime.halts import NotStarted, strongest
+from planner_core.runtime.halts import Halt, NotStarted, strongest
 from planner_core.runtime.scope import Scope
 
 T = TypeVar("T")
@@ -79,16 +79,18 @@ class Batch(Generic[T]):
                         task.add_done_callback(lambda _: slots.release())
             except Exception as error:  # from the list itself; the group would cut the running items short
                 self._failures[len(taken)], self._has_stopped = error, True
+            except Halt as halt:  # a generator can make calls of its own
+                self._halts[len(taken)], self._has_stopped = halt, True
         if self._halts or self._failures:
             # Whether an item with no record got its turn before the stop is chance, so none counts as run.
             if not self._in_order:
                 for item in taken[max(self._last_begun(), *self._failures, -1) + 1 :]:
                     item.has_begun = item.has_ended = False
-            halt = strongest(
+            worst = strongest(
                 (self._halts[number] for number in sorted(self._halts)), after_failure=bool(self._failures)
             )
-            if halt:
-                raise (halt.__cause__ or halt) if isinstance(halt, NotStarted) else halt
+            if worst:
+                raise (worst.__cause__ or worst) if isinstance(worst, NotStarted) else worst
         return self._failures[min(self._failures)] if self._failures else None
 
     def _may_finish(self, number: int) -> bool:

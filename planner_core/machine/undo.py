@@ -63,7 +63,7 @@ class _Reverser(Tool):
         wants_context = Signature(function, {}).context
 
         def reverse(output: Any, args: Object, context: ToolContext[Any]) -> Any:
-            sent, once, _ = tool._restored(self._effect.get("asked", args), self._effect)
+            sent, once, *_ = tool._restored(self._effect.get("asked", args), self._effect)
             if "as_asked" in self._effect and tool._restored(args, self._effect).sent != once:
                 raise RefusedError("The values that were generated for the call are not recorded. Undo it by hand.")
             extra = {wants_context: context} if wants_context else {}

@@ -11,9 +11,9 @@ from planner_core.core.signatures import ArgumentError
 from planner_core.core.sources import Unknown
 from planner_core.core.values import Object
 from planner_core.journal import kinds
-from planner_core.journal.calls import forms, is_under
+from planner_core.journal.calls import is_under
 from planner_core.journal.waits import Wait, wait_at
-from planner_core.runtime.approvals import Approvals, Grant, covers, lists_of, turned_down
+from planner_core.runtime.approvals import Approvals, Grant, covers, lists_of, with_decimals
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Undecided, Unlisted
 from planner_core.runtime.passage import Passage
@@ -21,21 +21,19 @@ from planner_core.runtime.policy import Policy
 from planner_core.runtime.turn import Mode, Turn
 
 STRUCK = "A person struck this call, so it was not made. Do not ask for it again."
-_TURNED_DOWN = "Not run: a person has rejected or struck this call in this turn."
 
 
 class Allowing:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._approvals: dict[str, Approvals] = {}  # by owner
-        self._turned_down = turned_down(turn.journal)
 
     def applies_to(self, call: Passage) -> bool:
         """Whether the call may need a person's leave. One that waits at a list that was shown goes no further."""
         if (tool := call.asked.tool) is None or (call.past and call.past.intent):
             return False
         if not call.is_held:
-            return bool(tool.needs_approval or (call.past and call.past.was_asked) or self._turned_down)
+            return bool(tool.needs_approval or (call.past and call.past.was_asked))
         if self._turn.mode is not Mode.LIVE or self._lists(call.policy).is_open:
             raise Unlisted(None)
         return True
@@ -59,6 +57,10 @@ class Allowing:
         filled_in = shown.sent.keys() - given.keys() - {path[0] for path in shown.generated}
         if "as_asked" not in entry and any(shown.sent[name] != entry["args"].get(name) for name in filled_in):
             return  # a deploy has added a default, which nobody has seen
+        if "unknown" in entry and call.policy.gate.policies:  # then it was listed without being converted
+            now, judged = (with_decimals(args, call.tool) for args in (shown.sent, entry["args"]))
+            if any(now.get(name) != judged[name] for name in judged.keys() - entry["unknown"].keys()):
+                return
         call.grant = grant
         call.take(shown)
         call.intent |= {"changes": entry["changes"]} if "changes" in entry else {}
@@ -77,8 +79,6 @@ class Allowing:
         was_asked = bool(call.past and call.past.was_asked)
         is_guarded = was_asked or (bool(call.tool.needs_approval) and await _is_guarded(call))
         if not call.is_held:
-            if not is_guarded and self._turned_down and not self._turned_down.isdisjoint(forms(call.intent)):
-                await call.refuse(_TURNED_DOWN)  # or an agent that has no gate could make it after all
             if is_guarded and rehearsal and call.tool.read_only and call.arguments:
                 raise Undecided
             if is_guarded and not rehearsal and grant is None:

@@ -6,13 +6,17 @@ be passed over, but calls that do not overlap keep the order in which they were 
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from decimal import Decimal
 from itertools import count
 from typing import Any, NamedTuple, cast
 
+from planner_core.core.schemas import child, options
 from planner_core.core.sources import Unknown
+from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text
 from planner_core.journal import kinds
 from planner_core.journal.calls import forms
@@ -48,17 +52,6 @@ def lists_of(journal: Journal, owner: str) -> list[Wait]:
     """Those that were shown for a plan, a model's reply or a node's call. They all lapse with it."""
     numbers = count(1)
     return list(iter(lambda: wait_at(journal, list_key(owner, next(numbers))), None))
-
-
-def turned_down(journal: Journal) -> set[Hashable]:
-    """The forms of the effects that a person has rejected or struck, in any list of the turn."""
-    found: set[Hashable] = set()
-    for said in journal.all(kinds.DECISION):
-        is_rejected = not (said.body["approved"] or "expired" in said.body)
-        for entry in cast(Wait, wait_at(journal, said.key)).entries:
-            if (is_rejected or "struck" in entry) and "read_only" not in entry:
-                found.update(forms(entry))
-    return found
 
 
 def is_open(lists: Sequence[Wait]) -> bool:
@@ -177,6 +170,23 @@ def covers(grant: Grant, care: Object) -> bool:
     if (unseen and "needs_approval" in care) or not unseen.keys().isdisjoint(care.get("untrusted", ())):
         return False
     return care.keys() <= grant.entry.keys() or cast(Object, grant.wait.decision).keys().isdisjoint(("policy", "input"))
+
+
+def with_decimals(args: Object, tool: Tool) -> Object:
+    """Arguments as a policy gets them. A record has a Decimal as text, and its schema takes a number or a text."""
+
+    def restored(value: Json, schema: Json) -> Any:
+        shapes = options(schema, tool.parameters)
+        if isinstance(value, dict):
+            return {name: restored(part, child(shapes[0], name)) for name, part in value.items()}
+        if isinstance(value, list):
+            return [restored(part, child(shapes[0], at)) for at, part in enumerate(value)]
+        if isinstance(value, str) and any(shape.get("type") == "number" for shape in shapes):
+            with contextlib.suppress(ArithmeticError):
+                return Decimal(value)
+        return value
+
+    return cast(Object, restored(args, tool.parameters))
 
 
 def _parts(unknown: Unknown) -> list[Unknown]:

@@ -45,6 +45,7 @@ class Door:
     def __init__(self, turn: Turn, unfinished: Sequence[Ledger]) -> None:
         self.turn = turn
         self.history = History(turn.journal, unfinished)
+        self.turned_down: frozenset[str] = frozenset()  # the tools for which a worker has been refused so far
         self._allowing = Allowing(turn)
         self._slots: dict[Tool, asyncio.Semaphore] = {}
 

@@ -10,22 +10,18 @@ import asyncio
 import contextlib
 import json
 from collections import defaultdict
-from datetime import UTC, datetime
-from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
-from typing import Any
 
-from planner_core.core.arguments import Arguments, without_generated
+from planner_core.core.arguments import Arguments
 from planner_core.core.errors import ThreadBusyError
 from planner_core.core.store import CLAIM_PREFIX
 from planner_core.core.tool import Tool
-from planner_core.core.values import Json, Object, dumps, fingerprint
+from planner_core.core.values import Object, dumps, fingerprint
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, forms
 from planner_core.journal.endings import turn_at
 from planner_core.journal.log import Journal, from_store
 from planner_core.runtime.ledger import Asked, Verdict
 
-_EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 _FREE = dumps({"free": True})
 
 
@@ -38,13 +34,9 @@ class Identities:
         self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # one call at a time, for each identity
 
     def name(self, tool: Tool, arguments: Arguments) -> str:
-        start, args = (
-            self._journal.start.body,
-            without_generated({"args": arguments.sent, "generated": arguments.generated}),
-        )
+        start, args = self._journal.start.body, json.loads(dumps(arguments.meaning()), parse_float=_whole_if_it_is)
         reach = None if tool.once == "store" else start["user_id"] or [start["thread_id"]]
-        values = [_in_one_spelling(arguments.keywords.get(each), args.get(each)) for each in tool.identity]
-        return CLAIM_PREFIX + fingerprint(reach, tool._identity_of, values)
+        return CLAIM_PREFIX + fingerprint(reach, tool._identity_of, [args.get(name) for name in tool.identity])
 
     def note(self, name: str, key: str) -> None:
         self._keys[name][key] = None
@@ -114,18 +106,8 @@ async def free(journal: Journal, claim: kinds.Claimed | None) -> None:
             await from_store(journal.store.append(claim["log"], claim["line"] + 1, _FREE))
 
 
-def _in_one_spelling(value: Any, sent: Json) -> Json:
-    """10 and 10.00 are one amount, and an instant is the same in every zone. Text counts to the letter."""
-    if isinstance(sent, dict):
-        fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-        return {name: _in_one_spelling(fields.get(name), part) for name, part in sent.items()}
-    if isinstance(sent, list):
-        return list(map(_in_one_spelling, value if isinstance(value, list | tuple) else sent, sent))
-    if sent is None:  # a generated value does not count
-        return None
-    if isinstance(value, Decimal | int | float) and not isinstance(value, bool):
-        return ["number", str(Decimal(str(sent)).normalize(_EXACT))]
-    return value.astimezone(UTC).isoformat() if isinstance(value, datetime) and value.tzinfo else sent
+def _whole_if_it_is(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _by_ending(call: Asked, first: Call, where: str) -> Verdict:

@@ -94,9 +94,9 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
 
     try:
         found = await turn.interruptibly(look())
-        if found is None:
-            return None
         outcome = _stored(turn, found)
+        if found is None or found is False or outcome["output"] in ([], {}, ""):  # as a search that finds nothing gives
+            return None
         if await _is_refusal(tool, found) or _reports_an_error(tool, outcome["output"]):
             raise LookupError(shorten(outcome["output"], 300))
         return {**outcome, "found": True}

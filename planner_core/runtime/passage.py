@@ -83,6 +83,9 @@ class Passage:
         intent["args"] = sent = arguments.sent if arguments else self.tool._fill(args)
         if sent != args:
             intent["asked"] = to_value(args) if arguments else args
+        intent.pop("means", None)
+        if arguments and arguments.respelt and (means := arguments.meaning()) != sent:
+            intent["means"] = means
         if arguments and arguments.generated:
             intent["generated"] = [list(path) for path in arguments.generated]
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, dumps, shorten
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, forms, unmended
+from planner_core.journal.calls import Call, unmended
 from planner_core.journal.results import items_of, reversible
-from planner_core.journal.waits import restarted_at
+from planner_core.journal.waits import restarted_at, wait_at
 from planner_core.preview import ItemResult
 from planner_core.runtime.already_done import words_for
 from planner_core.runtime.approvals import lists_of
@@ -66,12 +67,13 @@ class Past(NamedTuple):
         return any(call.was_asked or call.doubt or (call.intent and call.is_effect) for call in self._since(plan))
 
     def has_finished_more_since(self, plan: str) -> bool:
-        """Whether it has made an effect that is like none before it."""
-        new = [call for call in self._since(plan) if call.is_effect and call.ending == "done"]
-        if not new or "as_asked" in new[0].proposal:
+        """Whether it has made a new effect, having retraced any that there were before."""
+        calls = [call for call in self._since(plan) if call.is_effect]
+        new = next((call for call in calls if call.ending == "done"), None)
+        if new is None or "as_asked" in new.proposal:
             return False
-        before = {form for call in self.calls if call.seq < new[0].seq and call.stands for form in forms(call.proposal)}
-        return any(before.isdisjoint(forms(call.proposal)) for call in new)
+        is_first = not any(call.seq < calls[0].seq for call in self._effects_at(self.key))
+        return is_first or any(call.reuse for call in calls)
 
     def amended_since(self, plan: str) -> list[Call]:
         """The calls that a person has struck or edited."""
@@ -119,6 +121,17 @@ class Past(NamedTuple):
         outside = self.door.turn.outside
         if read or any(call.proposal["tool"] in outside for call in self.calls):
             outside.update(names)
+
+    def note_refusals(self, tools: Iterable[Tool]) -> None:
+        """What a person has refused a worker with these `tools`, an agent with no gate must not then do unasked."""
+        journal, names = self.door.turn.journal, set[str]()
+        for said in journal.all(kinds.DECISION, self.key):
+            wait, is_rejected = wait_at(journal, said.key), not (said.body["approved"] or "expired" in said.body)
+            if wait and wait.kind == "effects":
+                names.update(entry["tool"] for entry in wait.entries if is_rejected or "struck" in entry)
+            elif wait and wait.kind == "plan" and is_rejected and not said.body["feedback"]:
+                names.update(tool.name for tool in tools)
+        self.door.turned_down |= names
 
     def is_outside(self, name: str) -> bool:
         return name in self.door.turn.outside

@@ -29,11 +29,13 @@ class Gate(NamedTuple):
     owner: str = ""  # the key of the plan or reply whose lists they are
     steered: bool = False  # under quarantine, the model that chose the call had read untrusted text
     exposed: bool = False  # it had been shown outside text
+    turned_down: frozenset[str] = frozenset()  # the tools for which a person has refused one of its workers
+    heeds_refusals: bool = True  # not if a person sees each of its plans anyway
     announced: frozenset[Tool] = frozenset()  # the tools of the plans that were written before that
 
     @property
     def is_shut(self) -> bool:
-        return self.effects or self.quarantine or (self.unplanned and self.exposed)
+        return self.effects or self.quarantine or (self.unplanned and self.exposed) or bool(self.turned_down)
 
     def untrusted(self, tool: Tool, sources: Mapping[str, Sources]) -> list[str]:
         """The arguments for which a call must wait."""
@@ -45,7 +47,9 @@ class Gate(NamedTuple):
     def holds(self, tool: Tool, sources: Mapping[str, Sources]) -> bool:
         if not self.is_shut:
             return False
-        if not tool.read_only and (self.effects or self._may_be_planted(tool, sources)):
+        if not tool.read_only and (
+            self.effects or tool.name in self.turned_down or self._may_be_planted(tool, sources)
+        ):
             return True
         return self.quarantine and bool(self.untrusted(tool, sources))
 

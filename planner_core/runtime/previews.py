@@ -7,19 +7,16 @@ the turn runs again, and each intent names the entry that it used up.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any, cast
 
 from planner_core.core.awaiting import awaited
 from planner_core.core.copies import copied
 from planner_core.core.errors import ConfigError, scrub
 from planner_core.core.limits import StopReason
-from planner_core.core.schemas import child, options
 from planner_core.core.tool import Tool
-from planner_core.core.values import Json, Object, shorten
+from planner_core.core.values import Object, shorten
 from planner_core.core.visible import visible
 from planner_core.journal import kinds
 from planner_core.journal.calls import in_words
@@ -27,7 +24,7 @@ from planner_core.journal.log import Journal
 from planner_core.journal.results import some
 from planner_core.journal.waits import Wait, amended, entries_used, wait_at
 from planner_core.preview import ListedCall, Require, listed, table
-from planner_core.runtime.approvals import Approvals, Rehearsal, is_open, list_key, lists_of
+from planner_core.runtime.approvals import Approvals, Rehearsal, is_open, list_key, lists_of, with_decimals
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Allowed, Forbidden, NotStarted, Pause, Stop, Undecided, Unlisted
 from planner_core.runtime.policy import UNCOUNTED, Policy
@@ -107,7 +104,9 @@ class Preview:
 
     def _why(self, earlier: Sequence[Wait], *, is_further: bool) -> str:
         gate, used = self.policy.gate, entries_used(self.turn.journal) if earlier else {}
-        reasons = [_FURTHER] if is_further else [] if gate.effects or gate.quarantine else [_UNPLANNED]
+        reasons = [_FURTHER] if is_further else []
+        if not (is_further or gate.effects or gate.quarantine):
+            reasons.append(_TURNED_DOWN if gate.turned_down else _UNPLANNED)
         unused = (entry for wait in earlier for at, entry in enumerate(wait.entries) if (wait.key, at) not in used)
         if changed := [_as_amended(entry) for entry in unused if "struck" in entry or "before" in entry]:
             reasons += some("Struck or edited in an earlier list, which does not hold for this one", changed)
@@ -120,10 +119,9 @@ class Preview:
         return said | {"require": require} if require else said
 
     def _for_a_policy(self, entry: kinds.Entry) -> ListedCall:
-        """A record has a Decimal as text, and a policy must be able to add it up."""
         call = listed(copied(entry))
         if tool := self.turn.tools_met.get(call.tool) or self.tool_named(call.tool):
-            call.args = _with_decimals(call.args, tool.parameters, tool.parameters)
+            call.args = with_decimals(call.args, tool)
         return call
 
     async def _requirement(self, earlier: Sequence[Wait], entries: list[kinds.Entry]) -> kinds.Requirement | None:
@@ -177,23 +175,11 @@ def _was_overruled(journal: Journal) -> bool:
     return any("strike" in each or "edits" in each or not (each["approved"] or "expired" in each) for each in said)
 
 
-def _with_decimals(value: Json, schema: Json, root: Object) -> Any:
-    """The schema of a Decimal takes a number or a text."""
-    shapes = options(schema, root)
-    if isinstance(value, dict):
-        return {name: _with_decimals(part, child(shapes[0], name), root) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_with_decimals(part, child(shapes[0], at), root) for at, part in enumerate(value)]
-    if isinstance(value, str) and any(shape.get("type") == "number" for shape in shapes):
-        with contextlib.suppress(ArithmeticError):
-            return Decimal(value)
-    return value
-
-
 class _Forbids(ValueError):
     pass
 
 
 _NEVER_UNASKED = ("needs_approval", "needs_a_person", "unknown", "untrusted")
 _FURTHER = "The run has come to calls that the approved list does not cover. The rest of that approval stands."
+_TURNED_DOWN = "A person has refused such a call to another agent in this turn."
 _UNPLANNED = "The model had read outside text when it chose a tool that no earlier plan had named or announced."

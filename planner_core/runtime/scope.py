@@ -94,6 +94,8 @@ class Scope(NamedTuple):
         return self.with_gate(
             effects=outer.effects or approval == "effects",
             reviewed=outer.reviewed or (approval == "effects" and policy is None),
+            heeds_refusals=approval not in ("plan", "chat"),
+            turned_down=frozenset(),
             quarantine=outer.quarantine or quarantine,
             unplanned=outer.unplanned or approval == "unplanned",
             chat=outer.chat if outer.is_shut or outer.unplanned else approval not in ("never", "plan"),
@@ -105,8 +107,9 @@ class Scope(NamedTuple):
         gate, outside = self.policy.gate, self.door.turn.outside
         steered = gate.steered or (gate.quarantine and not is_trusted(read))
         exposed = gate.exposed or (bool(outside) and any(source.name in outside for source in read))
-        is_same = steered == gate.steered and exposed == gate.exposed
-        return self if is_same else self.with_gate(steered=steered, exposed=exposed)
+        turned_down = self.door.turned_down if gate.heeds_refusals else gate.turned_down
+        is_same = steered == gate.steered and exposed == gate.exposed and turned_down == gate.turned_down
+        return self if is_same else self.with_gate(steered=steered, exposed=exposed, turned_down=turned_down)
 
     def listing_for(self, owner: str) -> Scope:
         return self.with_gate(owner=owner) if self.policy.gate.is_shut else self

@@ -26,7 +26,7 @@ from planner_core.journal import kinds
 from planner_core.journal.calls import Call, is_under
 from planner_core.journal.endings import blob_ids
 from planner_core.journal.kinds import B, Kind
-from planner_core.journal.legacy import add_sent_arguments
+from planner_core.journal.legacy import add_meaning
 from planner_core.journal.log import Journal
 from planner_core.result import StopReason
 from planner_core.runtime.halts import Halt, Interrupted, Stop, Unrecorded
@@ -223,7 +223,7 @@ class Turn:
 
         A deploy can add or remove a tool of the same name, and so change whether calls name their `owner`.
         """
-        add_sent_arguments(call.intent, tool)
+        add_meaning(call.intent, tool)
         if call.proposal and call.proposal.get("owner") != self.caller.owners.get(tool):
             call.proposal = {**call.proposal, "owner": self.caller.owners.get(tool)}
 

@@ -1,8 +1,10 @@
 """What one agent of a team must ask a person, no other agent can let through."""
 
+import contextlib
+
 import pytest
 
-from planner_core import Agent, Plan, PlanAndExecuteAgent, RefusedError, Require, ToolCall, tool
+from planner_core import Agent, Plan, PlanAndExecuteAgent, RefusedError, Require, StepError, ToolCall, tool
 from planner_core.goap import GOAPAction, GOAPGoal, GOAPPlanner
 from planner_core.storage import MemoryStore
 from planner_core.testing import ScriptedModel
@@ -65,15 +67,37 @@ async def test_a_workers_policy_releases_what_no_other_gate_holds():
     assert ((await agent.run("Go")).ok, paid) == (True, [9])
 
 
-@pytest.mark.parametrize("strikes", [False, True])
-async def test_a_caller_cannot_make_the_call_that_its_worker_was_refused(strikes):
-    pay = paying(paid := [])
-    own = plan(call("a", "pay", invoice=8), call("b", "pay", invoice=9))
-    agent = planner(TO_THE_CLERK, own, tools=[pay], workers=[clerk(pay, approval="effects")])
+@pytest.mark.parametrize("refusal", ["rejected", "struck", "plan"])
+async def test_a_caller_is_asked_about_the_call_that_its_worker_was_refused(refusal):
+    pay, own = paying(paid := []), plan(call("a", "pay", invoice=9))
+    planning = planner(own, name="clerk", tools=[pay], approval="plan")
+    worker = planning if refusal == "plan" else clerk(pay, approval="effects")
+    agent = planner(TO_THE_CLERK, own, tools=[pay], workers=[worker], approval="never")
     (item,), thread = (await agent.run("Go", "u", thread_id="t")).pending, agent.thread("t", user_id="u")
-    result = await (thread.approve(item.digest, strike=[item.calls[0].key]) if strikes else thread.reject(item.digest))
-    assert (result.ok, paid) == (False, [8])
+    strike = [each.key for each in item.calls]
+    result = await (thread.approve(item.digest, strike=strike) if refusal == "struck" else thread.reject(item.digest))
+    assert (result.status, paid) == ("needs_approval", []) and "has refused" in result.pending[0].why
+    result = await thread.approve(result.pending[0].digest)
+    assert (result.status, paid) == ("done", [9])
     await assert_replays(agent, result, "u")
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+async def test_the_agent_that_has_the_conversation_never_reads_what_its_check_has_hidden(is_refused):
+    def check(text):
+        if is_refused and "4111" in text:
+            raise ValueError("No card numbers.")
+        return text.replace("4111", "#")
+
+    model = ScriptedModel(
+        lambda _: ToolCall("pay", {"invoice": 1}) if len(model.requests) == 3 - is_refused else "Yes?"
+    )
+    target = Agent("clerk", model=model, tools=[paying([])], check_input=check, approval="effects")
+    agent = Agent(model=ScriptedModel([ToolCall("transfer_to_clerk")]), handoffs=[target])
+    for message in ("Hello", "My card is 4111", "Pay", "No, use 4111"):
+        with contextlib.suppress(StepError, ValueError):
+            await agent.run(message, "u", thread_id="t")
+    assert len(model.requests) == 4 - 2 * is_refused and "4111" not in repr(model.requests)
 
 
 async def test_a_deploy_that_adds_a_tool_of_the_same_name_does_not_make_a_repeat_look_new():

@@ -2,11 +2,12 @@
 
 import enum
 from collections.abc import Generator, Iterable
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, RootModel
 
 from planner_core import ConfigError, Plan, PlanAndExecuteAgent, Require, ToolContext, tool
 from planner_core.testing import InstantClock, ScriptedModel
@@ -39,6 +40,8 @@ class Level(enum.IntEnum):
     [
         (Decimal, "10", "10.00", True),
         (Transfer, {"amount": "10"}, {"amount": "1E+1"}, True),
+        (RootModel[Decimal], "10", "10.00", True),
+        (time, "10:00+01:00", "09:00Z", True),
         (int | float, 10, 10.0, True),
         (datetime, "2026-01-01T10:00:00Z", "2026-01-01T11:00:00+01:00", True),
         (Decimal, "1" * 40, "1" * 39 + "2", False),
@@ -48,7 +51,7 @@ class Level(enum.IntEnum):
 async def test_an_identity_is_its_value_in_any_spelling(kind, first, second, is_same):
     agent = taking(kind, got := [], identity=("value",), once="user")
     await run(agent, f"take({first!r})")
-    await run(agent, f"take({second!r})", thread_id="later")
+    assert (await run(agent, f"take({second!r})", thread_id="later")).ok
     assert len(got) == (1 if is_same else 2)
 
 
@@ -115,11 +118,76 @@ async def test_an_error_that_find_returns_settles_nothing(found):
     assert result.status == "in_doubt" and "no such payment" in result.pending[0].reason
 
 
-async def test_an_iterable_arrives_whole_and_a_generator_is_refused():
-    got = []
-    assert (await run(taking(Iterable[int], got), "take([1, 2])")).ok
-    refused = await run(taking(Generator[int, None, None], got), "take(rows)", inputs={"rows": [3]})
-    assert got == [[1, 2]] and "declare it as a list" in refused.response
+@pytest.mark.parametrize("found", [False, [], {}, ""])
+async def test_a_search_that_finds_nothing_settles_nothing(found):
+    assert (
+        await run(failing_once(TimeoutError(), [], find=lambda context, invoice: found), "pay(2)")
+    ).status == "in_doubt"
+
+
+@pytest.mark.parametrize("kind", [Iterable[int], Generator[int, None, None]])
+async def test_an_iterable_arrives_whole(kind):
+    await run(taking(kind, got := []), "take([1, 2])")
+    assert list(got[0]) == [1, 2]
+
+
+async def test_a_tools_own_validator_may_read_digits_as_a_date():
+    await run(taking(Annotated[date, BeforeValidator(date.fromisoformat)], got := []), "take('20260102')")
+    assert got == [date(2026, 1, 2)]
+
+
+async def test_a_call_that_failed_is_known_in_another_spelling_of_its_amount():
+    def pay(amount: Decimal):
+        raise ValueError("The bank said 504.")
+
+    model = ScriptedModel([Plan.from_code("pay(10)"), Plan.from_code("pay('10.00')")])
+    assert (await PlanAndExecuteAgent(model=model, tools=[pay], plan_format="code").run("Pay")).status == "in_doubt"
+
+
+async def test_a_fresh_reference_in_each_plan_is_no_progress():
+    numbers, got = iter(range(99)), []
+    tools = [tool(lambda: next(numbers), name="fresh", read_only=True), tool(lambda n: got.append(n), name="pay")]
+    tools.append(tool(lambda: 1 / 0, name="mail", read_only=True))
+    model = ScriptedModel(lambda _: Plan.from_code("pay(fresh())\nmail()"))
+    result = await PlanAndExecuteAgent(model=model, tools=tools, plan_format="code").run("Pay")
+    assert (result.stop_reason, got) == ("no_progress", [0, 1])
+
+
+async def test_a_policy_judges_the_converted_arguments_of_a_call_that_takes_a_result():
+    def book(receipt: str, account: int):
+        booked.append(account)
+
+    def policy(calls, context):
+        if any(call.args.get("account") == 7 for call in calls):
+            raise ValueError("Account 7 is closed.")
+        return Require()
+
+    agent, booked = PlanAndExecuteAgent(tools=[tool(lambda: "receipt", name="pay"), book], policy=policy), []
+    (item,) = (await run(agent, "book(pay(), '7')")).pending
+    assert ((await agent.thread("t", user_id="u").approve(item.digest, by="ann")).status, booked) == ("rejected", [])
+
+
+async def test_a_yes_in_chat_does_not_approve_what_another_has_edited_since():
+    def pay(amount: int):
+        paid.append(amount)
+
+    agent, paid = PlanAndExecuteAgent(tools=[pay], policy=lambda *_: Require(approvers=2)), []
+    (item,) = (await run(agent, "pay(10)")).pending
+    await agent.thread("t", user_id="u").approve(item.digest, by="ann", edits={item.calls[0].key: {"amount": 9999}})
+    result = await agent.run("yes", "u", thread_id="t")
+    assert (result.status, paid) == ("needs_approval", []) and "Reply" not in result.response
+
+
+async def test_an_undo_needs_the_deps_that_its_turn_had():
+    await run(agent := taking(int, [], undo=lambda output, value: None), "take(1)", deps="account")
+    with pytest.raises(ConfigError, match="deps"):
+        await agent.thread("t", user_id="u").undo()
+
+
+async def test_a_turn_id_of_one_agent_is_not_answered_for_another():
+    await run(sandbox := PlanAndExecuteAgent(name="sandbox"), "answer('Paid.')", turn_id="first")
+    with pytest.raises(ConfigError, match="another agent"):
+        await run(PlanAndExecuteAgent(name="live", store=sandbox.store), "answer('Paid.')", turn_id="first")
 
 
 @pytest.mark.parametrize(
@@ -173,3 +241,16 @@ async def test_a_repeated_turn_id_tells_true_from_1():
 async def test_a_decimal_keeps_its_cents_on_the_way_to_a_tool(kind, argument, expected):
     await run(taking(kind, got := []), f"price = Decimal('100.10')\ntake({argument})")
     assert repr(got[0]) == expected
+
+
+@pytest.mark.parametrize("rows", ["rows()", "map(book, [1, 2])", "(book(n) for n in [1, 2])"])
+@pytest.mark.parametrize("options", [{"approval": "effects"}, {"approval": "never"}])
+async def test_a_batch_can_pause_inside_the_generator_that_feeds_it(rows, options):
+    made = []
+    book = tool(lambda n: made.append(f"book {n}") or n, name="book", needs_approval=True)
+    agent = PlanAndExecuteAgent(tools=[book, tool(lambda n: made.append(f"pay {n}"), name="pay")], **options)
+    result = await run(agent, f"def rows():\n    yield book(1)\n    yield book(2)\nfor row in {rows}:\n    pay(row)")
+    while result.pending:
+        result = await agent.thread("t", user_id="u").approve(result.pending[0].digest)
+    assert (result.ok, made) == (True, ["book 1", "pay 1", "book 2", "pay 2"])
+    await assert_replays(agent, result, "u")
