@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from planner_core.core.errors import scrub, secrets_in
+from planner_core.core.errors import describe, scrub, secrets_in
 
 
 @pytest.mark.parametrize("user", ["app", "", "ann@example.com", "o'brien"])
@@ -44,3 +44,34 @@ def test_a_secret_that_holds_another_is_hidden_whole():
 def test_a_credential_within_a_value_is_hidden():
     given = {"HEADERS": '{"Authorization": "Bearer tok-0123456789"}'}
     assert scrub("Bad token tok-0123456789", *secrets_in(given)) == "Bad token ***"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "h/x?name=O'Brien&key=hush",
+        "h/x?$filter=name eq 'x'&key=hush",
+        'h/x?q="a b"&n=<5&key=hush',
+        "h/x?key=hush'hush",
+        "h/x?flag&key=hush",
+        r"h/x?q=a b\u0026key=hush",
+        "h/cb#access_token=hush",
+        "h/#/cb?token=hush",
+        "h/x?hush",
+        "h/x?hush==",
+        "hush@h/x",
+        "hush:@h/x",
+        "hush:x-oauth-basic@h/x",
+    ],
+)
+@pytest.mark.parametrize(
+    "around", ["GET {} was refused", "for url '{}'. It was refused", '{{"url":"{}","was":"refused"}}']
+)
+def test_a_key_is_hidden_wherever_a_url_has_it(url, around):
+    text = describe(RuntimeError(around.format(f"https://{url}")))
+    assert "hush" not in text and text.endswith(around.format("")[-12:])
+
+
+@pytest.mark.parametrize("text", ["See https://h/guide#keys.", "Is it a/b? Ask R&D.", "What?No", "Is it 'a/b?'"])
+def test_what_is_no_query_stays_whole(text):
+    assert describe(RuntimeError(text)) == f"RuntimeError: {text}"

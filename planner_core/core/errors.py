@@ -19,19 +19,31 @@ _URL_PASSWORD = re.compile(
     """,
     re.VERBOSE,
 )
-_URL_QUERY = re.compile(r"""(?<=[\w/])\?[^\s"'<>=?]*=[^\s"'<>]*""")
+_URL_TOKEN = re.compile(
+    r"""(?<=://)[^\s/:?\#@"<>]++(?=:?@(?![^\s/"]*@))            # a token may stand alone before the @
+    | (?:(?<=https://)|(?<=http://))[\w.~%+=-]++(?=:\*\*\*@)    # on the web, also beside a password that means nothing
+    """,
+    re.VERBOSE,
+)
+_URL_QUERY = re.compile(
+    r"""(?<=[\w/])[?\#][^\s"<>]++                         # a query or a fragment, which may hold an apostrophe
+    (?:[^\n?]{1,500}?(?:&|\\u0026)[^\s&=]++=[^\s"<>]*+)*+  # and a space or a quote too, if another field follows
+    """,
+    re.VERBOSE,
+)
+_FIELD_NAME = re.compile(r"[^=]*=(?=[^=])")  # not a token that ends in base64's padding
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
 
 def scrub(text: str, *secrets: str | None) -> str:
-    """Hide URL passwords, the given secrets, and the values of environment variables named like secrets."""
+    """Hide a URL's password or token, the given secrets, and the values of environment variables named like secrets."""
     known = (*secrets, *(os.environ[name] for name in os.environ if _SECRET_NAME.search(name)))
     # The longest first, since one secret may hold another.
     for secret in sorted((secret.strip() for secret in known if secret), key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
-    return _URL_PASSWORD.sub(r"\1***", text)
+    return _URL_TOKEN.sub("***", _URL_PASSWORD.sub(r"\1***", text))
 
 
 def secrets_in(given: Mapping[str, object]) -> list[str]:
@@ -45,11 +57,17 @@ def describe(error: BaseException) -> str:
     if (body := _http_body(error)) and body not in text and not hasattr(error, "body"):  # an SDK quotes it by itself
         text += f"\nThe response said: {body}"
     links = error.links if isinstance(error, SignInError) else ()
+    parts = re.split(rf"""((?:{"|".join(map(re.escape, links))})(?![^\s"']))""", text) if links else [text]
+    return scrub("".join(part if part in links else _URL_QUERY.sub(_without_values, part) for part in parts))
 
-    def hidden(query: re.Match[str]) -> str:
-        return query[0] if text.endswith(links, 0, query.end()) else re.sub(r"=[^&#]*", "=***", query[0])
 
-    return scrub(_URL_QUERY.sub(hidden, text))
+def _without_values(found: re.Match[str]) -> str:
+    mark, query = found[0][0], found[0][1:].rstrip("'),.:;]}")  # those belong to the sentence around the URL
+    word = found.string[max(found.start() - 2_000, 0) : found.start()].split()[-1]
+    if not query or ("=" not in query and (mark == "#" or "/" not in word)):  # a page's anchor, or no URL at all
+        return found[0]
+    names = (name[0] if (name := _FIELD_NAME.match(field)) else "" for field in query.split("&"))
+    return mark + "&".join(f"{name}***" for name in names) + found[0][1 + len(query) :]
 
 
 def _http_body(error: BaseException) -> str:
