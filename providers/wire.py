@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import string
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -28,9 +29,13 @@ CLEAN_ENDS = _WHOLE | _CALLING
 _TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 _FILTERED = {"content_filter", "refusal", "safety", "sensitive", "recitation", "prohibited_content"}
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff"  # Thai, Japanese and Chinese
-# Tokenizers split at least this finely.
-_TOKEN_OR_MORE = re.compile(rf"[A-Za-z]+|\d{{1,3}}|[{_UNSPACED}]{{1,4}}|[^\sA-Za-z\d{_UNSPACED}]+")
+_HAN, _UNSPACED = "\u3400-\u9fff", "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff"  # Thai to Khmer, and kana
+_SIGNS = re.escape(string.punctuation)
+_WORD = rf"[^\s\d{_SIGNS}{_HAN}{_UNSPACED}]+"
+# Tokenizers split at least this finely. Some join a word to the sign before it, as in ".name" and "don't".
+_TOKEN_OR_MORE = re.compile(
+    rf"[{_SIGNS}]?{_WORD}(?:'{_WORD})?|\d{{1,3}}|[{_HAN}]{{1,3}}|[{_UNSPACED}]{{1,4}}|[{_SIGNS}]+"
+)
 _FEWEST_TO_CUT = 1500  # tokens; no server's context is smaller
 _FEWEST_KEPT = 128  # no server cuts a prompt to less, so a smaller count is a placeholder
 
@@ -135,9 +140,9 @@ def openai_tokens(usage: Json, read: str, written: str) -> Tokens:
 
 def seems_cut(request: Request, reported: int | None) -> bool:
     """Whether a server counted far fewer tokens than the text must have. Ollama drops what does not fit, silently."""
-    texts = [request.system, *[message.content for message in request.messages]]
-    if not reported or reported < _FEWEST_KEPT or sum(map(len, texts)) < 5 * reported:  # told without reading the text
+    if not reported or reported < _FEWEST_KEPT:
         return False
+    texts = [request.system, *[message.content for message in request.messages]]
     pieces = (piece for text in texts for piece in _TOKEN_OR_MORE.finditer(text))
     return any(islice(pieces, max(_FEWEST_TO_CUT, reported * 3 // 2), None))
 
