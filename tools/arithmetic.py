@@ -28,18 +28,17 @@ def calculator(expression: Annotated[str, BeforeValidator(as_text), _MARK]) -> f
     text = expression.translate(_SIGNS).strip()
     if len(text) > MAX_CHARS:
         raise ValueError(f"The expression is longer than {MAX_CHARS:,} characters.")
+    if re.search(r"%\s*([-+*/),\]]|$)|\S%\s", text):  # Python would read 15% - 5 as a remainder
+        raise ValueError("% gives a remainder, and needs a number after it. Write 15% as 0.15.")
     try:
-        result = _number(_evaluate(ast.parse(text, mode="eval").body))
+        result = _settled(_number(_evaluate(ast.parse(text, mode="eval").body)))
     except SyntaxError as error:
-        cure = " Write 15% as 0.15." if "%" in text else ""
-        raise ValueError(f"{shorten(text, 80)!r} is not arithmetic: {error.msg}.{cure}") from None
+        raise ValueError(f"{shorten(text, 80)!r} is not arithmetic: {error.msg}.") from None
     except (RecursionError, MemoryError):
         raise ValueError("The expression is too deeply nested. For a long sum, use sum([...]).") from None
     except OverflowError:
         raise ValueError(_TOO_LARGE) from None
-    if isinstance(result, float) and not result.is_integer():
-        result = float(f"{result:.15g}")  # 0.1 + 0.2 is 0.3
-    return int(result) if abs(result) < 2**53 and result == int(result) else result
+    return int(result) if isinstance(result, int) or (abs(result) < 2**53 and result == int(result)) else float(result)
 
 
 def _evaluate(node: ast.expr | None) -> Any:
@@ -76,34 +75,37 @@ def _call(name: str, arguments: list[Any]) -> Any:
 
 
 def _number(value: Any) -> Any:
-    """A number within the limits. It may be the one cell of a query's result, such as `[{"total": 5}]`."""
+    """A number within the limits. It may be the one cell of a query's result, such as `[{"total": 5}]`.
+
+    A fraction is exactly as it is written, since in floats 0.29 * 100 is less than 29.
+    """
     while isinstance(value, list | dict) and len(value) == 1:
         (value,) = value.values() if isinstance(value, dict) else value
     if isinstance(value, str) and re.fullmatch(r"[-+]?\d{1,100}(\.\d+)?([eE][-+]?\d+)?", value):
         value = int(value) if value.lstrip("+-").isdigit() else float(value)
-    if type(value) not in (int, float):
+    if type(value) not in (int, float, Fraction):
         raise ValueError(f"{shorten(repr(value), 80)} is not one number.")
-    if not math.isfinite(value) if isinstance(value, float) else value.bit_length() > MAX_DIGITS * math.log2(10):
+    if value.bit_length() > MAX_DIGITS * math.log2(10) if isinstance(value, int) else not math.isfinite(value):
         raise OverflowError
-    return value
+    return value if isinstance(value, int) else Fraction(repr(float(value)))
+
+
+def _settled(number: Any) -> Any:
+    """Without the noise that a third or a root leaves in the last digits."""
+    return number if number == int(number) else Fraction(f"{float(number):.15g}")
 
 
 def _power(base: float, exponent: float) -> Any:
     if base and exponent * math.log10(abs(base)) > MAX_DIGITS:
         raise OverflowError
-    return base**exponent
+    return (base if isinstance(base, int) else float(base)) ** exponent
 
 
-def _round(number: float, places: int = 0) -> float:
+def rounded(number: float, places: int = 0) -> float:
     """Halves go away from zero, as on paper: Python's own `round(2.675, 2)` is 2.67."""
     scale = Fraction(10) ** max(-MAX_DIGITS, min(operator.index(places), MAX_DIGITS))
-    exact = Fraction(number if isinstance(number, int) else f"{number:.15g}")
-    rounded = math.floor(abs(exact) * scale + Fraction(1, 2)) / scale * (-1 if number < 0 else 1)
-    return int(rounded) if rounded.denominator == 1 else float(rounded)
-
-
-def _sum(numbers: list[float]) -> float:
-    return sum(numbers) if all(isinstance(number, int) for number in numbers) else math.fsum(numbers)
+    result = math.floor(abs(Fraction(_settled(number))) * scale + Fraction(1, 2)) / scale * (-1 if number < 0 else 1)
+    return int(result) if result.denominator == 1 else float(result)
 
 
 _CONSTANTS = {"pi": math.pi, "e": math.e, "null": None, "true": True, "false": False}
@@ -111,13 +113,13 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
+    ast.Div: lambda a, b: a / (b or 0.0),  # a Fraction's own error does not say "division by zero"
+    ast.FloorDiv: lambda a, b: _settled(a) // _settled(b),
+    ast.Mod: lambda a, b: _settled(a) % _settled(b),
     ast.Pow: _power,
 }
 _OVER_LISTS: dict[str, Callable[[list[float]], Any]] = {
-    "sum": _sum,
+    "sum": sum,
     "min": min,
     "max": max,
     "mean": statistics.mean,
@@ -126,11 +128,13 @@ _OVER_LISTS: dict[str, Callable[[list[float]], Any]] = {
     "stdev": statistics.stdev,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "round": _round,
+    "round": rounded,
+    "floor": lambda number: math.floor(_settled(number)),
+    "ceil": lambda number: math.ceil(_settled(number)),
     "abs": abs,
     "pow": _power,
     "factorial": lambda number: math.factorial(min(number, MAX_DIGITS)),  # that one is too large already
     "ln": math.log,
-    **{name: getattr(math, name) for name in ("floor", "ceil", "sqrt", "exp", "log", "log2", "log10", "gcd")},
+    **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "log2", "log10", "gcd")},
     **{name: getattr(math, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "radians", "degrees")},
 }

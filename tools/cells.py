@@ -6,16 +6,17 @@ import re
 _MISSING = {"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "nil", "\\n", "-", "--", "–", "—", "?", "."}
 _LONGEST_NUMBER = 60
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
-_MONEY = r"(?:US|[ACRS]|AU|CA|HK|NZ)?\$|[€£¥₹₩₽₺₪₴₫₱฿]|USD|EUR|GBP|CHF|Kč|zł|kr"
-_MONEY += "|AUD|BRL|CAD|CNY|CZK|DKK|HKD|HUF|INR|JPY|MXN|NOK|NZD|PLN|SEK|SGD|ZAR"
+MONEY = r"(?:US|[ACRS]|AU|CA|HK|NZ)?\$|[€£¥₹₩₽₺₪₴₫₱฿]|USD|EUR|GBP|CHF|Kč|zł|kr"
+MONEY += "|AUD|BRL|CAD|CNY|CZK|DKK|HKD|HUF|INR|JPY|MXN|NOK|NZD|PLN|SEK|SGD|ZAR|¤[^\\d]+"  # ¤ stands before any other
 # Groups: a sign, a currency, a sign, the digits, a unit, a minus.
 _AMOUNT = re.compile(
-    rf"([-+]?) *(?:({_MONEY}) *)?([-+]?) *([\d.,][\d.,' ]*?(?:[eE][+-]?\d+)?) ?(%|{_MONEY})?(-?)", re.ASCII
+    rf"([-+]?) *(?:({MONEY}) *)?([-+]?) *([\d.,][\d.,' ]*?(?:[eE][+-]?\d+)?) ?(%|{MONEY})?(-?)", re.ASCII
 )
 _BARE_DASH = {"$-", "£-", "€-", "-€"}  # how an accountant's format shows nothing
-_BRACKETED = re.compile(rf"({_MONEY})? *\((.+)\)")  # an accountant's minus
+_BRACKETED = re.compile(rf"({MONEY})? *\((.+)\)")  # an accountant's minus
 _NOT_AN_AMOUNT = re.compile(r"\+[\d ]{8,}|\d+E\d+")  # a telephone number, or a code such as 12E3
 _GUARD = re.compile(r"^'(?=[-+])")  # with which an export keeps a sign from starting a formula
+_NO_CENTS = re.compile(r"(?<=\d[.,])[-—]{1,2}")  # a price of 12,- is twelve, and not minus twelve
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _SIGNS = str.maketrans("−–’\xa0\u202f\u2009", "--'   ") | _FULL_WIDTH
 # For each decimal mark. Groups: the whole part with its thousands separators, the fraction, the exponent.
@@ -58,7 +59,7 @@ def read_number(cell: str, mark: str) -> tuple[int | float, str] | None:
         return None
     if (plain := _PLAIN.fullmatch(cell)) and (not plain[1] or mark == "."):  # most cells, so spare them the rest
         return (float(cell) if plain[1] else int(cell)), ""
-    text = _GUARD.sub("", cell.translate(_SIGNS))
+    text = _NO_CENTS.sub("00", _GUARD.sub("", cell.translate(_SIGNS)))
     if bracketed := _BRACKETED.fullmatch(text):
         text = f"-{bracketed[1] or ''}{bracketed[2].strip()}"
     amount = None if _NOT_AN_AMOUNT.fullmatch(text) else _AMOUNT.fullmatch(text)

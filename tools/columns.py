@@ -15,10 +15,9 @@ _CODE = re.compile(r"(?=.*\d)[\w.,/:+-]+")  # such as 85123A: its column holds i
 _ADDRESS = re.compile(r"[12]?\d?\d(\.[12]?\d?\d){3}")
 _VERSION = re.compile(r"\d+(\.(0|[1-9]\d?))?")
 _LIST = re.compile(r"\d+(,\d+)?")
+_NO_UNITS = re.compile(r"\D*[-–][.,]\d")  # half a franc is -.50 where twelve are 12.-
 _DOTTED_VERSION = re.compile(r"\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d")
 _LONG_WHOLE = re.compile(r"\D*(?:\d{16}|\d{1,3}(?:[, ]\d{3}){5})")
-_LONG_FRACTION = re.compile(r"[1-9](?:[.,]?\d){17}")
-_SERIAL_DAYS = range(25_569, 73_051)  # 1970 to 2099, as spreadsheets count days
 _OFFSET = re.compile(r":\d\d.*[+-](?!00:?00)\d\d(:?\d\d)?$")
 _NUMBERS_CURE = "Write numbers as 1234.5, or pass decimal='.' or ',' (--decimal)."
 _DATES_CURE = "Write dates as 2026-12-31, or pass day_first=True or False (--dates dmy or mdy)."
@@ -86,8 +85,10 @@ class ColumnReader:
         if sample and sum(map(is_value, sample)) * 2 >= len(sample):
             remarks = [cell for cell in cells if not (is_value(cell) or _CODE.fullmatch(cell))]
             values = self._typed(column, sorted(set(cells).difference(remarks)))
-            if values is None and not all(map(str.isalnum, sample)):
-                values = "it has mixed formats"
+            is_codes = all(map(str.isalnum, sample)) and len(set(map(len, filter(str.isdigit, sample)))) < 2
+            if values is None and not is_codes:  # only numbers of one length are in order as text
+                odd = min(set(cells).difference(remarks), key=lambda cell: (is_value(cell), -len(cell), cell))
+                values = f"it has mixed formats, such as {odd!r:.40}"
         if isinstance(values, str):
             column.unread, column.doubts = set(cells), [f"stayed text: {values}"]
         if not isinstance(values, dict):
@@ -112,6 +113,8 @@ class ColumnReader:
         if self._given.day_first is None and (version := next(filter(_DOTTED_VERSION.fullmatch, cells), None)):
             return f"{version!r} may be a version. If it is a date, pass day_first=True"
         dates, unclear = self._choose(column, ways, self._order, _DATES_CURE)
+        if far := next((c for c, date in dates.items() if "2040" <= date < "2069" and date[:4] not in c), None):
+            return f"the century of {far!r} is not clear. Write years with four digits"
         shown = unclear if self._given.day_first is None else None
         if shown := shown or next((cell for cell, date in dates.items() if date[:4] not in cell), None):  # a short year
             column.doubts.append(f"{shown!r} was read as {dates[shown]}, and the others likewise")
@@ -128,20 +131,13 @@ class ColumnReader:
         if units == {"%"} and any(number and not unit for number, unit in read.values()):  # is 0.5 a half?
             return "it mixes percentages and plain numbers"
         # Beside a fraction they all become floats, which hold about 16 digits.
-        longest = [cell for cell in numbers if len(cell) > 15] if float in map(type, numbers.values()) else []
-        if long := next(filter(_LONG_WHOLE.match, longest), None):
+        if float in map(type, numbers.values()) and (long := next(filter(_LONG_WHOLE.match, numbers), None)):
             return f"{long} would lose digits"
-        if long := next(filter(_LONG_FRACTION.search, longest), None):
-            column.doubts.append(f"{long} was rounded, and its like")
         if self._usual and "." not in ways:  # a comma stands for the point
             unclear = next((cell for cell in numbers if "," in cell), None)
         if unclear and not (self._given.decimal or (self._usual and self._point_is_shown and "," not in unclear)):
             told = f"{unclear!r} was read as {numbers[unclear]}, and the others likewise; decimal= changes that"
             column.doubts.append(told)
-        if re.search("date|day|due", column.name) and all(int(number) in _SERIAL_DAYS for number in numbers.values()):
-            column.doubts.append(
-                f"if these are a spreadsheet's day numbers, the date is date({column.name} + 2415018.5)"
-            )
         column.note = column.note or "".join(units)
         return numbers
 
@@ -158,6 +154,8 @@ class ColumnReader:
     def _stays_text(self, ways: Ways) -> str | None:
         """Why cells that spell numbers may be something else: versions, or lists such as "2,2"."""
         cells = next(iter(ways.values()))
+        if any(re.search(r"\d[.,][-–—]", c) for c in cells) and (c := next(filter(_NO_UNITS.match, cells), None)):
+            return f"the dash in {c!r} may be a minus or a zero. Write the zero"
         if self._given.decimal != "." and all(map(_VERSION.fullmatch, cells)):
             short = {cell[:-1] for cell in cells if cell[-2:-1] == "." and cell[-1] != "0"}
             if version := next((cell for cell in cells if cell[:-2] in short and cell[-1] == "0"), None):

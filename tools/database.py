@@ -11,12 +11,12 @@ import sys
 import threading
 import time
 import weakref
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from planner_core.context.files import FilePath, read_start
+from planner_core.core.conversions import _distinct
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Object, as_text, dumps, shorten
 from planner_core.tools.columns import Column, Spelling
@@ -70,16 +70,16 @@ class Database:
 
         What was assumed or left out in the tables that it reads is added to `warnings`.
         """
-        values = {
-            name.lstrip(":"): as_text(value) if isinstance(value, list | dict) else value
-            for name, value in (params or {}).items()
-        }
+        values = {name.lstrip(":"): value for name, value in (params or {}).items()}
+        lists = {name: as_text(value) for name, value in values.items() if isinstance(value, list | dict)}
         with self._lock:
             self._watch.read, self._watch.fault = set(), ""
             try:
-                rows = self._run(sql, values, max_rows or self.max_rows)
-                if checked := self._watch.checked(sql):  # its rows are not used: the checks rename its columns
-                    self._run(checked, values, sys.maxsize)
+                rows = self._run(sql, values | lists, max_rows or self.max_rows)
+                if checked := self._watch.checked(
+                    sql, set(lists)
+                ):  # its rows are not used: the checks rename its columns
+                    self._run(checked, values | lists, sys.maxsize)
             except sqlite3.Error as error:
                 raise ValueError(self._watch.fault or self._explain(error, sql)) from None
             if warnings is not None:
@@ -150,9 +150,7 @@ class Database:
         run, alias = self._connection.execute, f"file_{len(self.tables)}"
         run(f"ATTACH ? AS {alias}", [f"{Path(path).expanduser().resolve().as_uri()}?mode=ro"])
         listed = f"SELECT name FROM {alias}.sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
-        if not (names := run(listed).fetchall()):
-            raise ConfigError(f"'{path}' is an SQLite database with no tables. Check the path.")
-        for (name,) in names:
+        for (name,) in run(listed).fetchall():
             self._register(table := Table(name, []))
             try:
                 links = run('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?, ?)', [name, alias])
@@ -170,14 +168,13 @@ class Database:
 
 def _teach_case(connection: sqlite3.Connection) -> None:
     """SQLite knows the case of A to Z alone. A file's indexes are sorted by its NOCASE, which then has to stay."""
-    functions: dict[str, Callable[..., Any]] = {"lower": str.lower, "upper": str.upper, "like": _like}
-    for name, count in ("lower", 1), ("upper", 1), ("like", 2), ("like", 3):
-        connection.create_function(name, count, functools.partial(_on_text, functions[name]), deterministic=True)
+    for name, function in {"lower": str.lower, "upper": str.upper, "like": _like}.items():
+        connection.create_function(name, -1, functools.partial(_on_text, function), deterministic=True)
     if not any(file for *_, file in connection.execute("PRAGMA database_list")):
         connection.create_collation("NOCASE", lambda a, b: (a.lower() > b.lower()) - (a.lower() < b.lower()))
 
 
-def _on_text(function: Callable[..., Any], *values: object) -> Any:
+def _on_text(function: Any, *values: object) -> Any:
     texts = (value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values)
     return None if None in values else function(*texts)
 
@@ -212,10 +209,7 @@ def _storable(cell: Any) -> Any:
 def _fetch(cursor: sqlite3.Cursor, max_rows: int) -> list[Object]:
     if cursor.description is None:
         raise ValueError("The query is empty. Give one SELECT.")
-    names, seen = [], Counter[str]()
-    for name, *_ in cursor.description:  # a join may give two columns one name
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name}:{seen[name]}")
+    names = _distinct(name for name, *_ in cursor.description)
     rows: list[Object] = []
     size = 0
     for cells in cursor:

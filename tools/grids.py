@@ -149,6 +149,11 @@ def _header(rows: list[Row], path: FilePath) -> int:
             start -= 1
         elif not any(row.has_values for row in top):
             raise _unclear(path, rows[start - 1], top[0])
+    # In a list of one column, a cell that holds the separator looks like a header, and the cells above it like titles.
+    if start and len(rows[start - 1].cells) == 1 and top[0].gap <= rows[start - 1].gap:
+        below = [len(row.cells) for row in rows[start + 1 : _footnotes(rows, start)]]
+        if (start > 2 or top[0].is_sentence or min(below, default=1) == 1) and not any(r.has_values for r in top[1:]):
+            raise _unclear(path, rows[0], top[0])
     start += _notes(rows[start : start + 20], path)
     if _is_data(rows[start], rows[start + 1 : start + 20]):
         raise ConfigError(

@@ -1,6 +1,6 @@
 """LangChain tools as our tools. They are known by their shape, so LangChain is never imported."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, create_model
 
@@ -14,27 +14,30 @@ def from_langchain(source: Any, /, **options: Any) -> Tool:
     """Wrap a LangChain tool. `options` are those of `Tool`; without them, it has effects and is not trusted."""
     if not (hasattr(source, "args_schema") and hasattr(source, "ainvoke")):
         raise ConfigError(f"{source!r:.80} is not a LangChain tool.")
-    if source.handle_tool_error or source.handle_validation_error:  # or a failure would pass for a result
-        source = source.model_copy(update={"handle_tool_error": False, "handle_validation_error": False})
-    parameters = _parameters(source)
-    needs_call_id = _needs_call_id(source, parameters)
+    if "config" in source.args and hasattr(source, "func"):
+        raise ConfigError(f"LangChain never passes on the argument 'config' of '{source.name}'. Give it another name.")
+    parameters, injected = _parameters(source)
+    names = {field.alias: name for name, field in getattr(parameters, "model_fields", {}).items()}
+    # LangChain must not validate again, or the tool would get other arguments than the approver saw.
+    plainly = {"handle_tool_error": False, "handle_validation_error": False}  # or a failure would pass for a result
+    bare = source.model_copy(update=plainly if "parameters" in options else {**plainly, "args_schema": None})
 
     def inputs(context: ToolContext[Any], args: Object) -> tuple[Object, Object]:
+        args = {names.get(name, name): value for name, value in args.items()}
+        for name, field in injected.items():
+            args[name] = context.idempotency_key if _is_call_id(field) else field.get_default(call_default_factory=True)
         config = {"configurable": {"user_id": context.user_id, "thread_id": context.thread_id}}
-        if needs_call_id or args.get("type") == "tool_call":  # bare, such arguments would be taken for a whole call
-            call_id = context.idempotency_key if needs_call_id else None
-            return {"type": "tool_call", "name": source.name, "args": args, "id": call_id}, config
-        return args, config
+        return {"type": "tool_call", "name": source.name, "args": args, "id": None}, config
 
     def call(_context: ToolContext[Any], **args: Any) -> Any:
-        return _output(source.invoke(*inputs(_context, args)))
+        return _output(bare.invoke(*inputs(_context, args)))
 
     async def call_async(_context: ToolContext[Any], **args: Any) -> Any:
-        return _output(await source.ainvoke(*inputs(_context, args)))
+        return _output(await bare.ainvoke(*inputs(_context, args)))
 
     # LangChain would run a sync function in the loop's small pool, which caps `parallel`.
     plain, coroutine = getattr(source, "func", None), getattr(source, "coroutine", None)
-    returns_as_annotated = (plain or coroutine) and source.response_format == "content" and not needs_call_id
+    returns_as_annotated = (plain or coroutine) and source.response_format == "content" and not injected
     defaults = {
         "name": source.name,
         "description": source.description,
@@ -46,29 +49,26 @@ def from_langchain(source: Any, /, **options: Any) -> Tool:
     return made
 
 
-def _parameters(source: Any) -> Object | type[BaseModel]:
+def _parameters(source: Any) -> tuple[Object | type[BaseModel], dict[str, Any]]:
+    """The tool's own schema with all its validators, and apart from it the fields that LangChain hides from a model."""
     if source.args_schema is None and list(source.args) == ["tool_input"]:
-        return create_model(source.name, __config__={"extra": "forbid"}, tool_input=(str, ...))
-    schema = source.tool_call_schema
-    if isinstance(schema, dict):
-        return schema
-    if not issubclass(schema, BaseModel):  # pydantic 1
-        return dict(schema.schema())
-    return create_model(source.name, __base__=schema, __cls_kwargs__={"extra": "forbid"})
+        return create_model(source.name, __config__={"extra": "forbid"}, tool_input=(str, ...)), {}
+    if isinstance(shown := source.tool_call_schema, dict):
+        return shown, {}
+    if not issubclass(whole := source.get_input_schema(), BaseModel):
+        raise ConfigError(f"LangChain tool '{source.name}' has a pydantic 1 schema. Import BaseModel from pydantic.")
+    injected = {name: field for name, field in whole.model_fields.items() if name not in shown.model_fields}
+    if needed := [name for name, field in injected.items() if field.is_required() and not _is_call_id(field)]:
+        raise ConfigError(
+            f"LangChain tool '{source.name}' needs '{needed[0]}' to be injected. "
+            "Call it from a function of your own, which can take that value from ToolContext.deps."
+        )
+    hidden: dict[str, Any] = dict.fromkeys(injected, (ClassVar[Any], None))
+    return create_model(source.name, __base__=whole, __cls_kwargs__={"extra": "forbid"}, **hidden), injected
 
 
-def _needs_call_id(source: Any, parameters: Object | type[BaseModel]) -> bool:
-    """Of the arguments that LangChain hides from a model, the call's id is the only one that we can supply."""
-    shown, needed = getattr(parameters, "model_fields", {}), False
-    for name, field in getattr(source.args_schema, "model_fields", {}).items():
-        if "InjectedToolCallId" in repr(field.metadata):
-            needed = True
-        elif name not in shown and field.is_required():
-            raise ConfigError(
-                f"LangChain tool '{source.name}' needs '{name}' to be injected. "
-                "Call it from a function of your own, which can take that value from ToolContext.deps."
-            )
-    return needed
+def _is_call_id(field: Any) -> bool:
+    return "InjectedToolCallId" in repr(field.metadata)
 
 
 def _output(result: Any) -> Any:

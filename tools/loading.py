@@ -1,17 +1,16 @@
 """Tables from CSV, Excel and JSON files, rows in memory and data frames."""
 
-import itertools
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from planner_core.context.files import FilePath, decode, parse_json, read_bytes, tidy
-from planner_core.core.conversions import table_rows
+from planner_core.core.conversions import _distinct, table_rows
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Json, Object, as_text, shorten, to_value
 from planner_core.tools.columns import Column, ColumnReader, Spelling
@@ -82,7 +81,7 @@ def _from_text(text: str, path: FilePath, name: str, spelling: Spelling) -> list
         return [_from_grid(rows, path, name, spelling, "." if points else None)] if rows else []
     tables = []
     for part, records in _json_tables(value, name, path):
-        columns = _by_column(list(map(_flat, records)), path).items()
+        columns = _by_column([dict(_leaves(row)) for row in records], path).items()
         tables.append(Table(part, _typed(columns, spelling, ".", lambda index: f"'{path}', row {index + 1}")))
     return tables
 
@@ -121,18 +120,17 @@ def identifier(label: str, fallback: str) -> str:
 def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, left_out: list[str]) -> list[Table]:
     """A sheet that is hidden or holds no table, such as a page of notes, is left out."""
     sheets = read_sheets(data, path, left_out)
-    tables: dict[str, Table] = {}
-    for number, (title, rows, doubts) in enumerate(sheets, 1):
-        own = identifier(f"{name} {title}", name) if len(sheets) > 1 else name
-        own += f"_{number}" * (own in tables)
+    names = _distinct(identifier(f"{name} {title}", name) if len(sheets) > 1 else name for title, *_ in sheets)
+    tables = []
+    for own, (title, rows, doubts) in zip(names, sheets, strict=True):
         try:
-            tables[own] = _from_grid(rows, f"{path}[{title}]", own, spelling, ".")
-            tables[own].doubts += doubts
+            tables.append(_from_grid(rows, f"{path}[{title}]", own, spelling, "."))
+            tables[-1].doubts += doubts
         except ConfigError as error:
-            if number == len(sheets) and not tables:
+            if own == names[-1] and not tables:
                 raise ConfigError(". ".join([*left_out, str(error)])) from None
             left_out.append(f"a sheet was left out: {str(error).removesuffix('.')}")
-    return list(tables.values())
+    return tables
 
 
 def _from_grid(rows: list[Row], path: FilePath, name: str, spelling: Spelling, decimal: str | None) -> Table:
@@ -144,16 +142,14 @@ def _from_grid(rows: list[Row], path: FilePath, name: str, spelling: Spelling, d
 
 
 def _typed(
-    labelled: Iterable[tuple[str, list[Any]]], spelling: Spelling, decimal: str | None, place: Callable[[int], str]
+    labelled: Collection[tuple[str, list[Any]]], spelling: Spelling, decimal: str | None, place: Callable[[int], str]
 ) -> list[Column]:
     """Columns with plain names of their own, whose text has become numbers and dates."""
-    columns: dict[str, Column] = {}
-    texts = []
-    for number, (label, cells) in enumerate(labelled, 1):
-        base = identifier(label, f"column_{number}")
-        names = itertools.chain([base], (f"{base}_{count}" for count in itertools.count(2)))
-        name, kinds = next(each for each in names if each not in columns), set(map(type, cells))
-        column = columns[name] = Column(name, cells, repeats=Repeat in kinds)
+    names = _distinct(identifier(label, f"column_{number}") for number, (label, _) in enumerate(labelled, 1))
+    columns, texts = [], []
+    for name, (label, cells) in zip(names, labelled, strict=True):
+        kinds = set(map(type, cells))
+        columns.append(column := Column(name, cells, repeats=Repeat in kinds))
         if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
             column.note = shorten(" ".join(label.split()), 60)
         if str in kinds and list not in kinds:
@@ -162,7 +158,7 @@ def _typed(
     reader = ColumnReader(spelling, texts, decimal, place)
     for column in texts:
         reader.read(column)
-    return list(columns.values())
+    return columns
 
 
 def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object]]]:
@@ -173,9 +169,10 @@ def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list
     if all(isinstance(item, list) and not _is_rows(item) for item in value.values()):
         if len({len(cells) for cells in value.values()}) == 1:  # a list for each column
             return [(name, _by_row(value))]
-    elif len(value) > 1 and all(
-        isinstance(item, dict) and not any(map(_is_rows, item.values())) for item in value.values()
-    ):
+    elif len(value) > 1 and all(isinstance(o, dict) and not any(map(_is_rows, o.values())) for o in value.values()):
+        keys = dict.fromkeys(key for item in value.values() for key in item)
+        if all(re.fullmatch(r"\d+|\d{4}-\d\d-\d\d.*", key) for key in keys):  # they label rows, as pandas writes them
+            value = {key: {column: cells.get(key) for column, cells in value.items()} for key in keys}
         return [(name, [{"key" if "key" not in row else "row key": key, **row} for key, row in value.items()])]
     leaves = dict(_leaves(value))
     lists = {key: rows for key, rows in leaves.items() if _is_rows(rows)}
@@ -194,11 +191,7 @@ def _leaves(value: Object, prefix: str = "") -> Iterator[tuple[str, Json]]:
         if isinstance(item, dict):
             yield from _leaves(item, f"{prefix}{key}\0")
         else:
-            yield prefix + key, item
-
-
-def _flat(row: Object) -> Object:
-    return {key: item.strip(" \t\n\0") if isinstance(item, str) else item for key, item in _leaves(row)}
+            yield prefix + key, item.strip(" \t\n\0") if isinstance(item, str) else item
 
 
 def _by_row(columns: dict[str, list[Any]]) -> list[Object]:

@@ -10,6 +10,7 @@ from typing import Any
 from planner_core.core.errors import ConfigError, InDoubtError
 from planner_core.core.tool import Tool, tool
 from planner_core.core.values import Json, as_text
+from planner_core.runtime.invoking import _reports_an_error
 from planner_core.tools.mcp_connection import Connection
 
 # Of an error inside a server's tool, only the words reach us. Any such error may have come after the tool acted, so
@@ -65,9 +66,13 @@ def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[st
             said = "\n".join(block.text for block in blocks if block.type == "text")
             reason = connection.scrub(said or as_text(structured or "The tool failed, and gave no reason."))
             raise (InDoubtError if _LEAVES_DOUBT.search(reason) else RuntimeError)(reason)
-        if structured is not None:
-            return _with_blocks(structured, blocks)
-        return _content(blocks, is_list=(options.get("returns") or {}).get("type") == "array")
+        is_list = (options.get("returns") or {}).get("type") == "array"
+        output = _content(blocks, is_list=is_list) if structured is None else _with_blocks(structured, blocks)
+        # An effect can fail by what it returns. The protocol's wrapping, {"result": ...} or blocks, must not hide that.
+        returned = structured.get("result") if isinstance(structured, dict) else structured
+        words = [] if is_list or isinstance(returned, list) else [b.text for b in blocks if b.type == "text"][:1]
+        is_hidden = not _reports_an_error(made, output) and any(_reports_an_error(made, v) for v in [returned, *words])
+        return {"error": output} if is_hidden else output
 
     hinted = bool(spec.annotations and spec.annotations.read_only_hint)
     defaults = {

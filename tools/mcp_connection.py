@@ -6,7 +6,7 @@ import contextvars
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -58,7 +58,8 @@ class Connection:
             raise ConfigError("env is for an MCP server that is a command, and headers for one that is a URL.")
         self._env, self._headers, self.timeout = dict(env), dict(headers), timeout
         query = (self.url or "").partition("?")[2]
-        self._secrets = [query, *secrets_in(dict(parse_qsl(query))), *secrets_in(env), *secrets_in(headers)]
+        secrets = [query, *secrets_in(dict(parse_qsl(query))), *secrets_in(env), *secrets_in(headers)]
+        self.scrub: Callable[[str], str] = lambda text: scrub(text, *secrets)
         self._loop = asyncio.get_running_loop()
         self._holders: dict[asyncio.Task[None], asyncio.Event] = {}  # of the open sessions, each with its `closing`
         self._current: _Session | None = None
@@ -141,9 +142,6 @@ class Connection:
         return require("mcp.client.streamable_http", "mcp").streamable_http_client(
             self.url, http_client=http, keep_open_on_network_error=True
         )
-
-    def scrub(self, text: str) -> str:
-        return scrub(text, *self._secrets)
 
     def _explain(self, error: BaseException, responses: list[Any]) -> str:
         while isinstance(error, BaseExceptionGroup):

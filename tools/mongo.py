@@ -15,7 +15,6 @@ from planner_core.core.values import Object
 
 MAX_ANSWER_BYTES = 10_000_000
 _SAMPLED_DOCUMENTS = 50
-_MAX_FIELDS = 100
 _NOT_ON_A_VIEW, _CONVERSION_FAILED = 167, 241  # the server's error codes
 # The server may merge neighbouring filters and try the model's on other users' documents, but not across a limit.
 _BARRIER = {"$limit": 2**53}
@@ -114,9 +113,7 @@ class _Reader:
             for document in self._read(context, collection, [{"$limit": _SAMPLED_DOCUMENTS}]):
                 for path, kind in _fields(document, ""):
                     types.setdefault(path, set()).add(kind)
-            listing[collection] = {path: " | ".join(sorted(types[path])) for path in list(types)[:_MAX_FIELDS]}
-            if len(types) > _MAX_FIELDS:
-                listing[collection]["..."] = f"{len(types) - _MAX_FIELDS} more fields"
+            listing[collection] = {path: " | ".join(sorted(kinds)) for path, kinds in types.items()}
         return listing
 
     def _read(
@@ -161,7 +158,8 @@ class _Reader:
         if getattr(error, "code", None) in (13, 18):
             return "MongoDB refused the account. Check the URL's user, password and authSource."
         if getattr(error, "code", None) == _CONVERSION_FAILED:
-            return "MongoDB could not compare or convert a value (ConversionFailure). See mongo_schema for the types."
+            cure = "Write a date as 2026-02-01 and a number with no quotes. $regex takes only text"
+            return f"MongoDB could not compare or convert a value (ConversionFailure). {cure}. See mongo_schema."
         name = (getattr(error, "details", None) or {}).get("codeName", type(error).__name__)
         return f"MongoDB could not run the query ({name}). Check its operators and the types of its fields."
 

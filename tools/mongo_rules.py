@@ -4,10 +4,9 @@ import contextlib
 import datetime
 import decimal
 import json
-import math
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import bson
@@ -38,14 +37,18 @@ EXPRESSIONS = _operators(
 )
 _NEGATIONS = _operators("ne nin not")
 _MAY_COMPARE_ORDER = _operators("gt gte lt lte not elemMatch")
+_RANKING = _operators("gt gte lt lte regex")
+_STORED_TYPES = {"date": datetime.datetime, "objectId": bson.ObjectId, "decimal": bson.Decimal128}
+_STORED_TYPES |= {"binData": bson.Binary, "int": int, "long": int, "double": float}
 _COMPARISONS = _operators("eq ne gt gte lt lte cmp in")
 _COMPARE_LISTS = _operators("min max setUnion setIntersection setDifference") | {"boundaries"}
 _MARKERS = _operators("oid date timestamp binary minKey maxKey")  # of Extended JSON
+_AS_WRITTEN = _MARKERS | {"$regex", "$literal"}
 _EXTENDED_JSON = json_util.JSONOptions(datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO)
 _SERVER_VARIABLE = re.compile(r"\$\$(?!(ROOT|CURRENT|NOW|REMOVE)(\.|$))[A-Z]")
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{24}")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?")
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
 
 
 def checked_pipeline(stages: Json) -> list[Object]:
@@ -56,7 +59,8 @@ def checked_pipeline(stages: Json) -> list[Object]:
         ((name, body),) = stage.items()
         _allow(name, STAGES)
         if name == "$match":
-            body = _filter(body)
+            bounds, body = list(_text_bounds(body, "")), _filter(body)
+            checked += [_refusal(field, text) for field, text in bounds]
         elif name == "$facet" and isinstance(body, dict):
             body = {field: checked_pipeline(inner) for field, inner in body.items()}
         else:
@@ -82,17 +86,33 @@ def _filter(query: Json) -> Object:
                 f"{field!r:.60} is not allowed here. A filter has fields, and lists under $and, $or, $nor."
             )
         elif isinstance(condition, dict) and condition.keys() & CONDITIONS and "$options" not in condition:
-            clauses += [_clause(field, operator, operand) for operator, operand in condition.items()]
+            for operator, operand in condition.items():
+                _allow(operator, CONDITIONS)
+                if operator == "$elemMatch" and isinstance(operand, dict) and not operand.keys() & CONDITIONS:
+                    clauses.append({field: {operator: _filter(operand)}})
+                else:
+                    clauses.append(_in_stored_types(field, operator, {operator: _decoded(operand, CONDITIONS)}))
         else:
             clauses.append(_in_stored_types(field, "$eq", _decoded(condition, CONDITIONS)))
     return {"$and": clauses} if clauses else {}
 
 
-def _clause(field: str, operator: str, operand: Json) -> Object:
-    _allow(operator, CONDITIONS)
-    if operator == "$elemMatch" and isinstance(operand, dict) and not operand.keys() & CONDITIONS:
-        return {field: {operator: _filter(operand)}}
-    return _in_stored_types(field, operator, {operator: _decoded(operand, CONDITIONS)})
+def _text_bounds(part: Json, field: str) -> Iterator[tuple[str, str]]:
+    """Each field that a filter ranks against a text, with that text; or searches with a pattern, with no text."""
+    for key, item in part.items() if isinstance(part, dict) else ():
+        if key in _RANKING and isinstance(item, str):
+            yield field, "" if key == "$regex" else item
+        for inner in item if isinstance(item, list) else [item]:
+            yield from _text_bounds(inner, field if key.startswith("$") else f"{field}.{key}".removeprefix("."))
+
+
+def _refusal(field: str, text: str) -> Object:
+    """A stage that fails where a field has a type that the text cannot take. A filter would just match nothing."""
+    read = {type(_typed(text)), type(_as_decimal(text))}
+    others = [name for name, kind in _STORED_TYPES.items() if kind not in read]
+    values = {"$cond": [{"$isArray": f"${field}"}, f"${field}", [f"${field}"]]}
+    check = {"$cond": [{"$in": [{"$type": "$$this"}, others]}, {"$toInt": {"$type": "$$this"}}, 1]}
+    return {"$match": {"$expr": {"$map": {"input": values, "in": check}}}}
 
 
 def _in_stored_types(field: str, operator: str, condition: Any) -> Object:
@@ -112,7 +132,7 @@ def _in_stored_types(field: str, operator: str, condition: Any) -> Object:
 
 def _converted(value: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
-        return {key: item if key == "$regex" else _converted(item, convert) for key, item in value.items()}
+        return {key: item if key in _AS_WRITTEN else _converted(item, convert) for key, item in value.items()}
     if isinstance(value, list):
         return [_converted(item, convert) for item in value]
     return convert(value)
@@ -125,17 +145,14 @@ def _typed(value: Any) -> Any:
         return bson.Binary.from_uuid(uuid.UUID(value))
     if isinstance(value, str) and _DATE.fullmatch(value):
         with contextlib.suppress(ValueError):
-            return datetime.datetime.fromisoformat(value)
+            return datetime.datetime.fromisoformat(f"{value}-01" if len(value) == 7 else value)
     return value
 
 
 def _as_decimal(value: Any) -> Any:
-    """The decimal that results would show as this float or text, if there is one."""
-    if isinstance(value, float | str):
-        with contextlib.suppress(decimal.DecimalException, ValueError):
-            stored = bson.Decimal128(str(value))
-            if isinstance(value, float) or as_json(stored) == value:
-                return stored
+    """The decimal that this float or text spells, if there is one."""
+    with contextlib.suppress(decimal.DecimalException, ValueError):
+        return bson.Decimal128(str(value)) if isinstance(value, float | str) else value
     return value
 
 
@@ -152,7 +169,7 @@ def _decoded(value: Json, allowed: frozenset[str]) -> Any:
     for key, item in value.items():
         if key.startswith("$"):
             _allow(key, allowed)
-        if key in _COMPARE_LISTS and isinstance(item, list) and _holds_typed_text(item):
+        if key in _COMPARE_LISTS and isinstance(item, list) and _converted(item, _typed) != item:
             raise ValueError(f'In {key}, give the type: {{"$date": ISO}}, {{"$oid": hex}} or {{"$literal": text}}.')
     decoded = {key: _decoded(item, allowed) for key, item in value.items()}
     match list(decoded.items()):
@@ -168,10 +185,6 @@ def _marked(value: Object) -> Any:
         return json_util.loads(json.dumps(value), json_options=_EXTENDED_JSON)
     except Exception:  # its parsers raise many kinds
         raise ValueError(f"{value!r:.80} is not valid: $oid takes 24 hex digits, and $date an ISO date.") from None
-
-
-def _holds_typed_text(value: Any) -> bool:
-    return any(map(_holds_typed_text, value)) if isinstance(value, list) else _typed(value) != value
 
 
 def _comparison(operator: str, left: Any, right: Any) -> Object:
@@ -199,14 +212,12 @@ def _like(value: str, other: str) -> Object:
     return {"$cond": [convertible, converted, uuid_as_text]}
 
 
-def as_json(value: Any) -> Any:
+def as_json(document: Object) -> Any:
+    return json.loads(json.dumps(document, default=_plain), parse_constant=lambda name: str(float(name)))
+
+
+def _plain(value: Any) -> Any:
     """Ids and dates become plain text, which any other tool can take. What else JSON lacks becomes Extended JSON."""
-    if isinstance(value, bson.DBRef):
-        value = value.as_doc()
-    if isinstance(value, dict):
-        return {key: as_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [as_json(item) for item in value]
     if isinstance(value, datetime.datetime):
         return value.astimezone(datetime.UTC).isoformat().replace("+00:00", "Z")
     if isinstance(value, bson.Decimal128):
@@ -214,6 +225,6 @@ def as_json(value: Any) -> Any:
         return float(exact) if exact.is_finite() and decimal.Decimal(f"{float(exact):.15g}") == exact else str(exact)
     if isinstance(value, bson.Binary) and value.subtype == bson.binary.UUID_SUBTYPE:
         return str(value.as_uuid())
-    if isinstance(value, bson.ObjectId | str) or (isinstance(value, float) and not math.isfinite(value)):
-        return str(value)
-    return value if isinstance(value, int | float | None) else json.loads(json_util.dumps(value))
+    if isinstance(value, bson.DBRef):
+        return value.as_doc()
+    return str(value) if isinstance(value, bson.ObjectId) else json_util.default(value)

@@ -34,8 +34,7 @@ def web_search(
         raise ConfigError(f"max_results must be a positive whole number, got {max_results!r}.")
     settings |= {"max_results": max_results, "include_raw_content": include_raw_content}
     for option, domains in {"include_domains": include_domains, "exclude_domains": exclude_domains}.items():
-        if domains:
-            settings[option] = [domains] if isinstance(domains, str) else list(domains)
+        settings[option] = [domains] if isinstance(domains, str) else list(domains) or None
     url = base_url or os.environ.get("TAVILY_BASE_URL")
     fields = ["title", "url", "content", *(["raw_content"] if include_raw_content else [])]
 

@@ -70,7 +70,8 @@ def sql_tools(
         found = [each for name, each in database.tables.items() if table.lower() in ("", name.lower())]
         if not found:
             raise ValueError(f"There is no table '{table}'. The tables are: {', '.join(database.tables)}")
-        return "\n".join(_in_full(database, each) for each in found)
+        sizes = {each.name: database.peek(f"SELECT count(*) || ' rows' FROM {quoted(each.name)}") for each in found}
+        return "\n".join("; ".join([_outline(database, each), *sizes[each.name], *each.doubts]) for each in found)
 
     about = f"{_ABOUT_SQL} Tables:\n{_overview(database, samples)}"
     sql = Tool("sql", about, function=plain, read_only=True, trusted=trusted)
@@ -98,11 +99,6 @@ def _overview(database: Database, samples: bool) -> str:
         else:
             return text.rstrip()
     return f"  {shorten(', '.join(database.tables), MAX_SCHEMA_CHARS)}. Get their columns from sql_schema first."
-
-
-def _in_full(database: Database, table: Table) -> str:
-    size = [f"{count} rows" for count in database.peek(f"SELECT count(*) FROM {quoted(table.name)}")]
-    return "; ".join([_outline(database, table), *size, *table.doubts])
 
 
 def _written(database: Database, name: str) -> str:

@@ -1,18 +1,20 @@
 """Rows that only add up other rows, and so would be counted twice.
 
-Only arithmetic proves that a row is a total. One that is named so and does not add up is data if it is like any other
-row, as a company named Total is. If it stands out, it may be a total that is out of date, and the caller has to say.
+Only arithmetic proves that a row is a total. One that is named so and does not add up is data if it could be a company
+named Total: it is like any other row. Otherwise it may be out of date, and the caller has to say.
 """
 
 import functools
 import math
 import re
+import statistics
 from collections.abc import Sequence
 
 from planner_core.tools.cells import is_missing, is_value, kind_of, read_number
 
 _REPORT_ROWS = 2_000  # adding up a longer table only to look for an unnamed total would slow every load
 _GROUPS = 13  # a year's total closes twelve months
+_CLOSING_ROWS = 6  # a total, and below it an average, a count and the like
 _NEAR, _LARGE = 0.1, 1.5  # a figure stands out within this share of the sum, or at over so many times the largest
 _WORDS = "totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt(?:summe)?|insgesamt"
 _WORDS += "|celkem|razem|итого|всего|[合总總小][計计]"
@@ -20,6 +22,8 @@ _WORD = rf"(?:grand |sub-? ?)?(?:{_WORDS})"
 _ANYWHERE = re.compile(rf"{_WORDS}|all")
 _LABEL = re.compile(rf"(?:\b{_WORD}|^(?:over)?all)\W*$|^{_WORD}(?: for | ?[(:-])", re.IGNORECASE)  # "North total"
 _BEGINS_SO = re.compile(rf"\W*{_WORD}\b", re.IGNORECASE)  # "Total assets", but also "Total Wine"
+_NO_NAME = re.compile(rf"(?:grand |sub-? ?){_WORD}\W*|{_WORD}(?::| for .*)", re.IGNORECASE)  # no company is called so
+_AVERAGE = re.compile(r"(?:average|avg|mean|median|durchschnitt|mittelwert|moyenne|promedio)\W*", re.IGNORECASE)
 _UNSAVED_SUM = re.compile(r"=(?:SUM|SUBTOTAL)\(", re.IGNORECASE)
 
 
@@ -49,11 +53,9 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
 
     def figures(index: int, places: list[int], group: range) -> list[tuple[float, list[float], float]]:
         """Each number of a row, with those that it would add up, and the largest in its column."""
-        return [
-            (numbers[index], [numbers[i] for i in group if i in numbers and i not in proven], largest)
-            for numbers, largest in map(column, places)
-            if index in numbers
-        ]
+        ordinary = [row for row in group if row not in proven and row not in unclear]
+        found = [each for each in map(column, places) if index in each[0]]
+        return [(numbers[index], [numbers[i] for i in ordinary if i in numbers], top) for numbers, top in found]
 
     starts = [0]  # where each group begins
     for index in sorted(suspects):
@@ -61,16 +63,23 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
         # A total closes its group, the last few groups or the whole table; or it heads the table.
         groups = [range(start, index) for start in starts[: -_GROUPS - 1 : -1] + [0] * (index == last)]
         groups = groups if index else [range(1, len(rows))]
-        has_hole = index in named and bool(right) and _filled(rows[index]) < fewest
+        is_unlike = index in named and (_filled(rows[index]) < fewest or any(map(_NO_NAME.fullmatch, rows[index])))
+        standing = (_stands_out(*each) for group in groups for each in figures(index, right or left, group))
         if any(_adds_up(rows[index], figures(index, right, group)) for group in groups):
             proven.add(index)
-        elif has_hole or any(_stands_out(*each) for group in groups for each in figures(index, right or left, group)):
+        elif (right and is_unlike) or any(standing):
             unclear.add(index)
         starts = [*starts, index + 1] if index in proven else [starts[-1], index + 1]
-    if may_close and last not in suspects:  # it has another name: two numbers often add up to a third, but three seldom
-        found = figures(last, _places(rows[last])[1], range(last))
-        if all(_is_sum(*each[:2]) for each in found) and any(sum(map(bool, parts)) > 2 for _, parts, _ in found):
-            unclear.add(last)
+    for index in range(max(2, last - _CLOSING_ROWS), last + 1) if last <= _REPORT_ROWS else ():
+        found = [] if _is_dated(rows[index]) else figures(index, _places(rows[index])[1], range(index))
+        may_follow = index - 1 in proven | unclear or any(map(_AVERAGE.fullmatch, rows[index]))
+        # A total may have another name: two numbers often add up to a third, but three seldom.
+        is_sum = all(_is_sum(*each[:2]) for each in found) and any(sum(map(bool, each[1])) > 2 for each in found)
+        if index not in proven and (is_sum or (may_follow and found and all(_is_statistic(*f[:2]) for f in found))):
+            unclear.add(index)
+    # The last total closes the table. With figures below it, its own may be a row's that happens to be their sum.
+    if (final := max(proven, default=0)) and any(any(map(is_value, row[1:])) for row in rows[final + 1 : last + 1]):
+        unclear = unclear or {final}
     return proven, unclear, named
 
 
@@ -94,9 +103,17 @@ def _is_sum(number: float, parts: list[float]) -> bool:
     return any(parts) and math.isclose(number, math.fsum(parts), rel_tol=1e-12, abs_tol=tolerance)
 
 
+def _is_statistic(number: float, parts: list[float]) -> bool:
+    rounding = 0.51 / 10 ** len(str(number).partition(".")[2].rstrip("0"))
+    ways = (statistics.fmean, statistics.median, min, max, len)
+    return bool(parts) and any(abs(way(parts) - number) < rounding for way in ways)
+
+
 def _stands_out(number: float, parts: list[float], largest: float) -> bool:
+    """Among gains and losses any figure could be the sum. Half the sum is that of groups that have their own totals."""
     is_near = len(parts) > 1 and any(parts) and math.isclose(number, math.fsum(parts), rel_tol=_NEAR)
-    return is_near or abs(number) > _LARGE * largest
+    is_half = len(parts) > 3 and _is_sum(2 * number, parts)
+    return is_near or is_half or min(parts, default=0) < 0 < max(parts) or abs(number) > _LARGE * largest
 
 
 def _filled(cells: list[str]) -> int:

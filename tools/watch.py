@@ -2,18 +2,20 @@
 
 import re
 import sqlite3
+from decimal import Decimal
 from typing import Any
 
 import sqlglot
 from sqlglot import exp
 
+from planner_core.tools.columns import Column
 from planner_core.tools.loading import Table
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
 _READING_PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_version")
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
-_COMPUTING = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg, exp.Avg, exp.Abs, exp.Round)
-_COMPARING = (exp.Min, exp.Max, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
+_ARITHMETIC = "add|sub|mul|div|mod|neg|avg|abs|round|pow|sign|ceil|floor|trunc|sqrt|exp|ln|log|a?(sin|cos|tan)[h2]?"
+_RANKING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _CHECK = "planner_check"
 _NUMBER = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # The text that each use reads correctly. A cast may be meant to take the 12 of "12 kg", and a blank adds nothing.
@@ -31,33 +33,49 @@ class Watch:
         self.read: set[tuple[str, str]] = set()  # the tables and columns that the last query read
         self.fault = ""  # why a check failed, which SQLite would drop
         self._columns = {(name, column.name): column for name, table in tables.items() for column in table.columns}
-        self._unordered: list[set[str]] = []  # text that stands among numbers or dates, and so has no order
+        self._remarks: list[Column] = []  # the columns with text among their numbers or dates, which has no order
+        self._met: dict[str, dict[bool, Any]] = {}  # for each sorted operand: a text, and a value that is none
         connection.set_authorizer(self._authorize)
         connection.create_function(_CHECK, 3, self._check)
+        connection.create_function(_CHECK, 5, self._compare)
 
-    def checked(self, sql: str) -> str | None:
-        """The query that has just run, with checks; None if it needs none."""
+    def checked(self, sql: str, lists: set[str]) -> str | None:
+        """The query that has just run, with checks; None if it needs none. `lists` are the parameters that are such."""
         read = [(name.lower(), self._columns.get((table, name))) for table, name in self.read if name]
         suspects = {name for name, column in read if not (column and column.is_numeric)}
         repeated = {name for name, column in read if column and column.repeats}
-        if not (suspects or repeated or re.search("['\"]", sql)):
+        if not (suspects or repeated or re.search("['\":]", sql)):
             return None
         try:
             tree = sqlglot.parse_one(sql, "sqlite")
         except sqlglot.errors.SqlglotError:
-            raise ValueError(
-                "The query cannot be checked. Put names in double quotes, or write it more plainly."
-            ) from None
-        plain, numeric = tree.sql("sqlite"), {name for name, _ in read} - suspects
-        self._unordered = [column.unread for _, column in read if column and column.unread]
+            raise ValueError("The query cannot be checked. Put names in double quotes, or simplify it.") from None
+        numeric = {name for name, _ in read} - suspects
+        stored = (numeric | suspects) - {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
+        self._remarks = [column for _, column in read if column and column.unread]
+        self._met = {name: {False: 0} for name, c in read if c and name in stored and re.search("(?i)INT|REAL", c.kind)}
+        may_mix = any(c.unread or not (c.is_numeric or c.kind == "TEXT") for _, c in read if c)
+        for node in list(tree.walk()):
+            if isinstance(node, exp.Ordered) and may_mix:
+                self._mark_sorting(node)
+            elif isinstance(node, exp.And) and not any(_use(p) or isinstance(p, _RANKING) for p in node.right.walk()):
+                node.replace(exp.And(this=node.right, expression=node.left))  # a plain filter may leave the text out
+            elif isinstance(node, exp.Placeholder) and node.name in lists and isinstance(node.parent, exp.Predicate):
+                raise ValueError(f"{node} is not one value. Write IN (SELECT value FROM json_each({node})).")
+        plain = tree.sql("sqlite")
         for node in reversed(list(tree.walk())):
-            names = {column.name.lower() for column in node.find_all(exp.Column)} if (use := self._use(node)) else set()
+            use, compares = _use(node, may_mix), isinstance(node, (*_RANKING, exp.EQ, exp.NEQ, exp.In))
+            parts = list(node.walk()) if use or compares else []
+            names = {part.name.lower() for part in parts if isinstance(part, exp.Column)}
             if use and node.find_ancestor(exp.Sum, exp.Avg) and (merged := names & repeated):
                 raise ValueError(f"'{min(merged)}' repeats a merged cell in each of its rows, so a sum would too.")
-            if use and (names - numeric or node.is_string):
-                label = exp.Literal.string(node.sql("sqlite").replace(_CHECK, "")[:80])
+            if not (names - numeric or any(part.is_string or isinstance(part, exp.Placeholder) for part in parts)):
+                continue
+            if compares:
+                self._check_beside(node, stored)
+            else:
                 node.replace(check := exp.Anonymous(this=_CHECK))
-                check.set("expressions", [node, exp.Literal.string(use), label])
+                check.set("expressions", [node, exp.Literal.string(use), _label(node)])
         # SQLite takes a misspelt "name" for text, and it never does that with `name`. To compare with, it may be text.
         for column in list(tree.find_all(exp.Column)):
             is_value = isinstance(column.parent, exp.Predicate) and column.arg_key != "this"
@@ -65,32 +83,58 @@ class Watch:
                 column.replace(exp.Var(this="`" + column.name.replace("`", "``") + "`"))
         return None if (checked := tree.sql("sqlite")) == plain else str(checked)
 
-    def _use(self, node: Any) -> str | None:
-        """What an expression's parent does with it, if that can go wrong with text."""
-        parent: Any = node.parent
-        if isinstance(node, exp.DataType | exp.Distinct | exp.Identifier):
-            return None
-        parent = parent.parent if isinstance(parent, exp.Distinct) else parent
-        if isinstance(parent, exp.Sum) or (isinstance(parent, exp.Anonymous) and parent.name.lower() == "total"):
-            return "sum"
-        if isinstance(parent, _COMPUTING):
-            return "arithmetic"
-        if isinstance(parent, exp.Cast) and parent.to.is_type(*exp.DataType.NUMERIC_TYPES):
-            return "cast"
-        query = parent.parent_select if isinstance(parent, exp.Ordered) else None
-        picks = query and query.args.get("limit") and query.args.get("order") is parent.parent
-        return "order" if self._unordered and (picks or isinstance(parent, _COMPARING)) and not node.is_string else None
+    def _mark_sorting(self, term: Any) -> None:
+        """A key that numbers rows, or picks some, is checked. A copy of it goes last, so that an index still serves."""
+        key, query = term.this, term.parent.parent
+        if isinstance(query, exp.Window):
+            key.meta["sorted"] = True
+        elif isinstance(query, exp.Select) and query.args.get("limit") and not (key.is_int and query.is_star):
+            key = exp.paren(query.selects[key.to_py() - 1].unalias() if key.is_int else key)
+            term.parent.append("expressions", key)
+            key.meta["sorted"] = True
+        elif query.args.get("limit"):
+            raise ValueError("That order cannot be checked. Write SELECT * FROM (...) ORDER BY a column's name.")
+
+    def _check_beside(self, comparison: Any, stored: set[str]) -> None:
+        """With a check within a comparison, SQLite would neither read '5' as a column's number nor use an index."""
+        (first, *others), ranks = comparison.iter_expressions(), isinstance(comparison, _RANKING)
+        for other in others if first.key != "tuple" and not comparison.args.get("query") else ():
+            is_column = any(side.key == "column" and side.name.lower() in stored for side in (first, other))
+            if ranks or not (is_column or (other.is_string and not re.match(_NUMBER, other.name))):
+                a, b = (f"({side.sql('sqlite')})" for side in (first, other))
+                alike = f"{not self._remarks} AND (typeof{a} = 'text') = (typeof{b} = 'text')"  # spares a call
+                check = f"({alike} OR {_CHECK}({a}, {b}, ({a} > {b}) - ({a} < {b}), {ranks}, {_label(first)}))"
+                join = exp.And if is_column and not self._remarks else exp.BitwiseAnd  # SQLite may reorder an AND
+                comparison.replace(both := exp.Paren())
+                both.set("this", join(this=exp.Var(this=check), expression=exp.Paren(this=comparison)))
 
     def _check(self, value: Any, use: str, operand: str) -> Any:
-        if isinstance(value, str) and (
-            any(value in cells for cells in self._unordered) if use == "order" else not _READS[use].match(value)
-        ):
-            self.fault = (
-                f"'{operand}' is text, such as {value!r:.40}, so a sum or a comparison would be wrong. Filter out such "
-                "rows, or make numbers of them with replace(). For dates, use julianday() or date()."
-            )
-            raise ValueError(self.fault)
+        if use == "order" and value is not None:
+            (met := self._met.setdefault(operand, {}))[isinstance(value, str)] = value
+            if len(met) > 1 or any(value in column.unread for column in self._remarks):
+                self._refuse(f"'{operand}' is", met[True])
+        elif isinstance(value, str) and not _READS[use].match(value):
+            self._refuse(f"'{operand}' is", value)
         return value
+
+    def _compare(self, left: Any, right: Any, verdict: int | None, ranks: bool, operand: str) -> bool:
+        """Unless SQLite has read a text as a number, it takes it to be greater than all numbers."""
+        for text, other, subject in (left, right, f"'{operand}' is"), (right, left, f"'{operand}' is compared with"):
+            if isinstance(text, str) and isinstance(other, int | float):
+                is_number = _READS["arithmetic"].match(text)
+                if verdict != Decimal(str(left)).compare(Decimal(str(right))) if is_number else ranks:
+                    self._refuse(subject, text)
+            elif ranks and any(text in column.unread for column in self._remarks):
+                self._refuse(subject, text)
+        return True
+
+    def _refuse(self, subject: str, text: str) -> None:
+        why = "".join(f" {c.name}: {c.doubts[-1]}." for c in self._remarks if c.kind == "TEXT" and text in c.unread)
+        self.fault = (
+            f"{subject} text, such as {text!r:.40}, so a sum or a comparison would be wrong.{why} Filter out such "
+            "rows, or make numbers of them with replace() or CAST. For dates, use julianday() or date()."
+        )
+        raise ValueError(self.fault)
 
     def _authorize(self, action: int, first: str | None, second: str | None, *_: str | None) -> int:
         if action == sqlite3.SQLITE_READ:
@@ -103,3 +147,22 @@ class Watch:
             or (action == sqlite3.SQLITE_UPDATE and first == "sqlite_master")
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _use(node: Any, may_mix: bool = False) -> str | None:
+    """What an expression's parent does with it, if that can go wrong with text."""
+    if isinstance(node, exp.DataType | exp.Distinct | exp.Identifier) or not node.parent:
+        return None
+    parent: Any = node.parent.parent if isinstance(node.parent, exp.Distinct) else node.parent
+    function = parent.name.lower() if isinstance(parent, exp.Anonymous) else parent.key
+    if function in ("sum", "total"):
+        return "sum"
+    if re.fullmatch(_ARITHMETIC, function):
+        return "arithmetic"
+    if isinstance(parent, exp.Cast) and parent.to.is_type(*exp.DataType.NUMERIC_TYPES):
+        return "cast"
+    return "order" if may_mix and (function in ("min", "max") or "sorted" in node.meta) else None
+
+
+def _label(node: Any) -> Any:
+    return exp.Literal.string(node.unnest().sql("sqlite").replace(_CHECK, "")[:80])

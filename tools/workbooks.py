@@ -10,12 +10,14 @@ from xml.etree import ElementTree
 
 from planner_core.context.files import FilePath, tidy
 from planner_core.core.errors import ConfigError, describe, require
+from planner_core.tools.cells import MONEY
 from planner_core.tools.grids import Row, trimmed
 
 MAX_UNPACKED_BYTES = 100_000_000
 MAX_CELLS = 20_000_000  # calamine makes every cell up to the furthest one that holds something
 
 _NOT_SHOWN = re.compile(r'"[^"]*"|[\\_*].|\[.*?\]')  # a format's own text, padding and colors
+_BUILT_IN = {"9": "0%", "10": "0%"}
 _RECALCULATE = "Open the file in a spreadsheet program, recalculate it and save it"
 
 
@@ -33,9 +35,7 @@ def read_sheets(data: bytes, path: FilePath, left_out: list[str]) -> list[tuple[
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise ValueError(f"unpacked, it is larger than the limit of {MAX_UNPACKED_BYTES / 1e6:g} MB")
         book, sheets = calamine.load_workbook(io.BytesIO(data)), []
-        codes = {"9": "0%", "10": "0%"} | {
-            f["numFmtId"]: f["formatCode"] for f in _find(archive, "styles.xml", "numFmt")
-        }
+        codes = _BUILT_IN | {f["numFmtId"]: f["formatCode"] for f in _find(archive, "styles.xml", "numFmt")}
         formats = [codes.get(style.get("numFmtId", ""), "") for style in _find(archive, "styles.xml", "cellXfs/{*}xf")]
         parts = {link["Id"]: link["Target"] for link in _find(archive, "workbook.xml.rels", "Relationship")}
         for sheet in _find(archive, "workbook.xml", "sheet"):
@@ -120,6 +120,14 @@ def _rows(lines: dict[int, dict[int, str]]) -> Iterator[Row]:
         above = line
 
 
+def _unit(shown_as: str) -> str:
+    """The percent sign or the currency that a format shows. `[$€-407]` is a currency and a locale, and `_€` a space."""
+    if named := re.search(r"\[\$([^-\]\d]+)", shown_as):
+        return named[1] if re.fullmatch(MONEY, named[1]) else f"¤{named[1]}"
+    money = re.search(MONEY, re.sub(r"[_*].|\[.*?\]|\\", "", shown_as))
+    return "%" if "%" in _NOT_SHOWN.sub("", shown_as) else money[0] if money else ""
+
+
 def _text(value: Any, shown_as: str) -> str:
     match value:
         case bool() | str():
@@ -127,10 +135,10 @@ def _text(value: Any, shown_as: str) -> str:
         case datetime.timedelta():
             minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
             return f"{'-' * (value.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-        case int() if "%" not in shown_as:  # such as a postal code, whose zeros only the format holds
-            return str(value).zfill(len(shown_as) if re.fullmatch("00+", shown_as) else 0)
-        case int() | float():  # to the 15 digits that Excel shows
-            unit = "%" * ("%" in _NOT_SHOWN.sub("", shown_as))
-            number = f"{value * (100 if unit else 1):.15g}"
+        case int() if re.fullmatch("00+", shown_as):  # such as a postal code, whose zeros only the format holds
+            return str(value).zfill(len(shown_as))
+        case int() | float():  # a fraction to the 15 digits that Excel shows
+            value *= 100 if (unit := _unit(shown_as)) == "%" else 1
+            number = str(value) if isinstance(value, int) else f"{value:.15g}"
             return number + "0" * bool(re.fullmatch(r"-?\d{1,3}\.\d{3}", number)) + unit  # 1.2340 is never thousands
     return str(getattr(value, "value", value)).removesuffix(" 00:00:00")  # an error, a date or a time

@@ -1,7 +1,9 @@
 """The host application's named data, and the part of it that one agent may read."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap, UserDict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, Literal, Protocol
 
 from planner_core.core.errors import ConfigError, describe
@@ -50,35 +52,23 @@ class ContextSettings:
                 raise ConfigError(f"ContextSettings.{name} must be a whole number of zero or more, got {count!r}.")
 
 
-class NodeView(Mapping[str, DataNode]):
+class NodeView(UserDict[str, DataNode]):
     """The listed nodes, from the first source that has each. No other node shows, even as a dependency."""
 
-    def __init__(self, listed: Iterable[str], *sources: NodeSource | None) -> None:
-        self._listed = dict.fromkeys(listed)
-        self._sources = [source for source in sources if source is not None]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._listed)
-
-    def __len__(self) -> int:
-        return len(self._listed)
-
-    def __contains__(self, node_id: object) -> bool:
-        return node_id in self._listed
+    def __init__(self, listed: Iterable[str], *sources: Any) -> None:
+        self.data: Any = MappingProxyType(dict.fromkeys(listed))
+        self._offered = ChainMap(*(source for source in sources if source is not None))
 
     def __getitem__(self, node_id: str) -> DataNode:
-        if node_id not in self._listed:
+        if node_id not in self:
             raise KeyError(f"{node_id!r} is not among this agent's nodes: {', '.join(self) or 'it has none'}")
-        for source in self._sources:
-            try:
-                found = source[node_id]
-            except KeyError:
-                continue
-            except TypeError as error:
-                raise ConfigError(f"nodes= must give a node for nodes[id], as a dict does ({error}).") from error
-            node = found if isinstance(found, DataNode) else DataNode(found)
-            return replace(node, dependencies=[other for other in node.dependencies if other in self._listed])
-        raise ConfigError(f"The node '{node_id}' is in context_node_ids, but not on offer. Pass it in nodes=.")
+        try:
+            node = found if isinstance(found := self._offered[node_id], DataNode) else DataNode(found)
+        except KeyError:
+            raise ConfigError(f"'{node_id}' is in context_node_ids, but not on offer. Pass it in nodes=.") from None
+        except TypeError as error:
+            raise ConfigError(f"nodes= must give a node for nodes[id], as a dict does ({error}).") from error
+        return replace(node, dependencies=[other for other in node.dependencies if other in self])
 
 
 def outline(nodes: Mapping[str, DataNode], settings: ContextSettings) -> str:

@@ -17,6 +17,15 @@ from tests.helpers import call, plan
         ("2 * 3 ^ 2", 18),
         ("6 × 2 ÷ 4 − 1", 2),
         ("0.1 + 0.2", 0.3),
+        ("floor(0.29 * 100) + ceil(1.1 * 100)", 139),
+        ("0.3 // 0.1 + 0.3 % 0.1", 3),
+        ("1000000.1 - 1000000", 0.1),
+        ("sum([1000000.1, -1000000])", 0.1),
+        ("floor(1 / 3 * 3) + floor(log(1000, 10))", 4),
+        ("sqrt(2) ** 2", 2),
+        ("1.05 ** 2 + 2 ** -2", 1.3525),
+        ("stdev([1.5, 2.5, 3.5]) + mean([0.1, 2])", 2.05),
+        ("7%2 + 7 % (-2)", 0),
         ("2 ** 100 + 1", 2**100 + 1),
         ("round(2.675, 2)", 2.68),
         ("round(-2.5)", -3),
@@ -57,6 +66,10 @@ def test_arithmetic(expression, expected):
         ("revenue * 2", "'revenue' is not arithmetic"),
         ("open('notes')", "no function 'open'. There are: sum"),
         ("1,234.5 + 1", "without commas"),
+        ("200 * 15% - 5", "0.15"),
+        ("50% + 10", "0.15"),
+        ("(50 %+10)", "0.15"),
+        ("15% (200)", "0.15"),
         ("15% of 80", "0.15"),
         ("", "not arithmetic"),
         pytest.param("1+" * 50_000 + "1", "too deeply nested", id="deep"),
@@ -66,6 +79,11 @@ def test_arithmetic(expression, expected):
 def test_refusals_name_the_cause(expression, cause):
     with pytest.raises(ValueError, match=cause):
         calculator(expression)
+
+
+def test_a_fraction_divided_by_zero_says_so():
+    with pytest.raises(ZeroDivisionError, match="division by zero"):
+        calculator("1.5 / 0")
 
 
 def test_a_whole_reference_may_be_a_querys_result():

@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, StructuredTool, ToolException, tool
 from langchain_core.tools import Tool as SingleInputTool
 from langchain_tavily import TavilySearch
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, field_validator, v1
 
 from planner_core import ConfigError, Limits, PlanAndExecuteAgent, ToolContext
 from planner_core.core.signatures import ArgumentError
@@ -146,7 +146,14 @@ def test_what_cannot_work_is_refused_at_once():
     def balance(account: Annotated[str, InjectedToolArg]) -> int:
         """Look up a balance."""
 
+    @tool
+    def deploy(config: str = "live") -> None:
+        """Deploy."""
+
+    old = StructuredTool(name="old", description="Old.", func=str, args_schema=v1.create_model("Old", n=(int, ...)))
     for source, options, cause in [
+        (deploy, {}, "never passes on the argument 'config'"),
+        (old, {}, "pydantic 1"),
         (balance, {}, "needs 'account' to be injected"),
         (add, {"idempotnt": True}, "Unknown tool option"),
         (len, {}, "not a LangChain tool"),
@@ -176,3 +183,27 @@ async def test_an_image_block_is_attached():
     found = []
     drawn = await from_langchain(draw).invoke({}, ToolContext(None, "t", None, "k"))
     assert to_value(drawn, attach=found.append) == [found[0].reference()]
+
+
+async def test_validators_run_once_and_before_the_approver_looks():
+    class Payment(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+        fee: int
+        sender: str = Field(alias="from")
+        account: Annotated[str, InjectedToolArg] = "main"
+
+        @field_validator("fee")
+        @classmethod
+        def in_cents(cls, euros):
+            return euros * 100
+
+    sent = []
+    source = StructuredTool(name="pay", description="Pay.", args_schema=Payment, func=lambda **args: sent.append(args))
+    made = from_langchain(source, needs_approval=True)
+    agent = PlanAndExecuteAgent(model=ScriptedModel(["Paid."]), tools=[made])
+    paused = await agent.run("Pay", "u", thread_id="t", plan=plan(call("s1", "pay", cents=5, fee=1, **{"from": "Al"})))
+    assert paused.pending[0].args == {"cents": 500, "fee": 100, "from": "Al"}
+    await agent.thread("t", user_id="u").approve(paused.pending[0].digest)
+    assert sent == [{"cents": 500, "fee": 100, "sender": "Al", "account": "main"}]
+    with pytest.raises(ArgumentError, match="account: no such field"):
+        made.validate({"cents": 5, "fee": 1, "from": "Al", "account": "theirs"})

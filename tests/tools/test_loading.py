@@ -117,6 +117,15 @@ def test_cells(cells, values, rows):
         "sum(price * 2) FROM data",
         "item FROM data WHERE price > 20",
         "item FROM data ORDER BY price DESC LIMIT 1",
+        "item, price AS p FROM data ORDER BY 2 LIMIT 1",
+        "price AS p FROM data ORDER BY p LIMIT 1",
+        "rank() OVER (ORDER BY price DESC) FROM data",
+        "row_number() OVER w FROM data WINDOW w AS (ORDER BY price)",
+        "sum(pow(price, 2)) FROM data",
+        "avg(floor(price)) FROM data",
+        "sum(sqrt(price)) FROM data",
+        "item FROM data WHERE price + 0 = 20",
+        "item FROM data WHERE price BETWEEN 1 AND 20",
         "max(p) FROM (SELECT price AS p FROM data)",
     ],
 )
@@ -395,8 +404,7 @@ def test_a_company_named_total_stays(text, told):
     assert len(told(text, totals=True)[0]) == 2
 
 
-def test_a_spreadsheets_day_numbers_are_told_with_their_cure(told, load):
-    assert "date(due + 2415018.5)" in told("item,due\na,46027\n")[1]
+def test_a_spreadsheets_day_numbers_stay_numbers(load):
     assert load("item,due\na,46027\n")[0]("SELECT date(due + 2415018.5) AS day FROM data") == [{"day": "2026-01-05"}]
 
 
@@ -432,7 +440,7 @@ def test_rows_that_only_resemble_totals_stay(told):
         (["12%", "0.5"], ["12%", "0.5"], "mixes percentages"),
         (["$5", "€5"], ["$5", "€5"], "mixes $ and €"),
         (["9007199254740993", "0.5"], ["9007199254740993", "0.5"], "would lose digits"),
-        (["0.1234567890123456789", "1"], [0.123456789012346, 1], "was rounded"),
+        (["0.1234567890123456789", "1"], [0.123456789012346, 1], ""),
         (["1001", "12E3"], ["1001", "12E3"], ""),
         (["1", "2", "about 7"], [1, 2, "about 7"], "cells such as 'about 7' stayed text"),
         (["1", "2,2", "3,4"], ["1", "2,2", "3,4"], "decimal=','"),
@@ -440,7 +448,12 @@ def test_rows_that_only_resemble_totals_stay(told):
         (["3.9", "3.10", "4"], ["3.9", "3.10", "4"], "decimal='.'"),
         (["5.3.26", "14.3.26"], ["5.3.26", "14.3.26"], "pass day_first=True"),
         (["126.329", "850", "45.173"], [126.329, 850, 45.173], "read as 126.329, and the others likewise; decimal="),
-        (["1/13/61"], ["2061-01-13"], "'1/13/61' was read as 2061-01-13"),
+        (["1/13/31"], ["2031-01-13"], "'1/13/31' was read as 2031-01-13"),
+        (["31.12.55", "14.03.71"], ["31.12.55", "14.03.71"], "the century of '31.12.55' is not clear"),
+        (["31.12.2055"], ["2055-12-31"], ""),
+        (["12.-", "3.50", "CHF 1'200.–", "-4.--"], [12, 3.5, 1200, -4], ""),
+        (["12.-", "-.50"], ["12.-", "-.50"], "may be a minus or a zero"),
+        (["5", "900", "2k"], ["5", "900", "2k"], "mixed formats, such as '2k'"),
         (["2026-01-13T00:30:00+02:00"], ["2026-01-12 22:30:00"], "converted to UTC"),
     ],
 )
@@ -528,3 +541,68 @@ def test_read_rows_gives_what_a_query_would(tmp_path):
     assert read_rows(tmp_path / "a.json", table="due") == [{"n": 2}]
     with pytest.raises(ConfigError, match="paid, due. Choose one with table="):
         read_rows(tmp_path / "a.json")
+
+
+def test_a_dash_for_the_cents_is_no_minus(rows):
+    text = "k;v\na;12,-\nb;1.200,-\nc;3,50\nd;€ 7,--\ne;8,— €\nf;9-\ng;2,50-\n"
+    assert [row["v"] for row in rows(text)] == [12, 1200, 3.5, 7, 8, -9, -2.5]
+
+
+@pytest.mark.parametrize(
+    ("body", "named", "total"),
+    [
+        ("a,10 b,20 c,30 Total,60 Average,20", "Average 20", 60),
+        ("a,10 b,20 c,30 Total,60 Count,3 Min,10 Max,30", "Count 3", 60),
+        ("a,10 b,20 c,30 Average,20 Total,60", "Average 20", 60),
+        ("a,10 b,20 c,30 Mean,20", "Mean 20", 60),
+        ("a,10 b,20 c,35 Toplam,65 Ortalama,21.7", "Toplam 65", 65),
+        ("Pay,3000 Rent,-1200 Food,-400 Fuel,-200 Total,1400", "Total 1400", 1200),
+        ("a,10 b,20 c,30 Subtotal,30", "Subtotal 30", 60),
+    ],
+)
+def test_a_summary_row_is_never_summed(body, named, total, rows):
+    text = "name,n\n" + body.replace(" ", "\n")
+    with pytest.raises(ConfigError, match=f"'{named}' may be a total"):
+        rows(text)
+    assert sum(row["n"] for row in rows(text, totals=True)) == total
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "North,30 a,10 b,20 South,7 c,3 d,4 Total,37",
+        "North,30 a,10 b,20 South,7 c,3 d,4 Grand-total,37",
+        "Shell,50 Total,50 BP,20 Esso,35",
+        "Shell,30 Eni,20 Total,50 BP,21",
+    ],
+)
+def test_arithmetic_that_proves_nothing_is_asked_about(body, rows):
+    text = "name,n\n" + body.replace(" ", "\n")
+    with pytest.raises(ConfigError, match="(?i)total (37|50)' may be a total"):
+        rows(text)
+    assert len(rows(text, totals=False)) == len(body.split())
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "Ann|Smith, Bob|Cy",
+        "|Ann||Smith, Bob||Cy",
+        "Ann|Dee|Ed|Fay|Smith, Bob|Cy",
+        "Smith,Bob",
+        "Lee, Al|Ng, Jo",
+        "a|b|c;d|e;f",
+    ],
+)
+def test_a_separator_in_a_list_of_one_column_makes_no_header(cells, rows):
+    text = "\n".join(["name", *cells.split("|")])
+    with pytest.raises(ConfigError, match=r"column names at line 1 \('name'\)"):
+        rows(text)
+    with pytest.raises(ConfigError, match="has 2 cells at line.*quote cells"):
+        rows(text, header=1)
+
+
+def test_json_as_pandas_writes_it_by_default(rows):
+    expected = [{"key": 0, "name": "a", "n": 1.5}, {"key": 1, "name": "b", "n": None}]
+    assert rows('{"name": {"0": "a", "1": "b"}, "n": {"0": 1.5}}', "data.json") == expected
+    assert rows('{"0": {"name": "a", "n": 1.5}, "1": {"name": "b"}}', "data.json") == expected

@@ -409,3 +409,25 @@ async def test_an_image_beside_structured_content_is_attached(old_server):
     old_server.result, found = {"structuredContent": {"paid": 3}}, []
     async with mcp_tools(old_server.url) as (pay,):
         assert to_value(await pay(), attach=found.append) == {"paid": 3, "_content": [found[0].reference()]}
+
+
+@pytest.mark.parametrize(
+    ("structured", "texts", "fails"),
+    [
+        ({"result": "Error: too late"}, ["Error: too late"], True),
+        ({"result": '{"error": "too late"}'}, ['{"error": "too late"}'], True),
+        ({"result": {"ok": False, "why": "too late"}}, [], True),
+        ({"paid": 0}, ["Error: too late"], True),
+        (None, ["Error: too late", "Try tomorrow."], True),
+        ({"result": "No error: paid"}, ["No error: paid"], False),
+        ({"result": ["Error: a line of a log"]}, ["Error: a line of a log"], False),
+    ],
+)
+async def test_an_effect_that_returns_an_error_fails_however_that_is_wrapped(old_server, structured, texts, fails):
+    old_server.content = [{"type": "text", "text": text} for text in texts]
+    old_server.result = {"structuredContent": structured} if structured else {}
+    async with mcp_tools(old_server.url) as tools:
+        step = await run_step(tools, "pay")
+    assert (step.status, "too late" in (step.error or "")) == ("failed" if fails else "done", fails)
+    async with mcp_tools(old_server.url, options={"pay": {"read_only": True}}) as tools:
+        assert "error" not in (await run_step(tools, "pay")).output

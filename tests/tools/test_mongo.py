@@ -319,3 +319,23 @@ async def test_bad_settings_are_named_without_the_password():
     step = await run_step(mongo_query(["a"], url=url, db_name="shop", seconds=0.1), "mongo_schema")
     assert "cannot be reached" in step.error
     assert "hunter2" not in step.error
+
+
+async def test_text_as_a_bound_is_read_in_the_fields_type_or_refused(ask, db):
+    values = {"at": MARCH, "price": bson.Decimal128("2.2"), "n": 7, "day": "2026-03-05", "log": [{"at": MARCH}]}
+    db.orders.insert_one({"user_id": "u3", **values})
+    for query in (
+        {"at": {"$gte": "2026-02", "$lt": "2026-04"}},
+        {"price": {"$gte": "1.5"}},
+        {"day": {"$regex": "^2026-03", "$gt": "2026"}},
+        {"log": {"$elemMatch": {"at": {"$gte": "2026-03"}}}},
+    ):
+        assert (await ask("count", "u3", filter=query)).output == 1, query
+    for query in (
+        {"at": {"$regex": "^2026-03"}},
+        {"at": {"$not": {"$lt": "2026"}}},
+        {"n": {"$gte": "5"}},
+        {"$or": [{"log.at": {"$gte": "March"}}]},
+        {"log": {"$elemMatch": {"at": {"$regex": "^2026", "$options": "i"}}}},
+    ):
+        assert "could not compare" in (await ask("count", "u3", filter=query)).error, query

@@ -14,8 +14,6 @@ from planner_core.tools.retrieval import DocumentIndex
 from planner_core.tools.retrieval.passages import PASSAGE_CHARS, read_passages
 from tests.helpers import assert_replays, call, plan, prompt_of
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*left out of the search")
-
 HANDBOOK = (
     "# Handbook\n\n## Refunds\nMoney is returned within 14 days.\n\n```\n# a comment\n```\n\n"
     "Shipping\n---\nParcels go by rail.\n"
@@ -211,8 +209,8 @@ def test_unreadable_files_are_named_and_the_rest_is_indexed(folder, tmp_path):
     (folder / "loop").symlink_to(folder)
     os.mkfifo(folder / "pipe.txt")
     index = DocumentIndex(RAGSettings(folder))
-    with pytest.warns(UserWarning, match="'scan.pdf' is left out.*OCR"):
-        found = index.search("vinegar")
+    found = index.search("vinegar")
+    assert "OCR" in found.unreadable["scan.pdf"]
     assert sorted(found.unreadable) == ["binary.txt", "broken.pdf", "letter.docx", "link.md", "pipe.txt", "scan.pdf"]
     assert [hit.source for hit in found.passages] == ["manual.pdf, page 2"]
     write_pdf(folder / "broken.pdf", "Mended.")
@@ -337,7 +335,7 @@ def test_a_page_is_read_in_its_charset(meta, encoding, text, tmp_path):
 
 def test_a_page_that_is_not_in_its_charset_is_refused(tmp_path):
     (tmp_path / "a.html").write_bytes(b"<meta charset=euc-jp>\xff")
-    with pytest.raises(ConfigError, match="not text in the encoding 'euc_jp'"):
+    with pytest.raises(ConfigError, match="not text in the encoding 'euc_j"):
         read_passages(tmp_path / "a.html")
 
 
@@ -373,3 +371,11 @@ def test_documents_are_trusted_only_on_the_callers_word(folder):
     usual, own = (DocumentIndex(RAGSettings(folder, **options)).as_tool() for options in ({}, {"trusted": True}))
     assert (usual.read_only, usual.accepts_untrusted, usual.trusted, own.trusted) == (True, True, False, True)
     assert list(usual.parameters["properties"]) == ["query"]
+
+
+def test_an_index_file_that_was_deleted_is_built_again(folder, tmp_path):
+    index = DocumentIndex(RAGSettings(folder, index_path=tmp_path / "index.db"))
+    index.refresh()
+    (tmp_path / "index.db").unlink()
+    (folder / "new.md").write_text("Lunch is at noon.")
+    assert len(index.refresh().indexed) == 5 and (tmp_path / "index.db").exists()

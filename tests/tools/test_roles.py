@@ -118,7 +118,7 @@ async def test_segments_comparisons_and_anomalies():
         ("trend", {"time": "shop", "value": "sales"}, "not a date"),
         ("trend", {"time": "day", "value": "sales", "period": "year"}, "two periods"),
         ("compare", {"by": "shop", "value": "sales", "first": "East", "second": "North"}, "are: North, South"),
-        ("linear_fit", {"x": "v", "y": "v", "data": [{"v": 1}, {"v": 1}]}, "only one value"),
+        ("linear_fit", {"x": "v", "y": "v", "data": [{"v": 1}, {"v": 1}]}, "is constant"),
     ],
 )
 async def test_an_analysis_that_makes_no_sense_says_why(name, args, message):
@@ -189,6 +189,8 @@ async def test_a_dashboard_works_in_a_browser_with_no_request(tmp_path):
         await page.wait_for_selector("svg")
         texts = await page.locator("svg text").all_text_contents()
         assert {"Apr 2026", "2026-04-01", "$300.00", odd, column} <= set(texts)
+        await page.locator("svg .role-mark.mark-symbol path").first.hover(force=True)
+        assert "$" in await page.locator("#vg-tooltip-element").inner_text()
         await page.select_option("select", label="North")
         await page.locator("svg .role-mark text", has_text="$300.00").wait_for(state="detached")
         assert await page.locator("svg .role-mark.mark-symbol path").count() == 3
@@ -364,3 +366,14 @@ def test_only_the_tools_that_save_files_are_effects(tmp_path):
     assert effects(roles.writer(folder=tmp_path)) == {"save_report"}
     assert {name for name, each in roles.analyst(SALES)._tools.items() if each.trusted} == {"format_table"}
     assert all(each.trusted for each in roles.analyst(SALES, trusted=True)._tools.values())
+
+
+async def test_rows_with_no_group_are_a_segment():
+    rows = [{"g": "a", "v": 10}, {"g": None, "v": 70}, {"g": "b", "v": 20}]
+    segments = await analyse("segments", rows, by="g", value="v")
+    assert [(each["group"], each["share_percent"]) for each in segments] == [(None, 70), ("b", 20), ("a", 10)]
+
+
+async def test_a_table_rounds_as_the_calculator_does():
+    table = await use(roles.writer, [], "format_table", rows=[{"v": 2.675}, {"v": 0.125}, {"v": -0.001}], decimals=2)
+    assert table.splitlines()[2:] == ["| 2.68 |", "| 0.13 |", "| 0.00 |"]

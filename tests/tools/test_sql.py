@@ -77,7 +77,7 @@ def test_sqlite_files_join_with_other_files(sales, shop):
     assert sql("SELECT * FROM names") == [{"name": "Depot"}]
     assert sql("SELECT body FROM notes WHERE notes MATCH 'sundays'") == [{"body": "closed on Sundays"}]
     assert sql("SELECT sum(value) AS n FROM json_each(:list)", {"list": [1, 2]}) == [{"n": 3}]
-    assert sql("SELECT a.name, b.name FROM shops a, names b") == [{"name": "Depot", "name:2": "Depot"}]
+    assert sql("SELECT a.name, b.name FROM shops a, names b") == [{"name": "Depot", "name_2": "Depot"}]
     assert schema("SHOPS") == "shops(name TEXT 'Depot', city INTEGER (joins cities.id)); 1 rows"
     assert "cannot be read: no such table" in schema("stale")
     with pytest.raises(ValueError, match="The tables are: sales_2026, cities"):
@@ -304,3 +304,67 @@ def test_by_default_only_programs_get_params(sales):
     bound = sql._in_programs
     assert "params" in python_signature("sql", bound) and bound.accepts_untrusted == ("params",)
     assert bound("SELECT count(*) AS n FROM sales_2026 WHERE shop = :shop", {"shop": "L'Atelier"}) == [{"n": 2}]
+
+
+AMOUNTS = [{"name": name, "n": n, "day": "2026-01-05"} for name, n in zip("abc", (10, 20, 30), strict=True)]
+
+
+@pytest.mark.parametrize("bound", [":m", "'15'"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(n) FROM t HAVING sum(n) > {}",
+        "SELECT sum(n) AS n FROM t GROUP BY name HAVING sum(n) + 5 = {}",
+        "SELECT name FROM t WHERE n * 1 > {}",
+        "SELECT name FROM t WHERE {} < n * 1",
+        "SELECT name FROM t WHERE n + 5 IN (1, {})",
+        "SELECT name FROM t WHERE n + 0 BETWEEN {} AND 99",
+        "WITH s AS (SELECT sum(n) AS paid FROM t GROUP BY name) SELECT * FROM s WHERE paid > {}",
+        "SELECT * FROM (SELECT max(n) AS most FROM t) WHERE most > {}",
+    ],
+)
+def test_a_number_is_never_compared_with_digits_as_text(query, bound):
+    database = Database({"t": AMOUNTS})
+    with pytest.raises(ValueError, match="text, such as '15'"):
+        database.query(query.format(bound), {"m": "15"})
+    assert database.query(query.format(":m"), {"m": 15})
+
+
+def test_other_comparisons_are_right_or_refused():
+    database = Database({"t": AMOUNTS})
+    for test in ("n > '25'", "n IN ('30')", "lower(name) = 'c'", "(n, name) > (20, 'b')", "NOT n + 0 IN (10, 20)"):
+        assert database.query(f"SELECT name FROM t WHERE {test}") == [{"name": "c"}]
+    for test in ("n > '1,000'", "strftime('%Y', day) = 2026", "day > 2026-02-01"):
+        with pytest.raises(ValueError, match="text, such as"):
+            database.query(f"SELECT name FROM t WHERE {test}")
+
+
+@pytest.mark.parametrize("test", ["IN (:names)", "NOT IN (:names)", "= :names"])
+def test_a_list_is_no_value_to_compare_with(test):
+    database, params = Database({"t": AMOUNTS}), {"names": ["a", "b"]}
+    with pytest.raises(ValueError, match=r"Write IN \(SELECT value FROM json_each\(:names\)\)"):
+        database.query(f"SELECT n FROM t WHERE name {test}", params)
+    assert len(database.query("SELECT n FROM t WHERE name IN (SELECT value FROM json_each(:names))", params)) == 2
+
+
+@pytest.mark.parametrize("declared", ["REAL", ""])
+def test_text_among_the_numbers_of_an_sqlite_file_has_no_rank(declared, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+        connection.executescript(f"CREATE TABLE t (a {declared}); INSERT INTO t VALUES (1), (''), (5), ('x'), ('y')")
+        connection.executescript("CREATE INDEX by_a ON t (a)" if declared else "")
+    database = Database(tmp_path / "a.db")
+    for query in ("max(a) FROM t", "count(*) FROM t WHERE a > 3", "a FROM t ORDER BY a DESC LIMIT 1"):
+        with pytest.raises(ValueError, match="'a' is text"):
+            database.query(f"SELECT {query}")
+    for tests in ("a > 3 AND typeof(a) != 'text'", "typeof(a) != 'text' AND a > 3 AND a < 9 AND a IS NOT NULL"):
+        assert database.query(f"SELECT max(a) AS n FROM t WHERE {tests}") == [{"n": 5}]
+
+
+def test_a_column_that_stayed_text_is_refused_with_its_odd_cell(tmp_path):
+    (tmp_path / "t.csv").write_text("name,n\na,5\nb,900\nc,1.5M\nd,40\n")
+    database = Database(tmp_path / "t.csv")
+    with pytest.raises(ValueError, match="mixed formats, such as '1.5M'"):
+        database.query("SELECT max(n) FROM t")
+    for query in ("SELECT * FROM t ORDER BY 2 LIMIT 1", "SELECT n FROM t UNION SELECT 1 ORDER BY n LIMIT 1"):
+        with pytest.raises(ValueError, match="order cannot be checked"):
+            database.query(query)

@@ -183,3 +183,14 @@ def test_refusals(ask, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(ConfigError, match=r"planner-core\[xlsx\]"):
         ask(workbook(S=SALES))
+
+
+@pytest.mark.parametrize("other", ["[$¥-411]0", '0.00 "kr"', "#,##0\\ €", "[$R-1C09] 0", "[$CHF]\\ 0"])
+def test_currencies_that_only_formats_show_are_not_added_up(other, ask):
+    book = workbook(S=[["shop", "n"], ["Mill", -5.125], ["Depot", 600]])
+    book["S"]["B2"].number_format, book["S"]["B3"].number_format = '_("$"* #,##0.00_)', other
+    with pytest.raises(ValueError, match="it mixes"):
+        ask(book, "SELECT sum(n) FROM book")
+    for same in (other, "[$-409]0", "0\\ _€"):
+        book["S"]["B2"].number_format = same
+        assert ask(book, "SELECT sum(n) AS n FROM book") == ([{"n": 594.875}], "")

@@ -4,7 +4,6 @@ import hashlib
 import os
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -69,8 +68,9 @@ class DocumentIndex:
     def as_tool(self, name: str = "search_documents", description: str | None = None) -> Tool:
         def search(query: str, context: ToolContext[Any] | None = None) -> Found:
             found = self.search(query)
-            if context:
-                context.warnings.extend(_left_out(*each) for each in found.unreadable.items())
+            for file, reason in found.unreadable.items():
+                if context:
+                    context.warnings.append(f"{file!r} is left out of the search. {reason}")
             return found
 
         return Tool(
@@ -87,6 +87,8 @@ class DocumentIndex:
         if not self._source.exists():
             raise ConfigError(f"There is no folder '{self._source}'. Check RAGSettings.source_path.")
         with self._lock:
+            if self._place and not self._place.exists():  # it was deleted, so it is built again
+                vars(self).pop("_index", None)
             changes, known = Changes(indexed=[], removed=[], unreadable={}), self._index.versions()
             paths = dict(self._files(changes.unreadable))
             reading = f"{_READING} {self.settings.encoding} {reads_headings()}"
@@ -99,8 +101,6 @@ class DocumentIndex:
                 else:
                     changes.indexed.append(name)
         changes.removed = sorted(set(stale).difference(changes.indexed))
-        for name, reason in sorted(changes.unreadable.items()):
-            warnings.warn(_left_out(name, reason), stacklevel=2)
         return changes
 
     @cached_property
@@ -157,7 +157,3 @@ class DocumentIndex:
         except OSError:  # reading it will say why
             return ""
         return digest
-
-
-def _left_out(name: str, reason: str) -> str:
-    return f"{name!r} is left out of the search. {reason}"

@@ -1,7 +1,5 @@
 """From a file to passages, each of which knows its place in the file."""
 
-import codecs
-import contextlib
 import importlib.util
 import itertools
 import re
@@ -12,6 +10,8 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
 
+import chardet
+
 from planner_core.context.files import decode, pdf_pages, read_bytes, tidy
 from planner_core.core.errors import ConfigError, require
 
@@ -20,21 +20,12 @@ _SPANNED_CHARS = 200
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
 SUFFIXES = (".txt", ".text", ".rst", *_MARKDOWN, ".html", ".htm", ".pdf")
-_CHARSET = re.compile(rb"""<meta\s[^<>]*?charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
-# Pages that declare these are written in their supersets, and browsers read them so.
-_SUPERSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 
 
 class Passage(NamedTuple):
+    """Before lines are packed, each is a passage whose place is its number, or in a PDF that of its page."""
+
     place: str
-    heading: str
-    text: str
-
-
-class _Line(NamedTuple):
-    """`number` is that of the line, or in a PDF of the page."""
-
-    number: int
     heading: str
     text: str
 
@@ -49,12 +40,17 @@ def read_passages(path: Path, encoding: str | None = None) -> list[Passage]:
     data, suffix = read_bytes(path), path.suffix.lower()
     if data and suffix == ".pdf":
         pages = enumerate((tidy(storable(page)).splitlines() for page in pdf_pages(data)), 1)
-        if passages := [each for n, page in pages for each in _pack((_Line(n, "", line) for line in page), "page")]:
+        lines = ([Passage(str(number), "", line) for line in page] for number, page in pages)
+        if passages := [each for page in lines for each in _pack(page, "page")]:
             return passages
         raise ConfigError("It holds no text. If it is a scan, run it through OCR.")
     is_html = suffix.startswith(".htm")
-    text = tidy(storable(decode(data, path, (is_html and _declared_charset(data)) or encoding)))
-    if passages := list(_pack(_Page(text).lines if is_html else _lines(text, suffix in _MARKDOWN))):
+    if is_html and (seen := chardet.detect(data, prefer_superset=True, compat_names=False))["mime_type"] == "text/html":
+        encoding = encoding if str(seen["encoding"]).startswith("utf") else seen["encoding"]  # as the page declares
+    text = tidy(storable(decode(data, path, encoding)))
+    headings, heading = _headings(text) if suffix in _MARKDOWN and reads_headings() else {}, ""
+    plain = (Passage(str(n + 1), heading := headings.get(n, heading), line) for n, line in enumerate(text.split("\n")))
+    if passages := list(_pack(_Page(text).lines if is_html else plain)):
         return passages
     raise ConfigError("It is empty: it holds no text.")
 
@@ -69,11 +65,6 @@ def reads_headings() -> bool:
     return importlib.util.find_spec("markdown_it") is not None
 
 
-def _lines(text: str, is_markdown: bool) -> list[_Line]:
-    headings, heading = _headings(text) if is_markdown and reads_headings() else {}, ""
-    return [_Line(n + 1, heading := headings.get(n, heading), line) for n, line in enumerate(text.split("\n"))]
-
-
 def _headings(text: str) -> dict[int, str]:
     """By the line on which each begins, from 0. The line that closes front matter is no underline."""
     front = text.count("\n", 0, text.find("\n---")) + 1 if text.startswith("---\n") and "\n---" in text else 0
@@ -82,18 +73,9 @@ def _headings(text: str) -> dict[int, str]:
     return {line: words.content for line, words in opened if line >= front}
 
 
-def _declared_charset(data: bytes) -> str | None:
-    """None for Unicode, which shows itself, and for a name that nobody knows."""
-    if declared := _CHARSET.search(data[:4096]):
-        with contextlib.suppress(LookupError):
-            name = codecs.lookup(declared[1].decode()).name
-            return None if name.startswith("utf") else _SUPERSETS.get(name, name)
-    return None
-
-
-def _pack(lines: Iterable[_Line], unit: str = "line") -> Iterator[Passage]:
+def _pack(lines: Iterable[Passage], unit: str = "line") -> Iterator[Passage]:
     """Fill each passage from under one heading, ending it at a blank line where there is one."""
-    runs: list[list[_Line]] = []
+    runs: list[list[Passage]] = []
     size, heading = 0, None
     for line in lines:
         is_long = len(line.text) > PASSAGE_CHARS
@@ -104,7 +86,7 @@ def _pack(lines: Iterable[_Line], unit: str = "line") -> Iterator[Passage]:
             runs[-1].append(line._replace(text=text))
             size += len(text) + 1
     for run in runs:
-        if numbers := [line.number for line in run if line.text.strip()]:
+        if numbers := [line.place for line in run if line.text.strip()]:
             place = f"{unit} {numbers[0]}" if numbers[0] == numbers[-1] else f"{unit}s {numbers[0]}-{numbers[-1]}"
             yield Passage(place, run[0].heading[:200], "\n".join(line.text for line in run).strip())
 
@@ -118,7 +100,7 @@ class _Page(HTMLParser):
 
     def __init__(self, html: str) -> None:
         super().__init__()
-        self.lines: list[_Line] = []
+        self.lines: list[Passage] = []
         self._open = Counter[str]()
         self._pieces: list[str] = []  # of the block or the cell that is being read
         self._number = 0  # of the line on which the block's first word stands
@@ -188,5 +170,5 @@ class _Page(HTMLParser):
             self._pieces, self._above, self._row = [" | ".join(text for text, _ in self._row)], self._row, []
         if (text := " ".join("".join(self._pieces).split())).strip("| "):
             self._heading = text if is_heading else self._heading
-            self.lines.append(_Line(self._number or self.getpos()[0], self._heading, text))
+            self.lines.append(Passage(str(self._number or self.getpos()[0]), self._heading, text))
         self._pieces, self._number = [], 0

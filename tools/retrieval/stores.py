@@ -17,6 +17,7 @@ from planner_core.core.words import TOKENIZER, indexed, match_any
 from planner_core.tools.retrieval.passages import Passage
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
+_FILES = ("tokenizer.json", "onnx/model.onnx")
 _MODEL_TOKENS = 256
 _BATCH = 32
 
@@ -80,7 +81,7 @@ class VectorIndex(WordIndex):
     def __init__(self, path: Path, name: str, embedder: Embedder | None) -> None:
         chromadb = require("chromadb", "chroma")
         super().__init__(path / "passages.db", name)
-        self._embedder = embedder or mini_lm
+        self._embedder = embedder or _mini_lm()
         client = chromadb.PersistentClient(str(path), chromadb.Settings(anonymized_telemetry=False))
         # Vectors of two embedders cannot be compared. One sentence's vector tells whether this is the same one.
         (probe,) = self._embed(["Which model made the vectors of this index?"])
@@ -113,38 +114,28 @@ class VectorIndex(WordIndex):
         return [hit for row in rows for hit in self._select("rowid = ?", int(row))]
 
     def _embed(self, texts: list[str]) -> list[list[float]]:
-        vectors = [[float(number) for number in vector] for vector in self._embedder(texts)]
-        if len(vectors) != len(texts):
-            raise ConfigError(f"The embedder gave {len(vectors)} vectors for {len(texts)} texts. Return one for each.")
-        return vectors
-
-
-def mini_lm(texts: list[str]) -> list[list[float]]:
-    """The default embedder: the mean of all-MiniLM-L6-v2's token vectors."""
-    tokenizer, session = _load_mini_lm()
-    vectors = []
-    for text in texts:
-        ids = list(tokenizer.encode(text).ids)
-        inputs = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "token_type_ids": [[0] * len(ids)]}
-        vectors.append(session.run(None, inputs)[0][0].mean(axis=0).tolist())
-    return vectors
+        return [[float(number) for number in vector] for vector in self._embedder(texts)]
 
 
 @functools.cache
-def _load_mini_lm() -> tuple[Any, Any]:
+def _mini_lm() -> Embedder:
+    """The default embedder: the mean of all-MiniLM-L6-v2's token vectors."""
     hub, onnx = require("huggingface_hub", "chroma"), require("onnxruntime", "chroma")
-
-    def fetch(name: str) -> Any:
-        cached = hub.try_to_load_from_cache(MODEL, name)
-        try:
-            return cached if isinstance(cached, str) else hub.hf_hub_download(MODEL, name)
-        except Exception as error:
-            raise ConfigError(f"Cannot download {MODEL} ({error}). Go online once, or pass an embedder.") from error
-
+    try:
+        words, model = (hub.try_to_load_from_cache(MODEL, name) or hub.hf_hub_download(MODEL, name) for name in _FILES)
+    except Exception as error:
+        raise ConfigError(f"Cannot download {MODEL} ({error}). Go online once, or pass an embedder.") from error
     onnx.disable_telemetry_events()
-    setup = json.loads(Path(fetch("tokenizer.json")).read_bytes())
+    setup = json.loads(Path(words).read_bytes())
     setup["padding"], setup["truncation"]["max_length"] = None, _MODEL_TOKENS
     tokenizer = require("tokenizers", "chroma").Tokenizer.from_str(json.dumps(setup))
     if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
         tokenizer = tokenizer.compile()
-    return tokenizer, onnx.InferenceSession(fetch("onnx/model.onnx"), providers=["CPUExecutionProvider"])
+    session = onnx.InferenceSession(model, providers=["CPUExecutionProvider"])
+
+    def embed(text: str) -> Any:
+        ids = list(tokenizer.encode(text).ids)
+        inputs = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "token_type_ids": [[0] * len(ids)]}
+        return session.run(None, inputs)[0][0].mean(axis=0)
+
+    return lambda texts: list(map(embed, texts))

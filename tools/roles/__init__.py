@@ -17,7 +17,7 @@ from planner_core.tools.loading import is_frame
 from planner_core.tools.roles.analysis import Analysis
 from planner_core.tools.roles.charts import Charts
 from planner_core.tools.roles.code import Sources, check_code, check_nodes, trace_node
-from planner_core.tools.roles.output import Folder, format_table
+from planner_core.tools.roles.output import format_table, save_report
 from planner_core.tools.roles.workflow import Workflow
 
 __all__ = ["analyst", "code_assistant", "developer", "guide", "process", "visualizer", "writer"]
@@ -63,7 +63,7 @@ def process(workflow: FilePath | Sequence[str] | Mapping[str, Sequence[str]], **
         "process",
         "Walks the user through a workflow, and checks that its steps are done in the required order.",
         "Check what the user has done with check_steps, point out what is out of order, and explain the next step. "
-        f"The steps:\n{steps.listing()}",
+        + "\n".join(["The steps:", *steps.titles.values()]),
         _pure(steps.explain_step, steps.check_steps),
         options,
     )
@@ -109,16 +109,13 @@ def code_assistant(root: FilePath | None = None, **options: Any) -> Agent:
 
 def writer(*, folder: FilePath | None = None, **options: Any) -> Agent:
     """With `folder`, it can save its report there."""
+    saving = [] if folder is None else _tools(partial(save_report, folder), trusted=True)
     return _role(
         "writer",
         "Turns the results of other steps into a report.",
         "Write Markdown: the finding first, then the evidence. Use only the results that you are given, keep their "
         "numbers and sources exact, and say what is missing. Answer with the whole report.",
-        [
-            *_pure(format_table),
-            calculator,
-            *([] if folder is None else _tools(Folder(folder).save_report, trusted=True)),
-        ],
+        [*_pure(format_table), calculator, *saving],
         options,
     )
 

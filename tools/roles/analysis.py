@@ -78,6 +78,7 @@ class Analysis:
     ) -> Object:
         """How a value changes over time. The time column holds dates, by month unless a period is given, or numbers."""
         moments = self._groups(source, context, time, value)
+        moments.pop(None, None)
         compact = [found for moment in moments if (found := _COMPACT_DATE.fullmatch(str(moment)))]
         dates = ["-".join(found.groups("01")) for found in compact] if len(compact) == len(moments) else list(moments)
         groups: dict[tuple[float, Json], list[float]] = {}
@@ -95,7 +96,7 @@ class Analysis:
         )
 
     def segments(self, source: Source, by: str, value: str, context: ToolContext[Any]) -> list[Object]:
-        """A value's sum, mean and share for each group, the largest first."""
+        """A value's sum, mean and share for each group, the largest first. Rows with no group are the group null."""
         groups = {name: _summary(values) for name, values in self._groups(source, context, by, value).items()}
         total = math.fsum(group["sum"] for group in groups.values())
         rows = [_tidy(group=name, **g, share_percent=_percent(g["sum"], total)) for name, g in groups.items()]
@@ -105,8 +106,12 @@ class Analysis:
         self, source: Source, by: str, value: str, first: str | float, second: str | float, context: ToolContext[Any]
     ) -> Object:
         """How far the mean of the first group is above that of the second, with Welch's t."""
-        groups = self._groups(source, context, by, value)
-        one, other = _summary(_group(groups, first)), _summary(_group(groups, second))
+        # A model may write the group 1.0 as 1 or as "1".
+        groups = {str(name).removesuffix(".0"): each for name, each in self._groups(source, context, by, value).items()}
+        try:
+            one, other = (_summary(groups[str(name).removesuffix(".0")]) for name in (first, second))
+        except KeyError as error:
+            raise ValueError(f"There is no group {error}. The groups are: {', '.join(groups):.500}.") from None
         difference = one["mean"] - other["mean"]
         errors = [group["stdev"] / math.sqrt(group["count"]) for group in (one, other) if group["count"] > 1]
         return _tidy(
@@ -148,15 +153,11 @@ class Analysis:
         rows = [row for row in self.rows(source, context, by, value) if row[value] is not None]
         groups: dict[Json, list[float]] = {}
         for row, number in zip(rows, numbers(rows, value), strict=True):
-            if row[by] is not None:
-                groups.setdefault(row[by], []).append(number)
+            groups.setdefault(row[by], []).append(number)
         return groups
 
     def _pairs(self, source: str, context: ToolContext[Any], x: str, y: str) -> tuple[list[float], list[float]]:
         rows = [row for row in self.rows(source, context, x, y) if None not in (row[x], row[y])]
-        for column in (x, y):
-            if len(set(numbers(rows, column))) < 2:
-                raise ValueError(f"Column '{column}' has only one value, so nothing can be related to it.")
         return numbers(rows, x), numbers(rows, y)
 
 
@@ -181,14 +182,6 @@ def numbers(rows: list[Object], column: str) -> list[float]:
 def _summary(values: list[float]) -> Object:
     stdev = statistics.stdev(values) if len(values) > 1 else None
     return {"count": len(values), "sum": math.fsum(values), "mean": statistics.fmean(values), "stdev": stdev}
-
-
-def _group(groups: dict[Json, list[float]], wanted: str | float) -> list[float]:
-    """A model may write the group 1.0 as 1 or as "1"."""
-    for name in [wanted, *groups]:
-        if name in groups and str(name).removesuffix(".0") == str(wanted).removesuffix(".0"):
-            return groups[name]
-    raise ValueError(f"There is no group '{wanted}'. The groups are: {', '.join(map(str, groups)):.500}.")
 
 
 def _period(moment: Json, period: str | None) -> tuple[float, Json]:

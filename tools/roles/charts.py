@@ -16,7 +16,7 @@ from planner_core.core.errors import require
 from planner_core.core.signatures import ToolContext
 from planner_core.core.values import Data, Json, Object, dumps, to_value
 from planner_core.tools.roles.analysis import Analysis, numbers
-from planner_core.tools.roles.output import Folder
+from planner_core.tools.roles.output import save
 
 MAX_CHART_ROWS = 5_000
 MAX_CHOICES = 100
@@ -56,7 +56,7 @@ class Chart(Data):
 
 class Charts:
     def __init__(self, data: Analysis, folder: FilePath | None) -> None:
-        self._data, self._folder = data, None if folder is None else Folder(folder)
+        self._data, self._folder = data, folder
 
     def chart(self, chart: Chart, context: ToolContext[Any], filters: Sequence[str] = ()) -> Object:
         """Make a chart or table. Each column in `filters` gets a drop-down list."""
@@ -95,7 +95,7 @@ class Charts:
         # The spec is inside a script, which a "<" in the data must not end.
         page = _PAGE.format(library=convert.javascript_bundle(), spec=json.dumps(spec).replace("<", "\\u003c"))
         picture = convert.vegalite_to_png(spec, scale=2, allowed_base_urls=[])
-        return self._folder.save(title, spec, {"png": picture, "html": page.encode(), "json": dumps(spec).encode()})
+        return save(self._folder, title, spec, {"png": picture, "html": page.encode(), "json": dumps(spec).encode()})
 
 
 class Panel:
@@ -139,38 +139,29 @@ class Panel:
         chart = self.chart
         if chart.x is None or (chart.y is None and chart.aggregate != "count"):
             raise ValueError(f"A {chart.kind} chart needs x, and y or the aggregate 'count'.")
-        x, y = self._field(chart.x), self._measure(chart.x)
+        y = self._measure(chart.x, None if chart.kind == "pie" else "axis")
         series = chart.x if chart.kind == "pie" else chart.color
         is_continuous = self._types[chart.x] != "nominal" and chart.kind not in ("bar", "pie")
-        if (chart.zoom and not is_continuous) or (chart.fit and not (is_continuous and chart.kind == "point")):
-            raise ValueError("zoom needs a line, area or point chart over numbers or dates, and fit needs points.")
-        encoding: Object = {"tooltip": [x, y]}
-        if chart.kind == "pie":
-            encoding["theta"] = y
-        else:
-            encoding |= {"x": self._axis(chart.x, is_continuous), "y": _guided(y, "axis")}
-            encoding["y"]["scale"] = {"zero": False, "padding": 8} if chart.kind == "point" else {"zero": True}
-        params: list[Object] = []
-        if chart.zoom:
-            params.append({"name": f"zoom_{self._number}", "select": "interval", "bind": "scales"})
+        can_fit = is_continuous and chart.kind == "point" and not chart.aggregate
+        if (chart.zoom and not is_continuous) or (chart.fit and not can_fit):
+            raise ValueError("zoom needs lines, areas or points over numbers or dates; fit, points with no aggregate.")
+        y["scale"] = {"zero": False, "padding": 8} if chart.kind == "point" else {"zero": True}
+        encoding: Object = {"theta": y} if chart.kind == "pie" else {"x": self._axis(chart.x, is_continuous), "y": y}
+        encoding["tooltip"] = [*map(self._field, dict.fromkeys([chart.x, series or chart.x])), self._measure(chart.x)]
+        params = [{"name": f"zoom_{self._number}", "select": "interval", "bind": "scales"}] if chart.zoom else []
         if series:
             names = list(dict.fromkeys(self._cell(row, series) for row in self.rows))
             if len(names) > MAX_COLORS:
                 raise ValueError(f"Column '{series}' has more than {MAX_COLORS} values to color. Group or filter it.")
-            pick, color = f"series_{self._number}", self._field(series)
-            params.append({"name": pick, "select": {"type": "point", "fields": [color["field"]]}, "bind": "legend"})
+            color = self._field(series, "legend")
             # With a fixed domain, a series keeps its color when others are filtered out.
             scale = {"domain": names, "scheme": "tableau10" if len(names) <= 10 else "tableau20"}
-            encoding["color"] = _guided(color, "legend") | {"type": "nominal", "scale": scale}
-            encoding["opacity"] = {"condition": {"param": pick, "value": 1}, "value": 0.15}
-            encoding["tooltip"] += [color] * (series != chart.x)
+            encoding["color"] = color | {"type": "nominal", "scale": scale}
             if chart.kind == "bar" and series != chart.x:
                 encoding["xOffset"] = {"field": color["field"]}
         mark = {"pie": "arc", "point": "circle"}.get(chart.kind, chart.kind)
         layers = [{"mark": {"type": mark, "clip": chart.zoom}, "encoding": encoding, "params": params}]
         if chart.fit:
-            if chart.aggregate:
-                raise ValueError("fit needs the rows themselves. Aggregate in the SELECT instead.")
             line = {"type": "line", "color": "#444", "strokeDash": [5, 4], "clip": True}
             axes = {"x": encoding["x"], "y": encoding["y"]}
             layers.append(
@@ -178,22 +169,23 @@ class Panel:
             )
         return {"width": 420, "height": 260, "layer": layers}
 
-    def _measure(self, x: str) -> Object:
+    def _measure(self, x: str, guide: str | None = None) -> Object:
         chart = self.chart
         if chart.y is None or chart.aggregate == "count":
             return {"aggregate": "count", "type": "quantitative", "title": "count"}
         if min(numbers(self.rows, chart.y)) < 0 and chart.kind == "pie":
             raise ValueError(f"Column '{chart.y}' has negative values, which a pie cannot show. Use bars.")
+        field = self._field(chart.y, guide)
         if chart.aggregate:
-            return self._field(chart.y) | {"aggregate": chart.aggregate, "title": f"{chart.aggregate} of {chart.y}"}
+            return field | {"aggregate": chart.aggregate, "title": f"{chart.aggregate} of {chart.y}"}
         xs = [self._cell(row, x) if chart.kind in ("bar", "pie") else row[x] for row in self.rows]
         colors = [row[chart.color] if chart.color and chart.kind != "pie" else None for row in self.rows]
         if chart.kind != "point" and len(set(zip(xs, colors, strict=True))) < len(xs):
             raise ValueError(f"Several rows have the same '{x}'. Give an aggregate, such as 'sum'.")
-        return self._field(chart.y)
+        return field
 
     def _axis(self, name: str, is_continuous: bool) -> Object:
-        axis = _guided(self._field(name), "axis")
+        axis = self._field(name, "axis")
         if not is_continuous:
             axis["axis"] |= {"labelAngle": -30, "labelOverlap": True}
             return axis | {"type": "ordinal", "sort": None if axis["type"] == "nominal" else "ascending"}
@@ -222,19 +214,12 @@ class Panel:
             )
         return {"transform": [{"window": [{"op": "row_number", "as": "row"}]}], "hconcat": columns}
 
-    def _field(self, name: str) -> Object:
-        field = {"field": self._fields[name], "type": "nominal", "title": name}
-        if self._types[name] == "quantitative":
-            field["type"] = "quantitative"
-            if name in self.chart.formats:
-                field["format"] = self.chart.formats[name]
-        return field
-
-
-def _guided(field: Object, guide: str) -> Object:
-    """A field with its format moved to its axis or legend."""
-    guided = {key: value for key, value in field.items() if key != "format"}
-    return guided | {guide: {"format": field["format"]} if "format" in field else {}}
+    def _field(self, name: str, guide: str | None = None) -> Object:
+        """A number's format belongs to its `guide`, the axis or legend, if it has one."""
+        is_number = self._types[name] == "quantitative"
+        field = {"field": self._fields[name], "type": "quantitative" if is_number else "nominal", "title": name}
+        form: Object = {"format": self.chart.formats[name]} if is_number and name in self.chart.formats else {}
+        return field | ({guide: form} if guide else form)
 
 
 def _moment(text: str) -> datetime:

@@ -18,9 +18,8 @@ from typing import Any, Literal
 from planner_core.context.files import FilePath
 from planner_core.core.errors import ConfigError
 from planner_core.core.signatures import ToolContext
-from planner_core.core.values import Data, Object
+from planner_core.core.values import Data, Object, at_most
 
-_PAGE_LINES = 120
 _MOST_MATCHES = 50
 _FRAME = re.compile(r'File "(.+?)", line (\d+)(?:, in (\S+))?')
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages(/.+)")
@@ -100,18 +99,20 @@ class Sources:
             with contextlib.suppress(ValueError, SyntaxError, OSError):  # one undecodable file hides no others
                 lines = enumerate(_lines(self._read(name)), 1)
                 found += [f"{name}:{number}: {line.strip()[:200]}" for number, line in lines if text in line]
-        return found[:_MOST_MATCHES] + [f"and {len(found) - _MOST_MATCHES} more"] * (len(found) > _MOST_MATCHES)
+        return at_most(_MOST_MATCHES, found)
 
-    def read_source(self, path: str, line: int = 1) -> str:
-        """A page of a Python file with line numbers, from the given line on."""
-        return self._page(path, line, _PAGE_LINES)
+    def read_source(self, path: str, line: int = 1, count: int = 120) -> str:
+        """Some lines of a Python file with their numbers, from the given line on."""
+        lines, start = _lines(self._read(path)), max(line, 1)
+        page = [f"{n}: {text.rstrip()}" for n, text in enumerate(lines[start - 1 : start - 1 + count], start)]
+        return "\n".join([f"{path} ({len(lines)} lines)", *page])
 
     def read_traceback(self, traceback: str) -> list[Object]:
         """The project's code around each frame of a traceback, the innermost first."""
         names, frames = sorted(self._names(), key=len, reverse=True), []
         for file, line, function in dict.fromkeys(reversed(_FRAME.findall(traceback))):
             name = next((name for name in names if self._is_same_file(name, file)), None)
-            code = self._page(name, int(line) - 5, 9) if name else None
+            code = self.read_source(name, int(line) - 5, 9) if name else None
             frames.append({"file": name or file, "line": int(line), "function": function, "code": code})
         if not frames:
             raise ValueError('That has no lines such as: File "app.py", line 3, in main')
@@ -162,11 +163,6 @@ class Sources:
         """The text with its own line endings and byte order mark, without which a diff would not apply."""
         data = self._path(path).read_bytes()
         return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0].removesuffix("-sig"))
-
-    def _page(self, path: str, first: int, count: int) -> str:
-        lines, start = _lines(self._read(path)), max(first, 1)
-        page = [f"{n}: {line.rstrip()}" for n, line in enumerate(lines[start - 1 : start - 1 + count], start)]
-        return "\n".join([f"{path} ({len(lines)} lines)", *page])
 
 
 def _lines(text: str) -> list[str]:

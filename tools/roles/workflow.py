@@ -24,6 +24,7 @@ class Workflow:
         if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
             raise ConfigError("The workflow needs steps: a numbered list in a document, or a list or dict of texts.")
         self._texts = {number: text.strip() for number, text in enumerate(texts, 1)}
+        self.titles = {number: f"{number}. {text.splitlines()[0]}" for number, text in self._texts.items()}
         self._needs = {number: {number - 1} - {0} for number in self._texts}
         if isinstance(given, Mapping):
             if unknown := [need for needs in given.values() for need in needs if need not in given]:
@@ -32,22 +33,20 @@ class Workflow:
         try:
             graphlib.TopologicalSorter(self._needs).prepare()
         except graphlib.CycleError as error:
-            raise ConfigError(f"These steps need each other: {' -> '.join(map(self._title, error.args[1]))}.") from None
-
-    def listing(self) -> str:
-        return "\n".join(map(self._title, self._texts))
+            raise ConfigError(f"Steps need each other: {' -> '.join(self.titles[n] for n in error.args[1])}.") from None
 
     def explain_step(self, number: int) -> Object:
         """All that the workflow says about a step, and the steps that it needs."""
-        self._check(number)
-        return {"text": self._texts[number], "needs": list(map(self._title, sorted(self._needs[number])))}
+        if number not in self._texts:
+            raise ValueError(f"There is no step {number}. The steps are 1 to {len(self._texts)}.")
+        return {"text": self._texts[number], "needs": [self.titles[need] for need in sorted(self._needs[number])]}
 
     def check_steps(self, done: list[int]) -> Object:
         """Check the numbers of the steps done, in the order that they were done, and say which can come next."""
         counted: set[int] = set()
         early: dict[int, set[int]] = {}
         for number in done:
-            self._check(number)
+            self.explain_step(number)  # refuses an unknown one
             if missing := self._needs[number] - counted:
                 early[number] = missing
             else:  # a step counts only once it is done after all that it needs
@@ -56,16 +55,9 @@ class Workflow:
         ready = [number for number in self._texts if number not in counted and self._needs[number] <= counted]
         return {
             "complete": len(counted) == len(self._texts),
-            "too_early": [{"step": self._title(n), "first": list(map(self._title, sorted(early[n])))} for n in early],
-            "next": list(map(self._title, ready)),
+            "too_early": [{"step": self.titles[n], "first": [self.titles[m] for m in sorted(early[n])]} for n in early],
+            "next": [self.titles[number] for number in ready],
         }
-
-    def _check(self, number: int) -> None:
-        if number not in self._texts:
-            raise ValueError(f"There is no step {number}. The steps are 1 to {len(self._texts)}.")
-
-    def _title(self, number: int) -> str:
-        return f"{number}. {self._texts[number].splitlines()[0]}"
 
 
 def _read_steps(path: FilePath) -> list[str]:
