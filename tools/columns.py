@@ -34,6 +34,7 @@ class Spelling:
     encoding: str | None = None
     header: int | Mapping[str, int] | None = None
     totals: bool | None = None
+    keeps_quoted: bool = False  # what JSON has in quotes stays text
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

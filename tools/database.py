@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from planner_core.context.files import FilePath, read_start
-from planner_core.core.conversions import _distinct
+from planner_core.core.conversions import distinct_names
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Object, as_text, dumps, shorten
 from planner_core.tools.columns import Column, Spelling
@@ -209,7 +209,7 @@ def _storable(cell: Any) -> Any:
 def _fetch(cursor: sqlite3.Cursor, max_rows: int) -> list[Object]:
     if cursor.description is None:
         raise ValueError("The query is empty. Give one SELECT.")
-    names = _distinct(name for name, *_ in cursor.description)
+    names = distinct_names(name for name, *_ in cursor.description)
     rows: list[Object] = []
     size = 0
     for cells in cursor:

@@ -20,7 +20,8 @@ def from_langchain(source: Any, /, **options: Any) -> Tool:
     names = {field.alias: name for name, field in getattr(parameters, "model_fields", {}).items()}
     # LangChain must not validate again, or the tool would get other arguments than the approver saw.
     plainly = {"handle_tool_error": False, "handle_validation_error": False}  # or a failure would pass for a result
-    bare = source.model_copy(update=plainly if "parameters" in options else {**plainly, "args_schema": None})
+    is_converted = isinstance(parameters, type) and "parameters" not in options
+    bare = source.model_copy(update={**plainly, "args_schema": None} if is_converted else plainly)
 
     def inputs(context: ToolContext[Any], args: Object) -> tuple[Object, Object]:
         args = {names.get(name, name): value for name, value in args.items()}
@@ -44,9 +45,7 @@ def from_langchain(source: Any, /, **options: Any) -> Tool:
         "parameters": parameters,
         "returns": Signature(coroutine or plain, {}).returns() if returns_as_annotated else None,  # type: ignore[arg-type]
     }
-    made = tool(call if plain and not coroutine else call_async, **{**defaults, **options})
-    made._is_external = True
-    return made
+    return tool(call if plain and not coroutine else call_async, **{**defaults, "trusted": False, **options})
 
 
 def _parameters(source: Any) -> tuple[Object | type[BaseModel], dict[str, Any]]:
@@ -56,7 +55,7 @@ def _parameters(source: Any) -> tuple[Object | type[BaseModel], dict[str, Any]]:
     if isinstance(shown := source.tool_call_schema, dict):
         return shown, {}
     if not issubclass(whole := source.get_input_schema(), BaseModel):
-        raise ConfigError(f"LangChain tool '{source.name}' has a pydantic 1 schema. Import BaseModel from pydantic.")
+        return shown.schema(), {}  # pydantic 1's. We only check the arguments then, and LangChain converts them
     injected = {name: field for name, field in whole.model_fields.items() if name not in shown.model_fields}
     if needed := [name for name, field in injected.items() if field.is_required() and not _is_call_id(field)]:
         raise ConfigError(

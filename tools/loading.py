@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from planner_core.context.files import FilePath, decode, parse_json, read_bytes, tidy
-from planner_core.core.conversions import _distinct, table_rows
+from planner_core.core.conversions import distinct_names, table_rows
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Json, Object, as_text, shorten, to_value
 from planner_core.tools.columns import Column, ColumnReader, Spelling
@@ -79,10 +79,10 @@ def _from_text(text: str, path: FilePath, name: str, spelling: Spelling) -> list
         # Spreadsheets separate with something else than commas where the decimal mark is a comma.
         points = separator == "," or (separator != ";" and not re.search(r"\d,\d", text))
         return [_from_grid(rows, path, name, spelling, "." if points else None)] if rows else []
-    tables = []
+    tables, reading = [], None if spelling.keeps_quoted else spelling
     for part, records in _json_tables(value, name, path):
         columns = _by_column([dict(_leaves(row)) for row in records], path).items()
-        tables.append(Table(part, _typed(columns, spelling, ".", lambda index: f"'{path}', row {index + 1}")))
+        tables.append(Table(part, _typed(columns, reading, ".", lambda index: f"'{path}', row {index + 1}")))
     return tables
 
 
@@ -120,7 +120,7 @@ def identifier(label: str, fallback: str) -> str:
 def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, left_out: list[str]) -> list[Table]:
     """A sheet that is hidden or holds no table, such as a page of notes, is left out."""
     sheets = read_sheets(data, path, left_out)
-    names = _distinct(identifier(f"{name} {title}", name) if len(sheets) > 1 else name for title, *_ in sheets)
+    names = distinct_names(identifier(f"{name} {title}", name) if len(sheets) > 1 else name for title, *_ in sheets)
     tables = []
     for own, (title, rows, doubts) in zip(names, sheets, strict=True):
         try:
@@ -142,20 +142,20 @@ def _from_grid(rows: list[Row], path: FilePath, name: str, spelling: Spelling, d
 
 
 def _typed(
-    labelled: Collection[tuple[str, list[Any]]], spelling: Spelling, decimal: str | None, place: Callable[[int], str]
+    labelled: Collection[tuple[str, Any]], spelling: Spelling | None, decimal: str | None, place: Callable[[int], str]
 ) -> list[Column]:
-    """Columns with plain names of their own, whose text has become numbers and dates."""
-    names = _distinct(identifier(label, f"column_{number}") for number, (label, _) in enumerate(labelled, 1))
+    """Columns with plain names of their own, whose text has become numbers and dates if there is a `spelling`."""
+    names = distinct_names(identifier(label, f"column_{number}") for number, (label, _) in enumerate(labelled, 1))
     columns, texts = [], []
     for name, (label, cells) in zip(names, labelled, strict=True):
         kinds = set(map(type, cells))
         columns.append(column := Column(name, cells, repeats=Repeat in kinds))
         if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
             column.note = shorten(" ".join(label.split()), 60)
-        if str in kinds and list not in kinds:
+        if spelling and str in kinds and list not in kinds:
             column.cells = ["" if cell is None else str(cell) for cell in cells]
             texts.append(column)
-    reader = ColumnReader(spelling, texts, decimal, place)
+    reader = ColumnReader(spelling or Spelling(), texts, decimal, place)
     for column in texts:
         reader.read(column)
     return columns

@@ -10,7 +10,7 @@ from typing import Any
 from planner_core.core.errors import ConfigError, InDoubtError
 from planner_core.core.tool import Tool, tool
 from planner_core.core.values import Json, as_text
-from planner_core.runtime.invoking import _reports_an_error
+from planner_core.runtime.invoking import reports_an_error
 from planner_core.tools.mcp_connection import Connection
 
 # Of an error inside a server's tool, only the words reach us. Any such error may have come after the tool acted, so
@@ -71,7 +71,7 @@ def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[st
         # An effect can fail by what it returns. The protocol's wrapping, {"result": ...} or blocks, must not hide that.
         returned = structured.get("result") if isinstance(structured, dict) else structured
         words = [] if is_list or isinstance(returned, list) else [b.text for b in blocks if b.type == "text"][:1]
-        is_hidden = not _reports_an_error(made, output) and any(_reports_an_error(made, v) for v in [returned, *words])
+        is_hidden = not reports_an_error(made, output) and any(reports_an_error(made, v) for v in [returned, *words])
         return {"error": output} if is_hidden else output
 
     hinted = bool(spec.annotations and spec.annotations.read_only_hint)
@@ -83,8 +83,7 @@ def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[st
         "idempotent": hinted,
         "read_only": trust_hints and hinted and options.get("idempotent", True) and not options.get("undo"),
     }
-    made = tool(call, **{**defaults, **options})
-    made._is_external = True
+    made = tool(call, **{**defaults, "trusted": False, **options})
     return made
 
 

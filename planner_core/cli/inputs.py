@@ -65,4 +65,4 @@ def _rows(name: str, source: str, args: Namespace) -> Json:
     path, _, table = (source, "", "") if is_whole else source.rpartition("#")
     if not os.path.exists(os.path.expanduser(path)):
         raise ConfigError(f"There is no file '{path}'. If it is text, use --text {name}=@...")
-    return read_rows(path, table=table, warn=warn, **table_options(args))
+    return read_rows(path, table=table, warn=warn, keeps_quoted=True, **table_options(args))

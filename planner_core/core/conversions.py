@@ -139,11 +139,11 @@ def _fields(thing: Any) -> dict[Any, Any] | None:
         return dict(thing.dict(by_alias=True))
     elif kind.__name__ in ("Row", "Record") and hasattr(kind, "__iter__"):  # sqlite3, SQLAlchemy, asyncpg
         columns = thing.keys() if hasattr(kind, "keys") else getattr(thing, "_fields", None)
-        return None if columns is None else dict(zip(_distinct(columns), thing, strict=True))
+        return None if columns is None else dict(zip(distinct_names(columns), thing, strict=True))
     return None if names is None else {name: getattr(thing, name) for name in names}
 
 
-def _distinct(names: Iterable[Any]) -> list[Any]:
+def distinct_names(names: Iterable[Any]) -> list[Any]:
     """A join can give two columns one name. The second `id` becomes `id_2`."""
     names = list(names)
     taken = set(names)
@@ -187,7 +187,7 @@ def _cells(column: Any) -> list[Any]:
 
 
 def _rows(names: Iterable[Any], rows: Iterable[Iterable[Any]]) -> list[Object]:
-    names = _distinct(names)
+    names = distinct_names(names)
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 

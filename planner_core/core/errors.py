@@ -56,7 +56,11 @@ def describe(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     if (body := _http_body(error)) and body not in text and not hasattr(error, "body"):  # an SDK quotes it by itself
         text += f"\nThe response said: {body}"
-    links = error.links if isinstance(error, SignInError) else ()
+    return without_secrets(text, error.links if isinstance(error, SignInError) else ())
+
+
+def without_secrets(text: str, links: Sequence[str] = ()) -> str:
+    """An error's text, scrubbed and with no value in any URL's query. Only the `links` stay whole."""
     parts = re.split(rf"""((?:{"|".join(map(re.escape, links))})(?![^\s"']))""", text) if links else [text]
     return scrub("".join(part if part in links else _URL_QUERY.sub(_without_values, part) for part in parts))
 

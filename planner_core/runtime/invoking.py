@@ -13,7 +13,7 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.conversions import to_recorded
 from planner_core.core.copies import is_small
 from planner_core.core.doubt import leaves_doubt
-from planner_core.core.errors import InDoubtError, RefusedError, describe, scrub
+from planner_core.core.errors import InDoubtError, RefusedError, describe, without_secrets
 from planner_core.core.retry import retrying
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
@@ -50,8 +50,10 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
             outcome = {"error": shorten(to_value(f"The result cannot be stored: {describe(error)}"))}
         if "output" in outcome:
             is_refusal = bool(tool.refused_if) and await _is_refusal(tool, result)
-            if is_refusal or _reports_an_error(tool, outcome["output"]):
-                outcome = await _failure(tool, scrub(shorten(outcome["output"])), errors, may_have_acted=not is_refusal)
+            if is_refusal or reports_an_error(tool, outcome["output"]):
+                outcome = await _failure(
+                    tool, without_secrets(shorten(outcome["output"])), errors, may_have_acted=not is_refusal
+                )
     if context.warnings:
         outcome["warnings"] = to_value([str(warning) for warning in context.warnings])
     return outcome
@@ -97,7 +99,7 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
         outcome = _stored(turn, found)
         if found is None or found is False or outcome["output"] in ([], {}, ""):  # as a search that finds nothing gives
             return None
-        if await _is_refusal(tool, found) or _reports_an_error(tool, outcome["output"]):
+        if await _is_refusal(tool, found) or reports_an_error(tool, outcome["output"]):
             raise LookupError(shorten(outcome["output"], 300))
         return {**outcome, "found": True}
     except Exception as error:
@@ -117,7 +119,7 @@ async def _is_refusal(tool: Tool, ended: object) -> bool:
         return False
 
 
-def _reports_an_error(tool: Tool, output: Json) -> bool:
+def reports_an_error(tool: Tool, output: Json) -> bool:
     """A look-up's result is data, whatever it says."""
     if tool.read_only or not tool._reports_errors:
         return False

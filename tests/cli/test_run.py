@@ -125,3 +125,11 @@ def test_a_turn_id_makes_a_repeat_safe_even_after_a_kill(planner):
     assert planner(*run, "--input", "first=1").stdout == "All done\n"
     assert "was used with another" in planner(*run, "--input", "first=9", status=1).stderr
     assert planner.refunds() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("shape", ["[%s]", "%s\n%s", '{"data": [%s]}'])
+def test_what_a_json_file_has_in_quotes_stays_text(planner, shape):
+    row = {"id": "1001", "version": "3.10", "flag": "true", "day": "01/02/2026", "n": 5}
+    Path("rows.json").write_text(shape.replace("%s", json.dumps(row)))
+    done = planner(*saved("answer(x[0])"), "--input", "x=@rows.json", "--json")
+    assert json.loads(done.stdout)["output"] == row

@@ -254,3 +254,9 @@ async def test_a_batch_can_pause_inside_the_generator_that_feeds_it(rows, option
         result = await agent.thread("t", user_id="u").approve(result.pending[0].digest)
     assert (result.ok, made) == (True, ["book 1", "pay 1", "book 2", "pay 2"])
     await assert_replays(agent, result, "u")
+
+
+async def test_an_error_that_a_tool_returns_keeps_no_key():
+    pay = tool(lambda: "Error: 403 for https://bank.example/pay?api_key=s3cr3t", name="pay")
+    result = await run(PlanAndExecuteAgent(tools=[pay]), "pay()")
+    assert result.calls[0].error == "Error: 403 for https://bank.example/pay?api_key=***"

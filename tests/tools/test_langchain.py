@@ -10,7 +10,7 @@ from langchain_core.tools import Tool as SingleInputTool
 from langchain_tavily import TavilySearch
 from pydantic import AfterValidator, BaseModel, Field, field_validator, v1
 
-from planner_core import ConfigError, Limits, PlanAndExecuteAgent, ToolContext
+from planner_core import ConfigError, Limits, Plan, PlanAndExecuteAgent, ToolContext
 from planner_core.core.signatures import ArgumentError
 from planner_core.core.values import to_value
 from planner_core.testing import ScriptedModel
@@ -150,10 +150,8 @@ def test_what_cannot_work_is_refused_at_once():
     def deploy(config: str = "live") -> None:
         """Deploy."""
 
-    old = StructuredTool(name="old", description="Old.", func=str, args_schema=v1.create_model("Old", n=(int, ...)))
     for source, options, cause in [
         (deploy, {}, "never passes on the argument 'config'"),
-        (old, {}, "pydantic 1"),
         (balance, {}, "needs 'account' to be injected"),
         (add, {"idempotnt": True}, "Unknown tool option"),
         (len, {}, "not a LangChain tool"),
@@ -207,3 +205,10 @@ async def test_validators_run_once_and_before_the_approver_looks():
     assert sent == [{"cents": 500, "fee": 100, "sender": "Al", "account": "main"}]
     with pytest.raises(ArgumentError, match="account: no such field"):
         made.validate({"cents": 5, "fee": 1, "from": "Al", "account": "theirs"})
+
+
+async def test_a_pydantic_1_schema_converts_once():
+    doubled = v1.validator("n", allow_reuse=True)(lambda value: value * 2)
+    schema = v1.create_model("Old", n=(int, ...), __validators__={"doubled": doubled})
+    old = from_langchain(StructuredTool(name="old", description="Old.", func=lambda n: n, args_schema=schema))
+    assert (await PlanAndExecuteAgent(tools=[old]).run("Go", plan=Plan.from_code("answer(old(4))"))).output == 8
