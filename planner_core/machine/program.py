@@ -179,9 +179,10 @@ class Program:
     async def run_step(self, state: StepState, scope: Scope) -> Json:
         """What the statement assigns, if that is small. It takes effect after those above it."""
         name, committed, compiled = state.step.id, False, self._compiled[state.step.id]
+        calls = StatementCalls(self._progress, scope, self._printed)
         try:
             try:
-                ran = await self._interpreter.run(compiled, StatementCalls(self._progress, scope, self._printed))
+                ran = await self._interpreter.run(compiled, calls)
             except ProgramError as error:
                 await self._after_those_above(name)
                 self._failure = error
@@ -192,6 +193,8 @@ class Program:
                 raise Undecided from None
             await self._after_those_above(name)
             ran.commit()
+            for item in calls.stoppers:  # the statement went on, so the program has caught these
+                item.error = None
             self._remembered = {each: it for each, it in self._remembered.items() if each not in compiled.writes}
             if ran.answer is not None:
                 self._answer(ran.answer, compiled.line)

@@ -33,6 +33,7 @@ class StatementCalls:
         self._scope = scope.with_policy(unit=None)  # each call counts as a step, and the statement does not
         self._stem = 0  # how much of a call's path is that of the running batch
         self._items: dict[str, Policy] = {}  # of those that are under way, by path
+        self.stoppers: list[Item] = []  # those whose failure ended a batch
         self.show = printed.append
 
     async def together(self, path: str, passes: list[Callable[[], Awaitable[Exception | None]]]) -> None:
@@ -49,6 +50,7 @@ class StatementCalls:
                 failure, stops = await each.run(skips), False
             except ProgramError as error:
                 failure, stops = error, True
+                self.stoppers += [item] * (error.kind != "ToolError")
             finally:
                 del self._items[each.path]
             if failure:

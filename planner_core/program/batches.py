@@ -14,10 +14,11 @@ from planner_core.program.boundary import ACTS, Item, Outside, ProgramError, Ref
 from planner_core.program.calls import drain, pull
 from planner_core.program.containers import Container, DefaultDict, Iter, List, inside
 from planner_core.program.describing import label
-from planner_core.program.expressions import Compiler
+from planner_core.program.expressions import Compiler, settle
 from planner_core.program.facts import Facts
+from planner_core.program.objects import kind_of
 from planner_core.program.run import ITEM, Execution, spelled
-from planner_core.program.values import NOTHING, Answered, Compound, Function, Method, NotKnown, Scope, Value
+from planner_core.program.values import NOTHING, Answered, Class, Compound, Function, Method, NotKnown, Scope, Value
 
 _SHARED = "its items share something that changes"
 _RESTLESS = (Iter, DefaultDict)  # reading one changes it
@@ -66,7 +67,13 @@ class Sharing:
                 return _SHARED
             if id(data) not in seen:
                 seen.add(id(data))
-                held = inside(data.defaults if type(data) is Function else data)
+                held = inside(
+                    data.defaults if type(data) is Function else data.members if type(data) is Class else data
+                )
+                if kind := kind_of(data):
+                    waiting.append(kind)
+                if type(data) is Class:
+                    followed.update(id(member) for member, _ in held)
                 waiting += [part for part, _ in itertools.islice(held, max(0, budget + 1 - len(waiting)))]
         return "it reads too much to show that it does not read what it adds to" if lists and waiting[budget:] else None
 
@@ -126,17 +133,13 @@ class Passes:
 
     async def one(self, count: int, item: Value, skip_failure: bool, raises: bool = True) -> Any:
         """Run one item. Whether it `raises` its failure or not, `finish` raises the first."""
-        run, scope, undo = self.run, self.scope, self.run.undo
+        run, scope = self.run, self.scope
         if not self.in_order:
             run, scope = run.part(), scope.copy()
             for name in self.sharing.own:
                 scope.pop(name, None)
             run.variables = scope if self.scope is run.variables else run.variables
-        elif skip_failure:
-            run.undo = {}
-            run.touch(scope)
-            run.touch(run.variables)
-        run.path, control = self.path, run.control
+        run.path, control, start = self.path, run.control, len(run.changed)
         try:
             self.jump = await self.loop.rounds(run, scope, None, count, item)
         except (NotKnown, Answered) as ending:
@@ -149,19 +152,13 @@ class Passes:
                 if raises:
                     raise
                 return error
-            if run.later is None or self.in_order:
-                run.roll_back()
-            else:  # only what it printed stands
-                run.later, scope = [it for it in run.later if it[1] is None], {}
+            run.control = join(run.control, error.sources)
+            settle(run, scope, self.loop.assigns, start)
             run.control = control
             return error
         finally:
             if not self.in_order:
                 self.apart[count] = tuple(run.later or ()), *map(scope.get, self.sharing.own)
-            elif run.undo is not undo:
-                undo.update({name: entry for name, entry in run.undo.items() if name not in undo})
-                run.undo.clear()
-                run.undo = undo
         return None
 
     def finish(self, run: Execution, scope: Scope) -> Any:
@@ -170,7 +167,7 @@ class Passes:
         control, last = run.control, min(self.endings, default=len(self.apart))
         for later, *own in (self.apart[count] for count in sorted(self.apart) if count <= last):
             for action, under, *arguments in later:
-                run.control = under or control
+                run.control = under
                 action(run, scope, *arguments)
             scope.update((name, value) for name, value in zip(self.sharing.own, own, strict=True) if value)
         run.control = control

@@ -89,8 +89,8 @@ class Refused(ProgramError):
 class Item(NamedTuple):
     """One pass of a batch. The paths of its calls begin with `path` and a colon. `label` is the loop's value, as text.
 
-    `run(skip_failure)` raises the item's failure. With `skip_failure` it returns it instead, having undone the item's
-    changes to variables, and the loop goes on. A `Refused` is never skipped.
+    `run(skip_failure)` raises the item's failure. With `skip_failure` it returns it instead, and the loop goes on,
+    as with `try: ... except: continue` around the item. A `Refused` is never skipped.
     """
 
     path: str

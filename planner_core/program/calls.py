@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.program.boundary import ACTS, Outside, ProgramError, Refused, Undecidable
+from planner_core.program.boundary import ACTS, Outside, ProgramError, Refused, Struck, Undecidable
 from planner_core.program.containers import Container, Dict, Iter, List, StandIn, Tuple, may_act
 from planner_core.program.outside import call_outside, under_control
 from planner_core.program.run import ITEM, Execution
@@ -49,6 +49,7 @@ class Definition:
     is_expression: bool  # its body gives the result, and not a jump
     yields: bool
     guards_yields: bool  # with `try`, which must not see the errors of what takes the items
+    is_comprehension: bool = False
 
 
 def call(run: Execution, callee: Value, values: list[Value], named: Scope | None = None) -> Any:
@@ -113,7 +114,8 @@ async def call_builtin(run: Execution, callee: Value, values: list[Value], named
         values, named = under_control(join(run.control, sources), values, named, literals)
     elif not builtin.op:
         raise run.refuse(f"{builtin.name}() is not available")
-    given = [*values, *named.values()] if named else values
+    given, control = [*values, *named.values()] if named else values, run.control
+    run.control = join(control, sources)
     try:  # while it waits, the host may raise anything, and that is not ours to translate
         for data, more in given:
             if more and more is not sources:
@@ -122,6 +124,7 @@ async def call_builtin(run: Execution, callee: Value, values: list[Value], named
                 if data.acts == ACTS and builtin.name not in _TAKE_ALL:
                     raise run.refuse(f"{builtin.name}() cannot take a generator that has effects: make a list first")
                 values = [await drain(run, it) if it[0] is data else it for it in values]
+                data.step = data.step if builtin.name in _TAKE_ALL else _overdrawn
         run.seen = NONE
         try:
             result: Any = builtin.op(run, *values, **named)
@@ -132,6 +135,12 @@ async def call_builtin(run: Execution, callee: Value, values: list[Value], named
         return gaining(result if type(result) is tuple else await result, sources)
     except NotKnown as error:
         return run.recover(error, given, "", 0, builtin.mutates)
+    finally:
+        run.control = control
+
+
+def _overdrawn(run: Execution, state: Iter) -> None:
+    raise run.refuse("a built-in has taken all of this iterator, where Python's might not: make a list of it first")
 
 
 def _refuse_unknown_arguments(run: Execution, builtin: Any, values: list[Value], named: Scope) -> None:
@@ -160,9 +169,9 @@ CALLERS: dict[type, Op] = {Function: call_function, Builtin: call_builtin, Outsi
 
 
 def call_at_once(run: Execution, callee: Value, *values: Value) -> Value:
-    """Call a function from code that cannot wait, such as a defaultdict's."""
+    """Call a function from code that cannot wait, such as a defaultdict's. What was seen has led to the call."""
     hurried, seen, run.hurried = run.hurried, run.seen, True
-    under_way = call(run, callee, list(values))
+    under_way = call(run, callee if type(callee[0]) is Builtin else gaining(callee, seen), list(values))
     try:
         while True:
             under_way.send(None)
@@ -255,7 +264,13 @@ async def _resume(run: Execution, state: Iter) -> Value | None:
     run.making, run.path, state.take = state, state.path, None if code.guards_yields else state.take
     try:
         jump = await code.body(run, scope) if code.waits else code.body(run, scope)
+    except Struck:
+        if code.program:
+            raise
+        raise run.refuse("map() and its like cannot go on after a struck call: use a for loop") from None
     except ProgramError as error:
+        if error.kind == "StopIteration" and not code.is_comprehension:
+            error = Refused("next() found nothing, inside a generator: give it a default", error.line, "RuntimeError")
         raise _leaving(run, code, error)  # noqa: B904 (it is the same error)
     finally:
         run.making = making
@@ -267,24 +282,25 @@ def iterate(run: Execution, value: Value, backwards: bool = False) -> Iter:
     run.seen = NONE
     table = run.holder(value)[0]
     if type(table) is Iter:
-        return run.change(value, order=value[1])  # type: ignore[no-any-return]
+        return run.change(value)  # type: ignore[no-any-return]
     keys = tuple(table) if isinstance(table, dict) else None
     run.spend(len(keys or ()))
-    made = lazy(run, _next_in, value, keys, *((len(table) - 1, -1) if backwards else (0, 1)))
+    made = lazy(
+        run, _next_in, value, keys, getattr(table, "version", 0), *((len(table) - 1, -1) if backwards else (0, 1))
+    )
     made.extent, made.reads = run.seen, (value,)
     return made
 
 
 async def _next_in(run: Execution, state: Iter) -> Value | None:
-    value, keys, at, stride = state
+    value, keys, version, at, stride = state
     run.seen = state.extent
     (data, sources), state.extent = run.holder(value), run.seen
-    if keys is not None and len(data) != len(keys):
-        raise run.fail("RuntimeError", "a dict or a set changed size in a loop over it: loop over list(...)")
+    run.check_unchanged(data, len(keys or ()), version)
     if not 0 <= at < len(data):
-        state[:2] = ("", NONE), None  # it stays spent, even if the list grows
+        state[:3] = ("", NONE), None, 0  # it stays spent, even if the list grows
         return None
-    state[2] += stride
+    state[3] += stride
     if keys is not None:
         return next(run.walk(value, [keys[at]]))
     return gaining(data[at], join(sources, data.order)) if isinstance(data, List | Tuple) else (data[at], sources)
@@ -311,9 +327,9 @@ async def pull(run: Execution, source: Iter, taker: Any = None, take: Op | None 
         raise Refused("generators are nested too deeply, or one uses itself: make a list")
     if run.spend(2 * ITEM):
         await run.rest()
-    if source.owner is not run.undo:
-        run.touch(source)
-    run.pulls, run.control = run.pulls + 1, join(control, join(source.extent, source.order))
+    run.change((source, NONE))
+    start, before = len(run.changed), join(source.extent, source.order)
+    run.pulls, run.control = run.pulls + 1, before
     source.running, source.take, source.into = True, take, taker
     try:
         if not source.known:
@@ -328,8 +344,10 @@ async def pull(run: Execution, source: Iter, taker: Any = None, take: Op | None 
     finally:
         run.pulls, run.path, run.control = run.pulls - 1, path, control
         source.running, source.take, source.into = False, None, None
+    if (after := join(source.extent, source.order)) != before:
+        run.stopped(start, after)
     if taker is not None:
-        taker.extent = join(taker.extent, join(source.extent, source.order))
+        taker.extent = join(taker.extent, after)
     return item and gaining(item, source.order)
 
 

@@ -29,6 +29,10 @@ class Frozen(Members):
         return f"frozenset({super().__repr__() if self else ''})"
 
 
+class _InOrder(collections.OrderedDict[Any, Any]):
+    __repr__ = dict.__repr__  # the versions of Python differ in their own
+
+
 class StandIn:
     """The plain form of a function or an object: what Python's own functions are given in its place."""
 
@@ -45,6 +49,7 @@ class Container:
     order = NONE  # what chose the items' places: everything that is read takes these
     extent = NONE  # what chose the length and the keys
     known = True  # false once a rehearsal may have changed it in an unknown way
+    version = 0  # how often a deque has been changed
     named: Any = None  # what has its attributes, as the named tuple of Python's that it was made from
     owner: object = None  # the undo log under which it was made, and which need not record its changes
 
@@ -73,6 +78,10 @@ class Dict(Container, dict[Any, Value]):
 
 class Counter(Dict):
     title, native = "Counter", collections.Counter  # type: ignore[assignment]
+
+
+class Ordered(Dict):
+    title, native = "OrderedDict", _InOrder
 
 
 class DefaultDict(Dict):
@@ -107,7 +116,7 @@ class Iter(Container, list[Any]):
     into: Any = None
 
 
-BY_NATIVE: dict[type, Any] = {it.native: it for it in (List, Deque, Tuple, Dict, Counter, Set, FrozenSet)}
+BY_NATIVE: dict[type, Any] = {it.native: it for it in (List, Deque, Tuple, Dict, Counter, Ordered, Set, FrozenSet)}
 
 
 def may_act(data: Any) -> int:

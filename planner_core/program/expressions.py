@@ -71,11 +71,13 @@ class Compiler:
             raise NotKnown
         if own is None:
             raise Undecidable(at.lineno)
+        if any(type(self.holder(name)(run, scope).get(name, NOTHING)[0]) is Iter for name in own.reads):
+            raise Undecidable(at.lineno)  # to read an iterator changes it
         sources = join(run.seen, run.control)
 
         def forget(run: Execution, scope: Scope) -> None:
             if run.later is not None:
-                run.later.append((forget, sources))
+                run.later.append([forget, sources])
             for name in own.changes if run.later is None else ():
                 run.forget(self.holder(name)(run, scope).get(name, NOTHING))
             for name in sorted(own.assigns):
@@ -93,6 +95,12 @@ class Compiler:
             return None
         own.changes |= names_in(*(it.target for each in branches for it in ast.walk(each) if type(it) is ast.AugAssign))
         return own
+
+
+def settle(run: Execution, scope: Scope, names: set[str], start: int) -> None:
+    """Code that sets these names has stopped where the present control chose."""
+    run.changed += [(scope, name) for name in names]
+    run.stopped(start, run.control)
 
 
 def constant(value: Value) -> Code:
@@ -227,7 +235,8 @@ def _compare(c: Compiler, node: ast.Compare) -> Code:
     async def go(run: Execution, scope: Scope) -> Value:
         left, sources = await first.go(run, scope) if first.waits else first.go(run, scope), NONE
         for at, (other, waits) in enumerate(others):
-            right = await other(run, scope) if waits else other(run, scope)
+            control, run.control = run.control, join(run.control, sources)
+            right, run.control = await other(run, scope) if waits else other(run, scope), control
             if searches[at] and type(right[0]) is Iter:
                 right = await up_to(run, left, right)
             verdict, more = tests[at](run, left, right)
@@ -251,7 +260,7 @@ def _choice(c: Compiler, node: ast.expr, tested: ast.expr, *ways: ast.expr | Non
             return c.skip(run, scope, node, *filter(None, ways))
         sources, control = run.seen, run.control
         if branch := branches[verdict]:
-            run.control = join(control, sources) if branch.waits else control  # only then can it make a call
+            run.control = join(control, sources)
             value, run.control = await branch.go(run, scope) if branch.waits else branch.go(run, scope), control
         return gaining(value, sources)
 
@@ -295,13 +304,18 @@ def _callee(c: Compiler, node: ast.expr) -> Code:
 
 
 def _spread(c: Compiler, node: ast.Call) -> Op:
-    """The arguments of a call with a `*` or a `**`. Each named one takes the sources of its name too."""
+    """The arguments of a call with a `*` or a `**`. Each named one takes the sources of its name too.
+
+    With them come the sources of their number and names, which choose what the call does.
+    """
     spread, waits = _display(c, node.args, List, node.lineno)
     words = [(word.arg, *c(word.value)) for word in node.keywords]
 
     async def go(run: Execution, scope: Scope) -> Any:
         values, named = await spread(run, scope) if waits else spread(run, scope), {}
         try:
+            run.seen = NONE
+            values, chosen_by = list(run.open(values)), run.seen
             for name, part, part_waits in words:
                 value, run.seen = await part(run, scope) if part_waits else part(run, scope), NONE
                 if not name and not (isinstance(run.open(value), Dict) and all(type(it) is str for it in value[0])):
@@ -310,7 +324,8 @@ def _spread(c: Compiler, node: ast.Call) -> Op:
                     if key in named:
                         raise run.fail("TypeError", "an argument is given twice")
                     named[key] = gaining(item, c.literal if name else run.seen)
-            return list(run.open(values)), named
+                chosen_by = join(chosen_by, run.seen)
+            return values, named, chosen_by
         except NotKnown:
             raise Undecidable(node.lineno) from None
 
@@ -348,8 +363,8 @@ def _call(c: Compiler, node: ast.Call, again: Op | None = None) -> Code:
         for name, part, waits in words:
             named[name] = gaining(await part(run, scope) if waits else part(run, scope), c.literal)
         if arguments:
-            more, named = await arguments(run, scope)
-            values += more
+            more, named, chosen_by = await arguments(run, scope)
+            values, callee = values + more, gaining(callee, chosen_by)
         if program:
             run.path, run.line = (path, site, None), line if program is run.allowance.program else run.line
         elif calls_back and path:  # each call that a built-in makes is a round of the built-in's site

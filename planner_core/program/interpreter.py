@@ -17,7 +17,7 @@ from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import Json, dumps
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable, with_built_ins
 from planner_core.program.calls import MAX_CALLS
-from planner_core.program.containers import Members, duplicate
+from planner_core.program.containers import DefaultDict, Members, Named, Ordered, duplicate, inside
 from planner_core.program.describing import brief, type_name
 from planner_core.program.expressions import Code, Compiler
 from planner_core.program.facts import Reach, defined_by, facts_of
@@ -79,6 +79,11 @@ class Ran:
     commit: Callable[[], None]
 
 
+def _has_odd_dict(data: Any) -> bool:
+    """Whether it holds one of the dicts that print as a plain one, and are not."""
+    return type(data) in (DefaultDict, Ordered) or any(_has_odd_dict(part) for part, _ in inside(data))
+
+
 class Interpreter:
     def __init__(self, outside: Mapping[str, Outside], now: datetime.datetime, *, steps: int = STEPS) -> None:
         """`steps` is the budget of all the turn's programs. A statement that is rolled back gets its share back."""
@@ -92,13 +97,15 @@ class Interpreter:
         self._reach.variables.add(name)
 
     def remembered(self, max_bytes: int) -> dict[str, Sourced]:
-        """The variables that hold only data, in the form that `bind` takes. The smallest are kept, while they fit."""
+        """The variables that `bind` would bring back as they are. The smallest are kept, while they fit."""
         found, sizes = {}, {}
         for name in self.names():
             with contextlib.suppress(ProgramError, NotKnown, ValueError):
-                data, types = marked((run := self._aside(100 + 8 * max_bytes)).plain(self._world.variables[name]))
-                sizes[name] = len(text := dumps([name, data, types]).encode())
-                found[name] = Sourced(json.loads(text)[1], run.seen, types)
+                plain = (run := self._aside(100 + 8 * max_bytes)).plain(value := self._world.variables[name])
+                sizes[name] = len(text := dumps([name, *marked(plain)]).encode())
+                _, data, types = json.loads(text)
+                if repr(from_recorded(data, types, Members)) == repr(plain) and not _has_odd_dict(value[0]):
+                    found[name] = Sourced(data, run.seen, types)
         order = sorted(found, key=sizes.__getitem__)
         kept = order[: sum(total <= max_bytes for total in itertools.accumulate(sizes[name] for name in order))]
         return {name: value for name, value in found.items() if name in kept}
@@ -114,7 +121,8 @@ class Interpreter:
     def describe(self, name: str, *, hide: Callable[[Sources], bool]) -> str:
         value = self._world.variables[name]
         words, sources = brief(value)
-        return type_name(value[0]) if hide(sources) else words
+        kind = "tuple" if type(value[0]) is Named else type_name(value[0])  # `namedtuple` can take its name from data
+        return kind if hide(sources) else words
 
     def fork(self) -> Interpreter:
         twin = Interpreter({}, self._world.now, steps=self._steps)

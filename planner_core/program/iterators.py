@@ -88,9 +88,9 @@ def _reversed(run: Execution, value: Value, /) -> Value:
 
 
 async def _next(run: Execution, iterator: Value, default: Value | None = None, /) -> Value:
-    if type(source := run.open(iterator)) is not Iter:
+    if type(run.open(iterator)) is not Iter:
         raise run.fail("TypeError", "next() takes a generator, not {}: use [0], or iter(...)", iterator)
-    item = await pull(run, source) or default
+    item = await pull(run, iterate(run, iterator)) or default
     run.seen = NONE
     run.open(iterator)
     if item is None:
@@ -100,11 +100,12 @@ async def _next(run: Execution, iterator: Value, default: Value | None = None, /
 
 async def _search(run: Execution, iterable: Value, test: Callable[[Value], bool]) -> Value:
     """A list with the first item that passes the test, if there is one."""
-    source, found = iterate(run, iterable), List()
+    start, source, found = len(run.changed), iterate(run, iterable), List()
     while not found and (item := await pull(run, source)):
         run.seen = NONE
         found += [item] if test(item) else []
         source.extent = join(source.extent, run.seen)
+    run.stopped(start, source.extent)
     return found, join(source.extent, source.order)
 
 
@@ -196,7 +197,7 @@ async def update(run: Execution, holder: Value, /, *others: Value, **named: Valu
         raise run.fail("TypeError", "{} cannot be given those arguments", holder)
     for more in (*others, *[(Dict(named), run.note(named.values()))] * bool(named)):
         if type(more[0]) is Iter:
-            run.change(holder, part=None) if type(data) is List else run.change(holder)
+            run.change(holder)
             await feed(run, more, partial(operators.put, run, data), data)
         elif more[0] is not None or type(data) is not Counter:
             run.apply(operators.absorb, (holder, more), "update()", 0, mutates=True)
@@ -233,13 +234,13 @@ async def _defaultdict(run: Execution, factory: Value = NOTHING, entries: Value 
 def rows_of(native: Any, run: Execution, /, *values: Value, **named: Value) -> Value:
     """One of the functions of `itertools` that make tuples of the items that they are given."""
     given = [run.plain(it) if isinstance(it[0], int) else run.items(it) for it in values]
-    options: dict[str, Any] = {name: it if name == "fillvalue" else run.plain(it) for name, it in named.items()}
+    options = {name: run.plain(it) for name, it in named.items()}
     sizes = [it if isinstance(it, int) else len(it) + 1 for it in (*given, options.get("r", 0))]
     run.room_for_items(sum(sizes) * options.get("repeat", 1))
     made = []
     for row in native(*given, **options):
         run.room_for_items(len(row) + 3)
-        made.append((Tuple(item or NOTHING for item in row), NONE))
+        made.append((Tuple(row), NONE))
     return over(run, made)
 
 
@@ -266,5 +267,8 @@ FUNCTIONS: dict[str, Op] = {
     "tuple": _tuple,
     "deque": _deque,
     "defaultdict": _defaultdict,
-    **{kind.title: partial(filled, kind) for kind in (List, Set, containers.FrozenSet, Dict, Counter)},
+    **{
+        kind.title: partial(filled, kind)
+        for kind in (List, Set, containers.FrozenSet, Dict, Counter, containers.Ordered)
+    },
 }

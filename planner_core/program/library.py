@@ -11,7 +11,7 @@ from typing import Any
 from planner_core.core.sources import NONE
 from planner_core.program import iterators, methods, modules, objects, operators, prelude, text
 from planner_core.program.calls import CALLABLE, pure
-from planner_core.program.containers import Dict, List, Set, Tuple
+from planner_core.program.containers import Dict, List, Ordered, Set, Tuple
 from planner_core.program.describing import type_name
 from planner_core.program.methods import CHANGERS
 from planner_core.program.run import ITEM, Execution
@@ -57,6 +57,10 @@ def _get_items(run: Execution, keys: Value, holder: Value, /) -> Value:
     return items[0] if len(items) == 1 else (Tuple(items), NONE)
 
 
+def _from_keys(kind: type, run: Execution, keys: Value, item: Value = NOTHING, /) -> Value:
+    return operators.fill(run, kind(), ((key, item) for key in run.items(keys)))
+
+
 def _unbound(kind: type, op: Any, run: Execution, holder: Value, /, *values: Value, **named: Value) -> Any:
     """A method that is reached by its type, as in `map(str.strip, values)`."""
     if not isinstance(run.open(holder), kind):
@@ -68,7 +72,7 @@ _GET_ITEMS = Builtin("itemgetter", _get_items), NONE
 _other_type = cache(Builtin)
 PRELUDE = {name: Builtin(name, op, False, name in CHANGERS) for name, op in methods.written_for(prelude).items()}
 _WRITTEN = {
-    "": "map filter chain accumulate hasattr",
+    "": "map filter chain accumulate hasattr pairwise zip_longest",
     "chain.": "from_iterable",
     "itertools.": "count cycle repeat takewhile dropwhile filterfalse starmap compress",
     "functools.": "reduce partial cache lru_cache wraps cmp_to_key",
@@ -98,9 +102,9 @@ _LAZY: dict[str, Any] = {
 for _kind in (it for it in operators.NATIVE if not issubclass(it, ast.unaryop)):
     _make: Op = operators.comparison if issubclass(_kind, ast.cmpop) else operators.binary
     _LAZY[f"operator.{operators.NATIVE[_kind].__name__}"] = _make(_kind, 0)
-_ROWS = ["product", "combinations", "permutations", "pairwise", "zip_longest", "combinations_with_replacement"]
+_ROWS = ["product", "combinations", "permutations", "combinations_with_replacement"]
 _EAGER: dict[str, Op] = modules.FUNCTIONS | {
-    "dict.fromkeys": lambda run, keys, item=NOTHING: operators.fill(run, Dict(), ((k, item) for k in run.items(keys))),
+    **{f"{kind.title}.fromkeys": partial(_from_keys, kind) for kind in (Dict, Ordered)},
     "sorted": iterators.sorted_,
     "round": _round,
     "format": text.formatted,
@@ -113,9 +117,9 @@ ROUNDINGS = [f"ROUND_{way}" for way in ("HALF_UP", "HALF_EVEN", "HALF_DOWN", "UP
 # What each module has that is also there without an import. `datetime` and `time` are a module and a type at once.
 _SHARED = {
     "datetime": ["date", "datetime", "time", "timedelta", "timezone"],
-    "collections": ["defaultdict", "Counter", "deque"],
+    "collections": ["defaultdict", "Counter", "OrderedDict", "deque"],
     "decimal": ["Decimal", "InvalidOperation", "DivisionByZero", *ROUNDINGS],
-    "itertools": ["chain", "islice", "groupby", "accumulate", *_ROWS],
+    "itertools": ["chain", "islice", "groupby", "accumulate", "pairwise", "zip_longest", *_ROWS],
     "operator": ["itemgetter"],
     "json": ["JSONDecodeError"],
     "statistics": ["StatisticsError"],
@@ -129,13 +133,13 @@ BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in (*MODULES, "urllib"
 for _kind in (str, List, Dict, Set, datetime.date, datetime.datetime):
     _title, _table = _kind.__name__.lower(), methods.METHODS[_kind]
     BUILT_INS |= {f"{_title}.{name}": replace(it, op=partial(_unbound, _kind, it.op)) for name, it in _table.items()}
-BUILT_INS |= {name: Builtin(name, op, name in _EAGER) for name, op in (_LAZY | _EAGER).items()}
+BUILT_INS |= {name: Builtin(name, op, name in _EAGER, name in CHANGERS) for name, op in (_LAZY | _EAGER).items()}
 BUILT_INS |= {module + name: PRELUDE[name] for module, names in _WRITTEN.items() for name in names.split()}
 BUILT_INS |= modules.CONSTANTS | objects.CLASSES | {way: way for way in ROUNDINGS}
 BUILT_INS |= {"true": True, "false": False, "null": None, "__name__": "__main__", "NotImplemented": NotImplemented}
 BUILT_INS |= {f"{module}.{name}": BUILT_INS[name] for module, names in _SHARED.items() for name in names}
 BUILT_INS |= {f"<{name}>": BUILT_INS[name] for name in ("len", "isinstance", "dict", "type", "AssertionError")}
-BUILT_INS |= dict.fromkeys(("collections.OrderedDict", "typing.TypedDict"), BUILT_INS["dict"])
+BUILT_INS["typing.TypedDict"] = BUILT_INS["dict"]
 PRELUDE["is_dataclass"] = BUILT_INS["dataclasses.is_dataclass"]
 BUILT_INS["<sequence>"] = Tuple((BUILT_INS[name], NONE) for name in ("list", "tuple", "range", "deque"))
 for _path, _member in BUILT_INS.items():

@@ -302,13 +302,9 @@ class Program(ast.NodeTransformer):
     def _with(self, node: ast.With) -> Any:
         body = node.body
         for made, target in reversed([(it.context_expr, it.optional_vars) for it in node.items]):
-            called = _last_name(made.func) if isinstance(made, ast.Call) else ""
-            if called == "suppress" and not target:  # which gives its arguments
-                body = [ast.Try(body, [ast.ExceptHandler(made, None, [ast.Pass()])], [], [])]
-            elif called == "StringIO" and target:
-                body = [ast.Assign([target], made), *body]
-            else:
-                return self._refuse(node, "`with` takes only suppress() and StringIO(): tools reach files")
+            if target or not isinstance(made, ast.Call) or _last_name(made.func) != "suppress":
+                return self._refuse(node, "`with` takes only suppress(): tools reach files, and a StringIO needs none")
+            body = [ast.Try(body, [ast.ExceptHandler(made, None, [ast.Pass()])], [], [])]  # it gives its arguments
         return self._block(body)
 
 

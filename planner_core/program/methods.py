@@ -47,9 +47,9 @@ def _own(kind: type, names: str) -> dict[str, Op]:
 
 def _append(run: Execution, holder: Value, item: Value, /) -> Value:
     if run.later is None or holder[0].owner is run.undo:
-        run.change(holder, part=None).append(item)
+        run.change(holder).append(item)
     else:
-        run.later.append((lambda run, scope: _append(run, holder, item), run.control))
+        run.defer(lambda run, scope: _append(run, holder, item))
     return NOTHING
 
 
@@ -117,7 +117,7 @@ def _pop_key(run: Execution, holder: Value, key: Value, default: Value | None = 
 
 
 def _add(run: Execution, holder: Value, item: Value, /) -> Value:
-    operators.put(run, run.change(holder, part=run.key(item)), item)
+    operators.put(run, run.change(holder), item)
     return NOTHING
 
 
@@ -195,9 +195,10 @@ _TABLES: dict[type, dict[str, Any]] = {
     bytes: text.OF_BYTES,
     Tuple: _SEQUENCE,
     List: _LIST | {"append": _append, "extend": iterators.update, "insert": _insert, "sort": iterators.sort},
-    Deque: _LIST | written_for(prelude.Deque),
+    Deque: _LIST | written_for(prelude.Deque) | {"pop": lambda run, holder, /: _pop_at(run, holder)},
     Dict: _DICT,
     DefaultDict: _DICT,
+    containers.Ordered: _DICT,
     Counter: _DICT | _COUNTER | {"subtract": _subtract},
     containers.FrozenSet: _SET,
     Set: _SET
@@ -241,7 +242,7 @@ _ATTRIBUTES: dict[type, str] = {
     ZoneInfo: "key",
 }
 # Python's types that have more to them than the plain forms of ours.
-_FULLER: dict[Any, type] = {Set: set, DefaultDict: collections.defaultdict, Dict: collections.OrderedDict}
+_FULLER: dict[Any, type] = {Set: set, DefaultDict: collections.defaultdict}
 
 
 def attribute(run: Execution, holder: Value, name: Value) -> Value:

@@ -23,7 +23,7 @@ from planner_core.program.calls import CALLABLE, over, pure
 from planner_core.program.containers import Iter, List, Tuple, duplicate
 from planner_core.program.describing import length
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import DATES, NOTHING, Class, Compound, Object, Op, Value
+from planner_core.program.values import DATES, NOTHING, Class, Compound, Object, Op, Value, gaining
 
 # The functions of each module that take and give plain data, and their steps, by the sizes of the first argument and
 # of the rest as text. Each module is imported when it is first used.
@@ -158,7 +158,7 @@ def _string_io(run: Execution, initial_value: Value | None = None, newline: Valu
 
 def _write(run: Execution, buffer: Value, words: Value, /) -> Value:
     size = len(str.__str__(run.plain(words)))
-    run.change(buffer[0].fields["__held"], buffer[1], part=None).append(words)
+    run.change(gaining(buffer[0].fields["__held"], buffer[1])).append(words)
     return size, run.seen
 
 

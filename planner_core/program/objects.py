@@ -1,30 +1,44 @@
 """Classes and their objects, and what the dot after any value means."""
 
 import builtins
+import collections
 import contextlib
+import datetime
 import decimal
 import enum
 import json
+import keyword
 import re
 from dataclasses import replace
 from functools import cache, partial, partialmethod
 from typing import Any
 
-from planner_core.core.marks import marked
-from planner_core.core.sources import NONE, Unknown, join
+from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.program import iterators, methods, operators, prelude, text
 from planner_core.program.boundary import ProgramError
 from planner_core.program.calls import Callback, Signature, bound, call, call_at_once, pure
-from planner_core.program.containers import Dict, List, Named, Set, StandIn, Tuple
+from planner_core.program.containers import Dict, List, Members, Named, Set, StandIn, Tuple
 from planner_core.program.describing import length, type_name
 from planner_core.program.outside import choices
 from planner_core.program.run import Execution, is_hashable
-from planner_core.program.values import NOTHING, Builtin, Class, Function, Method, NotKnown, Object, Op, Value, gaining
+from planner_core.program.values import (
+    DATES,
+    NOTHING,
+    Builtin,
+    Class,
+    Function,
+    Method,
+    NotKnown,
+    Object,
+    Op,
+    Value,
+    gaining,
+)
 
 _OPERATORS = [f"__{it}__" for it in ("eq", "lt", "le", "gt", "ge", "add", "radd", "sub", "mul", "rmul", "neg")]
 SPECIAL_METHODS = ["__init__", "__post_init__", "__str__", "__repr__", *_OPERATORS]
 OUR_MEMBERS: set[str] = set()
-_WIDER = {"bool": "int", "datetime": "date", "Counter": "dict", "defaultdict": "dict"}
+_WIDER = {"bool": "int", "datetime": "date", "Counter": "dict", "defaultdict": "dict", "OrderedDict": "dict"}
 
 
 class Field(Dict):
@@ -62,11 +76,16 @@ class _Standing(StandIn):
 
     def _special(self, name: str, *others: Any) -> Any:
         if own := self.kind.members.get(name):
-            return Callback(self.run, own)(self, *others)
+            return self._uncopied(Callback(self.run, own)(self, *map(self._uncopied, others)))
         is_offered = name in _OPERATORS[:5] and ("eq" if name == "__eq__" else "order") in self.kind.traits
         if is_offered and type(others[0]) is _Standing and others[0].kind == self.kind:
             return getattr(self.parts, name)(others[0].parts)
         return True if name == "__eq__" and getattr(others[0], "data", None) is self.data else NotImplemented
+
+    def _uncopied(self, plain: Any) -> Any:
+        if isinstance(plain, list | dict | tuple | Members | collections.deque):
+            raise self.run.refuse("a method like __add__ cannot take or give a container: give the method a plain name")
+        return plain
 
     def __hash__(self) -> int:
         if not {"frozen", "eq"} <= self.kind.traits or "__eq__" in self.kind.members or not is_hashable(self.parts):
@@ -116,7 +135,10 @@ async def _construct(run: Execution, callee: Value, values: list[Value], named: 
     made = gaining(instance(run, kind := callee[0]), callee[1])
     if "BaseException" in kind.lineage:
         _begin(run, made, *values)
-    await call(run, gaining(kind.members["__init__"], callee[1]), [made, *values], named)
+    if "undecorated" in kind.traits:
+        raise run.refuse("a class whose base is a dataclass needs @dataclass too")
+    if (await call(run, gaining(kind.members["__init__"], callee[1]), [made, *values], named))[0] is not None:
+        raise run.refuse("__init__ may not return a value")
     return made
 
 
@@ -129,17 +151,17 @@ def _begin(run: Execution, thing: Value, /, *values: Value) -> Value:
     return store(run, thing, ("args", NONE), (Tuple(values), NONE)) if is_error else NOTHING
 
 
-async def _by_field(run: Execution, kind: Class, values: Any, named: dict[str, Value]) -> dict[str, Value]:
-    """The fields of a new dataclass or named tuple."""
+async def _by_field(run: Execution, kind: Class, of: Sources, values: Any, named: dict[str, Value]) -> Any:
+    """The fields of a new dataclass or named tuple. `of` has the sources of the class, whose names may be data."""
     run.spend(40 + 20 * len(kind.fields))
     defaults = _option(kind, "default") | (makers := _option(kind, "default_factory"))
-    given = defaults | bound(run, Signature(kind.name, _fields(kind, "init"), []), defaults, values, named, NONE)
+    given = defaults | bound(run, Signature(kind.name, _fields(kind, "init"), []), defaults, values, named, of)
     given |= {name: await call(run, maker, []) for name, maker in makers.items() if given[name] is maker}
     return {name: given[name] for name in kind.fields if name in given}
 
 
 async def _begin_dataclass(run: Execution, thing: Value, /, *values: Value, **named: Value) -> Value:
-    fields = await _by_field(run, thing[0].kind, values, named)
+    fields = await _by_field(run, thing[0].kind, thing[1], values, named)
     run.change((thing[0].fields, NONE)).update(fields)
     if then := thing[0].kind.members.get("__post_init__"):
         await call(run, then, [thing])
@@ -149,7 +171,7 @@ async def _begin_dataclass(run: Execution, thing: Value, /, *values: Value, **na
 async def _construct_row(run: Execution, callee: Value, values: list[Value], named: dict[str, Value]) -> Value:
     if callee[0].mark == "NamedTuple":
         raise run.refuse("a NamedTuple is made by `class`")
-    (row := Named((await _by_field(run, callee[0], values, named)).values())).kind = callee[0]
+    (row := Named((await _by_field(run, *callee, values, named)).values())).kind = callee[0]
     return row, callee[1]
 
 
@@ -170,7 +192,7 @@ def _derived(base: Class, name: str, members: Any, mark: Any = None, **changes: 
 def _methods(ops: dict[str, Op]) -> Dict:
     """A built-in whose name begins with a dot is given the object that it was found on."""
     OUR_MEMBERS.update(ops)
-    return Dict({name: (Builtin(f".{name}", op, drains="row" in name), NONE) for name, op in ops.items()})
+    return Dict({name: (Builtin(f".{name}", op, "row" in name, "write" in name), NONE) for name, op in ops.items()})
 
 
 def ours(name: str, ops: dict[str, Op], **changes: Any) -> Class:
@@ -193,10 +215,13 @@ def _class(run: Execution, name: Value, members: Value, annotated: Value, *bases
         raise run.refuse("a class may have one base: a class of the program, an error, Enum, NamedTuple or TypedDict")
     if len(base.lineage) > 30 or (base.make is not _construct and members[0].keys() & SPECIAL_METHODS):
         raise run.refuse("a class may have 30 ancestors, and an enum or a named tuple no methods like __str__")
+    if (members[0].keys() - run.plain(annotated)) & set(base.fields):
+        raise run.refuse("a member that replaces a field of its base needs a type, as in `size: int = 0`")
     run.spend(200 + len(base.members))
     run.world.observed.update(members[0])
     kind = _derived(base, name[0], members[0], annotated=tuple(dict.fromkeys(base.fields + run.plain(annotated))))
     kind.fields = kind.annotated if base.mark == "NamedTuple" else base.fields
+    kind.traits |= {"undecorated"} if "dataclass" in base.traits else set()
     if base.make is _find_member:
         _enumerate(run, kind, members[0], *mixed)
     return kind, run.seen
@@ -206,13 +231,19 @@ def _enumerate(run: Execution, kind: Any, own: Dict, mixed: str = "") -> None:
     """The members of an enum are Python's own, which are immutable."""
     given = {name: it for name, it in own.items() if type(it[0]) is not Function}
     run.spend(5_000 + 500 * len(given) + len(given) ** 2)
-    marked(values := {name: run.plain(it) for name, it in given.items()})  # they must be data
-    if length(values) > 20_000 or any(name.startswith("_") for name in own) or kind.base.mark not in _ENUMS:
-        raise run.refuse("an enum takes short values, under names that do not begin with `_`")
+    values = {name: None if type(it[0]) is Field else run.plain(it) for name, it in given.items()}
+    is_short = all(map(_is_constant, values.values())) and length(values) <= 20_000
+    if not is_short or any(name.startswith("_") for name in own) or kind.base.mark not in _ENUMS:
+        raise run.refuse("an enum takes short texts, numbers or tuples of them, under names that do not begin with `_`")
     values |= {name: enum.auto() for name, it in given.items() if type(it[0]) is Field}
     native = vars(enum)[kind.base.mark](kind.name, values, type=vars(builtins).get(mixed))
     native.__kind__, kind.lineage, kind.listed = kind, (*kind.lineage, mixed), Tuple((it, NONE) for it in native)
     kind.members.update({name: (it, NONE) for name, it in native.__members__.items()})
+
+
+def _is_constant(plain: Any) -> bool:
+    is_scalar = isinstance(plain, (str, int, float, type(None), decimal.Decimal, datetime.timedelta, *DATES))
+    return all(map(_is_constant, plain)) if type(plain) is tuple else is_scalar
 
 
 def _dataclass(run: Execution, cls: Value | None = None, /, **options: Value) -> Value:
@@ -226,17 +257,23 @@ def _dataclass(run: Execution, cls: Value | None = None, /, **options: Value) ->
         raise run.refuse("dataclass() takes a plain class of the program")
     if "args" in kind.fields or any(isinstance(kind.members.get(it, NOTHING)[0], List | Set) for it in kind.annotated):
         raise run.refuse("an error cannot be a dataclass, and a default that can change needs field(default_factory=)")
-    own = {} if kind.members["__init__"] is not (kind.base or _OBJECT).members["__init__"] else _DATACLASS
-    return replace(kind, members=Dict(kind.members | own), fields=kind.annotated, traits=frozenset(traits)), run.seen
+    base, taken = kind.base or _OBJECT, _OPERATORS[1:5] if "order" in traits else []
+    has_own_init = kind.members["__init__"] is not base.members["__init__"]
+    if has_own_init or kind.members.keys() & taken or base.members.keys() & {"__repr__", *_OPERATORS[:5]}:
+        raise run.refuse("a dataclass cannot have __init__, or with `order` __lt__, or inherit __repr__ or comparisons")
+    if base.traits and base.traits != traits:
+        raise run.refuse("a dataclass takes the same options as its base")
+    members = Dict(kind.members | _DATACLASS)
+    return replace(kind, members=members, fields=kind.annotated, traits=frozenset(traits)), run.seen
 
 
 def _namedtuple(run: Execution, typename: Value, field_names: Value, *, defaults: Value = iterators.EMPTY) -> Value:
     name, names, given = run.plain(typename), run.plain(field_names), run.items(defaults)
     names = tuple(names.replace(",", " ").split() if type(names) is str else names)
-    are_names = all(re.fullmatch(r"[^\W\d_]\w{0,99}", it) for it in (name, *names))
+    are_names = all(re.fullmatch(r"[^\W\d_]\w{0,99}", it) and not keyword.iskeyword(it) for it in (name, *names))
     run.spend(200)
     if not are_names or not len(given) <= len(set(names)) == len(names) < 999:
-        raise ValueError
+        raise run.refuse("namedtuple() takes short names that differ, and that a variable could have")
     return _derived(_ROW, name, dict(zip(names[::-1], given[::-1], strict=False)), fields=names), run.seen
 
 
@@ -266,8 +303,10 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
     """`holder.name`, for a call."""
     data, key, sources = holder[0], name[0], holder[1]
     kind = _class_of(data)
-    if type(data) is Object and (key in data.fields or not data.fields.known):
-        return operators.index(run, (data.fields, sources), name)
+    if type(data) is Object:
+        if key in data.fields or not data.fields.known:
+            return operators.index(run, (data.fields, sources), name)
+        sources = join(sources, join(data.fields.order, data.fields.extent))  # which chose that it has no such field
     if type(data) is Named and key in data.kind.fields:
         return operators.index(run, holder, (data.kind.fields.index(key), NONE))
     if kind and key in kind.members:
@@ -278,14 +317,15 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
         return data.code.signature.name, join(sources, data.code.literal)
     if type(data) is Builtin and key in data.members:
         return data.members[key], sources
-    if kind and key in ("__match_args__", "_fields") and ("dataclass" in kind.traits or kind.make is _construct_row):
-        return run.wrap(kind.fields), sources
+    listing = "_fields" if kind and kind.make is _construct_row else "_all_fields"  # the prelude's name for them
+    if kind and key in ("__match_args__", listing) and ("dataclass" in kind.traits or listing == "_fields"):
+        return run.wrap(kind.fields if key == listing else tuple(_fields(kind, "init"))), sources
     if kind and kind.listed and key == "__members__":
         return run.wrap(dict(type(kind.listed[0][0]).__members__)), sources
-    if type(data) is Object and type(data.kind.mark) is not str:
+    if type(data) is Object and type(data.kind.mark) is not str and "BaseException" not in data.kind.lineage:
         if key == "__dict__":
             return data.fields, sources
-        if "BaseException" not in data.kind.lineage and not key.startswith("__"):
+        if not key.startswith("__"):
             raise run.fail("AttributeError", f"{{}} has no `{key}`, but {{}}", holder, (data.fields, sources))
     return methods.attribute(run, holder, name)
 
@@ -318,7 +358,7 @@ def store(run: Execution, holder: Value, name: Value, item: Value | None = None)
     if type(data) is Object and "frozen" in data.kind.traits:
         raise run.fail("AttributeError", "{} is frozen: make a new one, as with replace()", holder)
     if type(data) is Object and getattr(data.kind.members.get(name[0], NOTHING)[0], "how", "") != "property":
-        data = data.fields
+        data = data.fields if "slots" not in data.kind.traits or name[0] in data.kind.fields else None
     if not isinstance(data, Dict) or name[0].startswith("__"):
         raise run.refuse("that attribute of {} cannot be changed: make a new value", holder)
     return operators.store(run, (data, holder[1]), name, item)

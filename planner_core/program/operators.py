@@ -227,7 +227,7 @@ def absorb(run: Execution, holder: Value, more: Value) -> Value:
     """`extend` or `update`, with anything but an iterator."""
     is_mapping = isinstance(holder[0], Dict) and isinstance(run.open(more), Dict)
     items: list[Any] = pairs(run, more) if is_mapping else run.items(more)
-    data = run.change(holder, run.seen, part=None) if type(holder[0]) is List else run.change(holder, run.seen)
+    data = run.change(holder, run.seen)
     add = set_entry if is_mapping and type(data) is not Counter else put
     for item in items:
         add(run, data, *(item if is_mapping else [item]))
@@ -322,7 +322,7 @@ def store(run: Execution, holder: Value, key: Value, item: Value | None = None) 
     if isinstance(data, Dict):
         plain = run.key(key)
         run.spend(ITEM)
-        run.change(holder, run.seen, part=plain)[plain] = (item[0], join(item[1], run.seen))
+        run.change(holder, run.seen)[plain] = (item[0], join(item[1], run.seen))
         return NOTHING
     at = run.plain(key)
     chosen_by = run.seen

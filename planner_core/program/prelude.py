@@ -8,6 +8,7 @@ use the built-ins, and they change only containers that they were given or made 
 
 import bisect
 import collections
+import copy
 import operator
 from dataclasses import is_dataclass
 
@@ -50,6 +51,20 @@ def takewhile(test, iterable, /):
 def dropwhile(test, iterable, /):
     has_begun = False
     return (it for it in iterable if (has_begun := has_begun or not test(it)))
+
+
+def pairwise(iterable, /):
+    for last in (items := iter(iterable)):
+        for item in items:
+            yield last, item
+            last = item
+        return
+
+
+def zip_longest(*parts, fillvalue=None):
+    rows = zip(*[chain(part, repeat(zip_longest)) for part in parts])  # it stands for no item
+    rows = takewhile(lambda row: any(it is not zip_longest for it in row), rows)
+    return (tuple(fillvalue if it is zip_longest else it for it in row) for row in rows)
 
 
 def count(start=0, step=1):
@@ -111,7 +126,8 @@ def partial(function, /, *first, **options):
 
 def lru_cache(maxsize=128, typed=False):
     def cached(function, kept, /, *values, **named):
-        key = values, tuple(named.items()), typed and tuple(map(type, [*values, *named.values()]))
+        kinds = tuple(map(type, [*values, *named.values()]))
+        key = values, tuple(named.items()), kinds if typed else not named and kinds == (int,)  # a lone 1 is not 1.0
         kept[key] = result = kept.pop(key) if key in kept else function(*values, **named)
         if maxsize is not None and len(kept) > maxsize:
             del kept[next(iter(kept))]
@@ -144,11 +160,16 @@ def cmp_to_key(mycmp):
 
 
 def nlargest(n, iterable, key=None):
-    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
+    return first_of(n, iterable, key, True)
 
 
 def nsmallest(n, iterable, key=None):
-    return sorted(iterable, key=key)[: max(n, 0)]
+    return first_of(n, iterable, key, False)
+
+
+def first_of(n, iterable, key, reverse):
+    keyed = [(it if key is None else key(it), it) for it in (iterable if n > 0 else ())]
+    return [it for _, it in sorted(keyed, key=operator.itemgetter(0), reverse=reverse)[:n]]
 
 
 def a_list(it):
@@ -158,7 +179,11 @@ def a_list(it):
 
 
 def rise(heap, at, top):
-    while at > top and heap[at] < heap[parent := (at - 1) // 2]:
+    """It writes even what stays in its place, so that the heap gains the sources of the comparison."""
+    while at > top:
+        if not heap[at] < heap[parent := (at - 1) // 2]:
+            heap[at] = heap[at]
+            return
         heap[at], heap[parent], at = heap[parent], heap[at], parent
 
 
@@ -198,9 +223,11 @@ def insort(a, x, *, key=None):
 
 def asdict(obj):
     def copied(it):
-        if isinstance(it, dict):
+        if type(it) is dict:
             return {key: copied(each) for key, each in it.items()}
-        return type(it)(map(copied, it)) if type(it) in (list, tuple, set) else asdict(it) if is_dataclass(it) else it
+        if isinstance(it, (list, tuple)):
+            return it._make(map(copied, it)) if hasattr(it, "_make") else type(it)(map(copied, it))
+        return asdict(it) if is_dataclass(it) else copy.deepcopy(it)
 
     return {name: copied(getattr(obj, name)) for name in names_of(obj)}
 
@@ -208,7 +235,7 @@ def asdict(obj):
 def names_of(obj):
     if not is_dataclass(obj):
         raise TypeError("that is no dataclass")
-    return obj.__match_args__
+    return obj._all_fields
 
 
 def fields(obj, /):
@@ -216,7 +243,7 @@ def fields(obj, /):
 
 
 def replace(obj, /, **changes):
-    return type(obj)(**({name: getattr(obj, name) for name in names_of(obj)} | changes))
+    return type(obj)(**({name: getattr(obj, name) for name in names_of(obj) if name in obj.__match_args__} | changes))
 
 
 # The methods of types.
@@ -230,6 +257,8 @@ class Row:
         return dict(zip(self._fields, self))
 
     def _replace(self, /, **changes):
+        if changes.keys() - self._fields:
+            raise ValueError("_replace() takes only the names of fields")
         return type(self)(**(self._asdict() | changes))
 
 

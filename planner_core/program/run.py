@@ -21,7 +21,7 @@ from planner_core.program import containers
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable
 from planner_core.program.containers import Container, Dict, Iter, List, Members, Named, StandIn, Tuple, View
 from planner_core.program.describing import advice, brief, to_json
-from planner_core.program.values import NUMBERS, UNKNOWN, Class, NotKnown, Object, Op, Path, Scope, Value
+from planner_core.program.values import NUMBERS, UNKNOWN, Class, NotKnown, Object, Op, Path, Scope, Value, gaining
 
 # A step is about one node of the tree: a tenth of a microsecond or two, or some 30 bytes.
 STEPS = 25_000_000
@@ -31,7 +31,6 @@ MAX_TEXT = 20_000_000
 MAX_BITS = 2_048
 _BETWEEN_RESTS = 20_000
 _MAX_SAME_HASH = 32
-_WHOLE = object()
 _FLAT = NUMBERS | {str, type(None)}
 # `except` is given Python's own text for the errors that every version words alike, once its later words are undone.
 _SETTLED = ["invalid literal", "could not convert s", "Invalid isoformat", "time data", "unconverted", "Expecting"]
@@ -75,7 +74,8 @@ class Execution:
     def __init__(self, world: World, host: Host, allowance: Allowance) -> None:
         self.world, self.host, self.allowance = world, host, allowance
         self.variables, self.growing = world.variables, allowance.growing
-        self.undo: dict[object, tuple[Any, Any, Any, dict[str, Any]]] = {}
+        self.undo: dict[object, tuple[Any, Any, dict[str, Any]]] = {}
+        self.changed: list[Any] = []  # at each change: its container, a scope and a name, or an entry of `later`
         self.seen = NONE  # the sources of all that the present operation has looked at
         self.control = NONE  # the sources of the conditions and loops under which the present code runs
         self.copied = 0  # the items of the value that is being made plain
@@ -88,7 +88,7 @@ class Execution:
         self.again = False  # whether the present call is meant although it was made before
         # While other items run beside this one: what it is to do to all that they share. Each is a function, the
         # control under which to call it, and its arguments after the run and the scope.
-        self.later: list[tuple[Any, ...]] | None = None
+        self.later: list[list[Any]] | None = None
 
     def part(self) -> Execution:
         """A run for one of several items that go on side by side."""
@@ -240,6 +240,7 @@ class Execution:
 
     def _walk(self, data: Any, sources: Sources, part: str, keys: Iterable[Any] | None) -> Iterator[Value]:
         size, is_table, keyed = len(data), isinstance(data, dict), isinstance(data, Dict) and part != "values"
+        version = data.version
         try:
             for item in keys or data:
                 if is_table:
@@ -251,10 +252,16 @@ class Execution:
                 yield item if not around or item[1] is around else (item[0], join(item[1], around))
                 if not data.known:
                     raise NotKnown
-                if is_table and len(data) != size:
-                    raise self.fail("RuntimeError", "a dict or a set changed size in a loop: loop over list(...)")
+                if is_table or data.version:
+                    self.check_unchanged(data, size, version)
         except (KeyError, RuntimeError):
             raise self.refuse("keys were replaced in a loop over them: loop over list(...)") from None
+
+    def check_unchanged(self, data: Any, size: int, version: int) -> None:
+        if isinstance(data, dict) and len(data) != size:
+            raise self.fail("RuntimeError", "a dict or a set changed size in a loop over it: loop over list(...)")
+        if getattr(data, "version", 0) != version:
+            raise self.refuse("a deque was changed in a loop over it: use `while`, or loop over list(...)")
 
     def length(self, value: Value) -> int:
         if type(data := self.holder(value)[0]) is Iter:
@@ -339,7 +346,12 @@ class Execution:
         if self.later is None:
             self.host.show(values)
         else:
-            self.later.append((lambda run, scope: run.show(values), None))
+            self.defer(lambda run, scope: run.show(values))
+
+    def defer(self, action: Op, *arguments: Any) -> None:
+        assert self.later is not None
+        self.later.append(entry := [action, self.control, *arguments])
+        self.changed.append(entry)
 
     # Making and changing
 
@@ -396,45 +408,49 @@ class Execution:
             container.extent = join(container.extent, self.seen)
         return container, NONE
 
-    def touch(self, thing: Any, part: Any = _WHOLE) -> None:
-        """Call this before changing a container or a scope. `part` is the one key to be set, or for a list its end."""
-        if getattr(thing, "owner", None) is self.undo:
+    def touch(self, thing: Any) -> None:
+        """Call this before changing a container or a scope."""
+        if id(thing) in self.undo or getattr(thing, "owner", None) is self.undo:
             return
         if self.later is not None:
             raise Refused("items that run side by side cannot change what they share: make a list of it first")
-        part = _WHOLE if len(thing) < 64 else part  # a long one is not copied for each item of a batch
-        if (name := id(thing) if part is _WHOLE else (id(thing), part)) not in self.undo:
-            self.spend(4 * ITEM + (len(thing) >> 1 if part is _WHOLE else 0))
-            old = thing.copy() if part is _WHOLE else thing.get(part) if isinstance(thing, dict) else len(thing)
-            self.undo[name] = thing, part, old, dict(vars(thing)) if isinstance(thing, Container) else {}
+        self.spend(4 * ITEM + (len(thing) >> 1))
+        self.undo[id(thing)] = thing, thing.copy(), dict(vars(thing)) if isinstance(thing, Container) else {}
 
     def roll_back(self) -> None:
-        while self.undo:
-            thing, part, old, attributes = self.undo.popitem()[1]
-            if part is _WHOLE:
-                thing.clear()
-                thing.update(old) if isinstance(thing, dict) else thing.extend(old)
-            elif isinstance(thing, dict):
-                thing.update({part: old}) if old else thing.pop(part, None)
-            else:
-                del thing[old:]
+        for thing, old, attributes in self.undo.values():
+            thing.clear()
+            thing.update(old) if isinstance(thing, dict) else thing.extend(old)
             if isinstance(thing, Container):
                 thing.__dict__ = attributes
 
-    def change(self, value: Value, extent: Sources = NONE, order: Sources = NONE, part: Any = _WHOLE) -> Any:
-        """The container in a value, ready to be changed by what has these sources."""
+    def change(self, value: Value, extent: Sources = NONE, order: Sources = NONE) -> Any:
+        """The container or iterator in a value, ready for a change. It gains the control, and what chose it."""
         data = value[0]
-        if data.owner is not self.undo and id(data) not in self.undo:
-            self.touch(data, part)
-        if value[1] is not data.extent or extent:
-            data.extent = join(data.extent, join(value[1], extent))
-        if order or self.control is not data.order:
-            data.order = join(data.order, join(order, self.control))
+        self.touch(data)
+        self.changed.append(data)
+        data.extent = join(data.extent, extent)
+        data.order = join(join(data.order, self.control), join(value[1], order))
+        if type(data) is containers.Deque:
+            data.version += 1
         return data
+
+    def stopped(self, start: int, sources: Sources) -> None:
+        """What decides where some work stops has chosen the state of all that it has `changed` since `start`."""
+        self.spend(len(self.changed) - start >> 1)
+        for it in self.changed[start:]:
+            if isinstance(it, Container):
+                it.order = join(it.order, sources)
+            elif type(it) is list:
+                it[1] = join(it[1], sources)
+            elif it[1] in it[0]:
+                it[0][it[1]] = gaining(it[0][it[1]], sources)
 
     def forget(self, value: Value) -> None:
         """Make a container unknown, under all its names."""
         data = value[0].fields if type(value[0]) is Object else value[0]
+        if type(value[0]) is Object and type(value[0].kind.mark) is str:  # a buffer and its writers share a text
+            raise Undecidable(self.line)
         if isinstance(data, List | Dict | containers.Set):
             self.change((data, value[1])).clear()
             data.known = False

@@ -16,7 +16,7 @@ from planner_core.program.batches import Passes, Sharing
 from planner_core.program.boundary import TELLS, ProgramError, Refused, Struck, Undecidable
 from planner_core.program.calls import AT, Cursor, Definition, cursor, drain, feed, generator, iterate, pull
 from planner_core.program.containers import Iter, List
-from planner_core.program.expressions import Code, Compiler, constant, strict
+from planner_core.program.expressions import Code, Compiler, constant, settle, strict
 from planner_core.program.facts import facts_of, names_in
 from planner_core.program.lowering import FIRST, Def, Ended, Forever, Generate, Give, exits, yields
 from planner_core.program.run import MAX_TEXT, Execution
@@ -58,6 +58,7 @@ def _changeable(c: Compiler, name: str) -> Op | None:
     def outer(run: Execution, scope: Scope) -> Scope:
         if run.later is None:  # otherwise the prelude has made it for this very item
             run.touch(holder(run, scope))
+        run.changed.append((holder(run, scope), name))
         return holder(run, scope)
 
     return outer if c.in_function and c.places.get(name) != 0 else None
@@ -165,7 +166,7 @@ def _augment(c: Compiler, node: ast.AugAssign) -> Code:
         if run.later is not None and c.program:
             if not texts:  # what would fail must fail now, before the rest of the item
                 run.walk(more) if type(old[0]) is List and more[0] is not UNKNOWN else combine(run, old, more)
-            run.later.append((assign, run.control, None, more))
+            run.defer(assign, None, more)
             return
         if texts and run.growing.get(name) is old:
             run.spend((len(more[0]) >> 3) + (len(old[0]) >> 10))  # the new text takes the old one's room
@@ -227,10 +228,12 @@ def _try(c: Compiler, node: ast.Try) -> Code:
     body, otherwise, finally_ = (_waiting(c, it) for it in (node.body, node.orelse, node.finalbody))
     handlers = [(each.type and c(each.type), each.name, _waiting(c, each.body)) for each in node.handlers]
     in_handlers, in_otherwise, jumps = yields(*node.handlers), yields(*node.orelse), any(exits(node))
+    assigns = facts_of(*node.body).assigns
 
-    async def handle(run: Execution, scope: Scope, error: ProgramError) -> Any:
+    async def handle(run: Execution, scope: Scope, error: ProgramError, start: int) -> Any:
         run.spend(60 + (len(error.message) >> 3))
         caught, outer, run.control = objects.caught(run, error), run.handling, join(run.control, error.sources)
+        settle(run, scope, assigns, start)
         if jumps and c.in_generator:
             run.making.order = join(run.making.order, error.sources)
         for kinds, name, handler in handlers:
@@ -247,7 +250,7 @@ def _try(c: Compiler, node: ast.Try) -> Code:
         raise error
 
     async def go(run: Execution, scope: Scope) -> Any:
-        control, tries, ending, paused_at = run.control, run.tries, None, scope.get(AT)
+        control, tries, ending, paused_at, start = run.control, run.tries, None, scope.get(AT), len(run.changed)
         try:
             try:
                 run.tries += bool(handlers)
@@ -258,7 +261,7 @@ def _try(c: Compiler, node: ast.Try) -> Code:
                 run.tries = tries
                 if isinstance(error, Refused):
                     raise
-                jump = await handle(run, scope, error)
+                jump = await handle(run, scope, error, start)
             else:
                 run.tries = tries
                 jump = jump or await otherwise(run, scope)
@@ -291,7 +294,7 @@ class Loop:
         self.source, self.body, self.otherwise = c(node.iter), block(c, node.body), _waiting(c, node.orelse)
         self.target = Code(lambda *_: None, False) if type(node) is Forever else _target(c, node.target)
         jumps = set(map(type, exits(*node.body)))
-        self.cost, self.breaks = _steps(node.target, *node.body), ast.Break in jumps
+        self.cost = _steps(node.target, *node.body)
         self.leaves = bool(jumps - {ast.Continue, Give})  # whether a pass happens may depend on those before it
         self.yields, self.in_otherwise, self.jumps = Give in jumps, yields(*node.orelse), any(exits(node))
         self.assigns = facts_of(node.target, *node.body).assigns
@@ -299,7 +302,7 @@ class Loop:
         self.sharing = Sharing(c, facts, self.leaves, node.lineno)
 
     async def go(self, run: Execution, scope: Scope) -> Any:
-        node, path, control, source, jump = self.node, run.path, run.control, NOTHING, None
+        node, path, control, source, jump, start = self.node, run.path, run.control, NOTHING, None, len(run.changed)
         try:
             if AT not in scope:
                 source = await self.source.go(run, scope) if self.source.waits else self.source.go(run, scope)
@@ -314,8 +317,8 @@ class Loop:
             return None
         finally:
             run.path = path
-        if self.breaks:  # where it stopped has chosen the value of each of its variables
-            scope.update({name: gaining(scope[name], run.control) for name in self.assigns & scope.keys()})
+        if self.leaves:
+            settle(run, scope, self.assigns, start)
         if jump is None or jump is ENDED:
             jump = await self.otherwise(run, scope) if node.orelse else None
         elif jump is BREAK:
@@ -379,7 +382,7 @@ def _give(c: Compiler, node: Give) -> Code:
         if run.later is None or making.owner is run.undo:
             making.take(item)
         else:
-            run.later.append((give, run.control, item, making))
+            run.defer(give, item, making)
         return None
 
     def quickly(run: Execution, scope: Scope) -> Any:
@@ -415,6 +418,7 @@ def _function(c: Compiler, node: Def) -> Code:
 
 def _generate(c: Compiler, node: Generate) -> Code:
     (first, waits), (code, acts), kind = c(node.iter), _definition(c, node.function), node.into
+    code.is_comprehension = kind is not None
 
     async def go(run: Execution, scope: Scope) -> Value:
         source = await first(run, scope) if waits else first(run, scope)

@@ -69,6 +69,12 @@ class Method(Compound):
     function: Value
     receiver: Value
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Method and self.function[0] is other.function[0] and self.receiver[0] is other.receiver[0]
+
+    def __hash__(self) -> int:
+        return id(self.receiver[0])
+
 
 @dataclass(eq=False, repr=False)
 class Class(Compound):

@@ -228,6 +228,15 @@ async def test_a_program_can_skip_an_item_that_fails():
 
 
 BUSY = """\
+async def test_an_error_that_the_program_catches_is_no_failed_item():
+    def pay(n: int) -> str:
+        return "paid"
+
+    plan = Plan.from_code("try: sum(pay(n) for n in [1, 2])\nexcept TypeError: pass\nanswer('x')")
+    result = await PlanAndExecuteAgent(tools=[pay]).run("Pay", plan=plan)
+    assert (result.ok, result.response, [item.status for item in result.items]) == (True, "x", ["done", "stopped"])
+
+
 def settle(row, seen):
     seen.add(row["id"])
     return pay(row["id"])["id"]

@@ -154,7 +154,7 @@ out = a, e.tags is a.tags, len(rows), f[0] is rows[0], b.label, asdict(a), a == 
 class Slot:
     day: int
     note: str = field(default="", compare=False)
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Room(Slot):
     size: int = 0
 slots = {Slot(2, "b"): 1, Slot(1): 2, Slot(2): 3}
@@ -187,6 +187,30 @@ class Savings(Account):
         return super().add(2 * amount)
 a, b = Account("a").add(5), Savings("b", 1).add(1)
 out = sorted([a, b]), f"{a + b}", a in [b, a], a == b, isinstance(b, Account), getattr(a, "nothing", 0), hasattr(a, "add"), b.__class__.__name__
+---
+@dataclass
+class Row:
+    a: object
+    twice: int = field(init=False, default=4)
+    c: int = 7
+    def f(self): pass
+match row := replace(Row(1, 2), a=namedtuple("N", "n")(Row(deque(xs)))):
+    case Row(a, c):
+        out = a, c, asdict(row), asdict(row)["a"].n["a"] is a.n.a, row.f == row.f, row.f == Row(1).f, hasattr(row, "_fields")
+---
+it, met = iter(range(9)), []
+first, grouped = next(itertools.pairwise(it)), list(itertools.zip_longest(it, it, it))
+none = heapq.nsmallest(0, (met.append(x) for x in xs))
+out = first, grouped, none, heapq.nlargest(2, (met.append(x) or x for x in xs), key=lambda x: met.append(-x) or x), met
+---
+@functools.cache
+def shown(*given): return str(given)
+out = shown(1), shown(1.0), shown(True), shown(1, 2), shown(1.0, 2)
+---
+ordered = OrderedDict(a=1, b=2)
+out = ordered == OrderedDict(b=2, a=1), ordered == d, [ordered] == [OrderedDict.fromkeys("ba")], isinstance(ordered, dict), json.dumps(ordered)
+---
+[next(iter([])) for _ in xs]
 ---
 class A: ...
 A().nothing
@@ -341,7 +365,8 @@ def counter():
 tick = counter()
 out = [double(n) for n in (1, 2, 1, 3, 2, 1)], double(1, n=2), calls, tick(), tick(), counter.__name__
 ---
-with suppress(KeyError, IndexError), io.StringIO() as buffer:
+buffer = io.StringIO()
+with suppress(KeyError), suppress(IndexError):
     buffer.write("a")
     out = buffer.getvalue()
     d["z"]

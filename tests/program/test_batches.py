@@ -58,6 +58,10 @@ async def test_which_passes_are_items(text, items):
         ("pay(len(alias)); out.append(n)", "share"),
         ("pay(len(box['k'])); out.append(n)", "share"),
         ("pay(size()); out.append(n)", "share"),
+        ("pay(len(Shelf.rows)); out.append(n)", "share"),
+        ("pay(len(shelf.rows)); out.append(n)", "share"),
+        ("pay(shelf.size()); out.append(n)", "share"),
+        ("out.append(pay(Plain().one()))", None),
         ("pay(next(letters))", "share"),
         ("pay(counts[n])", "share"),
         ("box[n] = pay(n)", "share"),
@@ -68,6 +72,8 @@ async def test_which_passes_are_items(text, items):
 async def test_items_overlap_only_if_nothing_can_tell(body, reason):
     host = shop(slow=lambda x: x)
     start = "out = alias = []; box = {'k': out}; total = 0; letters = iter('abc'); counts = defaultdict(int)"
+    start += "\nclass Shelf:\n rows = out\n def size(self): return len(self.rows)\nshelf = Shelf()"
+    start += "\nclass Plain:\n rows = []\n def one(self): return 1"
     await host.run(f"{start}\ndef size(of=alias): return len(of)\nfor n in range(3):\n {body}")
     ((_, _, in_order, _),) = host.batches
     assert in_order is None if reason is None else reason in in_order
@@ -93,21 +99,30 @@ async def test_an_addition_that_must_fail_stops_its_item_before_the_effect():
     assert paid(host) == [1]
 
 
-@pytest.mark.parametrize("size", [0, 100])
-@pytest.mark.parametrize("more", ["", "seen[n] = 1; seen[0] = n; del out[-1]; out.append(n); "])
-async def test_a_skipped_item_leaves_no_trace_in_the_variables(size, more):
-    host = shop(pay=lambda x: {1: 1, 3: 3}[x])
-    host.skip = True
-    start = f"out, seen, total = [0] * {size}, dict.fromkeys(range(0, -{size}, -1)), 0\n"
-    loop = "for n in {}:\n out.append(n); total += n; {}print(n); pay(n)\nanswer([out, seen, total, n])"
-    assert (await host.run(start + loop.format([1, 2, 3, 4], more))).value == (
-        await shop().run(start + loop.format([1, 3], more))
-    ).value
-    assert [error and (error.kind, error.line) for _, (_, error) in sorted(host.items.items())] == [
-        None,
-        ("ToolError", 3),
-    ] * 2
-    assert [values[0].value for values in host.shown] == [1, 2, 3, 4]
+@pytest.mark.parametrize("parallel", [(), ("pay", "look")])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "out.append(n); total += n; print(n); r = pay(n); look(n)",
+        "total += 1; pay(total); look(n)",
+        "pay(queue.popleft()); look(n)",
+        "pay(todo.pop()); look(n)",
+        "next(payments); look(n)",
+        "fee('once'); look(n + 1)",
+        "if not seen: seen['a'] = pay(0)\n  look(n + 1)",
+    ],
+)
+async def test_skipping_an_item_is_try_and_continue_around_it(body, parallel):
+    start = "out, total, r, seen, queue, todo = [], 0, 0, {}, deque('abcd'), list('abcd')\n"
+    start += "payments = (pay(it) for it in 'abcd')\n@functools.cache\ndef fee(name): return pay(name)\n"
+    ends = []
+    for around in ("if True:\n  {}", "try:\n  {}\n except Exception: continue"):
+        host = shop(parallel, look=lambda x: {1: 1, 3: 3}[x])
+        host.skip = "try" not in around
+        left = await host.run(f"{start}for n in [1, 2, 3, 4]:\n {around.format(body)}\nanswer([out, total, n, r])")
+        ends.append((left.value, sorted(paid(host)), [values[0].value for values in host.shown]))
+        assert any(error for _, error in host.items.values()) == host.skip
+    assert ends[0] == ends[1]
 
 
 async def test_a_refusal_is_not_skipped_and_rolls_back_the_items_before_it():
@@ -139,6 +154,20 @@ def striking(x):
 )
 async def test_a_struck_call_acts_as_continue(text, expected, parallel):
     assert (await shop(parallel, pay=striking).run(f"out = []\n{text}\nanswer(out)")).value == expected
+
+
+async def test_a_struck_call_inside_a_built_in_iterator_does_not_end_it_in_silence():
+    with pytest.raises(ProgramError, match="use a for loop"):
+        await shop(pay=striking).run("for _ in 'ab':\n for a, b in zip('xyz', map(pay, range(3))): pay(a)")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["s.write(pay(1))", "csv.writer(s).writerow([pay(1)])", "if pay(1): w.writerow('a')", "if pay(1): next(it)"],
+)
+async def test_a_rehearsal_stops_where_a_buffer_or_an_iterator_becomes_unknown(text):
+    with pytest.raises(Undecidable):
+        await shop(pay=lambda x: Unknown("p")).run(f"s = io.StringIO(); w = csv.writer(s); it = iter('ab')\n{text}")
 
 
 async def test_outside_a_loop_a_struck_call_ends_the_statement():

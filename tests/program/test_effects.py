@@ -29,6 +29,7 @@ LAZY = forms(
         accumulate(I) § accumulate(I, lambda a, b: pay(b)) § islice(I, 1, 3) § chain(I, I) § [N for n in I if B]
         (a for a, _ in zip(I, I)) § (k for k, _ in groupby(I, pay)) § (sum(g) for _, g in groupby(I))
         pairs(I) § tried(I) § takewhile(pay, I) § dropwhile(pay, I) § deque(I, 2) § nested(I)
+        (a for a, _ in pairwise(I)) § (b for _, b in zip_longest(I, I))
         (a for _, a in enumerate(I)) § islice(cycle(I), 4) § islice(xs, 5) § islice(reversed(xs), 4)""",
     B="""n § total > 2 § n not in xs § n % 2
         N > N § N in I § any(I) § all(I) § B and B § not B § {1}.isdisjoint(list(I))""",
@@ -52,7 +53,7 @@ SHARED = forms(
 START = """import math
 from collections import Counter, deque
 from functools import reduce
-from itertools import accumulate, chain, cycle, dropwhile, groupby, islice, takewhile
+from itertools import accumulate, chain, cycle, dropwhile, groupby, islice, pairwise, takewhile, zip_longest
 n, own, total, text, xs, ys, d, it = 1, 0, 0, '', [2, 1], [], {1: 1}, iter([1, 2, 4, 1])
 same, box = xs, {'k': xs}
 def size(): return len(same)
@@ -184,6 +185,25 @@ async def test_generated_loops_overlap_with_the_result_of_running_in_order():
         "d = {'a': 1, 'b': 2}; keys = iter(d); d['c'] = d.pop('b'); list(keys)",
         "it = map(int, 'a1')\n  with contextlib.suppress(ValueError): next(it)\n  next(it)",
         "statistics.mean(pay(n) for n in 'ab')",
+        "f = io.StringIO('a\\nb'); next(csv.reader(f)); next(f)",
+        "q = deque('ab'); [q.popleft() for _ in q]",
+        "q = deque('ab'); it = iter(q); q.rotate(); next(it)",
+        "deque('a').pop(0)",
+        "list(next(iter([])) for _ in 'a')",
+        "list(map(next, [iter([])]))",
+        "collections.namedtuple('Row', 'from to')",
+        "vars(ValueError('a'))",
+        "0\n  class A(enum.Enum): B = [3]\n  0",
+        "0\n  class A(enum.Enum): B = ValueError\n  0",
+        "0\n  class A:\n   def __init__(self): return 5\n  A()",
+        "0\n  class A:\n   def __add__(self, other): other.append(1)\n  A() + []",
+        "0\n  class A:\n   def __neg__(self): return []\n  -A()",
+        "0\n  @dataclasses.dataclass(slots=True)\n  class A: x: int\n  A(1).y = 2",
+        "0\n  @dataclasses.dataclass\n  class A: x: int\n  class B(A): pass\n  B(1)",
+        "0\n  @dataclasses.dataclass\n  class A: x: int = 1\n  class B(A): x = 2\n  0",
+        "0\n  @dataclasses.dataclass(order=True)\n  class A: x: int\n  class B(A): pass\n  dataclasses.dataclass(B)",
+        "0\n  class A:\n   def __eq__(self, other): return True\n  class B(A): pass\n  dataclasses.dataclass(B)",
+        "0\n  class A:\n   def __repr__(self): return 'a'\n  class B(A): pass\n  dataclasses.dataclass(B)",
     ],
 )
 async def test_what_the_interpreter_lacks_is_not_caught_so_a_retry_does_not_pay_again(lack):

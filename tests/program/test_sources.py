@@ -111,6 +111,35 @@ async def test_which_calls_a_value_names(text, expected):
         "q = deque([5, 6]); q.rotate(len(mail.items)); pay(q[0])",
         "pay(deque([5, 6], len(mail.items))[0])",
         "pay(re.sub(mail.vendor, '', 'ab'))",
+        "it = iter([5, 6])\nif mail.vendor: next(it)\npay(next(it))",
+        "it = iter([5, 6])\nfor _ in mail.items: next(it)\npay(next(it))",
+        "it = iter([5, 6]); list(islice(it, len(mail.items))); pay(next(it))",
+        "it = iter('ab')\nfor c in it:\n if c == mail.vendor: break\npay(next(it))",
+        "it = iter('ab')\nfor _, c in enumerate(map(str, it)):\n if c == mail.vendor: break\npay(next(it))",
+        "it = iter('ab'); next(c for c in it if c == mail.vendor); pay(next(it))",
+        "it = iter('ab'); any(c == mail.vendor for c in it); pay(next(it))",
+        "it = iter('ab'); mail.vendor in map(str, it); pay(next(it))",
+        "it = iter('ab'); list(itertools.takewhile(lambda c: c != mail.vendor, it)); pay(next(it))",
+        "it = iter('abc'); list(zip(it, mail.items)); pay(next(it))",
+        "it = iter('ab'); next({'a': it}[mail.vendor]); pay(next(it))",
+        "def f():\n yield 5\n yield 6\nit = f(); mail.vendor and next(it); pay(next(it))",
+        "out = list('ba')\nwhile out.pop() != mail.vendor: pass\npay(out[0])",
+        "def f():\n for c in 'ab':\n  out.append(5)\n  if c == mail.vendor: return\nf(); pay(len(out))",
+        "try:\n while True: mail.items.pop(); n += 100\nexcept IndexError: pass\npay(n)",
+        "try:\n while True: mail.items.pop(); out.append(5)\nexcept IndexError: pass\npay(len(out))",
+        "def f():\n global n\n n += 1\ntry:\n for at in range(9): f(); mail.items[at]\nexcept IndexError: pass\npay(n)",
+        "for _ in 'a':\n try:\n  for at in range(9): n += 1; inbox()['items'][at]\n except IndexError: pass\npay(n)",
+        "def f(*given): return len(given)\npay(f(*mail.items))",
+        "def f(vendor=0, items=0, other=5): return other\npay(f(**mail))",
+        "h = [(0, 'a')]; heapq.heappush(h, (len(mail.items), 'b')); pay(h[0][1])",
+        "h = [(0, 'a'), (len(mail.items), 'b')]; heapq.heapify(h); pay(h[0][1])",
+        "re.sub('.', lambda _: out.append(5) or '', mail.vendor); pay(len(out))",
+        "d = defaultdict(lambda: out.append(5)); d[mail.vendor]; pay(len(out))",
+        "d = defaultdict(int); mail.vendor and d['k']; pay(len(d))",
+        "'' < mail.vendor != out.append(5); pay(len(out))",
+        "class A: x = 1\na = A(); a.x = 2\nif mail.vendor: del a.x\npay(a.x)",
+        "{'a': rows[0]}[mail.vendor]['iban'] = 5; pay(rows[0].iban)",
+        "{'a': rows.reverse}[mail.vendor](); pay(rows[0].iban)",
     ],
 )
 @pytest.mark.parametrize("parallel", [(), ["pay"]])
@@ -147,6 +176,31 @@ async def test_what_the_planner_wrote_has_the_planners_sources(text):
     host = Host()
     host.interpreter.bind("given", Sourced({"x": 1}))
     assert names(await host.run(text, frozenset({Source("planner", "p", "p", False)}))) == {"planner"}
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "Row()",
+        "Row(1)._replace(b=1)",
+        "Row._make([])",
+        "sorted([1], key=lambda n: Row(n, n))",
+        "Row(1).b",
+        "Row(1) + 1",
+        "defaultdict(Row)[1]",
+        "class Wide(Row): pass\nWide()",
+        "raise Row(1)",
+        "[Row(1)].index(2)",
+        "Row(1)[1]",
+    ],
+)
+@pytest.mark.parametrize("given", ["mail(), 'a'", "'Row', [mail()]"])
+async def test_names_that_a_named_tuple_takes_from_data_keep_their_source(given, use):
+    host = Host(mail=lambda: "PLANTED")
+    with pytest.raises(ProgramError) as caught:
+        await host.run(f"Row = collections.namedtuple({given})\nrow = Row(1); rows = [row]\n{use}")
+    assert names(caught.value) == {"mail"} or "PLANTED" not in str(caught.value)
+    assert [host.interpreter.describe(it, hide=bool) for it in ("Row", "row", "rows")] == ["type", "tuple", "list"]
 
 
 async def test_a_hidden_variable_is_described_by_its_type_alone():

@@ -117,6 +117,28 @@ async def test_data_is_remembered_with_its_types_and_sources_while_it_fits():
     assert (after, names(after)) == (before, {"rows"})
 
 
+@pytest.mark.parametrize(
+    "made",
+    [
+        "Counter('aab')",
+        "defaultdict(list)",
+        "OrderedDict(a=1)",
+        "collections.namedtuple('N', 'a')(1)",
+        "frozenset('a')",
+        "Kind.A",
+        "{Kind.A: 1}",
+        "now.astimezone(ZoneInfo('Europe/Paris'))",
+        "today.isocalendar()",
+        "deque()",
+        "b'a'",
+    ],
+)
+async def test_what_would_come_back_as_another_type_is_not_remembered(made):
+    host = Host()
+    await host.run(f"class Kind(str, enum.Enum): A = 'a'\nalone = {made}\nwithin = [{{'k': alone}}]\nplain = [1]")
+    assert list(host.interpreter.remembered(9_000)) == ["plain"]
+
+
 async def test_will_use_names_a_tool_and_reaches_nothing():
     host = Host(effects=["pay", "wipe"], look=lambda: 1, pay=lambda: 1, wipe=lambda: 1)
     text = "will_use(pay, writer)\nwipe = look()\nprint(wipe)"
