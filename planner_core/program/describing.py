@@ -6,7 +6,6 @@ import math
 import uuid
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from fractions import Fraction
 from itertools import islice
 from typing import Any
 
@@ -119,7 +118,7 @@ def to_json(plain: Any, schema: Json = None, root: Any = None) -> Json:
         return float(plain) if Decimal(repr(float(plain))) == plain else str(plain)  # text, rather than lose digits
     if isinstance(plain, DATES):
         return plain.isoformat()
-    if isinstance(plain, datetime.timedelta | datetime.tzinfo | uuid.UUID | Fraction):
+    if isinstance(plain, datetime.timedelta | datetime.tzinfo | uuid.UUID):
         return str(plain)
     if not isinstance(plain, Iterable) or type(plain) is bytes:
         raise ValueError("it holds a function, bytes or a match: pass what it gives, as text")

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from planner_core.program.boundary import Outside
 from planner_core.program.library import BUILT_INS
 from planner_core.program.lowering import Def, Generate, Give, yields
-from planner_core.program.methods import CHANGERS, MUTATING
+from planner_core.program.methods import MUTATING
 
 # Reading what these make can change it, or run code.
 _RESTLESS = {"iter", "zip", "enumerate", "reversed", "map", "filter", "chain", "from_iterable", "islice", "defaultdict"}
-_RESTLESS |= {"accumulate", "groupby", "cycle", "takewhile", "dropwhile", "starmap", "filterfalse", "compress"}
+_RESTLESS |= {"accumulate", "groupby", "cycle", "takewhile", "dropwhile"}
 # These have finished with their arguments when they return.
 _CONSUMERS = {"list", "tuple", "set", "dict", "sorted", "sum", "min", "max", "any", "all", "next", "join", "Counter"}
 _SHOWN = {"print", "answer"}
@@ -144,8 +144,6 @@ def _call(node: ast.Call, facts: Facts, bound: set[str], consumed: bool) -> None
         facts.opaque |= not name
         _visit(node.func, facts, bound, consumed=True)
     facts.leaves_code |= name == "defaultdict" or (name in _RESTLESS and not consumed)
-    if name in CHANGERS and node.args:
-        _change(node.args[0], facts)
     for argument in node.args:
         _visit(argument, facts, bound, name in _CONSUMERS or (name in _RESTLESS and consumed))
     for word in node.keywords:

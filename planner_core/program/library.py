@@ -4,16 +4,14 @@ import ast
 import datetime
 import decimal
 import itertools
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from planner_core.core.sources import NONE
 from planner_core.program import iterators, methods, modules, objects, operators, prelude, text
 from planner_core.program.calls import CALLABLE, pure
-from planner_core.program.containers import Dict, List, Ordered, Set, Tuple
+from planner_core.program.containers import Dict, FrozenSet, List, Ordered, Set, Tuple
 from planner_core.program.describing import type_name
-from planner_core.program.methods import CHANGERS
 from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import NOTHING, Answered, Builtin, Method, Op, Value
 
@@ -63,22 +61,21 @@ def _from_keys(kind: type, run: Execution, keys: Value, item: Value = NOTHING, /
 
 def _unbound(kind: type, op: Any, run: Execution, holder: Value, /, *values: Value, **named: Value) -> Any:
     """A method that is reached by its type, as in `map(str.strip, values)`."""
-    if not isinstance(run.open(holder), kind):
+    if not isinstance(run.open(holder), kind) or type(holder[0]) is FrozenSet:
         raise TypeError
     return op(run, holder, *values, **named)
 
 
 _GET_ITEMS = Builtin("itemgetter", _get_items), NONE
 _other_type = cache(Builtin)
-PRELUDE = {name: Builtin(name, op, False, name in CHANGERS) for name, op in methods.written_for(prelude).items()}
+PRELUDE = {name: Builtin(name, op) for name, op in methods.written_for(prelude).items()}
 _WRITTEN = {
     "": "map filter chain accumulate hasattr pairwise zip_longest",
     "chain.": "from_iterable",
-    "itertools.": "count cycle repeat takewhile dropwhile filterfalse starmap compress",
-    "functools.": "reduce partial cache lru_cache wraps cmp_to_key",
-    "heapq.": "nlargest nsmallest heappush heappop heapreplace heapify",
+    "itertools.": "count cycle repeat takewhile dropwhile",
+    "functools.": "reduce partial cache lru_cache wraps",
+    "heapq.": "nlargest nsmallest",
     "dataclasses.": "asdict fields replace",
-    "bisect.": "insort",
     "operator.": "attrgetter",
 }
 # These are given iterators as they are. All others are given lists.
@@ -123,17 +120,17 @@ _SHARED = {
     "operator": ["itemgetter"],
     "json": ["JSONDecodeError"],
     "statistics": ["StatisticsError"],
-    "fractions": ["Fraction"],
     "zoneinfo": ["ZoneInfo"],
 }
 _OTHERS = """math time re csv io calendar textwrap string unicodedata difflib bisect heapq functools copy dataclasses
-    enum typing contextlib hashlib base64 uuid zlib html urllib.parse graphlib"""
+    enum typing contextlib hashlib base64 uuid zlib html urllib.parse"""
 MODULES = [*_SHARED, *_OTHERS.split()]
 BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in (*MODULES, "urllib", "bytes", "decimal.getcontext")}
 for _kind in (str, List, Dict, Set, datetime.date, datetime.datetime):
-    _title, _table = _kind.__name__.lower(), methods.METHODS[_kind]
-    BUILT_INS |= {f"{_title}.{name}": replace(it, op=partial(_unbound, _kind, it.op)) for name, it in _table.items()}
-BUILT_INS |= {name: Builtin(name, op, name in _EAGER, name in CHANGERS) for name, op in (_LAZY | _EAGER).items()}
+    for _name, _it in methods.METHODS[_kind].items():
+        _op = partial(_unbound, _kind, _it.op)
+        BUILT_INS[f"{_kind.__name__.lower()}.{_name}"] = Builtin(_name, _op, _kind is str, _it.mutates)
+BUILT_INS |= {name: Builtin(name, op, name in _EAGER and "copy." not in name) for name, op in (_LAZY | _EAGER).items()}
 BUILT_INS |= {module + name: PRELUDE[name] for module, names in _WRITTEN.items() for name in names.split()}
 BUILT_INS |= modules.CONSTANTS | objects.CLASSES | {way: way for way in ROUNDINGS}
 BUILT_INS |= {"true": True, "false": False, "null": None, "__name__": "__main__", "NotImplemented": NotImplemented}

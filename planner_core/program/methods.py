@@ -12,7 +12,6 @@ import urllib.parse
 import uuid
 from collections.abc import Callable
 from decimal import Decimal
-from fractions import Fraction
 from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -27,9 +26,8 @@ from planner_core.program.values import NOTHING, Builtin, Compound, Method, Op, 
 
 MUTATING = {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault"}
 MUTATING |= {"popitem", "add", "discard", "subtract", "difference_update", "intersection_update"}
-MUTATING |= {"write", "writerow", "writerows", "writeheader", "appendleft", "popleft", "extendleft", "rotate"}
-CHANGERS = {"heappush", "heappop", "heapify", "heapreplace", "insort", "setattr"}  # functions, of their first argument
-_KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort", "add", "extend", "update", "extendleft"}
+MUTATING |= {"write", "writerow", "writerows", "writeheader", "appendleft", "popleft"}
+_KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort", "add", "extend", "update"}
 _KEEP_ITERATORS |= {"appendleft", "isdisjoint", "issuperset"}  # Python's last two stop early, so ours refuse one
 
 
@@ -211,7 +209,6 @@ _TABLES: dict[type, dict[str, Any]] = {
     Decimal: _own(Decimal, "quantize normalize to_integral_value to_integral is_zero is_nan is_finite copy_abs")
     | _own(Decimal, "as_tuple scaleb is_signed copy_sign copy_negate adjusted max min")
     | {name: pure(vars(Decimal)[name], 1_000) for name in ("sqrt", "ln", "exp", "log10")},
-    Fraction: {"limit_denominator": pure(Fraction.limit_denominator, 5_000)},
     datetime.date: _DAY | _own(datetime.date, "isoformat weekday isoweekday replace toordinal timetuple"),
     datetime.datetime: _DAY
     | _own(datetime.datetime, "isoformat weekday isoweekday replace toordinal timetuple date time utcoffset dst tzname")
@@ -232,7 +229,6 @@ _ATTRIBUTES: dict[type, str] = {
     datetime.timedelta: "days seconds microseconds",
     type(datetime.date.min.isocalendar()): "year week weekday",
     time.struct_time: "tm_year tm_mon tm_mday tm_wday tm_yday",
-    Fraction: "numerator denominator",
     Deque: "maxlen",
     re.Pattern: "pattern groups",
     re.Match: "lastgroup lastindex string",

@@ -11,7 +11,6 @@ import string
 import types
 import uuid
 from collections.abc import Callable, Iterator
-from fractions import Fraction
 from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -20,7 +19,7 @@ from planner_core.core.sources import NONE
 from planner_core.program import methods, objects, patterns, text
 from planner_core.program.boundary import Refused
 from planner_core.program.calls import CALLABLE, over, pure
-from planner_core.program.containers import Iter, List, Tuple, duplicate
+from planner_core.program.containers import Iter, List, Tuple, View, duplicate
 from planner_core.program.describing import length
 from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import DATES, NOTHING, Class, Compound, Object, Op, Value, gaining
@@ -49,8 +48,6 @@ _REMADE: dict[str, tuple[str, Callable[[str, int], int]]] = {
     **{f"hashlib.{it}": ("hexdigest digest", lambda held, more: 0) for it in ("md5", "sha1", "sha256", "sha512")},
     "string.Template": ("substitute safe_substitute", lambda held, more: len(held) + held.count("$") * more // 8),
     "difflib.SequenceMatcher": ("ratio get_opcodes", lambda held, more: 9 * len(held) + len(held) ** 3 // 128),
-    "graphlib.TopologicalSorter": ("static_order", lambda held, more: 9 * len(held)),
-    "statistics.NormalDist": ("cdf inv_cdf zscore", lambda held, more: 200),
     "calendar.Calendar": ("itermonthdates itermonthdays monthdatescalendar", lambda held, more: 500),
 }
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -85,12 +82,6 @@ def _counting(native: Any, *numbers: Any) -> Any:
     if min((it for it in numbers if isinstance(it, int)), default=0) > 300:
         raise Refused("a number may have about 600 digits at most")
     return native(*numbers)
-
-
-def _fraction(*parts: Any) -> Fraction:
-    if any(isinstance(it, str) and (len(it) > 600 or "e" in it.lower() or re.search(r"\s/|/\s", it)) for it in parts):
-        raise Refused("Fraction() takes a short text such as '1/3' or '0.25'", kind="NotAvailable")
-    return Fraction(*parts)
 
 
 def _now(run: Execution, tz: Value = NOTHING) -> Value:
@@ -193,8 +184,8 @@ def _copy(is_deep: bool, run: Execution, x: Value) -> Value:
     def is_copied(thing: Any) -> bool:
         if not (is_deep or thing is x[0] or (type(x[0]) is Object and thing is x[0].fields)):
             return False
-        if type(thing) is Iter:
-            raise run.refuse("a generator cannot be copied: put list(...) around it")
+        if type(thing) in (Iter, View):
+            raise run.refuse("a generator or a view cannot be copied: put list(...) around it")
         run.spend(4 * ITEM * (1 + (0 if isinstance(thing, Compound) else len(thing))))
         return type(thing) is Object or not isinstance(thing, Compound)
 
@@ -233,7 +224,6 @@ FUNCTIONS: dict[str, Op] = {
     "csv.reader": partial(_reader, csv.reader),
     "csv.DictReader": partial(_reader, csv.DictReader),
     **{f"math.{it}": pure(partial(_counting, vars(math)[it]), 2_000) for it in ("comb", "perm", "factorial")},
-    "Fraction": pure(_fraction, 50),
     "str.maketrans": pure(str.maketrans, 50),
     "int.from_bytes": pure(int.from_bytes),
 }

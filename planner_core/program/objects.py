@@ -1,14 +1,13 @@
 """Classes and their objects, and what the dot after any value means."""
 
 import builtins
-import collections
 import contextlib
-import datetime
 import decimal
 import enum
 import json
 import keyword
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cache, partial, partialmethod
 from typing import Any
@@ -17,26 +16,14 @@ from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.program import iterators, methods, operators, prelude, text
 from planner_core.program.boundary import ProgramError
 from planner_core.program.calls import Callback, Signature, bound, call, call_at_once, pure
-from planner_core.program.containers import Dict, List, Members, Named, Set, StandIn, Tuple
+from planner_core.program.containers import Dict, List, Named, Set, StandIn, Tuple
 from planner_core.program.describing import length, type_name
 from planner_core.program.outside import choices
 from planner_core.program.run import Execution, is_hashable
-from planner_core.program.values import (
-    DATES,
-    NOTHING,
-    Builtin,
-    Class,
-    Function,
-    Method,
-    NotKnown,
-    Object,
-    Op,
-    Value,
-    gaining,
-)
+from planner_core.program.values import NOTHING, Builtin, Class, Function, Method, NotKnown, Object, Op, Value, gaining
 
-_OPERATORS = [f"__{it}__" for it in ("eq", "lt", "le", "gt", "ge", "add", "radd", "sub", "mul", "rmul", "neg")]
-SPECIAL_METHODS = ["__init__", "__post_init__", "__str__", "__repr__", *_OPERATORS]
+_COMPARISONS = ["__eq__", "__lt__", "__le__", "__gt__", "__ge__"]
+SPECIAL_METHODS = ["__init__", "__post_init__", "__str__", "__repr__", *_COMPARISONS]
 OUR_MEMBERS: set[str] = set()
 _WIDER = {"bool": "int", "datetime": "date", "Counter": "dict", "defaultdict": "dict", "OrderedDict": "dict"}
 
@@ -76,16 +63,13 @@ class _Standing(StandIn):
 
     def _special(self, name: str, *others: Any) -> Any:
         if own := self.kind.members.get(name):
-            return self._uncopied(Callback(self.run, own)(self, *map(self._uncopied, others)))
-        is_offered = name in _OPERATORS[:5] and ("eq" if name == "__eq__" else "order") in self.kind.traits
+            if any(isinstance(it, Collection) and not isinstance(it, str) for it in others):  # it would get a copy
+                raise self.run.refuse(f"{name} cannot be given a container here: compare the object's fields")
+            return Callback(self.run, own)(self, *others)
+        is_offered = name in _COMPARISONS and ("eq" if name == "__eq__" else "order") in self.kind.traits
         if is_offered and type(others[0]) is _Standing and others[0].kind == self.kind:
             return getattr(self.parts, name)(others[0].parts)
         return True if name == "__eq__" and getattr(others[0], "data", None) is self.data else NotImplemented
-
-    def _uncopied(self, plain: Any) -> Any:
-        if isinstance(plain, list | dict | tuple | Members | collections.deque):
-            raise self.run.refuse("a method like __add__ cannot take or give a container: give the method a plain name")
-        return plain
 
     def __hash__(self) -> int:
         if not {"frozen", "eq"} <= self.kind.traits or "__eq__" in self.kind.members or not is_hashable(self.parts):
@@ -110,7 +94,7 @@ class _Standing(StandIn):
         return str(native(*self.fields["args"])) if "BaseException" in self.kind.lineage else repr(self)
 
 
-for _name in _OPERATORS:
+for _name in _COMPARISONS:
     setattr(_Standing, _name, partialmethod(_Standing._special, _name))
 
 
@@ -135,8 +119,6 @@ async def _construct(run: Execution, callee: Value, values: list[Value], named: 
     made = gaining(instance(run, kind := callee[0]), callee[1])
     if "BaseException" in kind.lineage:
         _begin(run, made, *values)
-    if "undecorated" in kind.traits:
-        raise run.refuse("a class whose base is a dataclass needs @dataclass too")
     if (await call(run, gaining(kind.members["__init__"], callee[1]), [made, *values], named))[0] is not None:
         raise run.refuse("__init__ may not return a value")
     return made
@@ -215,13 +197,12 @@ def _class(run: Execution, name: Value, members: Value, annotated: Value, *bases
         raise run.refuse("a class may have one base: a class of the program, an error, Enum, NamedTuple or TypedDict")
     if len(base.lineage) > 30 or (base.make is not _construct and members[0].keys() & SPECIAL_METHODS):
         raise run.refuse("a class may have 30 ancestors, and an enum or a named tuple no methods like __str__")
-    if (members[0].keys() - run.plain(annotated)) & set(base.fields):
-        raise run.refuse("a member that replaces a field of its base needs a type, as in `size: int = 0`")
+    if "dataclass" in base.traits or (base.make is _construct_row and members[0].keys() & set(base.fields)):
+        raise run.refuse("a dataclass cannot be a base, nor a named tuple's field be replaced: repeat the fields")
     run.spend(200 + len(base.members))
     run.world.observed.update(members[0])
-    kind = _derived(base, name[0], members[0], annotated=tuple(dict.fromkeys(base.fields + run.plain(annotated))))
+    kind = _derived(base, name[0], members[0], annotated=tuple(dict.fromkeys(run.plain(annotated))))
     kind.fields = kind.annotated if base.mark == "NamedTuple" else base.fields
-    kind.traits |= {"undecorated"} if "dataclass" in base.traits else set()
     if base.make is _find_member:
         _enumerate(run, kind, members[0], *mixed)
     return kind, run.seen
@@ -232,18 +213,13 @@ def _enumerate(run: Execution, kind: Any, own: Dict, mixed: str = "") -> None:
     given = {name: it for name, it in own.items() if type(it[0]) is not Function}
     run.spend(5_000 + 500 * len(given) + len(given) ** 2)
     values = {name: None if type(it[0]) is Field else run.plain(it) for name, it in given.items()}
-    is_short = all(map(_is_constant, values.values())) and length(values) <= 20_000
+    is_short = is_hashable(tuple(values.values())) and length(values) <= 20_000
     if not is_short or any(name.startswith("_") for name in own) or kind.base.mark not in _ENUMS:
-        raise run.refuse("an enum takes short texts, numbers or tuples of them, under names that do not begin with `_`")
+        raise run.refuse("an enum takes short values that cannot change, under names that do not begin with `_`")
     values |= {name: enum.auto() for name, it in given.items() if type(it[0]) is Field}
     native = vars(enum)[kind.base.mark](kind.name, values, type=vars(builtins).get(mixed))
     native.__kind__, kind.lineage, kind.listed = kind, (*kind.lineage, mixed), Tuple((it, NONE) for it in native)
     kind.members.update({name: (it, NONE) for name, it in native.__members__.items()})
-
-
-def _is_constant(plain: Any) -> bool:
-    is_scalar = isinstance(plain, (str, int, float, type(None), decimal.Decimal, datetime.timedelta, *DATES))
-    return all(map(_is_constant, plain)) if type(plain) is tuple else is_scalar
 
 
 def _dataclass(run: Execution, cls: Value | None = None, /, **options: Value) -> Value:
@@ -253,16 +229,12 @@ def _dataclass(run: Execution, cls: Value | None = None, /, **options: Value) ->
     run.spend(200)
     if cls is None:
         return Builtin("dataclass", partial(_dataclass, **options)), NONE
-    if type(kind := run.open(cls)) is not Class or type(kind.mark) is str or kind.make is not _construct:
-        raise run.refuse("dataclass() takes a plain class of the program")
-    if "args" in kind.fields or any(isinstance(kind.members.get(it, NOTHING)[0], List | Set) for it in kind.annotated):
-        raise run.refuse("an error cannot be a dataclass, and a default that can change needs field(default_factory=)")
-    base, taken = kind.base or _OBJECT, _OPERATORS[1:5] if "order" in traits else []
-    has_own_init = kind.members["__init__"] is not base.members["__init__"]
-    if has_own_init or kind.members.keys() & taken or base.members.keys() & {"__repr__", *_OPERATORS[:5]}:
-        raise run.refuse("a dataclass cannot have __init__, or with `order` __lt__, or inherit __repr__ or comparisons")
-    if base.traits and base.traits != traits:
-        raise run.refuse("a dataclass takes the same options as its base")
+    if type(kind := run.open(cls)) is not Class or kind.lineage[1:] or type(kind.mark) is str:
+        raise run.refuse("dataclass() takes a class of the program that has no base")
+    if any(isinstance(kind.members.get(it, NOTHING)[0], List | Set) for it in kind.annotated):
+        raise run.refuse("a default that can change needs field(default_factory=)")
+    if type(kind.members["__init__"][0]) is Function or ("order" in traits and kind.members.keys() & _COMPARISONS[1:]):
+        raise run.refuse("a dataclass cannot have __init__, or both `order` and __lt__: use __post_init__, or key=")
     members = Dict(kind.members | _DATACLASS)
     return replace(kind, members=members, fields=kind.annotated, traits=frozenset(traits)), run.seen
 
@@ -270,7 +242,7 @@ def _dataclass(run: Execution, cls: Value | None = None, /, **options: Value) ->
 def _namedtuple(run: Execution, typename: Value, field_names: Value, *, defaults: Value = iterators.EMPTY) -> Value:
     name, names, given = run.plain(typename), run.plain(field_names), run.items(defaults)
     names = tuple(names.replace(",", " ").split() if type(names) is str else names)
-    are_names = all(re.fullmatch(r"[^\W\d_]\w{0,99}", it) and not keyword.iskeyword(it) for it in (name, *names))
+    are_names = all(re.fullmatch(r"[^\W\d_]\w{0,99}", str(it)) and not keyword.iskeyword(it) for it in (name, *names))
     run.spend(200)
     if not are_names or not len(given) <= len(set(names)) == len(names) < 999:
         raise run.refuse("namedtuple() takes short names that differ, and that a variable could have")
@@ -364,13 +336,9 @@ def store(run: Execution, holder: Value, name: Value, item: Value | None = None)
     return operators.store(run, (data, holder[1]), name, item)
 
 
-def _by_name(op: Op, run: Execution, holder: Value, name: Value, /, *more: Value) -> Any:
+def _getattr(run: Execution, holder: Value, name: Value, default: Value | None = None, /) -> Value:
     if not re.fullmatch(r"(?!__(?!dict__))\w{1,100}", run.plain(name)):
         raise run.refuse("{} is not the name of an attribute", name)
-    return op(run, holder, name, *more)
-
-
-def _getattr(run: Execution, holder: Value, name: Value, default: Value | None = None, /) -> Value:
     try:
         return method(run, holder, name)
     except ProgramError as error:
@@ -437,8 +405,7 @@ FUNCTIONS: dict[str, Op] = {
     "<class>": _class,
     "<super>": _inherited,
     "isinstance": lambda run, value, kinds, /: (is_a(run, run.open(value), kinds), run.seen),
-    "getattr": partial(_by_name, _getattr),
-    "setattr": partial(_by_name, lambda run, holder, name, item: store(run, holder, name, item)),
+    "getattr": _getattr,
     "vars": lambda run, thing, /: method(run, thing, ("__dict__", NONE)),
     **{name: partial(_decorated, name) for name in ("property", "staticmethod", "classmethod")},
     "dataclasses.dataclass": _dataclass,

@@ -5,7 +5,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable
-from fractions import Fraction
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from planner_core.program.calls import call_at_once
 from planner_core.program.containers import Container, Counter, Deque, Dict, FrozenSet, List, Set, Tuple, View
 from planner_core.program.describing import shortly
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import NOTHING, NUMBERS, Builtin, Class, Compound, Object, Op, Value, gaining
+from planner_core.program.values import NOTHING, NUMBERS, Builtin, Class, Compound, Op, Value, gaining
 
 # Each operator's node, its sign, and its name in the module `operator`.
 _TABLE = """Add + add, Sub - sub, Mult * mul, Div / truediv, FloorDiv // floordiv, Mod % mod, Pow ** pow, BitOr | or_,
@@ -33,18 +33,14 @@ def arithmetic(kind: type, run: Execution, left: Value, right: Value) -> Value:
     a, b = run.open(left), run.open(right)
     if isinstance(a, str | bytes) and sign == "%":
         return text.percent(run, a, right)
-    if Object in (type(a), type(b)):
-        a, b = run.plain(left), run.plain(right)
-    elif isinstance(a, Container) or isinstance(b, Container):
+    if isinstance(a, Container) or isinstance(b, Container):
         return _of_containers(kind, run, left, right)
     for words, times in ((a, b), (b, a)) if sign == "*" else ():
         run.room_for_text(len(words) * times if isinstance(words, str | bytes) and isinstance(times, int) else 0)
     if sign in ("**", "<<"):
         run.spend(10 * ITEM if type(a) in NUMBERS and type(b) in NUMBERS else 1_000)
-        is_exact = isinstance(a, int | Fraction) and isinstance(b, int | Fraction)
-        if is_exact and (b > 0 or Fraction in (type(a), type(b))):
-            bits = math.log2(max(abs(a.numerator), a.denominator)) if sign == "**" else 1
-            run.room_for_number(min(abs(int(b)), 10**6) * bits)
+        if isinstance(a, int) and isinstance(b, int) and b > 0:
+            run.room_for_number(min(b, 10**6) * (math.log2(abs(a) or 1) if sign == "**" else 1))
     return run.made(NATIVE[kind](a, b))
 
 
@@ -214,6 +210,8 @@ def put(run: Execution, data: Any, item: Value, count: Value = (1, NONE)) -> Non
     if isinstance(data, List):
         data.append(item)
     elif type(data) is Counter:
+        if not isinstance(count[0], int | float | Decimal | Unknown):
+            raise run.refuse("a Counter counts in numbers, and not in {}: use a dict", count)
         set_entry(run, data, item, ADD(run, data.get(run.key(item), (0, NONE)), count))
     elif isinstance(data, Set):
         set_entry(run, data, item, item)

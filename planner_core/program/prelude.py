@@ -6,7 +6,6 @@ use the built-ins, and they change only containers that they were given or made 
 # mypy: ignore-errors
 # ruff: noqa: B905, C408
 
-import bisect
 import collections
 import copy
 import operator
@@ -19,18 +18,6 @@ def map(function, iterable, /, *others):
 
 def filter(function, iterable, /):
     return (it for it in iterable if (it if function is None else function(it)))
-
-
-def filterfalse(function, iterable, /):
-    return (it for it in iterable if not (it if function is None else function(it)))
-
-
-def starmap(function, iterable, /):
-    return (function(*row) for row in iterable)
-
-
-def compress(data, selectors):
-    return (it for it, is_chosen in zip(data, selectors) if is_chosen)
 
 
 def chain(*parts):
@@ -68,6 +55,7 @@ def zip_longest(*parts, fillvalue=None):
 
 
 def count(start=0, step=1):
+    start = int(start) if type(start) is bool and step == 1 else start
     while True:
         yield start
         start = start + step
@@ -148,17 +136,6 @@ def hasattr(thing, name, /):
     return getattr(thing, name, hasattr) is not hasattr
 
 
-def cmp_to_key(mycmp):
-    class Key:
-        def __init__(self, value):
-            self.value = value
-
-        def __lt__(self, other):
-            return mycmp(self.value, other.value) < 0
-
-    return Key
-
-
 def nlargest(n, iterable, key=None):
     return first_of(n, iterable, key, True)
 
@@ -170,55 +147,6 @@ def nsmallest(n, iterable, key=None):
 def first_of(n, iterable, key, reverse):
     keyed = [(it if key is None else key(it), it) for it in (iterable if n > 0 else ())]
     return [it for _, it in sorted(keyed, key=operator.itemgetter(0), reverse=reverse)[:n]]
-
-
-def a_list(it):
-    if type(it) is not list:
-        raise TypeError("that takes a list")
-    return it
-
-
-def rise(heap, at, top):
-    """It writes even what stays in its place, so that the heap gains the sources of the comparison."""
-    while at > top:
-        if not heap[at] < heap[parent := (at - 1) // 2]:
-            heap[at] = heap[at]
-            return
-        heap[at], heap[parent], at = heap[parent], heap[at], parent
-
-
-def sink(heap, top):
-    """The item goes down to a leaf and rises from there, which leaves the order that Python's heaps have."""
-    at = top
-    while (child := 2 * at + 1) < len(heap):
-        child += child + 1 < len(heap) and not heap[child] < heap[child + 1]
-        heap[at], heap[child], at = heap[child], heap[at], child
-    rise(heap, at, top)
-
-
-def heappush(heap, item, /):
-    a_list(heap).append(item)
-    rise(heap, len(heap) - 1, 0)
-
-
-def heappop(heap, /):
-    last = a_list(heap).pop()
-    return heapreplace(heap, last) if heap else last
-
-
-def heapreplace(heap, item, /):
-    least, heap[0] = a_list(heap)[0], item
-    sink(heap, 0)
-    return least
-
-
-def heapify(heap, /):
-    for at in reversed(range(len(a_list(heap)) // 2)):
-        sink(heap, at)
-
-
-def insort(a, x, *, key=None):
-    a_list(a).insert(bisect.bisect(a, x if key is None else key(x), key=key), x)
 
 
 def asdict(obj):
@@ -284,11 +212,3 @@ class Deque:
     def extend(self, items, /):
         for item in list(self) if items is self else items:
             self.append(item)
-
-    def extendleft(self, items, /):
-        for item in list(self) if items is self else items:
-            self.appendleft(item)
-
-    def rotate(self, n=1, /):
-        for _ in range(abs(n) % (len(self) or 1)):
-            self.appendleft(self.pop()) if n > 0 else self.append(self.popleft())

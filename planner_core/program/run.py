@@ -12,7 +12,6 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import Any
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
@@ -287,8 +286,6 @@ class Execution:
             return data
         if not isinstance(self.open(value), Container | Object):
             self.room_for_items(len(data) if kind is range else 1 + (len(data) >> 8 if kind is bytes else 0))
-            if kind is Fraction:  # Python's own functions may add up many, and their denominators multiply
-                self.spend(120 * len(str(data)))
             return data
         if kind is Iter:
             raise self.refuse("a generator is not data: put list(...) around it")
@@ -382,9 +379,6 @@ class Execution:
             self.room_for_number(3.3 * max(abs(plain.adjusted()), len(plain.as_tuple().digits)))
             if plain.is_snan():
                 raise self.refuse("a signalling NaN is not available")
-        elif type(plain) is Fraction:
-            self.spend(10 * ITEM)
-            self.room_for_number(max(map(int.bit_length, plain.as_integer_ratio())))
         elif type(plain) is bytes:
             self.room_for_text(len(plain))
         elif type(plain) is complex or (type(plain) is range and plain[2**62 :]):

@@ -6,7 +6,6 @@ import re
 import string
 from collections.abc import Callable
 from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 from planner_core.core.sources import Unknown
@@ -64,8 +63,8 @@ def formatted(run: Execution, value: Value, spec: Value | None = None, /) -> Val
     if isinstance(plain, DATES):
         return run.made(strftime(run, plain, code))
     is_wide = len(code) > 40 or any(int(size) > MAX_WIDTH for size in re.findall(r"\d+", code))
-    if is_wide or code.endswith("n") or type(plain) is Fraction:
-        raise run.refuse(f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `n` or Fraction")
+    if is_wide or code.endswith("n"):
+        raise run.refuse(f"a format may have a width and a precision of {MAX_WIDTH:,} at most, and no `n`")
     if re.search(r"\.\d*[_,].?$" if type(plain) is not Decimal else r"\.\d*,.?$|_[^<>=^]|_$", code):
         raise ValueError  # as in Python 3.11
     run.spend(2 * ITEM)
@@ -98,13 +97,6 @@ class _Formatter(string.Formatter):
 def _format(run: Execution, template: Value, /, *values: Value, **named: Value) -> Value:
     run.spend(len(given := str.__str__(run.plain(template))))
     return run.made(_Formatter(run).vformat(given, values, named))
-
-
-def _format_map(run: Execution, template: Value, mapping: Value, /) -> Value:
-    if type(run.open(mapping)) is not Dict:
-        raise run.refuse("format_map() takes a plain dict")
-    run.room_for_items(len(mapping[0]))
-    return _format(run, template, **{key: it for key, it in mapping[0].items() if type(key) is str})
 
 
 def strftime(run: Execution, moment: Any, code: str) -> str:
@@ -212,5 +204,5 @@ _PLAIN = """lower upper title capitalize casefold swapcase strip lstrip rstrip s
     zfill isalnum isalpha isascii isdecimal isdigit isnumeric islower isupper isspace istitle
     isidentifier isprintable translate encode"""
 METHODS: dict[str, Op] = {name: _method(vars(str)[name]) for name in _PLAIN.split()}
-METHODS |= {"join": _join, "format": _format, "format_map": _format_map}
+METHODS |= {"join": _join, "format": _format}
 OF_BYTES = {name: _method(vars(bytes)[name]) for name in ("decode", "hex", "rstrip")}

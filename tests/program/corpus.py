@@ -3,12 +3,11 @@
 
 PRELUDE = """
 import math, json, statistics, itertools, re, csv, io, calendar, textwrap, string, bisect, heapq, copy, functools
-import difflib, unicodedata, hashlib, base64, uuid, zlib, html, operator, graphlib, urllib.parse
+import difflib, unicodedata, hashlib, base64, uuid, zlib, html, operator, urllib.parse
 from collections import deque, namedtuple, OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field, asdict, replace
 from enum import Enum, IntEnum, auto
-from fractions import Fraction
 from typing import ClassVar, NamedTuple, Optional, TypedDict
 from zoneinfo import ZoneInfo
 from collections import defaultdict, Counter
@@ -118,11 +117,11 @@ hashlib.sha256(s.encode()).hexdigest(), hashlib.md5(b"a").digest()[:2].hex(), zl
 hashlib.sha256(s)
 string.Template("$a owes $$${b}").substitute(d, b=day), string.Template("$a $z").safe_substitute(a=1), s.translate(str.maketrans("a", "b", " ,")), html.escape("<a>")
 string.Template("$z").substitute(d)
-difflib.SequenceMatcher(None, "acme inc", "acme co").ratio(), list(graphlib.TopologicalSorter({"a": ["b"], "b": ["c"]}).static_order()), list(calendar.Calendar().itermonthdates(2026, 2))[:2]
+difflib.SequenceMatcher(None, "acme inc", "acme co").ratio(), list(calendar.Calendar().itermonthdates(2026, 2))[:2]
 urllib.parse.urlencode(d), urllib.parse.quote(s, safe=""), urllib.parse.urlparse("https://A.b/c?d").hostname, day.timetuple().tm_yday, Decimal("1.50").as_tuple().exponent
-Fraction(1, 3) + Fraction("0.25"), float(Fraction(Decimal("1.5")) ** -2), Fraction(math.pi).limit_denominator(9).denominator, round(Fraction(7, 2)), math.comb(5, 2), math.lcm(4, 6)
+math.comb(5, 2), math.lcm(4, 6)
 {frozenset("ab"): 1}[frozenset("ba")], frozenset([1]) | {2}, {1} - frozenset([1]), set.intersection({1, 2}, {2}), list(map(date.isoformat, [day])), list(OrderedDict(d))
-list(itertools.takewhile(lambda x: x > 1, [2, 1, 3])), list(itertools.dropwhile(bool, [2, 0, 3])), list(itertools.starmap(pow, [(2, 3)])), list(itertools.compress(xs, [0, 1])), list(itertools.repeat(0, 2))
+list(itertools.takewhile(lambda x: x > 1, [2, 1, 3])), list(itertools.dropwhile(bool, [2, 0, 3])), list(itertools.repeat(0, 2))
 functools.reduce(operator.mul, xs), operator.ge(2, 1), functools.partial(round, ndigits=1)(1.26), operator.attrgetter("year", "day")(day), callable(len), getattr(day, "day"), hasattr(d, "a")
 """.strip().split("\n")
 
@@ -154,14 +153,11 @@ out = a, e.tags is a.tags, len(rows), f[0] is rows[0], b.label, asdict(a), a == 
 class Slot:
     day: int
     note: str = field(default="", compare=False)
-@dataclass(frozen=True, order=True)
-class Room(Slot):
-    size: int = 0
 slots = {Slot(2, "b"): 1, Slot(1): 2, Slot(2): 3}
 try:
     Slot(1).day = 2
 except AttributeError:
-    out = sorted(slots), slots[Slot(2)], [s.note for s in slots], replace(Room(1, size=2), day=3), Room(1) == Slot(1), max(slots).day
+    out = sorted(slots), slots[Slot(2)], [s.note for s in slots], replace(Slot(1, "n"), day=3), max(slots).day
 ---
 @dataclass
 class Pair:
@@ -179,14 +175,12 @@ class Account:
         return f"<{self.name} {self.balance}>"
     def __lt__(self, other):
         return self.balance < other.balance
-    def __add__(self, other):
-        return Account("both", self.balance + other.balance)
 class Savings(Account):
     fee = 0
     def add(self, amount):
         return super().add(2 * amount)
 a, b = Account("a").add(5), Savings("b", 1).add(1)
-out = sorted([a, b]), f"{a + b}", a in [b, a], a == b, isinstance(b, Account), getattr(a, "nothing", 0), hasattr(a, "add"), b.__class__.__name__
+out = sorted([a, b]), f"{a}", a in [b, a], a == b, isinstance(b, Account), getattr(a, "nothing", 0), hasattr(a, "add"), b.__class__.__name__
 ---
 @dataclass
 class Row:
@@ -212,6 +206,11 @@ out = ordered == OrderedDict(b=2, a=1), ordered == d, [ordered] == [OrderedDict.
 ---
 [next(iter([])) for _ in xs]
 ---
+class Kind(Enum):
+    BAD = ValueError
+    PAIR = (1, "a")
+out = Kind.BAD.value is ValueError, Kind((1, "a")).name, Kind.BAD.name
+---
 class A: ...
 A().nothing
 ---
@@ -235,7 +234,7 @@ class Mine(ValueError): pass
 raise Mine("x")
 ---
 out = []
-for f in (lambda: 1 / 0, lambda: xs[9], lambda: Decimal("x"), lambda: date.fromisoformat("x"), lambda: json.loads("x"), lambda: datetime.strptime("x", "%Y"), lambda: "{z}".format_map(d),
+for f in (lambda: 1 / 0, lambda: xs[9], lambda: Decimal("x"), lambda: date.fromisoformat("x"), lambda: json.loads("x"), lambda: datetime.strptime("x", "%Y"), lambda: "{z}".format(**d),
           lambda: json.loads("{"), lambda: [a for a, b in ["a"]], lambda: statistics.mean([])):
     try:
         f()
@@ -272,15 +271,10 @@ x, y, _ = p
 out = p, p.count, p[:2], p + (1,), p == (1, 2, 0), p._asdict(), p._replace(x=5), Point._fields, Point._make(xs[:3]), leg.minutes(), {leg: 1}, sorted([Leg("b"), leg]), json.dumps(p), Row(id=1), [it.start for it in {leg}]
 ---
 queue, last = deque(xs), deque("abc", maxlen=2)
-queue.append(5); queue.appendleft(0); queue.rotate(-2); queue.extendleft("ab"); last.extend("de"); last.appendleft("z")
+queue.append(5); queue.appendleft(0); last.extend("de"); last.appendleft("z")
 out = queue.popleft(), queue.pop(), queue, last, list(last), last[-1], len(queue), 1 in queue, sum(deque([1, 2])), bool(deque())
 ---
 deque().popleft()
----
-heap, out = [(r["id"] * 5 % 7, r["who"]) for r in rows], []
-heapq.heapify(heap); heapq.heappush(heap, (2, "z"))
-while heap:
-    out.append([heapq.heappop(heap), *heap])
 ---
 def describe(it):
     match it:

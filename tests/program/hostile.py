@@ -23,7 +23,6 @@ getattr("", "__class__")
 getattr(len, "op")
 getattr(lambda: 1, "scope")
 vars(look)
-setattr(len, "op", None)
 ValueError.args = 1
 globals()
 vars(str)
@@ -34,7 +33,6 @@ str.mro()
 (x for x in "a").gi_frame
 "{0.real}".format(1)
 f = "{0.real}".format; f(1)
-"{a}".format_map({})
 str.format("{0.real}", 1)
 look.validate
 now.tzinfo.utcoffset(now)
@@ -159,10 +157,6 @@ json.dumps(now, default=lambda it: [it, it])
 b"a" * 10 ** 12
 b"%999999999999d" % 1
 ("a" * 10 ** 6).translate({97: "b" * 10 ** 6})
-Fraction(3, 2) ** 10 ** 9
-Fraction(1, 3) ** -10 ** 9
-2 ** Fraction(10 ** 12)
-Fraction("1e999999999")
 math.factorial(10 ** 9)
 math.comb(10 ** 9, 10 ** 8)
 math.lcm(*range(10 ** 9, 10 ** 9 + 10 ** 5))
@@ -170,7 +164,6 @@ string.Template("$a" * 10 ** 4).substitute(a="b" * 10 ** 6)
 difflib.SequenceMatcher(None, "ab" * 10 ** 4, "ba" * 10 ** 4).ratio()
 difflib.SequenceMatcher(None, range(0, 10 ** 5, 2), range(10 ** 5)).ratio()
 difflib.get_close_matches(range(0, 10 ** 5, 2), [range(10 ** 5)])
-statistics.stdev([Fraction(1, 2 ** 2000 + n) for n in range(2000)])
 import urllib.parse as u; u.urlencode({"a" * 10 ** 6: [1] * 10 ** 4}, doseq=True)
 class E(enum.IntEnum): A = 10 ** 12⏎"a" * E.A
 class E(enum.IntEnum): A = 10 ** 12⏎"a".center(E.A)
@@ -239,9 +232,7 @@ x = []⏎while True: x.append(ValueError())
 x = []⏎while True: x.append(dataclasses.dataclass(order=True))
 x = []⏎while True: x.append(collections.namedtuple("A", "a b"))
 @dataclasses.dataclass⏎class A: x: int; y: int⏎a = A(1, 1)⏎for _ in range(40): a = A(a, a)⏎a == a
-x = deque(range(10 ** 3))⏎while True: x.rotate(500)
 t = "a".encode() * 10 ** 5⏎while True: hashlib.sha512(t).hexdigest()
-x = Counter({n: Fraction(1, n) for n in range(1, 3000)})⏎while True: x.total()
 while True: Decimal(2).ln(); math.comb(2 ** 2000, 1)
 while True: difflib.SequenceMatcher(None, "ab" * 40, "ba" * 40).ratio()
 while True: Decimal(2) ** Decimal("0.5")

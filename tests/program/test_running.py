@@ -88,7 +88,6 @@ async def test_a_path_names_the_iteration_and_a_call_its_line():
         ("def f():\n for n in range(3): yield look(n)\nx = list(f())", None),
         ("x = [list(islice(itertools.cycle([look(n)]), 2)) for n in range(3)]", True),
         ("@functools.cache\ndef f(n): return look(n)\nx = [f(1) for n in range(3)]", False),
-        ("h = []\nx = [heapq.heappush(h, look(n)) for n in range(3)]", False),
         ("def f():\n global k\n k = look(1)\nx = [f() for n in range(3)]", False),
         ("x = [pay(n) for n in range(3)]", False),
         ("x = [n for n in range(3)]", False),

@@ -17,7 +17,7 @@ VALUES = """0; -1; 2; 10**30; 2.5; math.nan; math.inf; None; True; ''; 'a'; '%Y'
     secret(); notes(); record(); [record()]; (secret(), 1); [(secret(), 1)]; {secret()}; {secret(): 1}; {1: secret()}
     iter(notes()); record().items(); {secret(): 1}.keys(); Counter(notes()); defaultdict(secret, record())
     ValueError(secret()); Row(secret()); Row([secret()]); Pair(1, secret()); Key(secret()); {Key(secret())}; Row; Odd()
-    deque(notes(), 2); frozenset(notes()); secret().encode(); Fraction(1, 3); Mark.A; Mark; Level.A
+    deque(notes(), 2); frozenset(notes()); secret().encode(); Mark.A; Mark; Level.A
     (n for n in notes()); io.StringIO(); string.Template(secret())"""
 CLASSES = """
 @dataclasses.dataclass(order=True)
@@ -30,7 +30,6 @@ class Odd(Exception):
     def __str__(self): return 1
     def __eq__(self, other): return notes()
     def __lt__(self, other): return [other]
-    def __add__(self, other): return other
 Pair = collections.namedtuple("Pair", "a b")
 """
 VALUES = [f"({each.strip()})" for each in VALUES.replace("\n", ";").split(";")]
@@ -76,16 +75,15 @@ async def test_the_tables_take_any_values():
 PLAIN = """0; -1; 2; 2.5; None; True; ''; 'a'; 'a b,a'; '12'; '%Y'; '{}'; []; [2, 1]; ['b', 'a']; (1, 2); {}; {'a': 1}
     {1}; [(1, 2)]; range(3); len; str; date(2026, 3, 6); datetime(2026, 3, 6, 9, tzinfo=timezone.utc); timedelta(1)
     Decimal('1.5'); iter([2, 1]); {'a': 1}.items(); Counter('aab'); re.match('(a)', 'a'); re.compile('a')
-    deque([1, 2], 3); frozenset([1]); b'a'; Fraction(1, 2)"""
+    deque([1, 2], 3); frozenset([1]); b'a'"""
 PLAIN = [f"({each.strip()})" for each in PLAIN.replace("\n", ";").split(";")]
 KEYWORDS = "key default start reverse sep indent maxsplit count base ndigits width n strict initial repeat days"
 # These are ours alone, read the clock, give code, or take more than CPython 3.11's on purpose.
 NOT_PYTHONS = r"again|answer|print|will_use|type|vars|<.*|(datetime\.)?time.*|.*(now|today|timestamp|loads|dDict"
-NOT_PYTHONS += "|auto|field|getter|cache|partial|wraps|cmp_to_key)"
+NOT_PYTHONS += "|auto|field|getter|cache|partial|wraps)"
 FUNCTIONS = [name for name, it in BUILT_INS.items() if getattr(it, "op", None) and not re.fullmatch(NOT_PYTHONS, name)]
 IMPORTS = f"""import {", ".join(MODULES)}
 from collections import Counter, defaultdict, deque
-from fractions import Fraction
 from datetime import date, timedelta, timezone
 from decimal import Decimal
 from itertools import chain
