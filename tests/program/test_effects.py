@@ -9,6 +9,7 @@ import pytest
 
 from planner_core.program import ProgramError
 from planner_core.program.boundary import Refused
+from tests.helpers import some_quick
 from tests.program.harness import Host
 
 
@@ -149,8 +150,9 @@ async def compare_effects(seed):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")  # for `break` under `finally`
-async def test_generated_programs_make_cpythons_calls():
-    assert sum([await compare_effects(seed) for seed in range(300)]) > 200
+@pytest.mark.parametrize("fifths", some_quick([1, 5], 1))
+async def test_generated_programs_make_cpythons_calls(fifths):
+    assert sum([await compare_effects(seed) for seed in range(60 * fifths)]) > 40 * fifths
 
 
 async def compare_overlap(seed):
@@ -163,8 +165,9 @@ async def compare_overlap(seed):
     return any(in_order is None for _, _, in_order, _ in host.batches) or bool(host.overlaps)
 
 
-async def test_generated_loops_overlap_with_the_result_of_running_in_order():
-    assert sum([await compare_overlap(seed) for seed in range(400)]) > 100
+@pytest.mark.parametrize("fifths", some_quick([1, 5], 1))
+async def test_generated_loops_overlap_with_the_result_of_running_in_order(fifths):
+    assert sum([await compare_overlap(seed) for seed in range(80 * fifths)]) > 20 * fifths
 
 
 @pytest.mark.parametrize(
