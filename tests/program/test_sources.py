@@ -5,6 +5,7 @@ import json
 import pytest
 
 from planner_core.program import ProgramError, Source, Sourced
+from tests.helpers import some_quick
 from tests.program import generate
 from tests.program.harness import Host, names
 
@@ -34,8 +35,9 @@ async def follow_the_mark(seed):
     return len(marked)
 
 
-async def test_marked_text_never_leaves_without_its_source():
-    assert sum([await follow_the_mark(seed) for seed in range(150)]) > 150
+@pytest.mark.parametrize("fifths", some_quick([1, 5], 1))
+async def test_marked_text_never_leaves_without_its_source(fifths):
+    assert sum([await follow_the_mark(seed) for seed in range(30 * fifths)]) > 30 * fifths
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,13 @@ import random
 import re
 import warnings
 
+import pytest
+
 from planner_core.program import ProgramError, Sourced
 from planner_core.program.boundary import Refused
 from planner_core.program.library import BUILT_INS, MODULES
 from planner_core.program.methods import METHODS
+from tests.helpers import some_quick
 from tests.program.harness import Host, names
 from tests.program.test_sources import MARK, MARKED
 
@@ -66,8 +69,9 @@ async def sweep(seed):
             break
 
 
-async def test_the_tables_take_any_values():
-    for seed in range(1000):
+@pytest.mark.parametrize("fifths", some_quick([1, 5], 1))
+async def test_the_tables_take_any_values(fifths):
+    for seed in range(200 * fifths):
         await sweep(seed)
 
 
@@ -137,5 +141,6 @@ async def compare(seed):
     return True
 
 
-async def test_the_tables_do_what_cpythons_do_or_refuse():
-    assert sum([await compare(seed) for seed in range(1500)]) > 600
+@pytest.mark.parametrize("fifths", some_quick([1, 5], 1))
+async def test_the_tables_do_what_cpythons_do_or_refuse(fifths):
+    assert sum([await compare(seed) for seed in range(300 * fifths)]) > 120 * fifths
