@@ -1,5 +1,6 @@
 """What holds for every test: no real keys, no network but loopback, and two tiers. See docs/development.md."""
 
+import gc
 import os
 from collections import Counter
 from pathlib import Path
@@ -85,6 +86,10 @@ def pytest_collection_modifyitems(config, items):
         slow = {item for item in items if item.get_closest_marker("slow") or item.get_closest_marker("download")}
         items[:] = [item for item in items if item not in slow]
         config.hook.pytest_deselected(items=list(slow))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every module and test again
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -71,7 +71,7 @@ def rows(rounds):
     times = {count: time_rows(count, rounds) for count in (10_000, 100_000)}
     lines = [[count, ours * 1000, theirs * 1000, ours / theirs] for count, (ours, theirs) in times.items()]
     table("Filter, group and sort", ["Rows", "Ours, CPU ms", "CPython, CPU ms", "Ours over CPython"], lines)
-    yield Target("100,000 rows: our time over CPython's", lines[1][3], 30)
+    yield Target("100,000 rows: our time over CPython's", lines[1][3], 20)
     yield Target("Our time for 100,000 rows over 10,000", lines[1][1] / lines[0][1], 12)
 
 

@@ -17,7 +17,7 @@ Work that cannot go on unwinds as a `Halt`. Nothing is kept in memory across a p
 record, and the turn is then run again. `agents/runner.py` starts the passes, and `agents/turns.py` records the answers.
 
     door.py         a tool call (`passage.py`), from top to bottom. Read it first
-    ledger.py       the five rules for a repeat. `already_done.py` asks them, and `identity.py`
+    ledger.py       the five rules for a repeat. `already_done.py` asks them, `identity.py` and `earlier_turns.py`
     allowed.py      holds a call against the approved lists (`approvals.py`), which `previews.py` makes
     invoking.py     running a tool, and telling how it ended
     scope.py        `Scope`: the door, a key and a `Policy` (`policy.py`). It is all that the floors above see
