@@ -20,7 +20,8 @@ _URL_PASSWORD = re.compile(
     re.VERBOSE,
 )
 _URL_TOKEN = re.compile(
-    r"""(?<=://)[^\s/:?\#@"<>]++(?=:?@(?![^\s/"]*@))            # a token may stand alone before the @
+    r"""(?<=://)(?<!postgresql://)(?<!postgres://)(?<!mongodb://)(?<!mongodb\+srv://)  # there it is a user's name
+    [^\s/:?\#@"<>]++(?=:?@(?![^\s/"]*@))                        # a token may stand alone before the @
     | (?:(?<=https://)|(?<=http://))[\w.~%+=-]++(?=:\*\*\*@)    # on the web, also beside a password that means nothing
     """,
     re.VERBOSE,

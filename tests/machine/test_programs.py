@@ -227,7 +227,6 @@ async def test_a_program_can_skip_an_item_that_fails():
     assert [item.status for item in result.items] == ["done", "failed", "done"]
 
 
-BUSY = """\
 async def test_an_error_that_the_program_catches_is_no_failed_item():
     def pay(n: int) -> str:
         return "paid"
@@ -237,6 +236,7 @@ async def test_an_error_that_the_program_catches_is_no_failed_item():
     assert (result.ok, result.response, [item.status for item in result.items]) == (True, "x", ["done", "stopped"])
 
 
+BUSY = """\
 def settle(row, seen):
     seen.add(row["id"])
     return pay(row["id"])["id"]
