@@ -57,6 +57,7 @@ class MongoStore(BaseStore):
             name: value for name, value in _TIMEOUTS.items() if not given & {name.lower(), "timeoutms"}
         }
         self._reached = self._indexed = False
+        self._durable: pymongo.WriteConcern | None = None
         self._clients = Clients(_close)
 
     async def find(self, thread_id: str, tag: str) -> int | None:
@@ -93,8 +94,9 @@ class MongoStore(BaseStore):
         while True:
             db = await self._clients.get(self._connect)
             try:
+                self._durable = self._durable or await _durable_writes(db)
                 async with db.client.start_session(causal_consistency=True) as session:
-                    result = await work(Session(db, session))
+                    result = await work(Session(db.with_options(write_concern=self._durable), session))
                 self._reached = True
                 return result
             except errors.PyMongoError as error:
@@ -131,10 +133,14 @@ class MongoStore(BaseStore):
             raise ConfigError(_BAD_URL) from None  # the driver's words may quote part of the password
         except OSError as error:
             raise ConfigError(f"The MongoDB URL names a file that cannot be read: {error}.") from None
-        durable = pymongo.WriteConcern("majority", client.write_concern.document.get("wtimeout"), j=True)
-        return db.with_options(
-            read_preference=pymongo.ReadPreference.PRIMARY, write_concern=durable, read_concern=ReadConcern("local")
-        )
+        return db.with_options(read_preference=pymongo.ReadPreference.PRIMARY, read_concern=ReadConcern("local"))
+
+
+async def _durable_writes(db: Database) -> pymongo.WriteConcern:
+    """Asked for a majority, a standalone MongoDB 8.3 replies before it has journaled, and a crash loses the write."""
+    server = await db.command("hello")
+    is_alone = "setName" not in server and "isreplicaset" not in server and server.get("msg") != "isdbgrid"
+    return pymongo.WriteConcern(1 if is_alone else "majority", db.write_concern.document.get("wtimeout"), j=True)
 
 
 async def _close(db: Database) -> None:

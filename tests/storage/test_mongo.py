@@ -99,14 +99,14 @@ async def test_layout_1_opens_and_a_later_one_is_refused(store, db):
         await store.read("t")
 
 
-async def test_writes_are_majority_and_journaled_whatever_the_url_says(mongo_url, db):
+async def test_writes_to_a_standalone_server_are_journaled_whatever_the_url_says(mongo_url, db):
     store = MongoStore(f"{mongo_url}?w=0&readPreference=secondary&wTimeoutMS=9000")
     db.command("profile", 2)
     await store.append("t", 0, "a")
     await store.read("t")
     await store.aclose()
     insert = db.system.profile.find_one({"command.insert": "planner_records"})["command"]
-    assert insert["writeConcern"] == {"w": "majority", "j": True, "wtimeout": 9000}
+    assert insert["writeConcern"] == {"w": 1, "j": True, "wtimeout": 9000}
     read = db.system.profile.find_one({"command.find": "planner_records", "command.filter._id": {"$exists": True}})
     assert read["command"]["readConcern"] == {"level": "majority"}
 
@@ -323,8 +323,8 @@ def test_each_event_loop_closes_its_own_client(mongo_url):
 @pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "?serverSelectionTimeoutMS=50", "?timeoutMS=50"])
 async def test_an_unreachable_server_is_a_clear_error_at_the_first_time_out(options, monkeypatch):
-    port, attempts, read = free_port(), [], Session.read
-    monkeypatch.setattr(Session, "read", lambda *args: attempts.append(1) or read(*args))
+    port, attempts, first_request = free_port(), [], mongo._durable_writes
+    monkeypatch.setattr(mongo, "_durable_writes", lambda db: attempts.append(1) or first_request(db))
     store = MongoStore(f"mongodb://app:hunter2@127.0.0.1:{port}/db{options}")
     with pytest.raises(StoreError, match=f"Cannot reach MongoDB: .*{port}.*the server is running") as caught:
         await store.read("t")

@@ -20,6 +20,22 @@ async def test_the_contract_holds(replicas):
     await check_store(MongoStore(replicas.url))
 
 
+@pytest.mark.parametrize("is_direct", [False, True])
+async def test_writes_are_majority_and_journaled_whatever_the_url_says(replicas, is_direct):
+    url = f"{replicas.primary().url}/?directConnection=true" if is_direct else replicas.url
+    store = MongoStore(f"{url}&w=0&readPreference=secondary&wTimeoutMS=9000", name := f"concern_{is_direct}")
+    with replicas.client() as client:
+        db = client[name]
+        db.command("profile", 2)
+        await store.append("t", 0, "a")
+        await store.read("t")
+        await store.aclose()
+        insert = db.system.profile.find_one({"command.insert": "planner_records"})["command"]
+        read = db.system.profile.find_one({"command.find": "planner_records", "command.filter._id": {"$exists": True}})
+    assert insert["writeConcern"] == {"w": "majority", "j": True, "wtimeout": 9000}
+    assert read["command"]["readConcern"]["level"] == "majority"
+
+
 async def test_a_record_that_only_the_primary_has_is_neither_acknowledged_nor_read(replicas):
     store, primary = MongoStore(replicas.url, "minority"), replicas.primary()
     await store.append("t", 0, "a", labels={"status": "running"})
