@@ -131,6 +131,10 @@ class SdkModel(ABC):
     @abstractmethod
     def _tokens(self, usage: Json) -> Tokens: ...
 
+    def _cure(self, rejection: Rejection) -> str | None:
+        """What to do about a fault that no retry mends."""
+        return rejection.lasting_cause(self._key_variables[0])
+
     # Where it connects.
 
     @cached_property
@@ -295,12 +299,7 @@ class SdkModel(ABC):
             return UnknownModelError(f"The model '{self.name}' was not found. {cure} {said}", status=status)
         if rejection.is_about("files") and any(sent.attachments for sent in request.messages):
             said += _SEE_SETTINGS
-        cause = rejection.lasting_cause(self._key_variables[0])
-        if rejection.needs_responses and self._path == "/chat/completions":
-            cause = (
-                f"This model needs the Responses API. Change {self._argument} to 'openai-responses:{self.model_id}'."
-            )
-        if cause:
+        if cause := self._cure(rejection):
             message = f"'{self.name}' failed. {cause} {said}"
             return ProviderError(message, status=status, too_long=rejection.too_long, refused=rejection.refused)
         wait, advice = retry_after(rejection.headers), ""

@@ -1,6 +1,7 @@
 """The sheets of an Excel workbook as rows of text, from which a table is read as from a CSV file."""
 
 import datetime
+import functools
 import io
 import re
 import zipfile
@@ -120,6 +121,7 @@ def _rows(lines: dict[int, dict[int, str]]) -> Iterator[Row]:
         above = line
 
 
+@functools.lru_cache(256)  # a sheet has many cells, and few formats
 def _unit(shown_as: str) -> str:
     """The percent sign or the currency that a format shows. `[$€-407]` is a currency and a locale, and `_€` a space."""
     if named := re.search(r"\[\$([^-\]\d]+)", shown_as):

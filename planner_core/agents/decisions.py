@@ -70,15 +70,20 @@ async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag
             f"The code no longer asks for a decision at '{wait.key}'. Restore it, or cancel() the turn."
         )
     if edit is not None or (wait.kind == "question" and said["approved"]):
-        try:
-            said = said | await awaited(runner.turn.edit_checks[wait.key](edit))
-        except ValueError as error:
-            what = "reply" if wait.kind == "question" else "edit"
-            raise InvalidEditError(f"The {what} is not valid, so the item is still pending: {error}") from None
+        said = said | await checked_edit(runner, wait, edit)
     body = to_value({**said, "digest": wait.name})
     is_decided = not said["approved"] or _is_enough(runner.journal, wait, body)
     await runner.take_over(kinds.DECISION if is_decided else kinds.VOTE, wait.key, body, tag)
     return await runner.finish()
+
+
+async def checked_edit(runner: Runner, wait: Wait, edit: Any) -> Object:
+    """What a decision records of an edit, or of a reply to a question."""
+    try:
+        return cast(Object, await awaited(runner.turn.edit_checks[wait.key](edit)))
+    except ValueError as error:
+        what = "reply" if wait.kind == "question" else "edit"
+        raise InvalidEditError(f"The {what} is not valid, so the item is still pending: {error}") from None
 
 
 def _is_enough(journal: Journal, wait: Wait, approval: Any) -> bool:

@@ -215,10 +215,8 @@ class Runner:
     async def _play(self, mode: Mode) -> Report:
         journal, start, turn = self.journal, self.journal.start.body, self.turn
         turn.files, history = await read_files(journal), history_of(journal)
-        policy, unfinished = (
-            Policy((turn.spending,), self.agent._default_model),
-            await earlier_effects(turn, self.agent._tool_of),
-        )
+        policy = Policy((turn.spending,), self.agent._default_model)
+        unfinished = await earlier_effects(turn, self.agent._tool_of)
         is_planned = start["plan"] is None and start["options"].get("plan_format") == "code"  # or it starts clean
         variables = await remembered_variables(journal) if is_planned else {}
         brief = Brief(

@@ -95,7 +95,8 @@ def _written(value: Any, given: Json, path: tuple[str | int, ...], found: Any) -
 
 def _plainest(value: Any) -> str | None:
     if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < _MOST_DIGITS:
-        return f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
+        digits = f"{value:f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
     if isinstance(value, datetime.time) and value.utcoffset() is not None:
         return datetime.datetime.combine(datetime.date(2000, 1, 2), value).astimezone(datetime.UTC).timetz().isoformat()
     with contextlib.suppress(OverflowError):

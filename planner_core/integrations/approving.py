@@ -6,7 +6,6 @@ from typing import Any
 
 from planner_core.agents import decisions
 from planner_core.agents.thread import Thread
-from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ApprovalError
 from planner_core.core.values import Object
 from planner_core.journal.waits import pending_of
@@ -19,12 +18,9 @@ async def amended(thread: Thread, digest: str, changes: Object) -> Pending:
     await runner.journal.load(whole=True)
     wait = decisions.awaiting(runner.journal, digest)
     await runner.prepare()
-    if (check := runner.turn.edit_checks.get(wait.key)) is None:
+    if wait.key not in runner.turn.edit_checks:
         raise ApprovalError("The code no longer asks for this decision. Restore it, or give up the turn.")
-    try:
-        said: Any = {"approved": False, **await awaited(check(changes))}
-    except ValueError as error:
-        raise ApprovalError(f"The edit is not valid, so the item is still pending: {error}") from None
+    said: Any = {"approved": False, **await decisions.checked_edit(runner, wait, changes)}
     wait.hear(said)
     return pending_of(runner.journal, wait)
 

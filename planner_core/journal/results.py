@@ -24,7 +24,7 @@ def is_paid_for(record: Record[Any]) -> bool:
 
 
 def usage_of(records: Iterable[Record[Any]]) -> Usage:
-    return add_up([record.body for record in records if record.kind in _PAID and is_paid_for(record)])
+    return add_up([record.body for record in records if is_paid_for(record)])
 
 
 def left_failing(journal: Journal) -> list[Call]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import copy
 import enum
-import hashlib
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from planner_core.core.model import Model
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
 from planner_core.core.usage import FIGURES, Tokens
-from planner_core.core.values import Json, Object
+from planner_core.core.values import Json, Object, sha256
 from planner_core.events import Event, Listener, ResponseStream
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, is_under
@@ -78,7 +77,6 @@ class Turn:
         self.listed: dict[str, list[kinds.Entry]] = {}  # by key, each list from before its policy is asked
         self.lapsed: set[str] = set()  # the owners of lists whose work is over
         self.declared: dict[Tool, Object] = {}  # what every intent of each of them says of it
-        self._start = journal.start
         self._calls = 0
         self._next_yield = 0.0
         self._blobs = set(blob_ids(journal))
@@ -176,7 +174,7 @@ class Turn:
         # After a failed append, another process may own the turn, and may be making this very call.
         if self.journal.broken is not None:
             raise self.journal.broken
-        if self._halt and isinstance(self._halt, Interrupted):
+        if isinstance(self._halt, Interrupted):
             raise Interrupted
         for hook in policy.hooks:
             hook(kind)
@@ -228,10 +226,10 @@ class Turn:
             call.proposal = {**call.proposal, "owner": self.caller.owners.get(tool)}
 
     def idempotency_key(self, key: str) -> str:
-        return hashlib.sha256((self._start.hash + key).encode()).hexdigest()[:32]
+        return sha256(self.journal.start.hash + key)[:32]
 
     def context(self, policy: Policy, idempotency_key: str) -> ToolContext[Any]:
-        start, deps = self._start.body, self.caller.deps
+        start, deps = self.journal.start.body, self.caller.deps
         return ToolContext(start["user_id"], start["thread_id"], deps, idempotency_key, policy.nodes, [], self.files)
 
     # For model calls.

@@ -20,6 +20,7 @@ from planner_core.core.store import ThreadInfo
 from planner_core.events import detailed
 from planner_core.integrations.review import sheet
 from planner_core.integrations.review.sheet import Draft
+from planner_core.journal.waits import OPEN
 from planner_core.preview import ListedCall
 from planner_core.result import Pending, Result
 
@@ -28,7 +29,6 @@ ROWS_A_PAGE = 50
 _RUNS_KEPT = 24
 _TRIES = 20
 _BRIEF_SECONDS = 0.5  # work that ends sooner needs no page of progress
-_OPEN = ("running", "needs_approval", "needs_input", "in_doubt")
 _log = logging.getLogger("planner_core")
 
 Move = Callable[[Thread[Any]], Awaitable[Result[Any]]]
@@ -69,7 +69,7 @@ class LastTurn:
 
     def actions(self, item: Pending, draft: Draft) -> list[sheet.Action]:
         made = {call.key: call for call in self.result.calls} if self.result else {}
-        is_over = self.result is not None and self.status not in _OPEN
+        is_over = self.result is not None and self.status not in OPEN
         return sheet.actions_of(item, draft, made, self.worded, is_over=is_over)
 
     def done(self) -> dict[str, sheet.Total]:
