@@ -1,3 +1,4 @@
+import contextlib
 import cProfile
 import json
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from planner_core import ConfigError, DataNode, ToolCall, tool
 from planner_core.testing import ScriptedModel
 from planner_core.tools import roles
+from planner_core.tools.roles.output import save_report
 from tests.helpers import assert_replays, prompt_of
 from tests.services import program
 
@@ -343,6 +345,18 @@ async def test_the_writer_makes_tables_and_saves_its_report(tmp_path):
     assert table == "| shop | sales |\n| --- | ---: |\n| A\\|\\<b> B | 1,234.50 |\n| C |  |"
     path = Path(await use(roles.writer, [], "save_report", {"folder": tmp_path}, title="../Q1", markdown=table))
     assert (path.parent, path.read_text()) == (tmp_path, table)
+
+
+def test_a_save_that_fails_half_way_leaves_the_earlier_file(tmp_path):
+    resource = pytest.importorskip("resource")
+    report = "A finding.\n" * 1000
+    path = Path(save_report(tmp_path, "Q1", report))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="too large"), contextlib.ExitStack() as full_disk:
+        full_disk.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+        save_report(tmp_path, "Q1", report)
+    assert (list(tmp_path.iterdir()), path.read_text(), path.stat().st_mode & 0o777) == ([path], report, 0o600)
 
 
 @pytest.mark.parametrize("role", [roles.analyst, roles.visualizer])

@@ -1,6 +1,8 @@
 """Tables as Markdown, and the folder in which a role leaves its files."""
 
+import os
 import re
+import tempfile
 from pathlib import Path
 
 from planner_core.context.files import FilePath
@@ -34,9 +36,18 @@ def save(folder: FilePath, title: str, content: Json, files: dict[str, bytes]) -
     stem = "-".join([*re.findall(r"\w+", title[:50].lower()), fingerprint(content)[:10]])
     (place := Path(folder).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
     for suffix, data in files.items():
-        (place / f"{stem}.{suffix}").touch(0o600)  # its owner's alone
-        (place / f"{stem}.{suffix}").write_bytes(data)
+        _write_whole(place / f"{stem}.{suffix}", data)
     return {suffix: str(place / f"{stem}.{suffix}") for suffix in files}
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    """The name is given only to a finished file, which is its owner's alone."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as drafts:
+        with tempfile.NamedTemporaryFile(dir=drafts, delete=False) as draft:
+            draft.write(data)
+            draft.flush()
+            os.fsync(draft.fileno())
+        os.replace(draft.name, path)
 
 
 def save_report(folder: FilePath, title: str, markdown: str) -> str:
