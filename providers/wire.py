@@ -38,6 +38,7 @@ _TOKEN_OR_MORE = re.compile(
 )
 _FEWEST_TO_CUT = 1500  # tokens; no server's context is smaller
 _FEWEST_KEPT = 128  # no server cuts a prompt to less, so a smaller count is a placeholder
+_SAMPLES, _SAMPLE_CHARS = 64, 128
 
 
 def in_turns(request: Request) -> Iterator[Message]:
@@ -142,9 +143,14 @@ def seems_cut(request: Request, reported: int | None) -> bool:
     """Whether a server counted far fewer tokens than the text must have. Ollama drops what does not fit, silently."""
     if not reported or reported < _FEWEST_KEPT:
         return False
-    texts = [request.system, *[message.content for message in request.messages]]
-    pieces = (piece for text in texts for piece in _TOKEN_OR_MORE.finditer(text))
-    return any(islice(pieces, max(_FEWEST_TO_CUT, reported * 3 // 2), None))
+    text = "\n".join([request.system, *[message.content for message in request.messages]])
+    most = max(_FEWEST_TO_CUT, reported * 3 // 2)
+    # Counting a long text is slow, so a sample from all over it first shows whether it comes near.
+    step = max(len(text) // _SAMPLES, _SAMPLE_CHARS)
+    sample = " ".join(text[start : start + _SAMPLE_CHARS] for start in range(0, len(text), step))
+    if len(text) <= most or len(_TOKEN_OR_MORE.findall(sample)) * step / _SAMPLE_CHARS < most * 0.8:
+        return False
+    return any(islice(_TOKEN_OR_MORE.finditer(text), most, None))
 
 
 def host_of(url: str) -> str:

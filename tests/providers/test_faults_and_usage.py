@@ -130,6 +130,7 @@ async def test_reasoning_that_is_only_in_the_total_is_output(provider_of, stream
         ("Người Việt được đọc nhiều " * 1000, 5000, False),
         ("यह एक लंबा दस्तावेज़ है " * 1000, 5000, False),
         ("self.first_name.don't " * 1000, 4000, False),
+        ("-" * 300_000 + "The shop opens at nine. " * 700 + " " * 300_000, 2050, True),
     ],
     ids=[
         "prose",
@@ -145,6 +146,7 @@ async def test_reasoning_that_is_only_in_the_total_is_output(provider_of, stream
         "vietnamese",
         "hindi",
         "code",
+        "amid padding",
     ],
 )
 async def test_a_prompt_that_the_server_cut_gets_no_reply(provider_of, text, counted, is_cut):
