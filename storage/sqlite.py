@@ -26,6 +26,7 @@ _Work = Callable[[sqlite3.Connection], T]
 _THREAD = "(SELECT id FROM threads WHERE thread_id = :thread_id)"
 _COUNT = f"(SELECT coalesce(max(seq) + 1, 0) FROM records WHERE thread = {_THREAD})"
 _ALIVE = "(SELECT expires > :now FROM leases WHERE leases.thread_id = threads.thread_id)"
+_HOLDERS = "SELECT count(*) FROM (SELECT 1 FROM labels WHERE name = ? AND value = ? LIMIT 1000)"
 _CLAIM = CLAIM_PREFIX + "[0-9a-fA-F]" * 64
 
 
@@ -192,8 +193,10 @@ def _listing(
     query = "SELECT thread_id, (SELECT json_group_object(name, value) FROM labels WHERE thread = id), updated,"
     query += f" {_ALIVE if sqlite_file.has_leases(db) else 'NULL'} FROM threads WHERE thread_id NOT GLOB :claim"
     values: dict[str, str | float] = {"now": time.time(), "limit": limit or -1, "claim": _CLAIM}
-    for n, (name, value) in enumerate(labels.items()):
-        query += f" AND id IN (SELECT thread FROM labels WHERE name = :name{n} AND value = :value{n})"
+    # Only the rarest label's threads are gone through: nearly every thread has the same agent, and is done.
+    for n, (name, value) in enumerate(sorted(labels.items(), key=lambda label: db.execute(_HOLDERS, label).fetchone())):
+        holders = f"SELECT thread FROM labels WHERE name = :name{n} AND value = :value{n}"
+        query += f" AND EXISTS ({holders} AND thread = id)" if n else f" AND id IN ({holders})"
         values |= {f"name{n}": name, f"value{n}": value}
     if after:
         query += " AND (updated, thread_id) < (:updated, :thread_id)"

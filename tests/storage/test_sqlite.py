@@ -336,3 +336,19 @@ async def test_a_thousand_calls_with_1_kib_results_fit_in_5_mb(path, shape):
     async with kind(model=model, tools=[look], store=store, limits=Limits(model_calls=2000)) as agent:
         assert (await agent.run("Look them all up.")).ok
     assert 1000 * 1024 < sum(file.stat().st_size for file in path.parent.iterdir()) <= 5_000_000
+
+
+async def test_a_turn_and_a_search_for_running_threads_cost_the_same_in_a_larger_store(path):
+    store, ticks, costs = SQLiteStore(path), [], []
+    running, done = {"agent": "a", "status": "running"}, {"agent": "a", "status": "done"}
+    for run in ("first", "second"):
+        await asyncio.gather(*(store.append(f"{run}{n}", 0, "text", labels=done) for n in range(1500)))
+        await store.append_many(run, 0, [Entry("text", running, None)] * (1 + 1500 * len(costs)))
+        store._db.set_progress_handler(lambda: ticks.append(1), 1)
+        assert [info.thread_id for info in await store.threads(running)] == [run]
+        await store.append(run, 1 + 1500 * len(costs), "last", labels=done)
+        assert await store.read(run, -1) == ["last"]
+        store._db.set_progress_handler(None, 1)
+        costs.append(len(ticks) - sum(costs))
+    await store.aclose()
+    assert costs[1] < costs[0] * 1.1
