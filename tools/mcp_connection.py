@@ -23,6 +23,8 @@ from planner_core.core.errors import (
 from planner_core.core.validation import schema_validator
 from planner_core.core.values import Json, Object, dumps, shorten
 
+MAX_PAGES = 200
+
 _SIGN_IN = -32042
 # No such method, bad parameters, and the protocol's own four. A tool can raise any of them half way through its work.
 _DECLINED = (-32601, -32602, -32020, -32021, -32022, _SIGN_IN)
@@ -184,16 +186,17 @@ def _sign_in_links(error: Any) -> list[str]:
 
 
 async def _list(client: Any) -> list[Any]:
-    """Any text is a cursor, even "". The list also ends where it starts to repeat itself; an endless one times out."""
+    """Any text is a cursor, even "". The list also ends where it starts to repeat itself."""
     specs: dict[str, Any] = {}
     cursors: list[str | None] = [None]
-    while True:
+    while len(cursors) <= MAX_PAGES:
         page = await client.list_tools(cursor=cursors[-1])
         is_repeat = page.tools and all(spec.name in specs for spec in page.tools)
         specs |= {spec.name: spec for spec in page.tools}
         if is_repeat or page.next_cursor in cursors:
             return list(specs.values())
         cursors.append(page.next_cursor)
+    raise ValueError(f"its list of tools has more than {MAX_PAGES} pages")
 
 
 async def _mend_listing(message: Any, send: Any) -> Any:

@@ -301,6 +301,17 @@ async def test_any_text_is_a_cursor_and_one_that_does_not_advance_ends_the_list(
         assert [tool.name for tool in tools] == sorted({"a", *after})
 
 
+@pytest.mark.parametrize("tools_a_page", [0, 1])
+async def test_a_list_of_tools_with_no_end_is_refused(old_server, tools_a_page):
+    old_server.pages = {str(n) if n else None: page(*[f"t{n}"] * tools_a_page, cursor=str(n + 1)) for n in range(200)}
+    with pytest.raises(ConfigError, match="more than 200 pages"):
+        async with mcp_tools(old_server.url):
+            pass
+    old_server.pages["199"] = page("last")
+    async with mcp_tools(old_server.url) as tools:
+        assert tools[-1].name == "last"
+
+
 async def test_every_tool_loads_whatever_its_schema(old_server):
     old_server.pages = {
         None: page("letters", cursor="1", x={"type": "string", "pattern": r"^[\p{L} ]+$"}),
