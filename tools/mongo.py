@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from planner_core.core.errors import ConfigError, require
@@ -14,6 +15,7 @@ from planner_core.core.tool import Tool
 from planner_core.core.values import Object
 
 MAX_ANSWER_BYTES = 10_000_000
+MAX_FIELDS = 1_000
 _SAMPLED_DOCUMENTS = 50
 _NOT_ON_A_VIEW, _CONVERSION_FAILED = 167, 241  # the server's error codes
 # The server may merge neighbouring filters and try the model's on other users' documents, but not across a limit.
@@ -99,9 +101,14 @@ class _Reader:
         return int(counted[0]["n"]) if counted else 0
 
     def aggregate(self, context: ToolContext[Any], collection: str, pipeline: list[Object]) -> list[Object]:
-        from planner_core.tools.mongo_rules import as_json, checked_pipeline
+        import pymongo
 
-        found = self._read(context, collection, [*checked_pipeline(pipeline), {"$limit": self.max_rows + 1}])
+        from planner_core.tools.mongo_rules import as_json, check_types, checked_pipeline
+
+        stages, read = checked_pipeline(pipeline), partial(self._read, context, collection)
+        with pymongo.timeout(self.seconds):  # for the checks and the query together
+            check_types(pipeline, lambda probe: read([*probe, {"$limit": 1}, {"$count": "n"}]))
+            found = read([*stages, {"$limit": self.max_rows + 1}])
         if len(found) > self.max_rows:
             raise ValueError(f"The result has more than {self.max_rows:,} documents. Filter, group or limit it.")
         return [as_json(document) for document in found]
@@ -113,6 +120,11 @@ class _Reader:
             for document in self._read(context, collection, [{"$limit": _SAMPLED_DOCUMENTS}]):
                 for path, kind in _fields(document, ""):
                     types.setdefault(path, set()).add(kind)
+                    if len(types) > MAX_FIELDS:
+                        raise ValueError(
+                            f"'{collection}' has more than {MAX_FIELDS:,} fields. To see those of a collection, use "
+                            "mongo_find with a limit of 1."
+                        )
             listing[collection] = {path: " | ".join(sorted(kinds)) for path, kinds in types.items()}
         return listing
 
@@ -158,7 +170,7 @@ class _Reader:
         if getattr(error, "code", None) in (13, 18):
             return "MongoDB refused the account. Check the URL's user, password and authSource."
         if getattr(error, "code", None) == _CONVERSION_FAILED:
-            cure = "Write a date as 2026-02-01 and a number with no quotes. $regex takes only text"
+            cure = "Write a date as 2026-02-01 and a number with no quotes"
             return f"MongoDB could not compare or convert a value (ConversionFailure). {cure}. See mongo_schema."
         name = (getattr(error, "details", None) or {}).get("codeName", type(error).__name__)
         return f"MongoDB could not run the query ({name}). Check its operators and the types of its fields."

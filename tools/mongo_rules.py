@@ -6,7 +6,7 @@ import decimal
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import bson
@@ -38,8 +38,19 @@ EXPRESSIONS = _operators(
 _NEGATIONS = _operators("ne nin not")
 _MAY_COMPARE_ORDER = _operators("gt gte lt lte not elemMatch")
 _RANKING = _operators("gt gte lt lte regex")
-_STORED_TYPES = {"date": datetime.datetime, "objectId": bson.ObjectId, "decimal": bson.Decimal128}
-_STORED_TYPES |= {"binData": bson.Binary, "int": int, "long": int, "double": float}
+_COMPARING = _RANKING | _operators("eq ne in nin all")
+# The server's names for the types that a value in a filter can match.
+_MATCHES: dict[type, set[str]] = {
+    str: {"string"},
+    bool: {"bool"},
+    int: {"int", "long", "double", "decimal"},
+    float: {"int", "long", "double", "decimal"},
+    bson.Decimal128: {"decimal"},
+    datetime.datetime: {"date"},
+    bson.ObjectId: {"objectId"},
+    bson.Binary: {"binData"},
+}
+_TYPES = set[str]().union(*_MATCHES.values())
 _COMPARISONS = _operators("eq ne gt gte lt lte cmp in")
 _COMPARE_LISTS = _operators("min max setUnion setIntersection setDifference") | {"boundaries"}
 _MARKERS = _operators("oid date timestamp binary minKey maxKey")  # of Extended JSON
@@ -59,8 +70,7 @@ def checked_pipeline(stages: Json) -> list[Object]:
         ((name, body),) = stage.items()
         _allow(name, STAGES)
         if name == "$match":
-            bounds, body = list(_text_bounds(body, "")), _filter(body)
-            checked += [_refusal(field, text) for field, text in bounds]
+            body = _filter(body)
         elif name == "$facet" and isinstance(body, dict):
             body = {field: checked_pipeline(inner) for field, inner in body.items()}
         else:
@@ -97,22 +107,40 @@ def _filter(query: Json) -> Object:
     return {"$and": clauses} if clauses else {}
 
 
-def _text_bounds(part: Json, field: str) -> Iterator[tuple[str, str]]:
-    """Each field that a filter ranks against a text, with that text; or searches with a pattern, with no text."""
-    for key, item in part.items() if isinstance(part, dict) else ():
-        if key in _RANKING and isinstance(item, str):
-            yield field, "" if key == "$regex" else item
-        for inner in item if isinstance(item, list) else [item]:
-            yield from _text_bounds(inner, field if key.startswith("$") else f"{field}.{key}".removeprefix("."))
+def check_types(stages: list[Object], finds: Callable[[list[Object]], object], before: Sequence[Object] = ()) -> None:
+    """Refuse a filter whose value is of no type that its field holds. The server would just match nothing.
+
+    `stages` have passed `checked_pipeline`. `finds` says whether a checked pipeline gives any document.
+    """
+    for place, stage in enumerate(stages):
+        earlier = [*before, *checked_pipeline(stages[:place])]
+        for inner in stage["$facet"].values() if isinstance(stage.get("$facet"), dict) else ():
+            check_types(inner, finds, earlier)
+        for field, operator, operand in _operands(stage.get("$match", {}), "", "$eq"):
+            # As in {"$nin": [null, ""]}, an empty text only stands for a missing value.
+            values = [value for value in (operand if isinstance(operand, list) else [operand]) if value != ""]
+            if operator != "$regex":
+                values = [form for value in values for form in (value, _typed(value), _as_decimal(value))]
+            if not (types := set[str]().union(*(_MATCHES.get(type(value), ()) for value in values))):
+                continue
+            fitting, others = ([{"$match": {field: {"$type": sorted(some)}}}] for some in (types, _TYPES - types))
+            must_fit_all = operator in _RANKING and "string" in types  # or dates would be passed over among texts
+            if types < _TYPES and (must_fit_all or not finds(earlier + fitting)) and finds(earlier + others):
+                raise ValueError(
+                    f"MongoDB could not compare {field!r:.80} with {operand!r:.80}: the field has another type. Give "
+                    "the value in the type that mongo_schema shows, and a date as 2026-02-01. $regex takes only text."
+                )
 
 
-def _refusal(field: str, text: str) -> Object:
-    """A stage that fails where a field has a type that the text cannot take. A filter would just match nothing."""
-    read = {type(_typed(text)), type(_as_decimal(text))}
-    others = [name for name, kind in _STORED_TYPES.items() if kind not in read]
-    values = {"$cond": [{"$isArray": f"${field}"}, f"${field}", [f"${field}"]]}
-    check = {"$cond": [{"$in": [{"$type": "$$this"}, others]}, {"$toInt": {"$type": "$$this"}}, 1]}
-    return {"$match": {"$expr": {"$map": {"input": values, "in": check}}}}
+def _operands(part: Json, field: str, operator: str) -> Iterator[tuple[str, str, Any]]:
+    """Each field that a filter compares, with the operator and the value."""
+    if isinstance(part, dict) and not part.keys() & _MARKERS:
+        for key, item in part.items():
+            for inner in item if key in ("$and", "$or", "$nor") else [item]:
+                path = field if key.startswith("$") else f"{field}.{key}".removeprefix(".")
+                yield from _operands(inner, path, key if key.startswith("$") else "$eq")
+    elif operator in _COMPARING:
+        yield field, operator, _decoded(part, CONDITIONS)
 
 
 def _in_stored_types(field: str, operator: str, condition: Any) -> Object:
@@ -196,20 +224,23 @@ def _comparison(operator: str, left: Any, right: Any) -> Object:
         each = {"$map": {"input": "$$b", "in": _comparison("$eq", "$$a", "$$this")}}
         return {"$let": {"vars": {"a": left, "b": right}, "in": {"$anyElementTrue": [each]}}}
     compared: Object = {operator: ["$$a", "$$b"]}
-    if operator not in ("$eq", "$ne"):
+    read = ["string date", "string objectId", "string decimal", "double decimal"]
+    if operator in ("$eq", "$ne"):
+        read += ["string int", "string long", "string double"]
+    else:
         kinds = [{"$cond": [{"$isNumber": name}, "number", {"$type": name}]} for name in ("$$a", "$$b")]
         differ = {"$gt": [{"$size": {"$setDifference": [kinds, ["null", "missing"]]}}, 1]}
         compared = {"$cond": [differ, {"$toInt": {"$type": "$$a"}}, compared]}  # that conversion always fails
-    aligned = {"$let": {"vars": {"a": _like("$$a", "$$b"), "b": _like("$$b", "$$a")}, "in": compared}}
+    aligned = {"$let": {"vars": {"a": _like("$$a", "$$b", read), "b": _like("$$b", "$$a", read)}, "in": compared}}
     return {"$let": {"vars": {"a": left, "b": right}, "in": aligned}}
 
 
-def _like(value: str, other: str) -> Object:
+def _like(value: str, other: str, read: list[str]) -> Object:
+    """`read` are the pairs of types of which the first is converted to the second."""
     types = {"$concat": [{"$type": value}, " ", {"$type": other}]}
-    convertible = {"$in": [types, ["string date", "string objectId", "string decimal", "double decimal"]]}
     converted = {"$convert": {"input": value, "to": {"$type": other}, "onError": value}}
-    uuid_as_text = {"$cond": [{"$eq": [types, "binData string"]}, {"$toString": value}, value]}
-    return {"$cond": [convertible, converted, uuid_as_text]}
+    as_text = {"$cond": [{"$in": [types, ["binData string", "bool string"]]}, {"$toString": value}, value]}
+    return {"$cond": [{"$in": [types, read]}, converted, as_text]}
 
 
 def as_json(document: Object) -> Any:

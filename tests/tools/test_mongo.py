@@ -339,3 +339,51 @@ async def test_text_as_a_bound_is_read_in_the_fields_type_or_refused(ask, db):
         {"log": {"$elemMatch": {"at": {"$regex": "^2026", "$options": "i"}}}},
     ):
         assert "could not compare" in (await ask("count", "u3", filter=query)).error, query
+
+
+async def test_a_value_of_a_type_that_its_field_never_has_is_refused(ask, db):
+    values = {"n": 5, "f": 5.1, "zip": "5", "paid": False, "day": "2026-03-05", "at": MARCH, "log": [{"n": 1}]}
+    db.orders.insert_one({"user_id": "u3", **values})
+    db.orders.insert_one({"user_id": "u4", "n": "5", "zip": 5})
+    for query in (
+        {"n": "5"},
+        {"f": "5.1"},
+        {"zip": 5},
+        {"zip": {"$ne": 5}},
+        {"zip": {"$gt": 1}},
+        {"zip": {"$in": [5, None]}},
+        {"paid": "false"},
+        {"paid": 0},
+        {"at": "March"},
+        {"at": {"$gte": 2026}},
+        {"day": {"$gt": {"$date": "2026-01-01"}}},
+        {"$or": [{"n": 5}, {"log": {"$elemMatch": {"n": "1"}}}]},
+    ):
+        assert "the field has another type" in (await ask("count", "u3", filter=query)).error, query
+    renamed = {"$project": {"code": "$zip"}}
+    for pipeline in ([renamed, {"$match": {"code": 5}}], [renamed, {"$facet": {"a": [{"$match": {"code": 5}}]}}]):
+        assert "compare 'code' with 5" in (await ask("aggregate", "u3", pipeline=pipeline)).error
+
+
+async def test_a_field_of_several_types_takes_a_value_of_any_of_them(ask, db):
+    db.orders.insert_many({"user_id": "u3", "n": n} for n in (5, "open", None))
+    for query, count in [({"n": 5}, 1), ({"n": "open"}, 1), ({"n": "shut"}, 0), ({"n": None}, 1), ({"m": 5}, 0)]:
+        assert (await ask("count", "u3", filter=query)).output == count, query
+    assert (await ask("count", filter={"total": {"$nin": [None, ""]}})).output == 2
+
+
+async def test_in_an_expression_a_text_equals_the_number_that_it_spells(ask):
+    for condition, total in [
+        ({"$eq": ["$total", "5"]}, 5),
+        ({"$ne": ["5", "$total"]}, 7),
+        ({"$in": ["$total", ["7", "many"]]}, 7),
+        ({"$eq": [{"$gt": ["$total", 6]}, "true"]}, 7),
+    ]:
+        assert (await ask("aggregate", pipeline=total_where(condition))).output == [{"_id": None, "total": total}]
+
+
+async def test_a_schema_of_too_many_fields_is_refused(ask, db):
+    db.orders.insert_one({"user_id": "u3", "visits": {f"page{n}": n for n in range(998)}})
+    assert len((await ask("schema", "u3")).output["orders"]) == 1_000
+    db.orders.insert_one({"user_id": "u3", "one_more": 1})
+    assert "'orders' has more than 1,000 fields" in (await ask("schema", "u3")).error
