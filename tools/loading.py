@@ -27,6 +27,7 @@ class Table:
     name: str
     columns: list[Column]
     doubts: list[str] = field(default_factory=list)
+    unsummed: dict[int, str] = field(default_factory=dict)  # why the row at a position may not be added to others
 
     def warnings(self) -> list[str]:
         parts = [("", self.doubts), *((f", column '{column.name}'", column.doubts) for column in self.columns)]
@@ -135,10 +136,12 @@ def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, l
 
 def _from_grid(rows: list[Row], path: FilePath, name: str, spelling: Spelling, decimal: str | None) -> Table:
     header = spelling.header.get(name) if isinstance(spelling.header, Mapping) else spelling.header
-    labels, rows, doubts = find_grid(rows, path, header, spelling.totals, spelling.decimal or decimal or ",")
+    mark = spelling.decimal or decimal or ","
+    labels, rows, doubts, unsummed = find_grid(rows, path, header, spelling.totals, mark)
     columns = [(label, [row.at(index) for row in rows]) for index, label in enumerate(labels)]
     columns = [(label, cells) for label, cells in columns if label or any(cells)]
-    return Table(name, _typed(columns, spelling, decimal, lambda index: f"'{path}', line {rows[index].line}"), doubts)
+    typed = _typed(columns, spelling, decimal, lambda index: f"'{path}', line {rows[index].line}")
+    return Table(name, typed, doubts, unsummed)
 
 
 def _typed(

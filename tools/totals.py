@@ -1,14 +1,16 @@
 """Rows that only add up other rows, and so would be counted twice.
 
-Only arithmetic proves that a row is a total. One that is named so and does not add up is data if it could be a company
-named Total: it is like any other row. Otherwise it may be out of date, and the caller has to say.
+Only arithmetic proves that a row is a total. One that is named so and does not add up may be out of date, and the
+caller has to say. If it is like any other row, it may as well be a company named Total: it stays, but is never summed.
 """
 
 import functools
+import itertools
 import math
 import re
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from planner_core.tools.cells import is_missing, is_value, kind_of, read_number
 
@@ -27,11 +29,17 @@ _AVERAGE = re.compile(r"(?:average|avg|mean|median|durchschnitt|mittelwert|moyen
 _UNSAVED_SUM = re.compile(r"=(?:SUM|SUBTOTAL)\(", re.IGNORECASE)
 
 
-def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int], set[int]]:
-    """The positions of the rows that are totals, of those that may be, and of all that are named like one.
+class Totals(NamedTuple):
+    """The positions of rows."""
 
-    `mark` is the decimal mark of a column that can be read with either.
-    """
+    proven: set[int]
+    unclear: set[int]  # too unlike the others to be read as data
+    doubted: set[int]  # like the others, but where a total would stand
+    named: set[int]  # all that are named like a total
+
+
+def find_totals(rows: Sequence[list[str]], mark: str) -> Totals:
+    """`mark` is the decimal mark of a column that can be read with either."""
     last = next((index for index in reversed(range(len(rows))) if len(rows[index]) > 1), 0)  # above any footer
     # Between the rows, one with a date is a transaction, whatever the shop is called.
     named = {index for index, row in enumerate(rows) if _is_named(row) and (index == last or not _is_dated(row))}
@@ -80,7 +88,11 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
     # The last total closes the table. With figures below it, its own may be a row's that happens to be their sum.
     if (final := max(proven, default=0)) and any(any(map(is_value, row[1:])) for row in rows[final + 1 : last + 1]):
         unclear = unclear or {final}
-    return proven, unclear, named
+    doubted = suspects if proven else suspects & {0, last}
+    for above, index in itertools.pairwise([-1, *sorted(named)]):  # such as "Total assets"
+        if _adds_up(rows[index], figures(index, _places(rows[index])[1], range(above + 1, index))):
+            doubted = doubted | {index}
+    return Totals(proven, unclear, doubted - proven - unclear, named)
 
 
 def _places(cells: list[str]) -> tuple[list[int], list[int]]:
