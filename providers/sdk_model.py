@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from planner_core.core.clients import Clients
-from planner_core.core.errors import ConfigError, ProviderError, describe, require, scrub, secrets_in
+from planner_core.core.errors import ConfigError, ProviderError, describe, require, scrub, secrets_in, without_secrets
 from planner_core.core.messages import Reply, Request
 from planner_core.core.retry import retry_after
 from planner_core.core.usage import Tokens
@@ -169,7 +169,7 @@ class SdkModel(ABC):
     def _quote(self, text: Json) -> str:
         token = getattr(self._client, "auth_token", None)
         in_headers = secrets_in(self._settings.options.get("headers", {}))
-        return shorten(scrub(" ".join(str(text).split()), self._given_key(), token, *in_headers), 500)
+        return shorten(without_secrets(scrub(" ".join(str(text).split()), self._given_key(), token, *in_headers)), 500)
 
     # One call.
 
@@ -256,7 +256,8 @@ class SdkModel(ABC):
                         await events.response.aread()
                         return events.response.json() if "json" in content_type else events.response.text
                     async for event in events:
-                        if (text := self._add_event(streamed, event)) is not None and seconds and not timer.expired():
+                        text = self._add_event(streamed, event) if isinstance(event, dict) else None
+                        if text is not None and seconds and not timer.expired():
                             timer.reschedule(asyncio.get_running_loop().time() + seconds)
                         if text and on_text:
                             on_text(text)
@@ -272,9 +273,9 @@ class SdkModel(ABC):
             raise Rejection(error.body, error.status_code, error.response.headers) from None
         except self._sdk.APIError as error:
             raise Rejection(error.body or error.message) from None
-        except json.JSONDecodeError as error:
-            if _is_html(error.doc):
-                return error.doc
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            if _is_html(page := getattr(error, "doc", None)):
+                return page
             fault = "sent JSON that is cut off or not valid"
         raise ProviderError(f"'{self.name}' {fault}.", retryable=True)
 

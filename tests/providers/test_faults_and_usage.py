@@ -11,6 +11,7 @@ import pytest
 from planner_core import Message, Plan, ProviderError, Reply, Request, Tokens, ToolCall, tool
 from planner_core.agents.models import model_from
 from planner_core.providers import OpenAIChatModel
+from tests.model_server import sse
 from tests.providers.test_wire_cases import error, total
 
 HELLO = Request("agent", "", [Message("user", "Hello")])
@@ -248,3 +249,26 @@ async def test_an_adapter_keeps_no_message_and_a_request_does_not_change_the_nex
     del messages, said
     gc.collect()
     assert [reference() for reference in references] == [None] * 4
+
+
+async def test_a_key_in_a_url_that_a_gateway_quotes_is_hidden(provider):
+    provider.script(httpx.Response(400, json={"error": {"message": "POST https://up.test/v1?key=abcd1234 failed"}}))
+    with pytest.raises(ProviderError, match="up.test/v1") as raised:
+        await provider.run(provider.agent())
+    assert "abcd1234" not in str(raised.value)
+
+
+@pytest.mark.parametrize("data", ["null", '"ping"'])
+async def test_an_event_that_is_no_object_is_a_keep_alive(streaming, data):
+    text = f"event: message_delta\ndata: {data}\n\n" + sse(streaming.stream_of("Hi."))
+    streaming.script(httpx.Response(200, text=text, headers={"content-type": "text/event-stream"}))
+    assert (await streaming.run(streaming.agent())).response == "Hi."
+
+
+async def test_a_reply_that_is_cut_within_a_letter_is_asked_for_again(provider):
+    kind, body = (
+        ("text/event-stream", b'data: {"a": "\xc3\n\n') if provider.streamed else ("application/json", b'"\xc3')
+    )
+    provider.script(httpx.Response(200, content=body, headers={"content-type": kind}), "Hi.")
+    await provider.run(provider.agent())
+    assert len(provider.bodies) == 2
