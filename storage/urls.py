@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from planner_core import storage
-from planner_core.core.errors import ConfigError
+from planner_core.core.errors import ConfigError, scrub
 from planner_core.core.store import Store
 
 MONGO_SCHEMES = ("mongodb://", "mongodb+srv://")
@@ -11,13 +13,16 @@ MONGO_SCHEMES = ("mongodb://", "mongodb+srv://")
 
 def as_store(given: str | Store, argument: str = "store") -> Store:
     """A store that has opened nothing yet."""
+    if isinstance(given, Store) and not isinstance(given, type):
+        return given
+    shown = re.sub("=.*", "=...", scrub(repr(given)))  # such as "host=db password=..."
     if isinstance(given, str):
         if given == "memory":
             return storage.MemoryStore()
         if given.startswith("sqlite:///"):
             if "?" in given or given.startswith("sqlite:///file:") or given != given.rstrip():
                 raise ConfigError(
-                    f"{argument}={given!r} has more than a path. A SQLite URL takes no options, as in "
+                    f"{argument}={shown} has more than a path. A SQLite URL takes no options, as in "
                     "'sqlite:///runs.db'. For a time-out, or an unusual name, pass SQLiteStore(path, lock_seconds=...)."
                 )
             return storage.SQLiteStore(given.removeprefix("sqlite:///"))
@@ -25,9 +30,7 @@ def as_store(given: str | Store, argument: str = "store") -> Store:
             return storage.PostgresStore(given)
         if given.startswith(MONGO_SCHEMES):
             return storage.MongoStore(given)
-    elif isinstance(given, Store) and not isinstance(given, type):
-        return given
     raise ConfigError(
-        f"{argument}={given!r} is not understood. Use 'sqlite:///FILE', 'postgresql://HOST/DB', 'mongodb://HOST/DB', "
+        f"{argument}={shown} is not understood. Use 'sqlite:///FILE', 'postgresql://HOST/DB', 'mongodb://HOST/DB', "
         "'memory', or an object with the methods of Store: append, read, find, threads, delete and aclose."
     )

@@ -53,6 +53,13 @@ def test_a_mistake_is_never_a_silent_memory_store(options, message):
         Agent(**options)
 
 
+@pytest.mark.parametrize("given", ["host=db password=hunter2", "Server=db;Pwd=hunter2", "mysql://app:hunter2=@db"])
+def test_a_connection_string_that_is_not_understood_keeps_its_password(given):
+    with pytest.raises(ConfigError, match="not understood") as raised:
+        Agent(store=given)
+    assert "hunter2" not in str(raised.value)
+
+
 @pytest.mark.slow
 def test_a_missing_driver_gives_the_install_line():
     code = f"import sys; sys.modules['pymongo'] = None; import planner_core; planner_core.Agent(store='{URL}')"
