@@ -19,6 +19,13 @@ _NO_UNITS = re.compile(r"\D*[-–][.,]\d")  # half a franc is -.50 where twelve 
 _DOTTED_VERSION = re.compile(r"\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d")
 _LONG_WHOLE = re.compile(r"\D*(?:\d{16}|\d{1,3}(?:[, ]\d{3}){5})")
 _OFFSET = re.compile(r":\d\d.*[+-](?!00:?00)\d\d(:?\d\d)?$")
+_TIME = re.compile(r"\d\d(:\d\d)+")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|[eyt]|ust|t?ember|ober)?"
+_OTHER_DATE = re.compile(  # Monday, 5th Jan 2026; Jan-26; 5. März 2026; 9/2025; 2026年1月; 9:30 AM
+    rf"(\w+,? )?(\d\w* )?{_MONTH}\W+(\d\w*,? )?\d\d(\d\d)?(\W+\d+:.*)?|\d\d?\.? (de )?\w+\.? (de )?(19|20)\d\d"
+    r"|[01]?\d[-/](19|20)\d\d|\d{4}[年년].{2,8}|\d\d?(:\d\d)+( ?[ap]m)?",
+    re.IGNORECASE,
+)
 _NUMBERS_CURE = "Write numbers as 1234.5, or pass decimal='.' or ',' (--decimal)."
 _DATES_CURE = "Write dates as 2026-12-31, or pass day_first=True or False (--dates dmy or mdy)."
 
@@ -90,6 +97,9 @@ class ColumnReader:
             if values is None and not is_codes:  # only numbers of one length are in order as text
                 odd = min(set(cells).difference(remarks), key=lambda cell: (is_value(cell), -len(cell), cell))
                 values = f"it has mixed formats, such as {odd!r:.40}"
+        if values is None and sum(map(bool, map(_OTHER_DATE.fullmatch, sample))) * 2 > len(sample):
+            day = next((cell for cell in cells if _OTHER_DATE.fullmatch(cell) and not _TIME.fullmatch(cell)), None)
+            values = day and f"as text, dates and times such as {day!r:.40} are not in order"
         if isinstance(values, str):
             column.unread, column.doubts = set(cells), [f"stayed text: {values}"]
         if not isinstance(values, dict):

@@ -19,6 +19,7 @@ _SAMPLE_CHARS = 100_000
 _MAX_TITLE_ROWS = 12
 # What stands where a number should: an error, a formula, a number with a remark, or a word that says it is missing.
 _NOT_A_NAME = re.compile(r"#[A-Z/]|=|\W*\d+\W|(-?inf|unknown|pending|tb[acd])$", re.IGNORECASE)
+_AS_FORMULA = re.compile(r'\A="([^"]*)"\Z')  # with which an export keeps Excel from dropping the zeros of 007
 _PADDING = " \t\n\xa0\u200b"
 
 
@@ -110,10 +111,10 @@ def _listed(rows: Iterable[Row]) -> str:
 def _rows(text: str, separator: str, path: FilePath) -> Iterator[Row]:
     padded = re.sub(rf'(?<=[^"]") +(?=[{re.escape(separator)}]|\n|$)', "", text) if '" ' in text else text
     reader = csv.reader(io.StringIO(padded), delimiter=separator, skipinitialspace=True, strict=True)
-    line, gap, typed = 1, 0, set(text[:_SAMPLE_CHARS].split("\n"))
+    line, gap, typed, is_guarded = 1, 0, set(text[:_SAMPLE_CHARS].split("\n")), '="' in text
     try:
         for raw in reader:
-            if cells := trimmed(raw):
+            if cells := trimmed([_AS_FORMULA.sub(r"\1", cell) for cell in raw] if is_guarded else raw):
                 yield Row(line, cells, len(raw), ", ".join(raw) in typed, gap)
             line, gap = reader.line_num + 1, 0 if cells else gap + 1
     except csv.Error as error:

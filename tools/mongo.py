@@ -170,7 +170,7 @@ class _Reader:
         if getattr(error, "code", None) in (13, 18):
             return "MongoDB refused the account. Check the URL's user, password and authSource."
         if getattr(error, "code", None) == _CONVERSION_FAILED:
-            cure = "Write a date as 2026-02-01 and a number with no quotes"
+            cure = "Write a date as 2026-02-01 and a number with no quotes. To add up text, use $toDouble"
             return f"MongoDB could not compare or convert a value (ConversionFailure). {cure}. See mongo_schema."
         name = (getattr(error, "details", None) or {}).get("codeName", type(error).__name__)
         return f"MongoDB could not run the query ({name}). Check its operators and the types of its fields."

@@ -203,6 +203,8 @@ def _decoded(value: Json, allowed: frozenset[str]) -> Any:
     match list(decoded.items()):
         case [(operator, [left, right])] if allowed is EXPRESSIONS and operator in _COMPARISONS:
             return _comparison(operator, left, right)
+        case [("$sum" | "$avg" as operator, str(field))]:  # they would pass over text
+            return {operator: {"$cond": [{"$eq": [{"$type": field}, "string"]}, _failure(field), field]}}
     return decoded
 
 
@@ -230,9 +232,14 @@ def _comparison(operator: str, left: Any, right: Any) -> Object:
     else:
         kinds = [{"$cond": [{"$isNumber": name}, "number", {"$type": name}]} for name in ("$$a", "$$b")]
         differ = {"$gt": [{"$size": {"$setDifference": [kinds, ["null", "missing"]]}}, 1]}
-        compared = {"$cond": [differ, {"$toInt": {"$type": "$$a"}}, compared]}  # that conversion always fails
+        compared = {"$cond": [differ, _failure("$$a"), compared]}
     aligned = {"$let": {"vars": {"a": _like("$$a", "$$b", read), "b": _like("$$b", "$$a", read)}, "in": compared}}
     return {"$let": {"vars": {"a": left, "b": right}, "in": aligned}}
+
+
+def _failure(value: str) -> Object:
+    """A conversion that always fails. A constant one would fail before it is reached."""
+    return {"$toInt": {"$type": value}}
 
 
 def _like(value: str, other: str, read: list[str]) -> Object:

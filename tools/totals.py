@@ -18,8 +18,8 @@ _REPORT_ROWS = 2_000  # adding up a longer table only to look for an unnamed tot
 _GROUPS = 13  # a year's total closes twelve months
 _CLOSING_ROWS = 6  # a total, and below it an average, a count and the like
 _NEAR, _LARGE = 0.1, 1.5  # a figure stands out within this share of the sum, or at over so many times the largest
-_WORDS = "totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt(?:summe)?|insgesamt"
-_WORDS += "|celkem|razem|итого|всего|[合总總小][計计]"
+_WORDS = "total[set]?|totaal|sum|summe|summa|suma|somme|gesamt(?:summe)?|insgesamt"
+_WORDS += "|celkem|razem|yhteensä|összesen|합계|итого|всего|[合总總小][計计]"
 _WORD = rf"(?:grand |sub-? ?)?(?:{_WORDS})"
 _ANYWHERE = re.compile(rf"{_WORDS}|all")
 _LABEL = re.compile(rf"(?:\b{_WORD}|^(?:over)?all)\W*$|^{_WORD}(?: for | ?[(:-])", re.IGNORECASE)  # "North total"
@@ -44,7 +44,7 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> Totals:
     # Between the rows, one with a date is a transaction, whatever the shop is called.
     named = {index for index, row in enumerate(rows) if _is_named(row) and (index == last or not _is_dated(row))}
     suspects = {index for index in named if index == last or any(map(_LABEL.search, rows[index]))}
-    may_close = 2 <= last <= _REPORT_ROWS and not _is_dated(rows[last])
+    may_close = last >= 2 and not _is_dated(rows[last])
     if may_close and not _words(rows[last]) and all(map(_words, rows[:last])):  # it alone has no name
         suspects.add(last)
     fewest = min((_filled(rows[index]) for index in range(last + 1) if named and index not in suspects), default=0)

@@ -17,7 +17,7 @@ _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 _ARITHMETIC = "add|sub|mul|div|mod|neg|avg|abs|round|pow|sign|ceil|floor|trunc|sqrt|exp|ln|log|a?(sin|cos|tan)[h2]?"
 _RANKING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _CHECK = "planner_check"
-_NUMBER = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"(?a:\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"  # SQLite knows no other digits
 # The text that each use reads correctly. A cast may be meant to take the 12 of "12 kg", and a blank adds nothing.
 _READS = {
     "arithmetic": re.compile(rf"{_NUMBER}\s*\Z"),

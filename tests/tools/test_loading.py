@@ -40,6 +40,7 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "padding": 'Zip , DAY,Item ,Price\n01234 , 2026-01-05, Café ,1249.5\n98101,2026-02-17, "Desk, oak" ,-3',
     "total": CLEAN + "Total,,,1246.5\n",
+    "zeros kept by a formula": CLEAN.replace("01234", '="01234"').replace("98101", '"=""98101"""'),
     "footnote": CLEAN + "\nPrices include tax\n",
     "joined files": CLEAN.replace("98101", "\ufeff" + HEADER + "98101"),
     "fence": f"```csv\n{CLEAN}```\n",
@@ -642,3 +643,40 @@ def test_json_as_pandas_writes_it_by_default(rows):
     expected = [{"key": 0, "name": "a", "n": 1.5}, {"key": 1, "name": "b", "n": None}]
     assert rows('{"name": {"0": "a", "1": "b"}, "n": {"0": 1.5}}', "data.json") == expected
     assert rows('{"0": {"name": "a", "n": 1.5}, "1": {"name": "b"}}', "data.json") == expected
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "Sep 2025|Oct 2025|January 2026",
+        "Dec-25|Jan-26|Feb-26",
+        "Monday, January 5, 2026|Friday, February 6, 2026|pending",
+        "5th Jan 2026|1st Feb 2026 9:30|2nd Mar 2026",
+        "9. Januar 2026|5. März 2026|1. Mai 2026",
+        "9/2025|10/2025|1/2026",
+        "2026年9月5日|2026年10月5日|2026年11月5日",
+        "9:30|10:15|11:00",
+        "09:30 AM|01:15 PM|02:00 PM",
+    ],
+)
+def test_dates_that_stay_text_have_no_latest(cells, load):
+    sql = load("name;at\n" + "".join(f"a;{cell}\n" for cell in cells.split("|")))[0]
+    for query in ("SELECT max(at) FROM data", "SELECT name FROM data ORDER BY at DESC LIMIT 1"):
+        with pytest.raises(ValueError, match="as text, dates and times such as .* are not in order"):
+            sql(query)
+    assert [row["at"] for row in sql("SELECT at FROM data")] == cells.split("|")
+
+
+@pytest.mark.parametrize("cells", ["09:30|10:15", "2025-12|2026-01", "Market 12|Novel 20"])
+def test_text_that_is_in_order_has_a_last(cells, load):
+    sql = load("name,at\n" + "".join(f"a,{cell}\n" for cell in cells.split("|")))[0]
+    assert sql("SELECT max(at) AS at FROM data") == [{"at": cells.split("|")[-1]}]
+
+
+def test_digits_that_sqlite_cannot_read_are_not_summed_as_zero(load):
+    with pytest.raises(ValueError, match="is text, such as '١٢'"):
+        load("name,n\na,4\nb,١٢\nc,5\n")[0]("SELECT sum(n) FROM data")
+
+
+def test_a_total_with_no_name_closes_a_table_of_any_length(rows):
+    assert len(rows("name,n\n" + "a,1\n" * 3000 + ",3000\n", max_rows=5000)) == 3000

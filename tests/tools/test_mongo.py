@@ -387,3 +387,12 @@ async def test_a_schema_of_too_many_fields_is_refused(ask, db):
     assert len((await ask("schema", "u3")).output["orders"]) == 1_000
     db.orders.insert_one({"user_id": "u3", "one_more": 1})
     assert "'orders' has more than 1,000 fields" in (await ask("schema", "u3")).error
+
+
+async def test_a_sum_that_would_pass_over_text_is_refused(ask, db):
+    db.orders.insert_many({"user_id": "u1", "total": total} for total in (None, "30"))
+    for operator in ("$sum", "$avg"):
+        group = {"$group": {"_id": None, "n": {operator: "$total"}}}
+        assert "could not compare or convert" in (await ask("aggregate", pipeline=[group])).error
+    group = {"$group": {"_id": None, "n": {"$sum": {"$toInt": "$total"}}, "none": {"$sum": "$absent"}}}
+    assert (await ask("aggregate", pipeline=[group])).output == [{"_id": None, "n": 42, "none": 0}]
