@@ -26,16 +26,9 @@ __all__ = [
     "SQLiteStore",
 ]
 
-_MODULES_AND_EXTRAS = {
-    "EncryptedStore": ("encrypted", "crypto"),
-    "MongoStore": ("mongo", "mongo"),
-    "PostgresStore": ("postgres", "postgres"),
-    "SQLiteStore": ("sqlite", "sqlite"),
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES_AND_EXTRAS:
-        module, extra = _MODULES_AND_EXTRAS[name]
-        return getattr(require(f"{__name__}.{module}", extra), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = name.removesuffix("Store").lower()
+    return getattr(require(f"{__name__}.{module}", "crypto" if module == "encrypted" else module), name)

@@ -6,7 +6,8 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import psycopg
@@ -18,6 +19,7 @@ from planner_core.core.clients import Clients
 from planner_core.core.errors import ConfigError, StoreError, scrub
 
 Row: TypeAlias = tuple[Any, ...]
+_Link: TypeAlias = psycopg.AsyncConnection[Row]
 
 # Unless the URL says otherwise. A server that has vanished is noticed in half a minute, and not in TCP's two hours.
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
@@ -42,9 +44,9 @@ class Connection:
         """Run a statement that is safe to repeat, again if it is interrupted. `expected` errors pass through."""
         deadline, needs_primary = None, False
         while True:
-            pool = await self._pools.get(lambda: _Pool(self._settings, self._size))
+            pool = await self._pools.get(lambda: _Pool(self._size))
             try:
-                return await pool.run(query, values, needs_primary)
+                return await pool.run(query, values, partial(self._connect, needs_primary))
             except expected:
                 raise
             except psycopg.Error as error:
@@ -52,15 +54,20 @@ class Connection:
                 passing = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(_PASSING)
                 needs_primary |= isinstance(error, ReadOnlySqlTransaction)  # as during a failover
                 # A server that has never answered is more likely a wrong URL than a restart.
-                passing = isinstance(error, ReadOnlySqlTransaction) or (passing and (self._reached or pool.reached))
+                passing = isinstance(error, ReadOnlySqlTransaction) or (passing and self._reached)
                 if not passing or time.monotonic() > deadline:
                     raise self._explained(error) from None
-            finally:
-                self._reached |= pool.reached
             await asyncio.sleep(0.1)
 
     async def aclose(self) -> None:
         await self._pools.aclose()
+
+    async def _connect(self, needs_primary: bool) -> _Link:
+        settings: dict[str, Any] = self._settings | ({"target_session_attrs": "read-write"} if needs_primary else {})
+        # Nothing is prepared: behind a pooler, the next statement may reach another session.
+        connection = await psycopg.AsyncConnection.connect(autocommit=True, prepare_threshold=None, **settings)
+        self._reached = True
+        return connection
 
     def _explained(self, error: psycopg.Error) -> StoreError:
         cause = error.diag.message_primary or str(error).partition("\n")[0]  # the details may quote a record
@@ -82,17 +89,15 @@ class _Pool:
     backs off for longer and longer while leases lapse.
     """
 
-    def __init__(self, settings: dict[str, Any], size: int) -> None:
-        self.reached = False
-        self._settings = settings
+    def __init__(self, size: int) -> None:
         self._slots = asyncio.Semaphore(size)
-        self._idle: list[psycopg.AsyncConnection[Row]] = []
+        self._idle: list[_Link] = []
         self._closed = False
         self._process = os.getpid()
 
-    async def run(self, query: str, values: Mapping[str, Any] | None, needs_primary: bool) -> list[Row]:
+    async def run(self, query: str, values: Any, connect: Callable[[], Awaitable[_Link]]) -> list[Row]:
         async with self._slots:
-            connection = self._idle.pop() if self._idle else await self._connect(needs_primary)
+            connection = self._idle.pop() if self._idle else await connect()
             try:
                 cursor = await connection.execute(query, values, binary=values is not None)
                 return await cursor.fetchall() if cursor.description else []
@@ -111,13 +116,6 @@ class _Pool:
         self._closed = True  # statements in flight finish first: another agent may share the store
         if self._process == os.getpid():  # a forked child must not say goodbye on its parent's sockets
             await self._close_idle()
-
-    async def _connect(self, needs_primary: bool) -> psycopg.AsyncConnection[Row]:
-        settings: dict[str, Any] = self._settings | ({"target_session_attrs": "read-write"} if needs_primary else {})
-        # Nothing is prepared: behind a pooler, the next statement may reach another session.
-        connection = await psycopg.AsyncConnection.connect(autocommit=True, prepare_threshold=None, **settings)
-        self.reached = True
-        return connection
 
     async def _close_idle(self) -> None:
         while self._idle:
