@@ -10,8 +10,6 @@ from planner_core.core.values import Json, Object
 from planner_core.providers import aliases, media, wire
 from planner_core.providers.schema_rules import json_format
 
-USAGE_NAMES = ("prompt_tokens", "completion_tokens")
-
 _FORMAT = "chat"
 _KNOWN_IN_MESSAGE = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
 _KNOWN_IN_CALL = ("id", "type", "index", "function")
@@ -116,7 +114,7 @@ def chat_reply(response: Object, request: Request, model: str) -> Reply:
             wire.read_call(request, c["function"].get("name"), c["function"].get("arguments"), c.get("id"))
             for c in calls
         ],
-        wire.openai_tokens(response.get("usage"), *USAGE_NAMES),
+        wire.openai_tokens(response.get("usage")),
         truncated=truncated,
         raw={"format": _FORMAT, "model": model, "message": extra, "calls": extras} if extra or any(extras) else None,
     )

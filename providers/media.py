@@ -34,11 +34,6 @@ def pdf_name(attachment: Attachment) -> str:
     return attachment.name if attachment.name.endswith(".pdf") else f"{attachment.name}.pdf"
 
 
-def holds_results(request: Request, message: Message) -> bool:
-    """Whether a message's files may be left out. Those that a model is asked about may not: it would make things up."""
-    return bool(message.attachments) and (message.role == "tool" or request.role == "replanner")
-
-
 async def as_seen(
     request: Request, model: str, vision: bool | str, *, sees_results: bool = True
 ) -> tuple[Request, list[str]]:
@@ -48,7 +43,8 @@ async def as_seen(
     side = _LONGEST_SIDE_OF_MANY if count > _MANY else _LONGEST_SIDE
 
     def rewrite(message: Message) -> _Rewritten:
-        is_result = holds_results(request, message)
+        # A result's files may be left out. Those that a model is asked about may not: it would make things up.
+        is_result = message.role == "tool" or request.role == "replanner"
         return _rewriter(model, vision if sees_results or not is_result else False, is_result, side)(message)
 
     # A PDF or a large image can take seconds.

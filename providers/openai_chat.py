@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from planner_core.core.messages import Reply, Request
 from planner_core.core.values import Object
-from planner_core.providers.chat_format import USAGE_NAMES, add_chunk, chat_body, chat_reply
+from planner_core.providers.chat_format import add_chunk, chat_body, chat_reply
 from planner_core.providers.faults import Rejection
 from planner_core.providers.openai_model import OpenAIModel, is_azure, is_openai
 
@@ -19,7 +19,6 @@ class OpenAIChatModel(OpenAIModel):
     """A model on any server that speaks Chat Completions."""
 
     _path = "/chat/completions"
-    _usage_names = USAGE_NAMES
     _for_a_stream: ClassVar[Object] = {"stream_options": {"include_usage": True}}
 
     @cached_property

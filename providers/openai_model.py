@@ -34,10 +34,9 @@ class OpenAIModel(SdkModel):
     _key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
     _url_variable = "OPENAI_BASE_URL"
     _default_url = "https://api.openai.com/v1"
-    _usage_names: ClassVar[tuple[str, str]]
 
     def _tokens(self, usage: Json) -> Tokens:
-        return wire.openai_tokens(usage, *self._usage_names)
+        return wire.openai_tokens(usage)
 
     def _new_client(self) -> Any:
         return self._sdk.AsyncOpenAI(api_key=self._key(), base_url=self._url(), max_retries=0)

@@ -21,7 +21,6 @@ class OpenAIResponsesModel(OpenAIModel):
     """A model on OpenAI's Responses API, which its current models need for calling tools."""
 
     _path = "/responses"
-    _usage_names = ("input_tokens", "output_tokens")
 
     def _body(self, request: Request, loose: bool) -> Object:
         items = [item for message in wire.in_turns(request) for item in _items(message, self.name)]

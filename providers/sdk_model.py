@@ -19,7 +19,7 @@ from planner_core.core.errors import ConfigError, ProviderError, describe, requi
 from planner_core.core.messages import Reply, Request
 from planner_core.core.retry import retry_after
 from planner_core.core.usage import Tokens
-from planner_core.core.values import Json, Object, fingerprint, shorten
+from planner_core.core.values import Json, Object, fingerprint, loads, shorten
 from planner_core.providers import media, wire
 from planner_core.providers.faults import OPTIONAL_PARTS, Rejection, UnknownModelError
 from planner_core.providers.pace import Pace
@@ -287,10 +287,8 @@ class SdkModel(ABC):
         post = partial(client.post, self._path, cast_to=object, options=options, **streaming)
         if self._client is None:
             return await post(content=wire.encode(body))
-        try:
-            return await post(body=body)  # a cloud platform's client moves the model from the body into the URL
-        except UnicodeEncodeError:  # nothing was sent
-            return await post(body=json.loads(wire.encode(body)))
+        # A cloud platform's client moves the model from the body into the URL, and so needs it as a dict.
+        return await post(body=loads(wire.encode(body).decode()))
 
     def _explain(self, rejection: Rejection, request: Request) -> ProviderError:
         status = rejection.status

@@ -126,8 +126,10 @@ def count(value: Json, *path: str) -> int | None:
     return value if isinstance(value, int) else None
 
 
-def openai_tokens(usage: Json, read: str, written: str) -> Tokens:
+def openai_tokens(usage: Json) -> Tokens:
     """OpenAI's two formats differ only in the names of the totals."""
+    read = "input_tokens" if count(usage, "prompt_tokens") is None else "prompt_tokens"
+    written = "output_tokens" if count(usage, "completion_tokens") is None else "completion_tokens"
     input_tokens, output_tokens = count(usage, read), count(usage, written)
     reasoning = count(usage, f"{written}_details", "reasoning_tokens")
     if input_tokens is not None and output_tokens is not None:
@@ -148,7 +150,7 @@ def seems_cut(request: Request, reported: int | None) -> bool:
     # Counting a long text is slow, so a sample from all over it first shows whether it comes near.
     step = max(len(text) // _SAMPLES, _SAMPLE_CHARS)
     sample = " ".join(text[start : start + _SAMPLE_CHARS] for start in range(0, len(text), step))
-    if len(text) <= most or len(_TOKEN_OR_MORE.findall(sample)) * step / _SAMPLE_CHARS < most * 0.8:
+    if len(_TOKEN_OR_MORE.findall(sample)) * step / _SAMPLE_CHARS < most * 0.8:
         return False
     return any(islice(_TOKEN_OR_MORE.finditer(text), most, None))
 
