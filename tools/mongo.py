@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 from planner_core.core.errors import ConfigError, require
@@ -20,6 +19,7 @@ _SAMPLED_DOCUMENTS = 50
 _NOT_ON_A_VIEW, _CONVERSION_FAILED = 167, 241  # the server's error codes
 # The server may merge neighbouring filters and try the model's on other users' documents, but not across a limit.
 _BARRIER = {"$limit": 2**53}
+_ANY: list[Object] = [{"$limit": 1}, {"$count": "n"}]
 
 
 def mongo_query(
@@ -103,12 +103,11 @@ class _Reader:
     def aggregate(self, context: ToolContext[Any], collection: str, pipeline: list[Object]) -> list[Object]:
         import pymongo
 
-        from planner_core.tools.mongo_rules import as_json, check_types, checked_pipeline
+        from planner_core.tools.mongo_rules import as_json, checked_pipeline
 
-        stages, read = checked_pipeline(pipeline), partial(self._read, context, collection)
         with pymongo.timeout(self.seconds):  # for the checks and the query together
-            check_types(pipeline, lambda probe: read([*probe, {"$limit": 1}, {"$count": "n"}]))
-            found = read([*stages, {"$limit": self.max_rows + 1}])
+            stages = checked_pipeline(pipeline, lambda probe: self._read(context, collection, [*probe, *_ANY]))
+            found = self._read(context, collection, [*stages, {"$limit": self.max_rows + 1}])
         if len(found) > self.max_rows:
             raise ValueError(f"The result has more than {self.max_rows:,} documents. Filter, group or limit it.")
         return [as_json(document) for document in found]
@@ -120,11 +119,10 @@ class _Reader:
             for document in self._read(context, collection, [{"$limit": _SAMPLED_DOCUMENTS}]):
                 for path, kind in _fields(document, ""):
                     types.setdefault(path, set()).add(kind)
-                    if len(types) > MAX_FIELDS:
-                        raise ValueError(
-                            f"'{collection}' has more than {MAX_FIELDS:,} fields. To see those of a collection, use "
-                            "mongo_find with a limit of 1."
-                        )
+                if len(types) > MAX_FIELDS:
+                    raise ValueError(
+                        f"'{collection}' has more than {MAX_FIELDS:,} fields. Look at one document instead."
+                    )
             listing[collection] = {path: " | ".join(sorted(kinds)) for path, kinds in types.items()}
         return listing
 

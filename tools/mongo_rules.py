@@ -6,7 +6,7 @@ import decimal
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import bson
@@ -39,18 +39,10 @@ _NEGATIONS = _operators("ne nin not")
 _MAY_COMPARE_ORDER = _operators("gt gte lt lte not elemMatch")
 _RANKING = _operators("gt gte lt lte regex")
 _COMPARING = _RANKING | _operators("eq ne in nin all")
-# The server's names for the types that a value in a filter can match.
-_MATCHES: dict[type, set[str]] = {
-    str: {"string"},
-    bool: {"bool"},
-    int: {"int", "long", "double", "decimal"},
-    float: {"int", "long", "double", "decimal"},
-    bson.Decimal128: {"decimal"},
-    datetime.datetime: {"date"},
-    bson.ObjectId: {"objectId"},
-    bson.Binary: {"binData"},
-}
-_TYPES = set[str]().union(*_MATCHES.values())
+_NUMBERS = dict.fromkeys(("int", "long", "double"), (int, float)) | {"decimal": (int, float, bson.Decimal128)}
+# The server's types, each with those of the values that can match it.
+_MATCHED_BY = _NUMBERS | {"string": (str,), "bool": (bool,), "date": (datetime.datetime,)}
+_MATCHED_BY |= {"objectId": (bson.ObjectId,), "binData": (bson.Binary,)}
 _COMPARISONS = _operators("eq ne gt gte lt lte cmp in")
 _COMPARE_LISTS = _operators("min max setUnion setIntersection setDifference") | {"boundaries"}
 _MARKERS = _operators("oid date timestamp binary minKey maxKey")  # of Extended JSON
@@ -60,19 +52,26 @@ _SERVER_VARIABLE = re.compile(r"\$\$(?!(ROOT|CURRENT|NOW|REMOVE)(\.|$))[A-Z]")
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{24}")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
+_Finds = Callable[[list[Object]], object]
 
 
-def checked_pipeline(stages: Json) -> list[Object]:
+def checked_pipeline(stages: Json, finds: _Finds) -> list[Object]:
+    """`finds` says whether a checked pipeline gives any document."""
     if not isinstance(stages, list) or not all(isinstance(stage, dict) and len(stage) == 1 for stage in stages):
         raise ValueError('A pipeline is a list of stages, each with one key, such as {"$match": {...}}.')
-    checked = []
+    checked: list[Object] = []
+
+    def finds_here(probe: list[Object]) -> object:
+        return finds([*checked, *probe])
+
     for stage in stages:
         ((name, body),) = stage.items()
         _allow(name, STAGES)
         if name == "$match":
-            body = _filter(body)
+            asked, body = body, _filter(body)
+            _check_types(asked, "", "$eq", finds_here)
         elif name == "$facet" and isinstance(body, dict):
-            body = {field: checked_pipeline(inner) for field, inner in body.items()}
+            body = {field: checked_pipeline(inner, finds_here) for field, inner in body.items()}
         else:
             body = _decoded(body, EXPRESSIONS)
         checked.append({name: body})
@@ -107,40 +106,25 @@ def _filter(query: Json) -> Object:
     return {"$and": clauses} if clauses else {}
 
 
-def check_types(stages: list[Object], finds: Callable[[list[Object]], object], before: Sequence[Object] = ()) -> None:
-    """Refuse a filter whose value is of no type that its field holds. The server would just match nothing.
-
-    `stages` have passed `checked_pipeline`. `finds` says whether a checked pipeline gives any document.
-    """
-    for place, stage in enumerate(stages):
-        earlier = [*before, *checked_pipeline(stages[:place])]
-        for inner in stage["$facet"].values() if isinstance(stage.get("$facet"), dict) else ():
-            check_types(inner, finds, earlier)
-        for field, operator, operand in _operands(stage.get("$match", {}), "", "$eq"):
-            # As in {"$nin": [null, ""]}, an empty text only stands for a missing value.
-            values = [value for value in (operand if isinstance(operand, list) else [operand]) if value != ""]
-            if operator != "$regex":
-                values = [form for value in values for form in (value, _typed(value), _as_decimal(value))]
-            if not (types := set[str]().union(*(_MATCHES.get(type(value), ()) for value in values))):
-                continue
-            fitting, others = ([{"$match": {field: {"$type": sorted(some)}}}] for some in (types, _TYPES - types))
-            must_fit_all = operator in _RANKING and "string" in types  # or dates would be passed over among texts
-            if types < _TYPES and (must_fit_all or not finds(earlier + fitting)) and finds(earlier + others):
-                raise ValueError(
-                    f"MongoDB could not compare {field!r:.80} with {operand!r:.80}: the field has another type. Give "
-                    "the value in the type that mongo_schema shows, and a date as 2026-02-01. $regex takes only text."
-                )
-
-
-def _operands(part: Json, field: str, operator: str) -> Iterator[tuple[str, str, Any]]:
-    """Each field that a filter compares, with the operator and the value."""
+def _check_types(part: Json, field: str, operator: str, finds: _Finds) -> None:
+    """Refuse a value in a filter that is of no type that its field holds. The server would just match nothing."""
     if isinstance(part, dict) and not part.keys() & _MARKERS:
         for key, item in part.items():
+            path, within = (field, key) if key.startswith("$") else (f"{field}.{key}".removeprefix("."), "$eq")
             for inner in item if key in ("$and", "$or", "$nor") else [item]:
-                path = field if key.startswith("$") else f"{field}.{key}".removeprefix(".")
-                yield from _operands(inner, path, key if key.startswith("$") else "$eq")
+                _check_types(inner, path, within, finds)
     elif operator in _COMPARING:
-        yield field, operator, _decoded(part, CONDITIONS)
+        # As in {"$nin": [null, ""]}, an empty text only stands for a missing value.
+        values = [_decoded(value, CONDITIONS) for value in (part if isinstance(part, list) else [part]) if value != ""]
+        forms = values if operator == "$regex" else [*values, *map(_typed, values), *map(_as_decimal, values)]
+        fitting = {name for name, kinds in _MATCHED_BY.items() if any(type(form) in kinds for form in forms)}
+        own, other = ([{"$match": {field: {"$type": [*some]}}}] for some in (fitting, _MATCHED_BY.keys() - fitting))
+        must_fit_all = operator in _RANKING and "string" in fitting  # or dates would be passed over among texts
+        if fitting and (must_fit_all or not finds(own)) and finds(other):
+            raise ValueError(
+                f"MongoDB could not compare {field!r:.80} with {part!r:.80}: the field has another type. Give the "
+                "value in the type that mongo_schema shows, and a date as 2026-02-01. $regex takes only text."
+            )
 
 
 def _in_stored_types(field: str, operator: str, condition: Any) -> Object:

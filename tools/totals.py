@@ -10,7 +10,6 @@ import math
 import re
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from planner_core.tools.cells import is_missing, is_value, kind_of, read_number
 
@@ -29,17 +28,11 @@ _AVERAGE = re.compile(r"(?:average|avg|mean|median|durchschnitt|mittelwert|moyen
 _UNSAVED_SUM = re.compile(r"=(?:SUM|SUBTOTAL)\(", re.IGNORECASE)
 
 
-class Totals(NamedTuple):
-    """The positions of rows."""
+def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int], set[int], set[int]]:
+    """The positions of the totals, of the rows that may be, of those that stay but are not summed, and of all so named.
 
-    proven: set[int]
-    unclear: set[int]  # too unlike the others to be read as data
-    doubted: set[int]  # like the others, but where a total would stand
-    named: set[int]  # all that are named like a total
-
-
-def find_totals(rows: Sequence[list[str]], mark: str) -> Totals:
-    """`mark` is the decimal mark of a column that can be read with either."""
+    `mark` is the decimal mark of a column that can be read with either.
+    """
     last = next((index for index in reversed(range(len(rows))) if len(rows[index]) > 1), 0)  # above any footer
     # Between the rows, one with a date is a transaction, whatever the shop is called.
     named = {index for index, row in enumerate(rows) if _is_named(row) and (index == last or not _is_dated(row))}
@@ -92,7 +85,7 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> Totals:
     for above, index in itertools.pairwise([-1, *sorted(named)]):  # such as "Total assets"
         if _adds_up(rows[index], figures(index, _places(rows[index])[1], range(above + 1, index))):
             doubted = doubted | {index}
-    return Totals(proven, unclear, doubted - proven - unclear, named)
+    return proven, unclear, doubted - proven - unclear, named
 
 
 def _places(cells: list[str]) -> tuple[list[int], list[int]]:

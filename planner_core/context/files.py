@@ -25,9 +25,9 @@ _ENCODINGS += ["mac-roman", "cp850", *(f"cp{page}" for page in range(1250, 1257)
 _PDF_LOCK = threading.Lock()  # PDFium serves one thread at a time
 
 
-def read_text(path: FilePath, max_bytes: int = MAX_FILE_BYTES, encoding: Encoding = ...) -> str:
+def read_text(path: FilePath, max_bytes: int = MAX_FILE_BYTES) -> str:
     """A file that a person saved, with plain line ends and composed accents."""
-    return tidy(decode(read_bytes(path, max_bytes), path, encoding))
+    return tidy(decode(read_bytes(path, max_bytes), path))
 
 
 def read_exact(path: FilePath) -> str:

@@ -35,19 +35,14 @@ def save(folder: FilePath, title: str, content: Json, files: dict[str, bytes]) -
     """
     stem = "-".join([*re.findall(r"\w+", title[:50].lower()), fingerprint(content)[:10]])
     (place := Path(folder).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
-    for suffix, data in files.items():
-        _write_whole(place / f"{stem}.{suffix}", data)
+    with tempfile.TemporaryDirectory(dir=place, prefix=".") as drafts:  # a file gets its name only once it is whole
+        for suffix, data in files.items():
+            with tempfile.NamedTemporaryFile(dir=drafts, delete=False) as draft:  # its owner's alone
+                draft.write(data)
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(draft.name, place / f"{stem}.{suffix}")
     return {suffix: str(place / f"{stem}.{suffix}") for suffix in files}
-
-
-def _write_whole(path: Path, data: bytes) -> None:
-    """The name is given only to a finished file, which is its owner's alone."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as drafts:
-        with tempfile.NamedTemporaryFile(dir=drafts, delete=False) as draft:
-            draft.write(data)
-            draft.flush()
-            os.fsync(draft.fileno())
-        os.replace(draft.name, path)
 
 
 def save_report(folder: FilePath, title: str, markdown: str) -> str:
