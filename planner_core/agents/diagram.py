@@ -7,12 +7,13 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from planner_core.core.errors import ConfigError, require
 from planner_core.machine.table import DONE
 
 Table: TypeAlias = Mapping[str, Mapping[str, str]]
+_Link: TypeAlias = tuple[int, int, str]  # the numbers of its source and its target, and its label
 
 # Of the renderers, only gd writes legible text on a machine that has no fonts.
 _PICTURES = {".svg": "svg", ".png": "png:gd", ".jpg": "jpg:gd", ".jpeg": "jpg:gd"}
@@ -36,34 +37,15 @@ def save_diagram(start: str, edges: Table, path: str | os.PathLike[str]) -> None
         raise ConfigError(f"Cannot write '{target}': {error.strerror}. Check the path.") from None
 
 
-class _Link(NamedTuple):
-    """An edge between two nodes, each given by its row."""
-
-    source: int
-    target: int
-    label: str
-
-
 def _graph(start: str, edges: Table) -> tuple[list[str], list[_Link]]:
-    """The rows, ordered so that only the edges which close a loop go back up, and the links between them."""
-    order: list[str] = []
-    seen = {DONE}
-
-    def visit(name: str) -> None:
-        if name not in seen:
-            seen.add(name)
-            for target in edges[name].values():
-                visit(target)
-            order.insert(0, name)
-
-    visit(start)
-    row = {name: index for index, name in enumerate([*order, DONE], 1)}
-    links = [_Link(0, 1, "")]
-    for name in order:
-        for target in dict.fromkeys(edges[name].values()):
-            labels = [_printable(str(label)) for label, to in edges[name].items() if to == target]
-            links.append(_Link(row[name], row[target], "" if labels == [target] else ", ".join(labels)))
-    return ["start", *row], links
+    """The nodes, and one link for all the edges from one to another. They are numbered, as one may be named start."""
+    number = {name: index for index, name in enumerate([*edges, DONE], 1)}
+    links = [(0, number[start], "")]
+    for name, out in edges.items():
+        for target in dict.fromkeys(out.values()):
+            labels = [_printable(label) for label, to in out.items() if to == target]
+            links.append((number[name], number[target], "" if labels == [target] else ", ".join(labels)))
+    return ["start", *number], links
 
 
 def _printable(text: str) -> str:
@@ -75,9 +57,9 @@ def _mermaid(names: list[str], links: list[_Link]) -> str:
         return '"' + re.sub(r"[^\w ,.-]", lambda match: f"#{ord(match[0])};", text) + '"'
 
     lines = ["flowchart TD"]
-    for row, name in enumerate(names):
-        lines.append(f"n{row}([{quoted(name)}])" if row in (0, len(names) - 1) else f"n{row}[{quoted(name)}]")
-    lines += [f"n{link.source} -->{link.label and f'|{quoted(link.label)}|'} n{link.target}" for link in links]
+    for number, name in enumerate(names):
+        lines.append(f"n{number}([{quoted(name)}])" if number in (0, len(names) - 1) else f"n{number}[{quoted(name)}]")
+    lines += [f"n{source} -->{label and f'|{quoted(label)}|'} n{target}" for source, target, label in links]
     return "\n    ".join(lines) + "\n"
 
 
@@ -89,9 +71,9 @@ def _picture(names: list[str], links: list[_Link], picture_format: str) -> bytes
     graph = require("pygraphviz", "diagram").AGraph(directed=True, pad=0.2)
     graph.node_attr.update(shape="box", style="filled", fillcolor="#dbeafe", fontname="sans-serif")
     graph.edge_attr.update(fontname="sans-serif", fontsize=11)
-    for row, name in enumerate(names):
-        is_end = row in (0, len(names) - 1)
-        graph.add_node(row, label=literal(name), **({"shape": "oval", "fillcolor": "#f1f5f9"} if is_end else {}))
-    for link in links:
-        graph.add_edge(link.source, link.target, label=literal(link.label and f" {link.label} "))
+    for number, name in enumerate(names):
+        is_end = number in (0, len(names) - 1)
+        graph.add_node(number, label=literal(name), **({"shape": "oval", "fillcolor": "#f1f5f9"} if is_end else {}))
+    for source, target, label in links:
+        graph.add_edge(source, target, label=literal(label and f" {label} "))
     return bytes(graph.draw(format=picture_format, prog="dot"))

@@ -25,7 +25,6 @@ class QuickSearch(Search):
     def _search(self) -> list[Move] | None:
         order = itertools.count()
         came_from: dict[int, tuple[int, Move]] = {}
-        seen: defaultdict[tuple[int, int], int] = defaultdict(int)
         # Judging is the slow part, so a state waits under its parent's rank, and is judged only when its turn comes.
         frontier: list[tuple[tuple[int, ...], int]] = [((), self._start)]
         while frontier:
@@ -38,10 +37,7 @@ class QuickSearch(Search):
                 continue
             rough = _rough_plan(self._wanted, state, made_by)
             progress, urgent = self._progress(state, rough, made_by)
-            # Where progress stalls, a state with no atom that is new at this stage goes to the back.
-            stale = not state & ~seen[progress]
-            seen[progress] |= state
-            rank = stale, *progress, rough.bit_count()
+            rank = *progress, rough.bit_count()
             for move in self._worth_trying(state):
                 after = state & move.keeps | move.adds
                 if after not in came_from and after != self._start:

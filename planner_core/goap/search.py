@@ -59,7 +59,6 @@ class Search:
                 self._users[atom].append(move)
         self._by_bit = {move.bit: move for move in self._moves}
         self._rivals: dict[int, int] = {}
-        self._estimates: dict[int, int] = {}
         self._misses = 0
 
     def plan(self) -> list[GOAPAction]:
@@ -73,7 +72,6 @@ class Search:
         return [move.action for move in moves]
 
     def _search(self) -> list[Move] | None:
-        wanted, estimates = self._wanted, self._estimates
         best = {self._start: 0}
         came_from: dict[int, tuple[int, Move]] = {}
         # Among equal estimates the deepest state goes first, and then the one found first.
@@ -83,18 +81,15 @@ class Search:
             spent = -depth
             if spent > best[state]:
                 continue
-            if state & wanted == wanted:
+            if not self._wanted & ~state:
                 return path(came_from, state)
             self._check_budget(len(best))
             for move in self._worth_trying(state):
                 after, cost = state & move.keeps | move.adds, spent + move.cost
                 if after not in best or cost < best[after]:
                     best[after], came_from[after] = cost, (state, move)
-                    unmet = wanted & ~after
                     found += 1
-                    heapq.heappush(
-                        frontier, (cost + (estimates.get(unmet) or self._estimate(unmet)), -cost, found, after)
-                    )
+                    heapq.heappush(frontier, (cost + self._estimate(after), -cost, found, after))
         return None
 
     def _check_budget(self, states: int) -> None:
@@ -171,9 +166,8 @@ class Search:
                 shares[goal] = min(shares.get(goal, move.cost), move.cost // goals.bit_count())
         return shares
 
-    def _estimate(self, unmet: int) -> int:
-        self._estimates[unmet] = sum(self._shares.get(goal, 0) for goal in bits(unmet))
-        return self._estimates[unmet]
+    def _estimate(self, state: int) -> int:
+        return sum(share for goal, share in self._shares.items() if goal & ~state)
 
     def _worth_trying(self, state: int) -> list[Move]:
         absent = ~state
