@@ -116,7 +116,8 @@ class Agent(BaseAgent[Output]):
                 here = here.with_policy(model=agent._models.get("agent", fallback), nodes=nodes)
                 request = brief.request
                 if agent is not self:
-                    here, checking = here.gated(agent.approval, agent.policy), here.at("check_input")
+                    here = here.gated(agent.approval, agent.policy).within(agent.limits._as_given())
+                    checking = here.at("check_input")
                     if checking.has_begun or not here.has_begun:
                         request = await passed(checking, agent._check_input, request)
                     request = prompt_for(scope, agent, request)

@@ -10,7 +10,7 @@ from planner_core.agents.runner import Runner
 from planner_core.core.awaiting import awaited
 from planner_core.core.checks import checked
 from planner_core.core.errors import ApprovalError, ThreadBusyError
-from planner_core.core.values import Object, to_value
+from planner_core.core.values import Json, Object, as_text, dumps, shorten, to_value
 from planner_core.journal import kinds
 from planner_core.journal.endings import last_ending, lost_calls, write_settled
 from planner_core.journal.kinds import Kind
@@ -18,6 +18,7 @@ from planner_core.journal.log import Journal
 from planner_core.journal.waits import OPEN, PAUSED, Wait, open_wait
 from planner_core.result import Result
 from planner_core.runtime.identity import free
+from planner_core.runtime.turn import EditCheck
 
 _VERDICT = re.compile(r"\s*(?:(?P<yes>yes|ok|approve)|no|cancel|reject)\s*[.!]*\s*", re.IGNORECASE | re.ASCII)
 
@@ -69,7 +70,9 @@ async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag
         raise ApprovalError(
             f"The code no longer asks for a decision at '{wait.key}'. Restore it, or cancel() the turn."
         )
-    if edit is not None or (wait.kind == "question" and said["approved"]):
+    if wait.kind == "question" and said["approved"]:
+        said = said | {"value": _chosen(runner.journal, wait, edit)}
+    elif edit is not None:
         said = said | await checked_edit(runner, wait, edit)
     body = to_value({**said, "digest": wait.name})
     is_decided = not said["approved"] or _is_enough(runner.journal, wait, body)
@@ -78,12 +81,29 @@ async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag
 
 
 async def checked_edit(runner: Runner, wait: Wait, edit: Any) -> Object:
-    """What a decision records of an edit, or of a reply to a question."""
+    """What a decision records of an edit."""
     try:
-        return cast(Object, await awaited(runner.turn.edit_checks[wait.key](edit)))
+        return cast(Object, await awaited(cast(EditCheck, runner.turn.edit_checks[wait.key])(edit)))
     except ValueError as error:
-        what = "reply" if wait.kind == "question" else "edit"
-        raise InvalidEditError(f"The {what} is not valid, so the item is still pending: {error}") from None
+        raise InvalidEditError(f"The edit is not valid, so the item is still pending: {error}") from None
+
+
+def _chosen(journal: Journal, wait: Wait, reply: Any) -> Json:
+    """The answer to a question. The user has seen its choices as `check_output` left them, and picks among those."""
+    choices = wait.shown.get("choices")
+    (item,) = (item for item in last_ending(journal)["result"]["pending"] if item["key"] == wait.key)
+    shown = item.get("choices") or []
+    try:
+        reply = to_value(reply)
+        pairs = list(zip(shown or choices or (), choices or (), strict=True))
+        text = as_text(reply).strip().casefold()
+        alike = [choice for said, choice in pairs if as_text(said).casefold() == text]
+        picked = alike if len(alike) == 1 else [choice for choice in choices or () if choice == reply]
+        if choices and not picked:
+            raise ValueError(f"the choices are {shorten(dumps(shown), 500)}")
+    except ValueError as error:
+        raise InvalidEditError(f"The reply is not valid, so the item is still pending: {error}") from None
+    return picked[0] if picked else reply
 
 
 def _is_enough(journal: Journal, wait: Wait, approval: Any) -> bool:
@@ -115,8 +135,7 @@ async def expire(runner: Runner) -> Result[Any] | None:
 async def hear(runner: Runner, message: kinds.Said, tag: str | None) -> Result[Any]:
     """A message can answer a question, or decide what was proposed in chat, and nothing else."""
     journal, said = runner.journal, {**message, "by": runner.journal.user_id}
-    waits = [wait for wait in open_waits(journal) if cast(kinds.Ask, journal.body(kinds.ASK, wait.key))["chat"]]
-    waits = [wait for wait in waits if not wait.is_amended]  # the user was shown it as it was before
+    waits = [wait for wait in open_waits(journal) if wait.takes_a_message]
     # If the response was withheld, the user has not seen it, and an "ok" is about something else.
     wait = waits[0] if len(waits) == 1 and last_ending(journal).get("checked") != "withheld" else None
     verdict = _VERDICT.fullmatch(message["input"].strip())

@@ -7,11 +7,10 @@ from planner_core.core.errors import PlannerError, describe
 from planner_core.core.sources import is_trusted
 from planner_core.core.values import Object, as_text, at_most, dumps, shorten
 from planner_core.core.visible import visible
-from planner_core.journal import kinds
 from planner_core.journal.endings import effects_in_words
 from planner_core.journal.log import Journal
 from planner_core.journal.results import left_failing
-from planner_core.journal.waits import CURES, OPEN, PAUSED, PAUSING, open_wait, pending_of
+from planner_core.journal.waits import CURES, OPEN, PAUSED, PAUSING, Wait, open_wait, pending_of
 from planner_core.machine.brief import Report
 from planner_core.preview import ROWS
 from planner_core.result import Pending, Status
@@ -24,14 +23,14 @@ _YES_OR_NO = '\nReply "yes" to run it, or "no" to drop it.'
 
 def conclude(journal: Journal, work: Report) -> Object:
     halt, (status, message) = work.halt, _status(work)
-    waits = halt.waits if isinstance(halt, Pause) else {}
-    pending = {key: pending_of(journal, open_wait(journal, kind, key)) for key, kind in waits.items()}
+    waits = {key: open_wait(journal, kind, key) for key, kind in halt.waits.items()} if isinstance(halt, Pause) else {}
+    pending = {key: pending_of(journal, wait) for key, wait in waits.items()}
     if status not in OPEN:
         for step in work.steps:
             if step.status == "waiting":
                 step.status = "stopped"
     if pending:
-        response = "\n".join(_question(journal, key, item) for key, item in pending.items())
+        response = "\n".join(_question(journal, waits[key], item) for key, item in pending.items())
     elif status == "done" and work.answer.response:
         response = work.answer.response
     else:
@@ -97,10 +96,9 @@ def _status(work: Report) -> tuple[Status, str | None]:
     return "failed", f"Failed: {halt if isinstance(halt, PlannerError) else describe(halt)}"
 
 
-def _question(journal: Journal, key: str, item: Pending) -> str:
-    ask, how = journal.body(kinds.ASK, key), ""
-    is_amended = any(call.struck or call.edited for call in item.calls)
-    if ask and ask["chat"] and not is_amended and not (item.require and item.require.not_requester):
+def _question(journal: Journal, wait: Wait, item: Pending) -> str:
+    how = ""
+    if wait.takes_a_message and not (item.require and item.require.not_requester):
         how = _YES_OR_NO if "without_model" in journal.start.body else _HOW_TO_REPLY
     if item.kind == "plan":
         return f"This plan needs approval:\n{item.plan}{how}"
@@ -111,7 +109,7 @@ def _question(journal: Journal, key: str, item: Pending) -> str:
     if item.kind == "tool":
         return visible(f"This call needs approval: {item.tool}({shorten(dumps(item.args))})")
     call = f"{item.tool}({shorten(dumps(item.args), 300)})"
-    if journal.calls[key].intent is None:
+    if journal.calls[wait.key].intent is None:
         return f"It is not known whether {call} should be made again. {item.reason}"
     return f"It is not known whether {call} took effect. {item.reason}\n{CURES} {item._requirement()}".rstrip()
 

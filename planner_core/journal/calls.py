@@ -160,6 +160,10 @@ class Calls(dict[str, Call]):
         elif call.intent and "undoes" in call.intent and (first := self.get(call.intent["undoes"])):
             first.is_undone = True
 
+    def original(self, call: Call) -> Call:
+        """The call of this turn that stands in for it, or else itself."""
+        return self.get(call.reuse["of"], call) if call.reuse and "tool" in call.reuse else call
+
     def outcome_of(self, call: Call) -> kinds.Outcome | None:
         """Its own, or that of the call that stands in for it."""
         if call.reuse and "tool" in call.reuse:

@@ -43,9 +43,9 @@ async def write_end(
     if checked == "withheld":  # the answer is forgotten, but a model that forgot the payment would make it again
         said, trusted = "\n".join([said, *effects_in_words(journal)]), False
     unfinished = list(before.body.get("unfinished", ())) if before else []
-    is_unfinished = not fields.get("ok") or "undo" in journal.start.body  # no undo reverses a call that has failed
-    if is_unfinished and any(call.is_effect for call in journal.calls.values()):
-        unfinished.append(journal.start.seq)
+    if any(call.is_effect for call in journal.calls.values()):
+        is_finished = fields.get("ok") and "undo" not in journal.start.body  # no undo reverses a call that has failed
+        unfinished = [] if is_finished else [*unfinished, journal.start.seq]
     body = {
         "result": _packed(journal, fields),
         "user_id": journal.user_id,
@@ -53,7 +53,7 @@ async def write_end(
         "blobs": blob_ids(journal)[-CARRIED_BLOBS:],
         "checked": checked,
         "files": dict(list(places_of_files(journal).items())[-CARRIED_FILES:]) or None,
-        "unfinished": unfinished if unfinished and is_unfinished else None,
+        "unfinished": unfinished or None,
         "variables": await store_variables(journal, variables) or None,
     }
     await _write(journal, kinds.END, body)

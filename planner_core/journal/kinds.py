@@ -39,6 +39,7 @@ class Reversible(TypedDict):
     args: Json
     output: NotRequired[Json]
     agent: str | None
+    undo_error: NotRequired[str]  # of an earlier undo, which may have acted all the same
     owner: NotRequired[str]  # these five are as in its intent
     asked: NotRequired[Json]
     generated: NotRequired[list[Path]]
@@ -131,7 +132,7 @@ class End(Paused):
     memory: list[Object]
     blobs: list[str]
     files: NotRequired[dict[str, int]]  # for each attachment, the record that has its bytes
-    unfinished: NotRequired[list[int]]  # a record of each turn that had effects, since the last that was `ok`
+    unfinished: NotRequired[list[int]]  # a record of each turn that had effects, since the last such turn that was `ok`
     variables: NotRequired[dict[str, list[Any]]]  # of the last program: the number of each one's record, and its hash
 
 
@@ -298,6 +299,7 @@ class Doubt(TypedDict):
     tool: NotRequired[str]
     args: NotRequired[Json]
     asked: NotRequired[Json]
+    undoes: NotRequired[str]
 
 
 class Retry(TypedDict):

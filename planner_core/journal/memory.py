@@ -11,6 +11,7 @@ from planner_core.core.values import Object, dumps, sha256
 from planner_core.journal import kinds
 from planner_core.journal.log import Journal
 from planner_core.journal.records import Record
+from planner_core.journal.waits import was_overruled
 
 _SPEAKING = {kinds.TURN, kinds.MESSAGE, kinds.DECISION, kinds.VOTE, kinds.PAUSE, kinds.END}
 
@@ -73,15 +74,18 @@ def memory_after(
 
 
 async def store_variables(journal: Journal, variables: Mapping[str, kinds.Variable] | None) -> dict[str, list[Any]]:
-    """Where each variable is recorded. One that has not changed is not written again; without a program, none has."""
-    places = journal.before.body.get("variables", {}) if journal.before else {}
+    """Where each variable is recorded. One that has not changed is not written again; without a program, none has.
+
+    A total or a list of what is done is false once calls were refused by a person, changed or undone.
+    """
+    places = journal.before.body.get("variables", {}) if journal.before and "undo" not in journal.start.body else {}
     if variables is None:
         return places
-    kept = {}
+    kept, is_false = {}, was_overruled(journal) or any(call.is_undone for call in journal.calls.values())
     for name, variable in variables.items():
         if (digest := sha256(dumps(variable))[:32]) == places.get(name, [0, ""])[1]:
             kept[name] = places[name]
-        else:
+        elif not is_false:
             kept[name] = [(await journal.append(kinds.VARIABLE, "", variable)).seq, digest]
     return kept
 

@@ -40,15 +40,32 @@ def left_failing(journal: Journal) -> list[Call]:
 
 def warnings_of(journal: Journal, *, is_done: bool) -> list[str]:
     warnings = [text for record in journal.records if "warnings" in record.body for text in record.body["warnings"]]
-    reused = [record.body for record in journal.all(kinds.REUSE) if "read_only" not in record.body]
-    reused = [each for each in reused if "tool" in each or journal.calls.made(journal.calls.under(each["of"]))]
-    warnings += some("Already done, and so not made again", [each.get("call") or in_words(each) for each in reused])
+    calls = journal.calls
+    reused = [calls[each.key] for each in journal.all(kinds.REUSE) if "read_only" not in each.body]
+    reused = [call for call in reused if not _was_abandoned(journal, call) and (call.proposal or calls.made([call]))]
+    warnings += some("Already done, and so not made again", [_reused_in_words(journal, each) for each in reused])
     if is_done and journal.calls.has_failures:
         # A later call may have been its correction, or the next payment. Only a reader can tell.
         left = {call: None for call in unmended(journal.calls.under(""), by_any_call=False) if _was_sent_effect(call)}
         left |= {call: None for call in left_failing(journal) if call.is_effect or worker_at(journal, call.key)}
         warnings += map(_not_made, left)
     return list(dict.fromkeys(warnings))
+
+
+def _reused_in_words(journal: Journal, call: Call) -> str:
+    return cast(kinds.Reuse, call.reuse).get("call") or in_words(journal.calls.original(call).proposal)
+
+
+def _was_abandoned(journal: Journal, call: Call) -> bool:
+    """Whether its plan has started afresh since, and so has met it again under another key."""
+    lists = (ask for ask in journal.all(kinds.ASK) if "afresh" in ask.body and is_under(call.key, ask.body["afresh"]))
+    return any(has_restarted(journal, ask.key) for ask in lists)
+
+
+def has_restarted(journal: Journal, key: str) -> bool:
+    """Whether the list at this key, which starts its plan afresh, has been approved or has expired."""
+    said = journal.body(kinds.DECISION, key)
+    return said is not None and (said["approved"] or "expired" in said)
 
 
 def _not_made(call: Call) -> str:
@@ -76,11 +93,13 @@ def calls_of(journal: Journal, under: str = "") -> list[CallResult]:
     """Every tool call, in the order in which they began."""
     results: list[CallResult] = []
     if not under and "undo" in journal.start.body:  # it reverses the calls of an earlier turn
-        undone = undone_keys(journal, "done")
+        undone = undos(journal, "done")
         for effect in (effect for effect in reversed(journal.start.body["undo"]) if effect["key"] in undone):
             fields: Any = {name: effect.get(name) for name in ("key", "tool", "args", "output")}
             results.append(CallResult(**fields, status="undone"))
     for call in journal.calls.under(under):
+        if call.reuse and _was_abandoned(journal, call):
+            continue
         if call.reuse and "call" in call.reuse:
             results += _reused_as_a_whole(journal, call.key, call.reuse["of"])
         elif (proposal := call.proposal) and (call.intent or call.outcome or not journal.get(kinds.WORKER, call.key)):
@@ -89,7 +108,7 @@ def calls_of(journal: Journal, under: str = "") -> list[CallResult]:
                 CallResult(
                     key=call.key,
                     tool=proposal["tool"],
-                    args=proposal["args"],
+                    args=(journal.calls.original(call).proposal if call.reuse else proposal)["args"],
                     output=outcome.get("output"),
                     error=outcome.get("error"),
                     status=_status(journal, call),
@@ -162,13 +181,16 @@ def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:
             effect = {name: value for name, value in call.intent.items() if name in _KEPT_FOR_UNDO}
             effect |= {"key": call.key, "agent": worker_at(journal, call.key)}
             made.append(effect | ({"output": outcome["output"]} if outcome else {}))
-    undone, unsure = undone_keys(journal, "done"), undone_keys(journal, "lost")
+    undone, unsure, failed = (undos(journal, ending) for ending in ("done", "lost", "failed"))
     for effect in made:
         if effect["key"] in unsure:  # its undo may have refunded, and a second could refund twice
             effect.pop("output", None)
+        elif effect["key"] in failed:
+            effect["undo_error"] = failed[effect["key"]].error
     return cast(list[kinds.Reversible], [effect for effect in made if effect["key"] not in undone])
 
 
-def undone_keys(journal: Journal, ending: str) -> set[str | None]:
-    """The keys of the calls whose undo has ended so."""
-    return {call.intent.get("undoes") for call in journal.calls.values() if call.intent and call.ending == ending}
+def undos(journal: Journal, ending: str) -> dict[str, Call]:
+    """Those that have ended so, by the key of the call that each reverses."""
+    ended = (call for call in journal.calls.values() if call.ending == ending and call.proposal)
+    return {call.proposal["undoes"]: call for call in ended if "undoes" in call.proposal}

@@ -54,16 +54,13 @@ class Wait:
     shown: Object
     entries: list[kinds.Entry] = field(default_factory=list)  # with the strikes and edits so far
     require: kinds.Requirement | None = None
+    takes_a_message: bool = False  # whether the user's next one may decide it
     approved_by: list[str] = field(default_factory=list)
     decision: kinds.Decision | None = None
 
     @property
     def deadline(self) -> float | None:
         return self.time + self.require["expires"] if self.require and self.require["expires"] else None
-
-    @property
-    def is_amended(self) -> bool:
-        return any("struck" in entry or "before" in entry for entry in self.entries)
 
     def has_expired(self, now: float) -> bool:
         return self.deadline is not None and now > self.deadline
@@ -74,6 +71,7 @@ class Wait:
             self.entries = amended(self.entries, said)
             self.name = fingerprint(self.name, said.get("strike"), said.get("edits"))
             self.require, self.approved_by = said.get("require", self.require), []
+            self.takes_a_message = False  # the user was shown it as it was before
         if said["approved"] and said["by"] is not None:
             self.approved_by.append(said["by"])
 
@@ -96,12 +94,18 @@ def wait_at(journal: Journal, key: str) -> Wait | None:
     entries: Any = [{**shown, "key": key, "needs_approval": True}] if kind == "tool" else shown.get("calls", [])
     if "as_asked" in ask.body:
         entries = [{**entry, "as_asked": True} for entry in entries]
-    wait = Wait(kind, key, ask.body["digest"], ask.time, shown, entries, ask.body.get("require"))
+    wait = Wait(kind, key, ask.body["digest"], ask.time, shown, entries, ask.body.get("require"), ask.body["chat"])
     _hear_votes(journal, wait, ask.seq)
     if (decision := journal.get(kinds.DECISION, key)) and decision.seq > ask.seq:
         wait.hear(decision.body)
         wait.decision = decision.body
     return wait
+
+
+def was_overruled(journal: Journal) -> bool:
+    """Whether a person has rejected, struck or edited anything in this turn."""
+    said = (record.body for kind in (kinds.VOTE, kinds.DECISION) for record in journal.all(kind))
+    return any("strike" in each or "edits" in each or not (each["approved"] or "expired" in each) for each in said)
 
 
 def restarted_at(journal: Journal) -> int:

@@ -146,15 +146,8 @@ async def _ask_user(scope: Scope, args: Object) -> Json:
     if not (choices is None or (isinstance(choices, list) and choices)):
         raise StepError(f"choices must be a list that is not empty, and is {shorten(dumps(choices), 80)}")
 
-    def check(reply: Json) -> Object:
-        reply = to_value(reply)
-        alike = [each for each in choices or () if as_text(each).casefold() == as_text(reply).strip().casefold()]
-        if choices and reply not in choices and len(alike) != 1:
-            raise ValueError(f"the choices are {shorten(dumps(choices), 500)}")
-        return {"value": alike[0] if len(alike) == 1 else reply}
-
     shown = {"question": as_text(args["question"]), "choices": choices}
-    return (await scope.ask_person("question", shown, check, chat=True))["value"]
+    return (await scope.ask_person("question", shown, None, chat=True))["value"]
 
 
 def _with_data(task: Json, sources: list[Json] | None) -> str:

@@ -78,9 +78,12 @@ class _StepCalls:
             progress.items += state.items
         goes_on = self._config.options.on_error == "skip" or not self._has_effects
 
+        struck: set[str] = set()  # as after `continue`, they have no place among the results
+
         async def run(item: Item, number: int, scope: Scope) -> Exception | None:
             failure = await self.run_item(item, ChainMap({ITEM: values[number]}, progress.outputs), scope)
-            is_passed_over = isinstance(failure, StruckOut) or (goes_on and not isinstance(failure, RepeatRefused))
+            struck.update([item.key] if isinstance(failure, StruckOut) else ())
+            is_passed_over = item.key in struck or (goes_on and not isinstance(failure, RepeatRefused))
             return None if is_passed_over else failure
 
         async def numbers() -> AsyncIterator[int]:
@@ -94,7 +97,7 @@ class _StepCalls:
             batch = Batch[int](scope.with_key(f"{scope.key}/#"), in_order, len(values), has_effects=self._has_effects)
             failure = await batch.run(numbers(), state.items.__getitem__, run)
         finally:
-            state.result.output = [item.output for item in state.items]
+            state.result.output = [item.output for item in state.items if item.key not in struck]
         if shortfall := _shortfall(state.items):
             if not self._has_effects:  # a look-up may be repeated, but not as the price of retrying a list
                 for key, same in self._same.items():

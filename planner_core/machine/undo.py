@@ -12,12 +12,17 @@ from planner_core.core.signatures import Signature, ToolContext
 from planner_core.core.sources import Source
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, at_most, shorten
+from planner_core.journal import kinds
 from planner_core.journal.kinds import Reversible
 from planner_core.runtime.passage import Proposal
 from planner_core.runtime.policy import Gate
 from planner_core.runtime.scope import Scope
 
 _LISTED = 20
+_FAILED_BEFORE = (
+    "It failed before ({}), and may have acted all the same. If it did, settle with any output; to make it again, "
+    "with retry=True. To be asked less, have the undo raise RefusedError when nothing happened."
+)
 
 
 async def undo(
@@ -45,7 +50,11 @@ async def undo(
                 # Or a planner under quarantine would read the original call's output in this one's arguments.
                 sources = dict.fromkeys(args, frozenset([Source(effect["tool"], effect["key"], effect["key"], False)]))
                 reverser = reversers[tool].of(effect) if tool in reversers else None
-                await here.call(Proposal(f"undo {effect['tool']}", reverser, args, sources, undoes=effect["key"]))
+                name = f"undo {effect['tool']}"
+                if "undo_error" in effect:
+                    doubt: Any = {"tool": name, "args": args, "of": effect["key"], "undoes": effect["key"]}
+                    await here.record(kinds.DOUBT, doubt | {"reason": _FAILED_BEFORE.format(effect["undo_error"])})
+                await here.call(Proposal(name, reverser, args, sources, undoes=effect["key"]))
                 await here.past.free_identity(effect)
                 undone.append(label)
             except StepError as error:

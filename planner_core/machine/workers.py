@@ -206,8 +206,8 @@ async def passed(scope: Scope, check: Check | None, text: str) -> str:
 
 def _answer_in(report: Report, name: str, key: str) -> Answer:
     """A worker's own trouble fails its step. A pause, a spent limit or a fault is the whole turn's."""
-    if isinstance(report.halt, Stop) and (report.halt.reason in _OWN_STOPS or report.halt.worker == key):
-        raise StepError(f"'{name}' stopped: {report.halt.message}")
+    if isinstance(stop := report.halt, Stop) and (stop.reason in _OWN_STOPS or f"{stop.worker}/".startswith(f"{key}/")):
+        raise StepError(f"'{name}' stopped: {stop.message}")
     if report.halt is not None:
         raise report.halt
     if report.verdict == "rejected":

@@ -13,11 +13,12 @@ from planner_core.core.values import Object
 from planner_core.journal import kinds
 from planner_core.journal.calls import is_under
 from planner_core.journal.waits import Wait, wait_at
-from planner_core.runtime.approvals import Approvals, Grant, covers, lists_of, with_decimals
+from planner_core.runtime.approvals import Approvals, Grant, covers, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Undecided, Unlisted
 from planner_core.runtime.passage import Passage
 from planner_core.runtime.policy import Policy
+from planner_core.runtime.requirements import Exposure
 from planner_core.runtime.turn import Mode, Turn
 
 STRUCK = "A person struck this call, so it was not made. Do not ask for it again."
@@ -27,6 +28,7 @@ class Allowing:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._approvals: dict[str, Approvals] = {}  # by owner
+        self._exposures: dict[int, Exposure] = {}  # by how many lists had been made
 
     def applies_to(self, call: Passage) -> bool:
         """Whether the call may need a person's leave. One that waits at a list that was shown goes no further."""
@@ -57,10 +59,6 @@ class Allowing:
         filled_in = shown.sent.keys() - given.keys() - {path[0] for path in shown.generated}
         if "as_asked" not in entry and any(shown.sent[name] != entry["args"].get(name) for name in filled_in):
             return  # a deploy has added a default, which nobody has seen
-        if "unknown" in entry and call.policy.gate.policies:  # then it was listed without being converted
-            now, judged = (with_decimals(args, call.tool) for args in (shown.sent, entry["args"]))
-            if any(now.get(name) != judged[name] for name in judged.keys() - entry["unknown"].keys()):
-                return
         call.grant = grant
         call.take(shown)
         call.intent |= {"changes": entry["changes"]} if "changes" in entry else {}
@@ -89,6 +87,8 @@ class Allowing:
                 await self.heed_guard(call)  # this pauses, and the call is taken up again after the decision
             return None
         care, lists = _care(call, is_guarded), self._lists(policy)
+        if grant and "unknown" in grant.entry and not await self._satisfies_policy(call, grant):
+            grant = None
         if grant is None or not lists.is_free(grant, policy.lane) or not covers(grant, care):
             entry: Any = {**call.shown, "key": key, **care}
             if policy.item:
@@ -101,6 +101,15 @@ class Allowing:
             await call.refuse(STRUCK, struck=grant.place)
         call.intent["listed"] = grant.place
         return None
+
+    async def _satisfies_policy(self, call: Passage, grant: Grant) -> bool:
+        """The policy has not seen a call that was listed with unknown arguments, so it is asked now."""
+        turn, policy = self._turn, call.policy
+        if policy.rehearsal or not policy.gate.policies or "struck" in grant.entry:
+            return True
+        if (lists := len(turn.listed)) not in self._exposures:
+            self._exposures = {lists: Exposure(turn, turn.tools_met.get)}
+        return await self._exposures[lists].is_enough(policy, grant, cast(Any, {**call.shown, "key": call.key}))
 
     async def heed_guard(self, call: Passage) -> None:
         """Pause at a guarded call that a person was asked about, or refuse it, unless they have approved it."""

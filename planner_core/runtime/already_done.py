@@ -60,7 +60,7 @@ class History:
         if (earlier := verdict.earlier) and self._journal.calls.get(earlier.key) is earlier:
             return earlier.key
         is_claimed = verdict.why != "earlier turn"
-        return self.identities.holder(call.identity) if call.identity and is_claimed else "an earlier turn"
+        return self.identities.holders[call.identity] if call.identity and is_claimed else "an earlier turn"
 
     def note_identity(self, call: Passage, tool: Tool, sent: kinds.Intent) -> None:
         with contextlib.suppress(ArgumentError):

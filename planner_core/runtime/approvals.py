@@ -6,17 +6,13 @@ be passed over, but calls that do not overlap keep the order in which they were 
 
 from __future__ import annotations
 
-import contextlib
 import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from decimal import Decimal
 from itertools import count
 from typing import Any, NamedTuple, cast
 
-from planner_core.core.schemas import child, options
 from planner_core.core.sources import Unknown
-from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text
 from planner_core.journal import kinds
 from planner_core.journal.calls import forms
@@ -70,7 +66,8 @@ class Approvals:
         self._last: dict[str, dict[str | None, int]] = defaultdict(dict)  # the position last used, by list and lane
         self._struck_items: set[tuple[str, str | None]] = set()
         self._waiting: dict[str, list[Grant]] = defaultdict(list)  # for the result of this origin
-        self._ready = list(self._grants())  # not yet in `_free`
+        self._ready = sorted(self._grants(), key=lambda grant: "unknown" in grant.entry)  # not yet in `_free`
+        self._used |= dict.fromkeys(origin for wait in lists for origin in wait.shown.get("lapsed", ()))
         used = entries_used(journal) if self._lists else {}
         for (key, position), call in used.items():
             if wait := self._lists.get(key):
@@ -122,8 +119,12 @@ class Approvals:
             last = self._last[wait.key]
             last[lane], last[_ANY_LANE] = max(position, last.get(lane, -1)), max(position, last.get(_ANY_LANE, -1))
 
-    def outstanding(self) -> list[kinds.Entry]:
-        return [grant.entry for grant in self._grants() if self.is_free(grant, None)]
+    def outstanding(self) -> dict[str, kinds.Entry]:
+        """The entries that a call could still use, by origin."""
+        return {grant.origin: grant.entry for grant in self._grants() if self.is_free(grant, None)}
+
+    def has_used(self, origin: str) -> bool:
+        return origin in self._used
 
     def _offer(self, grant: Grant) -> None:
         """Make an entry findable, once the results that it takes are known."""
@@ -170,23 +171,6 @@ def covers(grant: Grant, care: Object) -> bool:
     if (unseen and "needs_approval" in care) or not unseen.keys().isdisjoint(care.get("untrusted", ())):
         return False
     return care.keys() <= grant.entry.keys() or cast(Object, grant.wait.decision).keys().isdisjoint(("policy", "input"))
-
-
-def with_decimals(args: Object, tool: Tool) -> Object:
-    """Arguments as a policy gets them. A record has a Decimal as text, and its schema takes a number or a text."""
-
-    def restored(value: Json, schema: Json) -> Any:
-        shapes = options(schema, tool.parameters)
-        if isinstance(value, dict):
-            return {name: restored(part, child(shapes[0], name)) for name, part in value.items()}
-        if isinstance(value, list):
-            return [restored(part, child(shapes[0], at)) for at, part in enumerate(value)]
-        if isinstance(value, str) and any(shape.get("type") == "number" for shape in shapes):
-            with contextlib.suppress(ArithmeticError):
-                return Decimal(value)
-        return value
-
-    return cast(Object, restored(args, tool.parameters))
 
 
 def _parts(unknown: Unknown) -> list[Unknown]:

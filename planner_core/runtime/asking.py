@@ -21,7 +21,7 @@ def ask_body(turn: Turn, key: str, kind: kinds.Asked, shown: Object, *, chat: bo
     return {"kind": kind, "shown": shown, "digest": fingerprint(turn.journal.start.hash, key, shown), "chat": chat}
 
 
-def decided(turn: Turn, key: str, policy: Policy, check_edit: EditCheck) -> tuple[Wait, kinds.Decision]:
+def decided(turn: Turn, key: str, policy: Policy, check_edit: EditCheck | None) -> tuple[Wait, kinds.Decision]:
     """The decision on what was asked at this key. Until there is one, the turn pauses.
 
     `check_edit` turns an approver's edit into what the decision stores, or raises `ValueError`.

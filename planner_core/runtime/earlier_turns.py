@@ -8,13 +8,13 @@ from typing import Any
 from planner_core.core.tool import Tool
 from planner_core.journal.calls import Call
 from planner_core.journal.endings import turn_at
-from planner_core.journal.results import undone_keys, worker_at
+from planner_core.journal.results import undos, worker_at
 from planner_core.runtime.ledger import Ledger
 from planner_core.runtime.turn import Turn
 
 
 async def earlier_effects(now: Turn, tool_of: Callable[[Any], Tool | None]) -> list[Ledger]:
-    """Those that stand of the turns since the last that was `ok`, and any call that is still lost, however old."""
+    """Those that stand of the `unfinished` turns, and any call that is still lost, however old."""
     journal = now.journal
     if journal.before is None:
         return []
@@ -24,7 +24,7 @@ async def earlier_effects(now: Turn, tool_of: Callable[[Any], Tool | None]) -> l
         if (turn := await turn_at(journal.afresh(), seq)) is None:
             continue
         if "undo" in turn.start.body:
-            undone = undone_keys(turn, "done")
+            undone = undos(turn, "done")
             turns[-1] = [call for call in turns[-1] if call.key not in undone or call.is_lost]
             continue
         turns.append([call for call in turn.calls.values() if call.stands and (seq in unfinished or call.is_lost)])

@@ -1,7 +1,8 @@
 """Already done? For a tool whose `identity` names the arguments that make a call what it is.
 
-Within a turn, the journal knows. Beyond it, each identity has a small log in the store, named by a hash, whose last
-line says which call holds it. An append names its line's number, so of two processes only one can claim it.
+Within a turn, the journal knows. Beyond it, each identity has a small log in the store, named by a hash. A line claims
+it for a call, or frees an earlier line's claim, and the last claim that stands holds it. An append names its line's
+number, so of two processes only one can claim it.
 """
 
 from __future__ import annotations
@@ -22,14 +23,13 @@ from planner_core.journal.endings import turn_at
 from planner_core.journal.log import Journal, from_store
 from planner_core.runtime.ledger import Asked, Verdict
 
-_FREE = dumps({"free": True})
-
 
 class Identities:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._keys: dict[str, dict[str, None]] = defaultdict(dict)  # of this turn's calls, for each identity
         self._lines: dict[str, int] = {}  # how long each log was when it was read
+        self.holders: dict[str, str] = {}  # for each identity, the line that its last verdict was about
         self._turns: dict[str, Journal | None] = {}  # other turns, by the hash of their first record
         self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # one call at a time, for each identity
 
@@ -50,9 +50,13 @@ class Identities:
             return None
         lines = await from_store(self._journal.store.read(name))
         self._lines[name] = len(lines)
-        holder: Object = json.loads(lines[-1] if lines else _FREE)
-        if "free" in holder or holder["start"] == self._journal.start.hash:
-            return None
+        for line, holder in reversed(_claims(lines).items()):
+            if holder["start"] != self._journal.start.hash and (verdict := await self._held_by(holder, tool, call)):
+                self.holders[name] = f"{name}#{line}"
+                return verdict
+        return None
+
+    async def _held_by(self, holder: Object, tool: Tool, call: Asked) -> Verdict | None:
         if (turn := await self._turn_of(holder)) is None:
             return Verdict("refuse", None, "made elsewhere")
         first = turn.calls.get(holder["key"])
@@ -70,10 +74,6 @@ class Identities:
         if first.ending == "done" and tool.once is None:
             return Verdict("ask", first, "same identity")
         return _by_ending(call, first, " elsewhere")
-
-    def holder(self, name: str) -> str:
-        """The line that a verdict from the store was about."""
-        return f"{name}#{self._lines[name] - 1}"
 
     async def claim(self, name: str, key: str, tool: Tool) -> kinds.Claimed | None:
         """Comes before the intent. `ThreadBusyError` if another call has claimed it since the verdict."""
@@ -101,9 +101,21 @@ class Identities:
 
 async def free(journal: Journal, claim: kinds.Claimed | None) -> None:
     """After a refusal or an undo. The call's own records say so too, but only for as long as its thread is kept."""
-    if claim:
-        with contextlib.suppress(ThreadBusyError):  # it has been freed, or taken over
-            await from_store(journal.store.append(claim["log"], claim["line"] + 1, _FREE))
+    while claim and claim["line"] in _claims(lines := await from_store(journal.store.read(claim["log"]))):
+        with contextlib.suppress(ThreadBusyError):  # another line came first
+            return await from_store(journal.store.append(claim["log"], len(lines), dumps({"free": claim["line"]})))
+    return None
+
+
+def _claims(lines: list[str]) -> dict[int, Object]:
+    """Those that have not been freed, by the number of their line."""
+    claims: dict[int, Object] = {}
+    for number, line in enumerate(map(json.loads, lines)):
+        if "free" in line:
+            claims.pop(line["free"], None)
+        else:
+            claims[number] = line
+    return claims
 
 
 def _whole_if_it_is(text: str) -> float:

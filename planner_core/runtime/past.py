@@ -9,7 +9,7 @@ from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, dumps, shorten
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, unmended
-from planner_core.journal.results import items_of, reversible
+from planner_core.journal.results import has_restarted, items_of, reversible
 from planner_core.journal.waits import restarted_at, wait_at
 from planner_core.preview import ItemResult
 from planner_core.runtime.already_done import words_for
@@ -76,8 +76,10 @@ class Past(NamedTuple):
         return is_first or any(call.reuse for call in calls)
 
     def amended_since(self, plan: str) -> list[Call]:
-        """The calls that a person has struck or edited."""
-        calls = self._since(plan) if self.door.turn.journal.all(kinds.DECISION) else ()
+        """The calls that a person has struck or edited, and the edited ones that it has reused."""
+        journal = self.door.turn.journal
+        calls = self._since(plan) if journal.all(kinds.DECISION) else []
+        calls = [call if call.is_edited else journal.calls.original(call) for call in calls]
         return [call for call in calls if call.is_struck or (call.is_edited and "as_asked" not in call.proposal)]
 
     def _since(self, plan: str) -> list[Call]:
@@ -223,8 +225,8 @@ class Past(NamedTuple):
         """The key under which the plan runs: a new one for each preview here that was approved or has expired."""
         key, turn = self.key, self.door.turn
         for number, wait in enumerate(lists_of(turn.journal, plan), 1):
-            ask, said = turn.journal.body(kinds.ASK, wait.key), wait.decision
-            if ask and ask.get("afresh") == key and said and (said["approved"] or "expired" in said):
+            ask = turn.journal.body(kinds.ASK, wait.key)
+            if ask and ask.get("afresh") == key and has_restarted(turn.journal, wait.key):
                 turn.abandon(key)
                 key = f"{self.key}-{number}"
         return key

@@ -11,23 +11,20 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from planner_core.core.awaiting import awaited
-from planner_core.core.copies import copied
-from planner_core.core.errors import ConfigError, scrub
 from planner_core.core.limits import StopReason
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
 from planner_core.core.visible import visible
 from planner_core.journal import kinds
 from planner_core.journal.calls import in_words
-from planner_core.journal.log import Journal
 from planner_core.journal.results import some
 from planner_core.journal.waits import Wait, amended, entries_used, wait_at
-from planner_core.preview import ListedCall, Require, listed, table
-from planner_core.runtime.approvals import Approvals, Rehearsal, is_open, list_key, lists_of, with_decimals
+from planner_core.preview import listed, table
+from planner_core.runtime.approvals import Approvals, Rehearsal, is_open, list_key, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Allowed, Forbidden, NotStarted, Pause, Stop, Undecided, Unlisted
 from planner_core.runtime.policy import UNCOUNTED, Policy
+from planner_core.runtime.requirements import Exposure, ForbiddenError, by_key
 from planner_core.runtime.turn import Turn
 
 
@@ -54,7 +51,7 @@ class Preview:
             said: Any = {"approved": "forbidden" not in ask, "by": None, "digest": ask["digest"], "policy": True}
             await turn.once(key, policy, kinds.DECISION, said | {"feedback": ask.get("forbidden")})
             raise Forbidden(ask["forbidden"]) if "forbidden" in ask else Allowed
-        wait, decision = decided(turn, key, policy, lambda edit: self._amendment(key, lists[:-1], edit))
+        wait, decision = decided(turn, key, policy, lambda edit: self._amendment(key, edit))
         said = "A person rejected these calls, so do not ask for them again unchanged."
         if not decision["feedback"]:
             return said, False
@@ -87,6 +84,7 @@ class Preview:
             "items": [item for item in rehearsal.items if item[0] in acting or not is_further],
             "reason": rehearsal.failure and shorten(rehearsal.failure, 500),
             "why": self._why(lists, is_further=is_further),
+            "lapsed": gate.policies and is_further and self._passed_over(lists, rehearsal, complete=complete),
         }
         shown = {"calls": entries, "complete": complete} | {name: value for name, value in shown.items() if value}
         # A chat message does not release a tool that has `needs_approval`.
@@ -94,13 +92,22 @@ class Preview:
         ask = ask_body(self.turn, key, "effects", shown, chat=chat)
         self.turn.listed[key] = entries
         try:
-            if require := await self._requirement(lists, entries):
+            if require := await self._requirement(key, shown, entries):
                 ask["require"] = require
-        except _Forbids as error:
+        except ForbiddenError as error:
             ask["forbidden"] = str(error)
         if self.afresh and not is_further and "forbidden" not in ask and ask.get("require", {}).get("approvers") != 0:
             ask["afresh"] = self.afresh
         return ask
+
+    def _passed_over(self, earlier: Sequence[Wait], rehearsal: Rehearsal, *, complete: bool) -> list[str]:
+        """The approved entries that the work no longer asks for. A policy does not count them, so they lapse."""
+        ahead = {} if complete else rehearsal.approvals.outstanding()
+        return [
+            origin
+            for origin, entry in Approvals(self.turn.journal, earlier).outstanding().items()
+            if not (rehearsal.approvals.has_used(origin) or origin in ahead or "struck" in entry)
+        ]
 
     def _why(self, earlier: Sequence[Wait], *, is_further: bool) -> str:
         gate, used = self.policy.gate, entries_used(self.turn.journal) if earlier else {}
@@ -112,74 +119,23 @@ class Preview:
             reasons += some("Struck or edited in an earlier list, which does not hold for this one", changed)
         return visible(" ".join(reasons))
 
-    async def _amendment(self, key: str, earlier: Sequence[Wait], given: Object) -> Object:
-        entries = cast(Wait, wait_at(self.turn.journal, key)).entries
-        said = checked_amendment(entries, given, self.tool_named)
-        require = said and await self._requirement(earlier, amended(entries, said))
+    async def _amendment(self, key: str, given: Object) -> Object:
+        wait = cast(Wait, wait_at(self.turn.journal, key))
+        said = checked_amendment(wait.entries, given, self.tool_named)
+        require = said and await self._requirement(key, wait.shown, amended(wait.entries, said))
         return said | {"require": require} if require else said
 
-    def _for_a_policy(self, entry: kinds.Entry) -> ListedCall:
-        call = listed(copied(entry))
-        if tool := self.turn.tools_met.get(call.tool) or self.tool_named(call.tool):
-            call.args = with_decimals(call.args, tool)
-        return call
-
-    async def _requirement(self, earlier: Sequence[Wait], entries: list[kinds.Entry]) -> kinds.Requirement | None:
-        """The strictest of what the policies ask, given the turn's effects so far and those that are listed."""
-        turn, policies = self.turn, self.policy.gate.policies
-        if not policies:
+    async def _requirement(self, key: str, shown: Object, entries: Sequence[kinds.Entry]) -> kinds.Requirement | None:
+        if not self.policy.gate.policies:
             return None
-        made = (call for call in turn.journal.calls.values() if call.is_effect and call.ending != "refused")
-        calls: list[Any] = [{**call.intent, "key": call.key} for call in made if call.intent]
-        calls += (*self._listed_by_others(), *Approvals(turn.journal, earlier).outstanding(), *entries)
-        calls = [call for call in calls if call.keys().isdisjoint(("struck", "read_only", "undoes"))]
-        requires = []
-        for policy in policies:
-            try:
-                asked = await awaited(policy(list(map(self._for_a_policy, calls)), turn.context(self.policy, "")))
-            except ConfigError:
-                raise
-            except ValueError as error:
-                raise _Forbids(scrub(str(error)) or "The policy forbids these calls.") from error
-            if not isinstance(asked, Require):
-                raise ConfigError(f"A policy must return a Require, or raise ValueError. It returned {asked!r:.80}.")
-            requires.append(asked)
-        needs_a_person = _was_overruled(turn.journal) or any(
-            not entry.keys().isdisjoint(_NEVER_UNASKED) for entry in entries
-        )
-        return {
-            "approvers": max(int(needs_a_person), *(each.approvers for each in requires)),
-            "not_requester": any(each.not_requester for each in requires),
-            "expires": min((each.expires.total_seconds() for each in requires if each.expires), default=None),
-        }
-
-    def _listed_by_others(self) -> list[kinds.Entry]:
-        """What other work has listed and may still make. Or branches side by side could each stay under a total."""
-        turn, journal = self.turn, self.turn.journal
-        recorded = [ask.key for ask in journal.all(kinds.ASK) if ask.body["kind"] == "effects"]
-        over = {*turn.lapsed, self.policy.gate.owner}
-        keys = [key for key in dict.fromkeys([*recorded, *turn.listed]) if key.rpartition("/")[0] not in over]
-        waits = [wait for key in keys if (wait := wait_at(journal, key))]
-        entries = Approvals(journal, waits).outstanding()
-        entries += (entry for wait in waits if wait.decision is None for entry in wait.entries)
-        return entries + [entry for key in keys if not journal.get(kinds.ASK, key) for entry in turn.listed[key]]
+        exposure = Exposure(self.turn, self.tool_named, without={key, *shown.get("lapsed", ())})
+        return await exposure.requirement(self.policy, by_key(entries))
 
 
 def _as_amended(entry: kinds.Entry) -> str:
     return f"{in_words(entry)} ({'struck' if 'struck' in entry else 'as edited'})"
 
 
-def _was_overruled(journal: Journal) -> bool:
-    """Once a person has rejected, struck or edited a call, no policy may let it through in other words."""
-    said = (record.body for kind in (kinds.VOTE, kinds.DECISION) for record in journal.all(kind))
-    return any("strike" in each or "edits" in each or not (each["approved"] or "expired" in each) for each in said)
-
-
-class _Forbids(ValueError):
-    pass
-
-
-_NEVER_UNASKED = ("needs_approval", "needs_a_person", "unknown", "untrusted")
 _FURTHER = "The run has come to calls that the approved list does not cover. The rest of that approval stands."
 _TURNED_DOWN = "A person has refused such a call to another agent in this turn."
 _UNPLANNED = "The model had read outside text when it chose a tool that no earlier plan had named or announced."

@@ -76,17 +76,17 @@ class Scope(NamedTuple):
             self.policy.rehearsal.open_lane(lane)
         return self.with_policy(lane=lane)
 
+    def within(self, limits: Object) -> Scope:
+        """An agent's own limits hold as well as those around it."""
+        if not limits:
+            return self
+        around = self.limits
+        lower = {name: min(filter(_is_set, (it, getattr(around, name))), default=None) for name, it in limits.items()}
+        own = Spending(self.door.turn.journal, around.replace(**lower), self.key)
+        return self.with_policy(spending=(own, *self.policy.spending))
+
     def for_worker(self, limits: Object) -> Scope:
-        """A worker's own limits hold as well as those around it."""
-        policy, spending = self.policy, self.policy.spending
-        if limits:
-            around = spending[0].limits
-            lower = {
-                name: min(filter(_is_set, (limit, getattr(around, name))), default=None)
-                for name, limit in limits.items()
-            }
-            spending = (Spending(self.door.turn.journal, around.replace(**lower), self.key), *spending)
-        return self.with_policy(spending=spending, depth=policy.depth + 1, unit=None, again="cannot say", nodes={})
+        return self.within(limits).with_policy(depth=self.policy.depth + 1, unit=None, again="cannot say", nodes={})
 
     def gated(self, approval: str, policy: Callable[..., Any] | None, *, quarantine: bool = False) -> Scope:
         """A worker can add to its caller's gate, but cannot open it."""
@@ -140,7 +140,7 @@ class Scope(NamedTuple):
         return ModelCall(door.turn, key, policy, conversation, prompt, earlier).reply()
 
     async def ask_person(
-        self, kind: kinds.Asked, shown: Object, check_edit: EditCheck, *, chat: bool
+        self, kind: kinds.Asked, shown: Object, check_edit: EditCheck | None, *, chat: bool
     ) -> kinds.Decision:
         """A person's decision on what is shown. Until there is one, the turn pauses."""
         turn = self.door.turn

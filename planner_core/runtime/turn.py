@@ -70,7 +70,7 @@ class Turn:
         self.spending = Spending(journal, recorded_limits(**journal.start.body["limits"]))
         self.memory = [Message.from_value(each) for each in journal.before.body["memory"]] if journal.before else []
         self.files: dict[str, Attachment] = {}  # by id
-        self.edit_checks: dict[str, EditCheck] = {}  # for each question that is open, by key
+        self.edit_checks: dict[str, EditCheck | None] = {}  # for each wait that is open, by key
         self.outside: set[str] = set()  # the tools and workers whose results outsiders may have written
         self.tools_met: dict[str, Tool] = {}  # by name, at the door
         self.stopped: dict[str, int] = {}  # the plans and batches in which a failure was met, and at which item

@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 from pydantic import Field
 
-from planner_core import Agent, InDoubtError, ToolCall, tool
+from planner_core import Agent, InDoubtError, RefusedError, ToolCall, tool
 from planner_core.testing import ScriptedModel
 from tests.audit.journals import Accounts, Forgery, lines_of, office_lines, shared, verdict
 from tests.audit.test_rules import change, change_args, move, remove, repeat
@@ -154,7 +154,7 @@ async def test_an_undo_reverses_a_finished_effect_once(forge, why):
 
 
 async def test_a_turn_that_undoes_is_held_to_the_turn_before_it():
-    office = Accounts(JOB, count=2, faults={"refund i0": ValueError("later")})
+    office = Accounts(JOB, count=2, faults={"refund i0": RefusedError("later")})
     await office.run()
     for _ in range(2):
         await office.thread.undo(by="manager")

@@ -9,7 +9,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, BeforeValidator, RootModel
 
-from planner_core import ConfigError, Plan, PlanAndExecuteAgent, Require, ToolContext, tool
+from planner_core import ConfigError, Plan, PlanAndExecuteAgent, RefusedError, Require, ToolContext, tool
 from planner_core.testing import InstantClock, ScriptedModel
 from tests.helpers import assert_replays
 
@@ -87,11 +87,11 @@ async def test_a_lost_call_is_not_made_again_unasked_however_many_turns_later(is
     thread = agent.thread("t", user_id="u")
     await run(agent, "pay(1)\npay(2)")
     await thread.cancel()
-    between = await run(agent, "answer('Hello')")
+    between = await run(agent, "pay(9)")
     if is_settled:
         await thread.settle(between.pending[0].id, error="It never arrived.")
     result = await run(agent, "pay(1)\npay(2)")
-    assert (result.status, paid) == (("done", [1, 2, 1, 2]) if is_settled else ("in_doubt", [1, 2, 1]))
+    assert (result.status, paid) == (("done", [1, 2, 9, 1, 2]) if is_settled else ("in_doubt", [1, 2, 9, 1]))
 
 
 @pytest.mark.parametrize("second", ["Error: key in use", {"error": "key in use"}, "declined"])
@@ -260,3 +260,31 @@ async def test_an_error_that_a_tool_returns_keeps_no_key():
     pay = tool(lambda: "Error: 403 for https://bank.example/pay?api_key=s3cr3t", name="pay")
     result = await run(PlanAndExecuteAgent(tools=[pay]), "pay()")
     assert result.calls[0].error == "Error: 403 for https://bank.example/pay?api_key=***"
+
+
+async def test_a_turn_with_no_effects_does_not_clear_the_way_for_a_repeat():
+    agent = failing_once(RefusedError("closed"), paid := [])
+    await run(agent, "pay(1)\npay(2)")
+    assert (await run(agent, "answer('The account is closed.')")).ok
+    before = list(paid)
+    assert ((await run(agent, "pay(1)")).status, paid) == ("in_doubt", before)
+
+
+@pytest.mark.parametrize("ending", ["refused", "undone"])
+async def test_a_second_call_that_came_to_nothing_leaves_the_identity_with_the_first(ending):
+    paid = []
+
+    @tool(identity=("invoice",), undo=lambda _, invoice: paid.remove(invoice))
+    def pay(invoice: int) -> None:
+        if paid and ending == "refused":
+            raise RefusedError("closed")
+        paid.append(invoice)
+
+    agent = PlanAndExecuteAgent(tools=[pay])
+    await run(agent, "pay(7)", thread_id="first")
+    repeat, second = await run(agent, "pay(7)", thread_id="second"), agent.thread("second", user_id="u")
+    await second.settle(repeat.pending[0].id, retry=True)
+    await second.undo()
+    assert ((await run(agent, "pay(7)", thread_id="third")).status, paid) == ("in_doubt", [7])
+    await agent.thread("first", user_id="u").undo()
+    assert ((await run(agent, "pay(7)", thread_id="fourth")).status, paid) == ("done", [7])

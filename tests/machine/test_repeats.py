@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from planner_core import Agent, Plan, PlanAndExecuteAgent, RefusedError, Step, Strategy, ToolCall, tool
+from planner_core import Agent, Plan, PlanAndExecuteAgent, RefusedError, Reply, Step, Strategy, ToolCall, tool
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan, prompt_of
 
@@ -196,7 +196,9 @@ async def test_two_tools_of_one_name_do_not_share_an_identity_silently():
 
 async def test_a_call_that_a_person_edited_is_not_asked_for_again():
     desk, program = Desk("receipt 7"), "pay('50')\nreceipt('7')\nanswer(1)"
-    paused = await desk.run(program, program, tools=[desk.logged("pay", needs_approval=True), desk.tools[1]])
+    paused = await desk.run(
+        program, program, Reply("Paid 20."), tools=[desk.logged("pay", needs_approval=True), desk.tools[1]]
+    )
     result = await desk.agent.thread("t", user_id="u").approve(paused.pending[0].digest, args={"what": "20"})
     assert (result.ok, desk.log) == (True, ["pay 20", "receipt 7"])
 

@@ -17,6 +17,7 @@ from planner_core import (
     Require,
     Step,
     Strategy,
+    ToolCall,
     tool,
 )
 from planner_core.testing import ScriptedModel
@@ -380,4 +381,113 @@ async def test_a_policy_can_add_up_decimals_also_after_an_edit():
     office = Office().having(pay)
     paused = await office.run("r = pay('0.1')\npay('0.2')\npay('1', r)\nanswer(1)", "Paid.", policy=policy)
     assert (await office.approve(paused, by="a", edits={paused.pending[0].calls[1].key: {"amount": "0.7"}})).ok
-    assert totals == [Decimal("1.3"), Decimal("1.8")]
+    assert totals == [Decimal("1.3"), Decimal("1.8"), Decimal("1.8")]  # the last, once the memo is known
+
+
+def paying(paid):
+    def bill(amount: int) -> dict:
+        return {"id": "B", "amount": amount}
+
+    def pay(amount: int, memo: str = "") -> str:
+        paid.append(amount)
+        return "receipt"
+
+    return Office().having(bill, pay)
+
+
+def under_a_cap(calls, _):
+    total = sum(call.args["amount"] for call in calls if call.tool == "pay")
+    if total > 1000:
+        raise ValueError("over the cap")
+    return Require(approvers=1 if total < 500 else 2)
+
+
+@pytest.mark.parametrize(("amount", "status"), [(499, "done"), (500, "needs_approval"), (1001, "rejected")])
+async def test_a_policy_is_asked_about_an_amount_that_comes_from_an_earlier_effect(amount, status):
+    office = paying(paid := []).hire(policy=under_a_cap)
+    paused = await office.ask(code=f"pay(bill({amount})['amount'])")
+    assert paused.pending[0].require.approvers == 1
+    result = await office.approve(paused, by="a")
+    assert (result.status, paid) == (status, [amount] * (status == "done"))
+    if status == "needs_approval":
+        result = await office.approve(await office.approve(result, by="a"), by="b")
+        assert (result.ok, paid) == (True, [amount])
+
+
+async def test_a_policy_sees_the_known_arguments_of_a_call_that_has_unknown_ones():
+    office = paying(paid := []).hire(policy=under_a_cap)
+    paused = await office.ask(code="for n in range(3):\n    pay(300, bill(n)['id'])")
+    result = await office.approve(await office.approve(paused, by="a"), by="b")
+    assert (result.ok, paid) == (True, [300] * 3)
+
+
+async def test_a_policy_does_not_count_a_call_together_with_its_replacement():
+    due = [300, 300, 300]
+    office = paying(paid := []).having(tool(lambda: due, name="due", read_only=True)).hire(policy=under_a_cap)
+    result = await office.ask(code="for n, amount in enumerate(due()):\n    pay(amount, str(n))")
+    due[1] = 290
+    for by in "abab":
+        result = await office.approve(result, by=by)
+    assert (result.ok, paid) == (True, [300, 290, 300])
+
+
+async def test_a_policy_does_not_count_a_computed_call_twice():
+    office = paying(paid := []).hire(policy=under_a_cap)
+    result = await office.ask(code="pay(600, bill(1)['id'].lower())")
+    for by in "abab":
+        result = await office.approve(result, by=by)
+    assert (result.ok, paid) == (True, [600])
+
+
+async def test_a_plan_that_reuses_an_edited_call_does_not_give_its_own_answer():
+    office = Office(refused=["pay b"])
+    job = "for what in 'ab':\n    pay(what)\nanswer('Paid a and b')"
+    paused = await office.run(job, job, "Paid z and b.", approval="effects")
+    result = await office.approve(await office.approve(paused, edits={keys(paused, 0)[0]: {"what": "z"}}))
+    assert (result.response, office.log) == ("Paid z and b.", ["pay z", "pay b"])
+    assert [call.args["what"] for call in result.calls if call.status == "reused"] == ["z"]
+
+
+async def test_a_struck_item_has_no_place_in_its_steps_results():
+    office = Office()
+    steps = [Step(id="s1", tool="pay", for_each=list("abc"), args={"what": "{{item}}"})]
+    steps.append(Step(id="s2", tool="mail", for_each="{{s1}}", args={"what": "{{item}}"}))
+    office.hire(Plan(steps=steps), '{"answer": "Paid."}.', approval="effects", plan_format="steps")
+    paused = await office.ask()
+    await office.approve(await office.approve(paused, strike=keys(paused, 1)))
+    assert office.log == ["pay a", "pay c", "mail r1", "mail r2"]
+
+
+@pytest.mark.parametrize("how", ["edit", "reject", "undo"])
+async def test_data_that_a_person_has_made_false_is_not_remembered(how):
+    office = Office()
+    office.having(office.effect("pay", undo=lambda *_, **__: None))
+    replies = ["rows = ['a']\nanswer(1)", "done = ['a']\npay('a')\nanswer(1)", *["Paid z."] * (how == "edit"), "Yes."]
+    await office.run(*replies, approval="effects")
+    paused = await office.ask()
+    if how == "reject":
+        await office.thread.reject(paused.pending[0].digest)
+    else:
+        await office.approve(paused, edits={keys(paused, 0)[0]: {"what": "z"}} if how == "edit" else None)
+    if how == "undo":
+        await office.thread.undo()
+    await office.ask()
+    assert ("done: list" in office.told, "rows: list" in office.told) == (False, how != "undo")
+
+
+async def test_a_choice_that_check_output_hides_is_picked_as_it_was_shown():
+    office = Office().hire(check_output=lambda text: text.replace("4111", "****"))
+    paused = await office.ask(code="pay(ask_user('Which?', ['visa 4111', 'cash']))")
+    assert paused.pending[0].choices == ["visa ****", "cash"]
+    with pytest.raises(ApprovalError, match=r'the choices are \["visa \*\*\*\*","cash"\]'):
+        await office.thread.reply("cheque")
+    await office.thread.reply("visa ****")
+    assert office.log == ["pay visa 4111"]
+
+
+async def test_an_agent_that_is_handed_the_conversation_keeps_to_its_own_limits():
+    office = Office()
+    clerk = office.clerk(*map(pay, "abc"), limits=Limits(steps=2))
+    front = Agent("front", model=ScriptedModel([ToolCall("transfer_to_clerk")]), handoffs=[clerk])
+    result = await front.run("Pay", "u", thread_id="t")
+    assert (result.stop_reason, office.log) == ("steps", ["pay a", "pay b"])

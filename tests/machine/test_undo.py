@@ -23,8 +23,22 @@ async def test_a_failure_reverses_the_finished_effects_last_first():
     await assert_replays(office.agent, result, "u")
 
 
+@pytest.mark.parametrize(("said", "refunds"), [({"retry": True}, ["b", "a"]), ({"output": "done"}, ["a"])])
+async def test_an_undo_that_failed_and_may_have_acted_is_put_to_a_person(said, refunds):
+    office = Office(CODE.replace("open_ticket('t')\n", ""), faults={"refund b": ValueError("bad reply")})
+    await office.run()
+    await office.thread.undo()
+    paused = await office.thread.undo()
+    assert (paused.status, office.log[4:]) == ("in_doubt", [])
+    assert "bad reply" in paused.pending[0].reason
+    result = await office.thread.settle(paused.pending[0].id, **said)
+    assert (result.ok, office.log[4:]) == (True, [f"refund r-{name}" for name in refunds])
+    await assert_replays(office.agent, result, "u")
+    assert (await office.thread.undo()).response == "There was nothing to undo."
+
+
 async def test_undo_on_request_is_a_new_turn_that_stops_at_a_failure_and_covers_each_call_once():
-    office = Office(CODE.replace("open_ticket('t')\n", ""), faults={"refund b": ValueError("busy")})
+    office = Office(CODE.replace("open_ticket('t')\n", ""), faults={"refund b": RefusedError("busy")})
     await office.run()
     first = await office.thread.undo(by="ops")
     assert (first.ok, office.log[3:], "not tried" in first.response) == (False, ["refund r-c"], True)
