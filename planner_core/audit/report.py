@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import contextlib
 import hashlib
 import json
 from collections.abc import Sequence
@@ -17,7 +16,6 @@ from planner_core.audit.prompts import prompt_parts
 from planner_core.audit.story import Story, examine
 from planner_core.audit.verification import Verification
 from planner_core.core.attachments import Attachment
-from planner_core.core.errors import ConfigError
 from planner_core.core.messages import Request
 from planner_core.core.store import Store
 from planner_core.core.values import Object
@@ -56,12 +54,14 @@ def report_page(thread_id: str | None, verification: Verification, stories: Sequ
     def as_data(thing: Any) -> Any:
         if isinstance(thing, Request):
             return [parts[part] for part in prompt_parts(thing)]
+        if isinstance(thing, Attachment):
+            return {"type": thing.media_type, "data": base64.b64encode(thing.data).decode()}
         if isinstance(thing, Entry):  # it is given whole only in its turn's list
             return thing.seq
         return vars(thing) | ({"status": thing.status} if isinstance(thing, Row) else {})
 
     data: Object = {"thread": thread_id, "verification": verification, "turns": [*map(_turn, stories)]}
-    data |= {"files": _files(stories), "parts": list(parts)}
+    data |= {"files": stories[-1].files if stories else {}, "parts": list(parts)}
     style, *scripts = (files(__package__).joinpath(name).read_text("utf-8") for name in _SOURCES)
     script = "\n".join(scripts)
     text = json.dumps(data, separators=(",", ":"), default=as_data).replace("<", "\\u003c")
@@ -88,17 +88,6 @@ def _turn(story: Story) -> Object:
         "items": [item.model_dump() | {"calls": calls} for item, calls in story.items()],
         "plans": [_plan(revision) for revision in story.revisions],
     }
-
-
-def _files(stories: Sequence[Story]) -> Object:
-    """The attachments by hash. Their bytes say what they are, so no record can have a page taken for an image."""
-    found = {}
-    for story in stories:
-        for text in story.attached:
-            with contextlib.suppress(ValueError, TypeError, ConfigError):
-                file = Attachment(base64.b64decode(text))
-                found[file.id] = {"type": file.media_type, "data": base64.b64encode(file.data).decode()}
-    return found
 
 
 def _plan(revision: Revision) -> Object:

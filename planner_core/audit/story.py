@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from itertools import groupby, pairwise
 from typing import Any
@@ -16,13 +17,15 @@ from planner_core.audit.exports import Export
 from planner_core.audit.keys import position
 from planner_core.audit.prompts import message_text, requests_of
 from planner_core.audit.verification import MALFORMED, Verification, check
+from planner_core.core.attachments import Attachment
 from planner_core.core.clock import SYSTEM_CLOCK
-from planner_core.core.errors import StoreError, describe
+from planner_core.core.errors import ConfigError, StoreError, describe
 from planner_core.core.messages import Message, Request
 from planner_core.core.values import Json, Object, dumps
+from planner_core.journal.files import files_in
 from planner_core.journal.log import ANYONE, Journal
 from planner_core.journal.records import Record
-from planner_core.journal.results import items_of, usage_of
+from planner_core.journal.results import items_of, usage_of, warnings_of
 from planner_core.journal.signing import KeyMaterial
 from planner_core.journal.waits import NO_OUTCOME, PAUSED
 from planner_core.plan.graph import Plan
@@ -72,8 +75,7 @@ class Story:
         self.result: Object = {"status": "withheld" if withheld else "running"}
         self.usage = None if withheld else usage_of(records)
         self.pauses = _pauses(records)
-        self.warnings = list(dict.fromkeys(text for record in records for text in record.body.get("warnings", ())))
-        self.attached = [data for record in records for data in record.body.get("attached", {}).values() if data]
+        self.files: dict[str, Attachment] = earlier[-1].files if earlier else {}  # of the whole thread, by hash
         self.entries: list[Entry] = []
         self.revisions: list[Revision] = []
         self.acts: list[Act] = []
@@ -85,14 +87,20 @@ class Story:
         self._approvers: dict[str, list[Json]] = {}  # of each call
         self._undoes: dict[str, Entry] = {}
         self._journal = Journal(MemoryStore(), "", ANYONE, None, SYSTEM_CLOCK)
+        if not withheld:
+            self._journal.select(list(records), self.number)
+        # Their bytes say what they are, so no record can have a page taken for an image.
+        for data in (data for record in records for data in record.body.get("attached", {}).values() if data):
+            with contextlib.suppress(ValueError, TypeError, ConfigError):
+                file = Attachment(base64.b64decode(data))
+                self.files[file.id] = file
         if "undo" in self.opening:
             self.acts.append(Act(self.start, named(self.opening["by"]), "asked to undo the turn before", self.seq))
         for before, record in pairwise(records):
             is_repeat = before.kind == "settled" and record.kind in ("pause", "end")
             if record.kind not in ("blob", "items", "variable") and not is_repeat:
                 self._outline(record) if withheld else self._read(record)
-        if not withheld:
-            self._journal.select(list(records), self.number)
+        self.warnings = warnings_of(self._journal, is_done=self.result["status"] == "done")
 
     def items(self) -> list[tuple[ItemResult, list[Entry]]]:
         """The items of its batches, each with the entries of its effects and failures."""
@@ -340,7 +348,9 @@ class Story:
         entry.note(error=body.get("error"))
         if "output" in body:
             entry.note(result=text_of(body["output"]))
-            entry.files = list(_references(body["output"], body["attached"])) if "attached" in body else []
+            entry.files = (
+                [file.reference() for file in files_in(body["output"], self.files)] if "attached" in body else []
+            )
             if first := self._undoes.get(record.key):
                 first.status = "undone"
                 first.links.append(Link("undone by", f"{entry.title}, at {clock(record.time)}", entry.seq))
@@ -390,11 +400,3 @@ def _row(entry: Object, item: str | None) -> Row:
     call = listed(entry)
     args = {name: dumps(value) for name, value in call.args.items()} | {n: f"<{w}>" for n, w in call.unknown.items()}
     return Row(f"{call.tool}({', '.join(f'{name}={text}' for name, text in args.items())})", call.untrusted, item)
-
-
-def _references(value: Json, attached: Object) -> Iterator[Object]:
-    if isinstance(value, dict) and isinstance(value.get("attachment"), str) and value["attachment"] in attached:
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _references(item, attached)

@@ -30,7 +30,7 @@ def _lenient_type(schema: str) -> OutputType:
 
 def _annotation(schema: Object) -> Any:
     kind = schema.get("type")
-    if choices := schema.get("anyOf") or (isinstance(kind, list) and [{**schema, "type": each} for each in kind]):
+    if choices := schema.get("anyOf"):
         return functools.reduce(operator.or_, map(_annotation, choices))
     if "enum" in schema:
         return Literal[tuple(schema["enum"])]

@@ -128,7 +128,7 @@ class Plan(Data):
             args, for_each, task = _with_texts([step.args, step.for_each, step.task], filled)
             return step.model_copy(update={"args": args, "for_each": for_each, "task": as_text(task)})
 
-        return Plan(steps=[*map(step_with_values, self.steps)])
+        return Plan(steps=[*map(step_with_values, self.steps)], will_use=self.will_use)
 
 
 class Line(NamedTuple):

@@ -255,6 +255,14 @@ async def test_show_tells_edits_questions_reuse_undo_warnings_and_attachments(tm
         assert expected in shown
 
 
+async def test_show_warns_of_a_failure_that_the_response_passes_over(tmp_path, capsys):
+    program = 'try:\n    pay("i0")\nexcept Exception:\n    pass\nanswer("All paid.")'
+    office = Accounts(program, faults={"i0": ValueError("declined")})
+    (warning,) = (await office.run()).warnings
+    assert await planner("show", save(tmp_path / "run.jsonl", await office.lines())) == 0
+    assert f"warning: {warning}\n  response: All paid." in capsys.readouterr().out
+
+
 async def test_an_auditor_verifies_with_the_public_half_of_a_key(tmp_path, capsys, monkeypatch):
     key, pem = Ed25519PrivateKey.generate(), tmp_path / "public.pem"
     lines = await office_lines(JOB, count=1, audit_key=key)

@@ -139,3 +139,9 @@ def test_any_text_resolves_or_is_refused_in_words():
                 resolve_arguments({"query": text}, results, SQL)
         quoted = json.dumps(text).replace("{", "\\u007b").replace("}", "\\u007d")
         assert resolve(f"{{{{s1[{quoted}]}}}}", {"s1": {text: 7}}) == 7
+
+
+def test_a_plan_that_is_shown_with_its_values_keeps_what_it_announces():
+    plan = Plan(steps=[Step(id="s2", tool="note", args={"text": "{{s1}}"})], will_use=["pay"])
+    shown = plan.with_values(plan.known_values({"s1": "seen"}))
+    assert (shown.steps[0].args, shown.will_use) == ({"text": "seen"}, ["pay"])
