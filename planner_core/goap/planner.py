@@ -23,6 +23,7 @@ from planner_core.goap.world import (
     GOAPState,
     ReplanLimitError,
     Scalar,
+    as_state,
     is_agent,
     perform,
     spelled,
@@ -58,7 +59,7 @@ class GOAPPlanner:
 
     def plan(self, state: State) -> list[GOAPAction]:
         """Actions that lead to the goal; none if it holds. If `optimal`, the cheapest, and the fewest among those."""
-        return self._find_plan(self.actions, GOAPState(state))
+        return self._find_plan(self.actions, as_state(state))
 
     def _find_plan(self, actions: Sequence[GOAPAction], state: GOAPState) -> list[GOAPAction]:
         search = Search if self.optimal else QuickSearch
@@ -77,7 +78,7 @@ class GOAPPlanner:
                     f"Action '{action.name}' is run by a tool or an agent, which needs the engine. "
                     "Use PlanAndExecuteAgent(strategy=planner.as_strategy())."
                 )
-        attempt = Attempt(self.actions, self.goal, GOAPState(state), self._find_plan)
+        attempt = Attempt(self.actions, self.goal, as_state(state), self._find_plan)
         replans, cause = 0, None
         while not attempt.reached:
             if not attempt.allows(todo[0] if todo else None):
@@ -123,7 +124,7 @@ class GOAPPlanner:
         `state` is where each turn starts, or a function that tells it; the user's message is added as "request".
         `answer` makes the response from the last state, which is otherwise the response itself. Either may be async.
         """
-        first = state if callable(state) else GOAPState({} if state is None else state)
+        first = state if callable(state) else as_state({} if state is None else state)
         return Nodes(self.actions, self.goal, self._find_plan, first, answer).strategy()
 
     def as_tool(self, name: str = "find_plan", description: str | None = None) -> Tool:

@@ -16,7 +16,7 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.values import Json
 from planner_core.goap.attempt import Attempt, FindPlan
 from planner_core.goap.steps import after, last_tool, steps_of, tools_of, worker_of
-from planner_core.goap.world import GOAPAction, GOAPError, GOAPGoal, GOAPState
+from planner_core.goap.world import GOAPAction, GOAPError, GOAPGoal, GOAPState, as_state
 from planner_core.machine import phases
 from planner_core.machine.run import Run
 from planner_core.machine.table import DONE, Strategy
@@ -131,7 +131,7 @@ class Nodes:
         return next((self._named[step.tool] for step in steps if step.tool and step.tool in self._named), None)
 
     async def _first_state(self, run: Run) -> GOAPState:
-        return GOAPState(await awaited(self.first(run)) if callable(self.first) else self.first)
+        return as_state(await awaited(self.first(run)) if callable(self.first) else self.first)
 
     def _take_in(self, run: Run, action: GOAPAction, step: StepResult) -> None:
         """Learn from a finished step. What a person has settled or edited may add facts, and never drops any."""

@@ -7,7 +7,6 @@ import inspect
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from planner_core.core.awaiting import awaited
@@ -18,19 +17,19 @@ Scalar: TypeAlias = bool | int | float | str | None
 Facts: TypeAlias = Mapping[str, Scalar]
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class GOAPState(Mapping[str, Any]):
     """Facts, and any other data. A fact that is missing counts as false.
 
     It is a mapping of its data, so that it is journaled as that data wherever it is returned.
     """
 
-    data: Object
+    data: Object = field(default_factory=dict)
 
-    def __init__(self, data: Mapping[str, Any] = MappingProxyType({})) -> None:
-        if not isinstance(data, Mapping):
-            raise ConfigError(f"A state is a GOAPState or a dict of facts, got {data!r:.80}.")
-        object.__setattr__(self, "data", dict(data))
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, Mapping):
+            raise ConfigError(f"A state is a GOAPState or a dict of facts, got {self.data!r:.80}.")
+        object.__setattr__(self, "data", dict(self.data))
 
     def __getitem__(self, name: str) -> Any:
         return self.data[name]
@@ -43,7 +42,7 @@ class GOAPState(Mapping[str, Any]):
 
     def copy(self, data: Mapping[str, Any] | None = None) -> GOAPState:
         """A shallow copy, with `data` in place of all of this state's if it is given."""
-        return GOAPState(self.data if data is None else data)
+        return as_state(self.data if data is None else data)
 
     def satisfies(self, conditions: Facts) -> bool:
         return all(fact(self, name) == value for name, value in conditions.items())
@@ -109,6 +108,11 @@ class SearchLimitError(GOAPError):
 
 class ReplanLimitError(GOAPError):
     """Actions kept failing, or the world kept differing from their declared effects."""
+
+
+def as_state(state: Any) -> GOAPState:
+    """A state from any mapping. `GOAPState` takes one too, but its field is typed as the dict that it keeps."""
+    return GOAPState(state)
 
 
 def is_agent(run: object) -> bool:
