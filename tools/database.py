@@ -25,8 +25,6 @@ from planner_core.tools.watch import Watch
 
 MAX_CELL_BYTES = 1_000_000
 MAX_ANSWER_CHARS = 10_000_000
-_ADDS = re.compile(r"\b(sum|total|avg)\s*\(", re.IGNORECASE)
-_END = re.compile(r";(\s*--[^\n]*+)*\s*\Z")
 
 
 class Database:
@@ -67,45 +65,25 @@ class Database:
         *,
         max_rows: int | None = None,
         warnings: list[str] | None = None,
-        adds_rows: bool = False,
     ) -> list[Object]:
         """All the rows of one SELECT, never a part of them; or a `ValueError` that says what to change.
 
-        What was assumed or left out in the tables that it reads is added to `warnings`. `adds_rows` says that the
-        caller will add up the result.
+        What was assumed or left out in the tables that it reads is added to `warnings`.
         """
         values = {name.lstrip(":"): value for name, value in (params or {}).items()}
         lists = {name: as_text(value) for name, value in values.items() if isinstance(value, list | dict)}
-        values |= lists
         with self._lock:
             self._watch.read, self._watch.fault = set(), ""
             try:
-                rows = self._run(sql, values, max_rows or self.max_rows)
-                names = {name.lower() for name, _ in self._watch.read}
-                read = [table for table in self.tables.values() if table.name.lower() in names]
+                rows = self._run(sql, values | lists, max_rows or self.max_rows)
                 if checked := self._watch.checked(sql, set(lists)):
-                    self._run(checked, values, sys.maxsize)  # not for its rows: the checks rename the columns
-                for table in read:
-                    if table.unsummed and (adds_rows or _ADDS.search(sql)):
-                        self._refuse_to_add_totals(table, sql, values, rows, adds_rows)
+                    self._run(checked, values | lists, sys.maxsize)  # not for its rows: the checks rename the columns
             except sqlite3.Error as error:
                 raise ValueError(self._watch.fault or self._explain(error, sql)) from None
-        if warnings is not None:
-            warnings += [text for table in read for text in table.warnings()]
-        return rows
-
-    def _refuse_to_add_totals(self, table: Table, sql: str, values: Object, rows: list[Object], adds: bool) -> None:
-        """Each line of a result must come from the rows that may be totals alone, or from the others alone."""
-        name, places = quoted(table.name), ", ".join(str(place + 1) for place in table.unsummed)
-        parts = []
-        for among in ("IN", "NOT IN"):
-            part = f"WITH {name} AS (SELECT * FROM main.{name} WHERE _rowid_ {among} ({places}))"
-            found = self._run(f"{part} SELECT * FROM ({_END.sub('', sql)}\n)", values, sys.maxsize)
-            parts.append([tuple(row.values()) for row in found])
-        lines = [tuple(row.values()) for row in rows]
-        if lines not in parts and (adds or set(lines).difference(*parts)):
-            why = table.unsummed[min(table.unsummed)]
-            raise ValueError(f"Table '{table.name}', {why} Until then, filter it out of a sum.")
+            if warnings is not None:
+                read = {table.lower() for table, _ in self._watch.read}
+                warnings += [text for t in self.tables.values() if t.name.lower() in read for text in t.warnings()]
+            return rows
 
     def _run(self, sql: str, values: Object, max_rows: int) -> list[Object]:
         deadline = time.monotonic() + self.seconds

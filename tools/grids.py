@@ -60,8 +60,8 @@ def read_csv(text: str, path: FilePath) -> tuple[list[Row], str]:
 
 def find_grid(
     rows: list[Row], path: FilePath, header: int | None, totals: bool | None, mark: str
-) -> tuple[list[str], list[Row], list[str], dict[int, str]]:
-    """The column names, the rows of data, what was assumed or left out, and why some rows may not be summed."""
+) -> tuple[list[str], list[Row], list[str]]:
+    """The column names, the rows of data, and what was assumed or left out. The options are those of `tables`."""
     start = next((i for i, row in enumerate(rows) if row.line == header), None) if header else _header(rows, path)
     if start is None:
         raise ConfigError(f"'{path}' has no column names at line {header}. Correct header=.")
@@ -76,24 +76,20 @@ def find_grid(
             f"'{path}' has {len(wide.cells)} cells at line {wide.line}, but its header (line {top.line}) has "
             f"{len(top.cells)}. Name every column, quote cells that hold the separator, and give one table."
         )
-    proven, unclear, doubted, named = find_totals([row.cells for row in body] if totals is not False else [], mark)
+    proven, unclear, named = find_totals([row.cells for row in body] if totals is not False else [], mark)
     if totals:
-        proven |= unclear | doubted
+        proven |= unclear | (named & {len(body) - 1})
     elif unclear:
-        raise ConfigError(f"'{path}', {_may_be_total(body[min(unclear)])}")
-    if kept := [body[index] for index in sorted((named | doubted) - proven)]:
+        raise ConfigError(
+            f"'{path}', line {body[min(unclear)].line}: '{_listed([body[min(unclear)]])}' may be a total of other "
+            "rows. Pass totals=True to leave it out, or totals=False if every row is data."
+        )
+    if kept := [body[index] for index in sorted(named - proven)]:
         warnings.append(f"kept as data, as nothing proves it a total (see totals=): {_listed(kept)}")
     if left_out := sorted(rows[:start] + rows[end:] + [body[index] for index in proven]):
         warnings.append(f"not read as data: {_listed(left_out)}")
     names += [""] * (max((len(row.cells) for row in body), default=0) - len(names))
-    data = [index for index in range(len(body)) if index not in proven]
-    unsummed = {place: _may_be_total(body[index]) for place, index in enumerate(data) if index in doubted}
-    return names, [body[index] for index in data], warnings, unsummed
-
-
-def _may_be_total(row: Row) -> str:
-    cure = "Pass totals=True to leave it out, or totals=False if every row is data"
-    return f"line {row.line}: '{_listed([row])}' may be a total of other rows. {cure}."
+    return names, [row for index, row in enumerate(body) if index not in proven], warnings
 
 
 def trimmed(raw: Iterable[str]) -> list[str]:

@@ -27,7 +27,6 @@ class Table:
     name: str
     columns: list[Column]
     doubts: list[str] = field(default_factory=list)
-    unsummed: dict[int, str] = field(default_factory=dict)  # why the row at a position may not be added to others
 
     def warnings(self) -> list[str]:
         parts = [("", self.doubts), *((f", column '{column.name}'", column.doubts) for column in self.columns)]
@@ -136,12 +135,10 @@ def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, l
 
 def _from_grid(rows: list[Row], path: FilePath, name: str, spelling: Spelling, decimal: str | None) -> Table:
     header = spelling.header.get(name) if isinstance(spelling.header, Mapping) else spelling.header
-    mark = spelling.decimal or decimal or ","
-    labels, rows, doubts, unsummed = find_grid(rows, path, header, spelling.totals, mark)
+    labels, rows, doubts = find_grid(rows, path, header, spelling.totals, spelling.decimal or decimal or ",")
     columns = [(label, [row.at(index) for row in rows]) for index, label in enumerate(labels)]
     columns = [(label, cells) for label, cells in columns if label or any(cells)]
-    typed = _typed(columns, spelling, decimal, lambda index: f"'{path}', line {rows[index].line}")
-    return Table(name, typed, doubts, unsummed)
+    return Table(name, _typed(columns, spelling, decimal, lambda index: f"'{path}', line {rows[index].line}"), doubts)
 
 
 def _typed(

@@ -1,11 +1,10 @@
 """Rows that only add up other rows, and so would be counted twice.
 
-Only arithmetic proves that a row is a total. One that is named so and does not add up may be out of date, and the
-caller has to say. If it is like any other row, it may as well be a company named Total: it stays, but is never summed.
+Only arithmetic proves that a row is a total. One that is named so and does not add up is data if it could be a company
+named Total: it is like any other row. Otherwise it may be out of date, and the caller has to say.
 """
 
 import functools
-import itertools
 import math
 import re
 import statistics
@@ -28,8 +27,8 @@ _AVERAGE = re.compile(r"(?:average|avg|mean|median|durchschnitt|mittelwert|moyen
 _UNSAVED_SUM = re.compile(r"=(?:SUM|SUBTOTAL)\(", re.IGNORECASE)
 
 
-def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int], set[int], set[int]]:
-    """The positions of the totals, of the rows that may be, of those that stay but are not summed, and of all so named.
+def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int], set[int]]:
+    """The positions of the rows that are totals, of those that may be, and of all that are named like one.
 
     `mark` is the decimal mark of a column that can be read with either.
     """
@@ -81,11 +80,7 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
     # The last total closes the table. With figures below it, its own may be a row's that happens to be their sum.
     if (final := max(proven, default=0)) and any(any(map(is_value, row[1:])) for row in rows[final + 1 : last + 1]):
         unclear = unclear or {final}
-    doubted = suspects if proven else suspects & {0, last}
-    for above, index in itertools.pairwise([-1, *sorted(named)]):  # such as "Total assets"
-        if _adds_up(rows[index], figures(index, _places(rows[index])[1], range(above + 1, index))):
-            doubted = doubted | {index}
-    return proven, unclear, doubted - proven - unclear, named
+    return proven, unclear, named
 
 
 def _places(cells: list[str]) -> tuple[list[int], list[int]]:

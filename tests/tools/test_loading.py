@@ -405,42 +405,6 @@ def test_a_company_named_total_stays(text, told):
     assert len(told(text, totals=True)[0]) == 2
 
 
-@pytest.mark.parametrize(
-    ("body", "line", "rest"),
-    [
-        ("BP,90 Shell,100 Total,120", 4, 190),
-        ("a,10 b,20 c,30 Total,30", 5, 60),
-        ("a,10 b,20 c,30 ,40", 5, 60),
-        ("Total,40 a,10 b,20 c,30", 2, 60),
-        ("a,10 b,20 North_total,25 c,4 d,5 South_total,9", 4, 39),
-        ("Cash,10 Stock,20 Total_assets,30 Loans,4", 4, 34),
-    ],
-)
-def test_a_row_that_may_be_a_stale_total_is_never_added_to_others(body, line, rest, load):
-    text = "name,n\n" + body.replace(" ", "\n").replace("_", " ")
-    sql, name = load(text)[0], text.splitlines()[line - 1].partition(",")[0]
-    for query in (
-        "SELECT sum(n) FROM data; -- of all",
-        f"SELECT 'over' FROM data GROUP BY n > 0 HAVING sum(n) > {rest}",
-        "SELECT AVG (twice) FROM (SELECT 2 * n AS twice FROM Data)",
-        "WITH a AS (SELECT total(n) AS whole FROM data) SELECT name, n / whole FROM data, a",
-    ):
-        with pytest.raises(ValueError, match=f"line {line}: '{name} .*may be a total.*totals=True"):
-            sql(query)
-    assert sql(f"SELECT sum(n) AS n FROM data WHERE name != '{name}'") == [{"n": rest}]
-    assert load(text, totals=True)[0]("SELECT sum(n) AS n FROM data") == [{"n": rest}]
-
-
-def test_a_company_named_total_has_its_own_sum(load):
-    text = "firm,n\nBP,40\nBP,50\nShell,100\nTotal,120\n"
-    by_firm = load(text)[0]("SELECT firm, sum(n) AS n FROM data GROUP BY firm ORDER BY n")
-    assert by_firm == [{"firm": "BP", "n": 90}, {"firm": "Shell", "n": 100}, {"firm": "Total", "n": 120}]
-    assert load(text)[0]("SELECT firm FROM data GROUP BY firm ORDER BY sum(n) DESC LIMIT 1") == [{"firm": "Total"}]
-    assert load(text)[0]("SELECT sum(n) AS n FROM data WHERE firm = 'Total'") == [{"n": 120}]
-    assert load(text, totals=False)[0]("SELECT sum(n) AS n FROM data") == [{"n": 310}]
-    assert load(text + "Eni,70\n")[0]("SELECT sum(n) AS n FROM data") == [{"n": 380}]
-
-
 def test_a_spreadsheets_day_numbers_stay_numbers(load):
     assert load("item,due\na,46027\n")[0]("SELECT date(due + 2415018.5) AS day FROM data") == [{"day": "2026-01-05"}]
 

@@ -38,13 +38,6 @@ async def analyse(name, data=SALES, **args):
     return await use(roles.analyst, [{"t": data}], name, source="t", **args)
 
 
-async def test_statistics_do_not_add_a_row_that_may_be_a_total(tmp_path):
-    (path := tmp_path / "t.csv").write_text("name,n\na,10\nb,20\nc,30\nTotal,30\n")
-    assert "line 5: 'Total 30' may be a total" in await analyse("describe", path, column="n")
-    rest = await use(roles.analyst, [path], "describe", source="SELECT n FROM t WHERE name != 'Total'", column="n")
-    assert rest["sum"] == 60
-
-
 async def test_the_guide_is_given_passages_with_sources(tmp_path):
     (tmp_path / "help.md").write_text("# Export\nPress the arrow.")
     model = ScriptedModel(["Press the arrow [help.md]."])

@@ -42,7 +42,7 @@ class Analysis:
     def rows(self, source: str, context: ToolContext[Any], *columns: str, most: int = MAX_ROWS) -> list[Object]:
         """The rows of a table or query. There is at least one, and they have the given columns."""
         query = source if re.match(r"\s*(SELECT|WITH)\s", source, re.IGNORECASE) else f"SELECT * FROM {quoted(source)}"
-        rows = self._open(source, context).query(query, max_rows=most, warnings=context.warnings, adds_rows=True)
+        rows = self._open(source, context).query(query, max_rows=most, warnings=context.warnings)
         if not rows:
             raise ValueError("The source has no rows.")
         if missing := [name for name in columns if name not in rows[0]]:
