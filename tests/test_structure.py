@@ -179,7 +179,7 @@ async def test_a_tool_call_enters_few_frames():
 
     agent = PlanAndExecuteAgent(tools=[pay])
     await frames_for(1)
-    assert (await frames_for(200) - await frames_for(100)) / 100 <= 150
+    assert (await frames_for(200) - await frames_for(100)) / 100 <= 110
 
 
 def test_the_readers_guide_names_code_and_tests_that_exist():

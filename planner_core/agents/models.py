@@ -102,9 +102,10 @@ class Pricing:
 
     def cost(self, model: Model, tokens: Tokens, replied: str | None = None) -> float | None:
         """The cost of a call to `model`, at the price of the model that `replied`."""
-        members, name = _members(model), replied and _without_tier(replied)[0]
-        member = next((member for member in members if member.name == name), members[0])
-        price = self._own(member, replied)
+        if isinstance(model, Failover):
+            name = replied and _without_tier(replied)[0]
+            model = next((member for member in model.models if member.name == name), model.models[0])
+        price = self._own(model, replied)
         return price(tokens) if price else None
 
     def _own(self, model: Model, billed: str | None = None) -> Cost | None:

@@ -7,7 +7,7 @@ method may be called from several OS threads at once, each with an event loop of
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol, cast, runtime_checkable
@@ -158,18 +158,17 @@ class ConditionalDelete(Protocol):
 
 
 def append_all(store: Store, thread_id: str, seq: int, entries: Sequence[Entry]) -> Awaitable[None]:
+    return appender(store)(thread_id, seq, entries)
+
+
+def appender(store: Store) -> Callable[[str, int, Sequence[Entry]], Awaitable[None]]:
     """`Batches.append_many` for any store."""
-    if len(entries) == 1:
-        text, labels, tag = entries[0]
-        return store.append(thread_id, seq, text, labels=labels, tag=tag)
-    if offers(store, "append_many", in_place_of="append"):
-        return cast(Batches, store).append_many(thread_id, seq, entries)
-    return _one_by_one(store, thread_id, seq, entries)
 
+    async def one_by_one(thread_id: str, seq: int, entries: Sequence[Entry]) -> None:
+        for number, (text, labels, tag) in enumerate(entries, seq):
+            await store.append(thread_id, number, text, labels=labels, tag=tag)
 
-async def _one_by_one(store: Store, thread_id: str, seq: int, entries: Sequence[Entry]) -> None:
-    for number, entry in enumerate(entries, seq):
-        await append_all(store, thread_id, number, [entry])
+    return cast(Batches, store).append_many if offers(store, "append_many", in_place_of="append") else one_by_one
 
 
 def offers(store: object, optional: str, *, in_place_of: str) -> bool:

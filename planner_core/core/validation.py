@@ -52,7 +52,7 @@ def model_arguments(model: type[pydantic.BaseModel]) -> tuple[Object, Validator,
 
     def validate(args: Object) -> Object:
         try:
-            valid = model.model_validate(args)
+            valid = model.__pydantic_validator__.validate_python(args)
         except pydantic.ValidationError as error:
             try:
                 # A strict model takes dates and enums as text only so.

@@ -151,7 +151,7 @@ def result_of(journal: Journal, fields: Object) -> Result[Any]:
         **fields,
         calls=calls,
         warnings=warnings,
-        usage=usage_of(journal.records),
+        usage=usage_of([*journal.all(kinds.MODEL), *journal.all(kinds.SPENT)]),
         thread_id=journal.thread_id,
         head=journal.records[-1].hash,
     )

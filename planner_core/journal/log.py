@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from planner_core.core.clock import Clock
 from planner_core.core.errors import PlannerError, StoreError, ThreadAccessError, describe
-from planner_core.core.store import Entry, Ranges, Store, append_all, offers
+from planner_core.core.store import Entry, Ranges, Store, appender, offers
 from planner_core.core.values import Object
 from planner_core.journal import kinds
 from planner_core.journal.calls import Calls, is_under
@@ -59,7 +59,7 @@ class Journal:
         self.blobs: Object = {}  # the values by id, once the whole thread has been read
         self._audit_key = audit_key
         self._require_signatures = require_signatures
-        self._clock = clock
+        self._clock, self._append_many = clock, appender(store)
         # By key, from the intent until the outcome is stored.
         self.effects_in_flight: dict[str, kinds.Outcome | None] = {}
         self._queued: list[Record[Any]] = []  # chained to `last`, and not stored yet
@@ -199,32 +199,26 @@ class Journal:
         """
         if self.broken is not None:
             raise self.broken
-        queued, audit_key = self._queued, self._audit_key
-        last = queued[-1] if queued else self.last
+        last, audit_key = self._queued[-1] if self._queued else self.last, self._audit_key
         seq, turn, _, _, _, previous, _, key_id = last or (-1, -1, "", "", 0, chain_start(self.thread_id), None, None)
         if key_id and key_id != (audit_key and audit_key.id):
             raise other_key(self.thread_id)
-        seq, turn = seq + 1, turn + (kind == kinds.TURN)
-        record, text = write_record(seq, turn, kind, key, self._clock.time(), body, previous, audit_key)
+        turn += kind == kinds.TURN
+        record, text = write_record(seq + 1, turn, kind, key, self._clock.time(), body, previous, audit_key)
         if len(text) > self.longest:
             self.longest = len(text)
-        queued.append(record)
+        self._queued.append(record)
         self._entries.append(Entry(text, self._labels(status, record) if status else None, tag))
-        while self._is_writing:
-            self._waiting.append(written := asyncio.get_running_loop().create_future())
-            await written
-            if self.last is not None and self.last.seq >= seq:
-                return record
-            if self.broken is not None:
-                raise self.broken
-        self._is_writing, entries, self._entries, first = True, self._entries, [], queued[0].seq
+        if self._is_writing and await self._is_written_by_another(record):
+            return record
+        self._is_writing, entries, self._entries, first = True, self._entries, [], self._queued[0].seq
         try:
             try:
-                await append_all(self.store, self.thread_id, first, entries)
+                await self._append_many(self.thread_id, first, entries)
             except Exception as error:
                 await self._write_again(first, entries, error)
             for _ in entries:
-                self._note(queued.pop(0))
+                self._note(self._queued.pop(0))
         except BaseException as error:
             # The records may have been stored or not, so only a fresh read can say where the turn stands.
             self.broken, self._queued, self._entries = error, [], []
@@ -235,6 +229,17 @@ class Journal:
                 if not (written := self._waiting.pop(0)).done():
                     written.set_result(None)
         return record
+
+    async def _is_written_by_another(self, record: Record[Any]) -> bool:
+        """Wait for the commits under way. The first waiter that they leave behind commits for all the others."""
+        while self._is_writing:
+            self._waiting.append(written := asyncio.get_running_loop().create_future())
+            await written
+            if self.last is not None and self.last.seq >= record.seq:
+                return True
+            if self.broken is not None:
+                raise self.broken
+        return False
 
     def _labels(self, status: str, record: Record[Any]) -> dict[str, str]:
         """What a listing shows of the thread. `recover` finds its turns by `agent`."""
@@ -260,7 +265,7 @@ class Journal:
                     if not entries or text != entries[0].text:
                         break
                     seq, entries = seq + 1, entries[1:]  # it was stored, and only the store's reply was lost
-                return await append_all(self.store, self.thread_id, seq, entries) if entries else None
+                return await self._append_many(self.thread_id, seq, entries) if entries else None
             except Exception as again:
                 error = again
         raise as_store_error(error)

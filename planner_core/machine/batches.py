@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from planner_core.core.sources import NONE, Sources
 from planner_core.core.values import Json
@@ -32,8 +32,8 @@ class Item:
     output: Json = None
     call: str = ""  # what a JSON step did for it, in words
 
-    def as_stored(self) -> list[Any]:
-        return [self.key, self.label, self.has_ended, self.error]
+    def as_stored(self) -> tuple[str, str, bool, str | None]:
+        return self.key, self.label, self.has_ended, self.error
 
 
 class Batch(Generic[T]):

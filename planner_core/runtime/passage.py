@@ -67,8 +67,8 @@ class Passage:
             await self.refuse(f"Invalid arguments: {error}")
         self.intent = intent = {"tool": name, **self.turn.declared[tool]}
         self.take(arguments)
-        if sources and (of := recorded(sources)):
-            intent["sources"] = of
+        if any(sources.values()):
+            intent["sources"] = recorded(sources)
         if line:
             intent["line"] = line
         if undoes:

@@ -50,9 +50,12 @@ class Spending:
         )
 
     def add_usage(self, usage: Object) -> None:
-        used, read, written, cost = self.used, usage.get("input_tokens"), usage.get("output_tokens"), usage.get("cost")
-        used["tokens"] = None if None in (used["tokens"], read, written) else used["tokens"] + read + written
-        used["cost"] = None if None in (used["cost"], cost) else used["cost"] + cost
+        """A figure that no limit is set on is not needed."""
+        used, limits = self.used, self.limits
+        if limits.tokens is not None:
+            used["tokens"] = _sum(used["tokens"], usage.get("input_tokens"), usage.get("output_tokens"))
+        if limits.cost is not None:
+            used["cost"] = _sum(used["cost"], usage.get("cost"))
 
     def count_steps(self, unit: tuple[str, int], live: bool) -> None:
         """Count a step once, or all the items of one."""
@@ -88,3 +91,7 @@ class Spending:
         twin = copy.copy(self)
         twin._counted = dict(self._counted)
         return twin
+
+
+def _sum(*figures: Any) -> float | None:
+    return None if None in figures else sum(figures)
