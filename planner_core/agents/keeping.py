@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from datetime import UTC, datetime, timedelta
 from types import EllipsisType
 from typing import Any, cast, get_args
 
 from planner_core.agents import arguments
+from planner_core.core.clock import SYSTEM_CLOCK
 from planner_core.core.errors import ConfigError, StoreError
 from planner_core.core.store import ConditionalDelete, Pages, Store, ThreadInfo, is_claim, offers, page_of
 from planner_core.core.usage import Usage
-from planner_core.journal.log import from_store
-from planner_core.journal.records import ENCRYPTED, Line, Record
+from planner_core.journal.log import ANYONE, Journal, from_store
+from planner_core.journal.records import ENCRYPTED, Line, Record, read_records
 from planner_core.journal.results import usage_of
 from planner_core.journal.waits import OPEN
 from planner_core.result import Status
@@ -83,9 +85,24 @@ async def prune(store: Store, older_than: timedelta, *, unfinished: bool) -> int
     deleted = 0
     for info in await listing(store, ..., None):
         is_open = info.status in OPEN or "lost" in info.labels
-        if info.updated <= cutoff and not info.alive and (unfinished or not is_open):
+        is_idle = info.updated <= cutoff and not info.alive
+        if is_idle and (unfinished or not (is_open or await _holds_a_lost_call(store, info))):
             deleted += await _delete_if_idle(store, info.thread_id, cutoff.timestamp())
     return deleted
+
+
+async def _holds_a_lost_call(store: Store, info: ThreadInfo) -> bool:
+    """Only the records tell, of a turn that was cut short under a release that gave it no label."""
+    if info.status not in ("cancelled", "failed", "stopped"):
+        return False
+    journal, texts = (
+        Journal(store, info.thread_id, ANYONE, None, SYSTEM_CLOCK),
+        await from_store(store.read(info.thread_id)),
+    )
+    with contextlib.suppress(StoreError):  # it is damaged or erased
+        if records := read_records(info.thread_id, texts):
+            journal.select(records, records[-1].turn)
+    return any(call.is_lost for call in journal.calls.values())
 
 
 async def _delete_if_idle(store: Store, thread_id: str, cutoff: float) -> bool:

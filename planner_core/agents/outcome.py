@@ -53,7 +53,7 @@ def conclude(journal: Journal, work: Report) -> Object:
     }
 
 
-async def screened(fields: Object, check: Check | None) -> tuple[Object, Exception | None]:
+async def screened(fields: Object, check: Check | None, *, is_typed: bool = False) -> tuple[Object, Exception | None]:
     """The result as `check_output` lets it be shown, and what the check raised if it refused."""
     if check is None:
         return fields, None
@@ -67,7 +67,7 @@ async def screened(fields: Object, check: Check | None) -> tuple[Object, Excepti
             item.question = await checked(check, item.question)
             choices = [(choice, await checked(check, as_text(choice))) for choice in item.choices or ()]
             item.choices = [choice if said == as_text(choice) else said for choice, said in choices] or None
-        output = None if fields["output"] is None else output_after(text)
+        output = None if fields["output"] is None else output_after(text, is_typed=is_typed)
         if fields["status"] not in PAUSED and (message := fields["user_facing_status_message"]):
             fields = fields | {"user_facing_status_message": await checked(check, message)}
         return fields | {"response": text, "output": output, "pending": pending}, None

@@ -130,7 +130,7 @@ class Runner:
         """Write the turn's pause or end. A fault, or a refusal by `check_output`, is then raised."""
         journal, halt, said = self.journal, report.halt, conclude(self.journal, report)
         check, is_kept = self.agent._output_check(report.agent), not journal.start.body["temporary"]
-        fields, refusal = await screened(said, check)
+        fields, refusal = await screened(said, check, is_typed=report.answer.output_type is not None)
         checked: kinds.Checked | None = "withheld" if refusal else None if fields is said else "changed"
         try:
             if final or said["status"] in ("done", "stopped", "rejected"):

@@ -40,8 +40,12 @@ class Progress:
         self._warned: set[str] = set()
         self._shown = self._held = ""
         self._bars: dict[str, Bar] = {}
+        self._has_begun = False
 
     def __call__(self, event: Event) -> None:
+        if not self._has_begun:  # however the work ends, an earlier run's rows must not pass for its own
+            self._has_begun = True
+            write_sheet(self._args.items, None)
         match event:
             case PlanMade():
                 self._plans[event.path] = event

@@ -151,7 +151,6 @@ class Session:
 
     def follow(self, move: Move) -> Result[Any]:
         """Make a move and show what comes of it. If there is someone to ask, ask about whatever then waits."""
-        write_sheet(self._args.items, None)  # however this ends, an earlier run's rows must not pass for its own
         try:
             result = self._decided(self.wait(move))
         except PlannerError as error:

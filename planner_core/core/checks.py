@@ -20,11 +20,13 @@ async def checked(check: Check | None, text: str) -> str:
     return passed
 
 
-def output_after(text: str) -> Json:
+def output_after(text: str, *, is_typed: bool) -> Json:
     """A response that is a value is checked as JSON. The value follows any change, or it would leak what was hidden."""
     try:
         return json.loads(text)
     except ValueError:
+        if not is_typed:
+            return None  # the text alone is left
         raise StepError("check_output was given a value as JSON, and must return JSON.") from None
 
 

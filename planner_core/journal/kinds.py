@@ -209,6 +209,7 @@ class Adopted(TypedDict):
     scope: str
     replan: bool
     approval: bool
+    untyped: NotRequired[bool]  # it was written for results that are plain JSON: only in upgraded records
 
 
 BLOB = Kind[Blob]("blob")

@@ -25,6 +25,8 @@ def upgraded(header: Object, body: Object) -> Object:
     match header["kind"]:
         case "intent" | "ask":
             body["as_asked"] = True
+        case "plan":
+            body["untyped"] = True
         case "turn" | "value":
             effects = body.get("undo") or body.get("value")
             for effect in effects if isinstance(effects, list) else ():

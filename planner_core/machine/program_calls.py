@@ -83,6 +83,8 @@ class StatementCalls:
         try:
             if tool:
                 outcome = await scope.call(Proposal(tool.name, tool, args, each_from, line))
+                if self._progress.is_untyped:
+                    return Sourced(outcome["output"], sources, "str" if isinstance(outcome["output"], str) else None)
                 return Sourced(outcome["output"], sources, outcome.get("types"))
             if Unknown in map(type, args.values()):
                 if target is not None or name == "ask_user":

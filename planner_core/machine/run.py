@@ -208,7 +208,8 @@ class Run(NodeCalls):
         progress, options, past = self.progress, self.progress.config.options, self.progress.home.past
         replan, held = progress.standing is not Standing.HELD, options.approval in ("plan", "chat")
         body: kinds.Adopted = {"plan": plan.to_value(), "scope": past.key, "replan": replan, "approval": held}
-        plan = Plan(**(await scope.record(kinds.PLAN, body, "replan" if replan else None))["plan"])
+        body = await scope.record(kinds.PLAN, body, "replan" if replan else None)
+        plan, progress.is_untyped = Plan(**body["plan"]), "untyped" in body
         has_run = any(state.revision == progress.revision for state in progress.ended)
         has_succeeded = has_run and not progress.has_plan_failed(progress.ended)
         if has_succeeded:

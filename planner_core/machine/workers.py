@@ -177,7 +177,7 @@ async def _work(worker: Worker, task: Task, began: kinds.Delegation, scope: Scop
     said, output, output_type, _ = _answer_in(report, worker.name, scope.key)
     response = await passed(scope.at("check_output"), worker._output_check(report.agent), said)
     if output is not None and response != said:
-        output = output_after(response)
+        output = output_after(response, is_typed=output_type is not None)
     if output_type is None:
         return response if output is None else output
 

@@ -223,3 +223,11 @@ def test_a_run_that_is_cut_short_leaves_no_earlier_rows_in_the_sheet(planner, st
 def test_deps_that_cannot_be_had_are_named_as_the_cause(planner, name, cause):
     planner(*saved("refund(200)"), "--agent", "shop:agent", "--thread", "t", status=3)
     assert cause in planner("resume", "t", "--agent", "shop:agent", "--deps", f"shop:{name}", status=1).stderr
+
+
+def test_a_command_that_is_refused_leaves_the_sheet_alone(planner):
+    Path("bank.py").write_text("def pay(name: str): ...\n")
+    options = ("--tools", "bank:pay", "--items", "out.csv")
+    planner(*saved("for name in 'ab':\n    pay(name)"), *options)
+    planner(*saved("for name in 'ab':\n    pya(name)"), *options, status=1)
+    assert [row["status"] for row in sheet()] == ["done", "done"]

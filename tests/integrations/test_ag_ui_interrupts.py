@@ -68,7 +68,9 @@ async def test_a_resume_is_checked_whole_before_any_of_it_is_carried_out():
     assert (await shop.resume(no, no, resolved(second, approved=True))).ending == "invalid_resume"
     assert (await shop.resume(resolved({"id": "unknown"}, approved=True))).interrupts == [first, second]
     assert shop.made == []
-    assert (await shop.resume(no, resolved(second, approved=True))).text == "One is done."
+    assert (
+        await shop.resume(no, resolved(second, approved=True))
+    ).text == "One is done.\nNot all of the work was done."
     assert shop.made == [("refund", 2)]
 
 

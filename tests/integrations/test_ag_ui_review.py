@@ -152,7 +152,7 @@ async def test_a_rule_cannot_pass_an_edit_that_is_converted_only_later():
 @pytest.mark.parametrize("work", ["broken()", "pay(int('SECRET'))"])
 async def test_a_turn_that_ends_with_failures_quotes_no_error_live_or_later(on_error, said, work):
     program = f"for n in [1]:\n    pay(n)\n    {work}\nanswer('Paid.')"
-    shop, said = Shop(program, "answer('Hello.')", on_error=on_error), f"{said}Some of the work has failed."
+    shop, said = Shop(program, "answer('Hello.')", on_error=on_error), f"{said}Not all of the work was done."
     live, again = await shop.say(), await run(shop.app, body())
     assert "SECRET" in (await shop.thread().result()).response
     assert live.text == again.text == said and "SECRET" not in repr([live, again])
@@ -165,4 +165,14 @@ async def test_an_undo_quotes_no_error_and_an_answer_is_never_cut():
     shop = Shop("pay(1)\nanswer('2 of 3 items failed: a and b.')")
     assert (await shop.say()).text == "2 of 3 items failed: a and b."
     assert "Could not be undone" in (await shop.thread().undo()).response
-    assert (await run(shop.app, body())).text == "Some of the work has failed."
+    assert (await run(shop.app, body())).text == "Not all of the work was done."
+
+
+async def test_an_answer_that_passes_over_a_failure_is_not_all_that_the_user_is_told():
+    shop = Shop("for n in [1]:\n    pay(n)\n    broken()\nanswer({'paid': 1})", on_error="skip")
+    assert (await shop.say()).text == '{"paid":1}\nNot all of the work was done.'
+
+
+async def test_a_refused_message_is_not_called_work_that_may_have_been_done():
+    events = await Shop("pay(1)", check_input=lambda text: 1 / 0).say()
+    assert events[-1]["message"] == "The message was refused, and nothing was done."

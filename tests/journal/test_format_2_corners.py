@@ -1,5 +1,6 @@
 """Threads of the format-2 release whose code means something else today."""
 
+from datetime import timedelta
 from pathlib import Path
 
 from planner_core.audit import load_thread
@@ -45,3 +46,21 @@ async def test_an_undo_is_not_sent_with_a_generated_value_that_the_call_did_not_
 async def test_a_decimal_that_was_recorded_as_a_number_is_still_that_call():
     thread, made = await loaded(corners.decimal_as_number)
     assert ((await approved(thread)).ok, made) == (True, [2])
+
+
+async def test_its_program_gets_new_results_in_the_form_that_it_was_written_for():
+    thread, made = await loaded(corners.results_as_text)
+    assert ((await approved(thread)).ok, made) == (True, [1])
+    assert (await thread.replay()).ok
+
+
+async def test_prune_keeps_a_lost_call_that_has_no_label():
+    store = MemoryStore()
+    lines = (Path(corners.__file__).with_name("corners") / "lost_and_cancelled.jsonl").read_text().splitlines()
+    for seq, line in enumerate(lines):
+        await store.append("t", seq, line, labels={"status": "cancelled", "user_id": "u"})
+    agent, _ = corners.lost_and_cancelled([], store)
+    assert await agent.prune(timedelta(0)) == 0
+    thread = agent.thread("t", user_id="u")
+    await thread.settle((await thread.result()).pending[0].id, error="It never arrived.")
+    assert await agent.prune(timedelta(0)) == 1

@@ -491,3 +491,8 @@ async def test_an_agent_that_is_handed_the_conversation_keeps_to_its_own_limits(
     front = Agent("front", model=ScriptedModel([ToolCall("transfer_to_clerk")]), handoffs=[clerk])
     result = await front.run("Pay", "u", thread_id="t")
     assert (result.stop_reason, office.log) == ("steps", ["pay a", "pay b"])
+
+
+async def test_check_output_may_make_text_of_a_value_that_has_no_output_type():
+    result = await Office().hire(check_output=lambda text: f"{text} (checked)").ask(code="answer([1])")
+    assert (result.ok, result.response, result.output) == (True, "[1] (checked)", None)

@@ -59,10 +59,10 @@ def text_of(result: Result[object]) -> str:
         return "The agent stopped before it had finished. Some of the work may have been done."
     if result.status != "done":
         return result.user_facing_status_message or ""
-    answer, *account = _ACCOUNT.split(result.response)
+    answer = _ACCOUNT.split(result.response)[0]
     if result.ok:  # an answer may use such words of its own; the engine's come only in place of one
         return answer if answer == "Done.\n" else result.response
-    return answer + "Some of the work has failed." * bool(account)
+    return f"{answer.rstrip()}\nNot all of the work was done.".lstrip()
 
 
 def conversation(journal: Iterable[str], said: Said | None) -> list[ui.Message]:

@@ -29,6 +29,7 @@ from planner_core.result import Result
 LINGER_SECONDS = 30  # how long a request whose client has left still waits for its thread to be free
 
 _FAILED = "The agent failed. Some of the work may have been done."
+_REFUSED = "The message was refused, and nothing was done."
 
 
 class ClientRun:
@@ -74,7 +75,10 @@ class ClientRun:
             # Any other error is from the application's own code, such as `check_input`, and may quote what it refused.
             why = describe(error) if isinstance(error, PlannerError) else type(error).__name__
             logging.getLogger("planner_core").warning("A run on thread '%s' failed: %s", self._given.thread_id, why)
-            self.stream.fail("failed", _FAILED, error.result if isinstance(error, PlannerError) else None)
+            if isinstance(error, PlannerError):
+                self.stream.fail("failed", _FAILED, error.result)
+            else:
+                self.stream.fail("failed", _REFUSED if self._said and not hasattr(error, "result") else _FAILED)
         finally:
             if not self.stream.is_over:  # the server is stopping
                 self.stream.fail("failed", _FAILED)

@@ -128,7 +128,8 @@ class Page:
 
     def _lay_out(self) -> None:
         self.actions = self.run.actions(self.item, self.draft) if self.item else []
-        self.rows = sheet.rows_of(self.item, self.actions) if self.item else []
+        ran = self.run.result.items if self.run.result else ()
+        self.rows = sheet.rows_of(self.item, self.actions, ran) if self.item else []
         self.found = sheet.chosen(self.rows, self.form.get("search", ""), self.group, self.form.get("order", ""))
 
     def _change(self, number: int) -> None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from planner_core.core.visible import visible
-from planner_core.preview import ListedCall
+from planner_core.preview import ItemResult, ListedCall
 from planner_core.result import CallResult, Pending
 
 Path = tuple[str, ...]
@@ -65,12 +65,14 @@ class Row:
     label: str | None  # None outside a loop
     actions: list[Action]
     error: str | None = None
+    failure: str | None = None  # in the real run, where it may have come from a look-up or from the program
     number: int = 0
     cares: list[str] = field(default_factory=list)
 
     @property
     def state(self) -> str:
-        return min((action.state for action in self.actions), key=_STATES.index, default="nothing")
+        states = [action.state for action in self.actions] + ["failed"] * bool(self.failure)
+        return min(states, key=_STATES.index, default="nothing")
 
     @property
     def values(self) -> list[Value]:
@@ -139,7 +141,7 @@ def values_of(args: Mapping[str, Any], before: Mapping[str, Any], unknown: Mappi
             own = [each for each in units if each[:-1] == path[:-1]] or units
             if not any(each[0] in unknown for each in own):
                 amount, unit = Decimal(text), " / ".join(text_of(leaves[each]) for each in own)
-                text = figure(amount)
+                text, unit = figure(amount), f"{unit} cents" if unit and "cents" in name.lower().split() else unit
         was = text_of(earlier.get(path)) if path[0] in before and earlier.get(path) != raw else None
         if was and kind == "amount" and _NUMBER.fullmatch(was):
             was = figure(Decimal(was))
@@ -179,11 +181,13 @@ def actions_of(
     return actions
 
 
-def rows_of(item: Pending, actions: list[Action]) -> list[Row]:
+def rows_of(item: Pending, actions: list[Action], ran: Iterable[ItemResult] = ()) -> list[Row]:
     """A row for each item of a loop, and one for each call outside a loop, in the order in which they run."""
     left, placed, place = {action.call.key: action for action in actions}, [], 0
+    failures = {key: each.error for each in ran if each.status == "failed" for key in each.calls}
     for each in item.items:
         row = Row(each.label, [left.pop(key) for key in each.calls if key in left], each.error)
+        row.failure = next((failures[it.call.made_as] for it in row.actions if it.call.made_as in failures), None)
         place = row.actions[0].number if row.actions else place
         placed.append((place, row))
     placed += ((action.number, Row(None, [action])) for action in left.values())

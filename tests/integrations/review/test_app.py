@@ -7,7 +7,7 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from planner_core import Agent, ConfigError, Plan, Require, ThreadBusyError
+from planner_core import Agent, ConfigError, Plan, PlanAndExecuteAgent, Require, ThreadBusyError, tool
 from planner_core.cli import main
 from planner_core.integrations import review
 from planner_core.storage import MemoryStore
@@ -238,3 +238,23 @@ async def test_pages_that_lack_a_turns_deps_say_who_can_mend_that(tmp_path):
     await office.agent.run("Mail", "clerk", thread_id="t", deps=1, plan=Plan.from_code("mail('a', 'b')"))
     browser = client(office, "ann")
     assert "Whoever serves these pages" in (await browser.post(RUN, json=await form_of(browser), headers=OWN)).text
+
+
+async def test_a_row_that_fails_after_its_effect_is_shown_as_failed():
+    paid = []
+
+    def pay(invoice: str) -> None:
+        paid.append(invoice)
+
+    @tool(read_only=True)
+    def check(invoice: str) -> None:
+        if invoice == "b" and paid:
+            raise RuntimeError("the directory is down")
+
+    agent = PlanAndExecuteAgent(tools=[pay, check], approval="effects", on_error="skip", store="memory")
+    paused = await agent.run("Pay", "u", thread_id="t", plan=Plan.from_code("for i in 'ab':\n    pay(i)\n    check(i)"))
+    await agent.thread("t", user_id="u").approve(paused.pending[0].digest)
+    app = review.App(agent, authenticate=lambda _: review.Reviewer("ann", users="all"))
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1") as browser:
+        rows = re.findall(r'<tbody id="row-.*?</tbody>', (await browser.get("run?thread=t&user=u")).text, re.S)
+    assert [('class="failed' in row, "directory is down" in row) for row in rows] == [(False, False), (True, True)]

@@ -89,3 +89,7 @@ def test_a_correction_keeps_the_kind_of_its_value_and_the_fields_beside_it(old, 
     errors = sheet.correct(row.actions[0], boxes, draft)
     assert list(errors) == ["value-1-0"] * (new is ValueError)
     assert draft.edits["k0"] == {"order": {"amount": old if errors else new, "to": "a\u202e\r\nb"}}
+
+
+def test_a_total_in_cents_does_not_pass_for_one_in_euros():
+    assert total(listing({"amount_cents": 250, "currency": "EUR"})).sums == {("Amount cents", "EUR cents"): 250}

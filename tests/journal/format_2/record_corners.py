@@ -73,11 +73,29 @@ def generated_value(made, store):
     return agent, Plan.from_code("book({'room': 'hall'})")
 
 
+def results_as_text(made, store):
+    def owed(invoice: int) -> dict[int, Decimal]:
+        return {invoice: Decimal("0.00" if invoice == 2 else "5.00")}
+
+    agent = PlanAndExecuteAgent(tools=[tool(owed, read_only=True), paying(made)], approval="plan", store=store)
+    return agent, Plan.from_code("for n in [1, 2]:\n    if owed(n).get(str(n)) != '0.00':\n        pay(n)")
+
+
+def lost_and_cancelled(made, store):
+    def pay(invoice: int) -> None:
+        raise TimeoutError
+
+    return PlanAndExecuteAgent(tools=[pay], store=store), Plan.from_code("pay(1)")
+
+
 async def record(folder):
-    for make in (two_tools_of_one_name, goap_preview, json_as_text, decimal_as_number, generated_value):
+    makers = [two_tools_of_one_name, goap_preview, json_as_text, decimal_as_number, generated_value]
+    for make in (*makers, results_as_text, lost_and_cancelled):
         agent, plan = make([], store := MemoryStore())
         with contextlib.suppress(ProviderError):
             await agent.run("Go", "u", thread_id="t", plan=plan)
+        if make is lost_and_cancelled:
+            await agent.thread("t", user_id="u").cancel()
         (folder / f"{make.__name__}.jsonl").write_text(await export_thread(store, "t"))
 
 
