@@ -250,9 +250,7 @@ async def develop(name, **args):
     return await use(roles.developer, [["price", "revenue", "profit"]], name, {"nodes": nodes, "names": ["np"]}, **args)
 
 
-async def test_the_developer_traces_nodes_and_checks_a_new_structure():
-    assert await develop("trace_node", node_id="profit") == {"depends_on": ["revenue", "price"], "used_by": []}
-    assert (await develop("trace_node", node_id="price"))["used_by"] == ["revenue", "profit"]
+async def test_the_developer_checks_a_new_structure():
     formulas = {"units": "10", "profit": "np.sum([price * n for n in range(units)])"}
     checked = await develop("check_nodes", formulas=formulas, remove=["revenue"])
     assert checked["profit"]["dependencies"] == ["price", "units"]

@@ -16,7 +16,7 @@ from planner_core.tools.database import Database
 from planner_core.tools.loading import is_frame
 from planner_core.tools.roles.analysis import Analysis
 from planner_core.tools.roles.charts import Charts
-from planner_core.tools.roles.code import Sources, check_code, check_nodes, trace_node
+from planner_core.tools.roles.code import Sources, check_code, check_nodes
 from planner_core.tools.roles.output import format_table, save_report
 from planner_core.tools.roles.workflow import Workflow
 
@@ -77,7 +77,7 @@ def developer(context_node_ids: Sequence[str], *, names: Sequence[str] = (), **o
         "developer",
         "Explains nodes' code and dependencies, and proposes formulas or a better node structure.",
         "Formulas are Python, and use other nodes by their ids. Propose only code that check_nodes has passed.",
-        _tools(trace_node, check, read_only=True, accepts_untrusted=True),
+        _tools(check, read_only=True, accepts_untrusted=True),
         {"context_node_ids": context_node_ids, "context_settings": settings, **options},
     )
 

@@ -10,7 +10,7 @@ import os
 import pstats
 import re
 import tokenize
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any, Literal
@@ -27,14 +27,6 @@ _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3[\d.]*t?/|/python3\d*/lib/", r
 _RUN_IN_PLACE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>")  # a def usually runs later
 _STAR_IMPORT = re.compile(r"^\s*from\s+\S+\s+import\s+\*", re.MULTILINE)
 _GIVEN = re.compile(r"__\w+__")  # such as __file__
-
-
-def trace_node(node_id: str, context: ToolContext[Any]) -> dict[str, list[str]]:
-    """All the nodes that a node depends on, and all that depend on it, the nearest first."""
-    context.nodes[node_id]  # refuses a node that is not listed
-    inputs = {name: node.dependencies for name, node in context.nodes.items()}
-    users = {name: [other for other in inputs if name in inputs[other]] for name in inputs}
-    return {"depends_on": _reach(inputs, node_id), "used_by": _reach(users, node_id)}
 
 
 def check_nodes(
@@ -62,13 +54,6 @@ def check_nodes(
     except graphlib.CycleError as error:
         raise ValueError(f"The nodes would form a cycle: {' -> '.join(error.args[1])}.") from None
     return {name: {"code": code, "dependencies": graph[name]} for name, code in formulas.items()}
-
-
-def _reach(graph: Mapping[str, Sequence[str]], start: str) -> list[str]:
-    found = [start]
-    for name in found:
-        found += [other for other in graph[name] if other not in found]
-    return found[1:]
 
 
 class Edit(Data):
