@@ -3,7 +3,6 @@
 import hashlib
 import os
 import threading
-import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +18,6 @@ from planner_core.tools.retrieval.stores import VectorIndex, WordIndex
 
 _OTHER_DOCUMENTS = (".doc", ".docx", ".epub", ".odt", ".ppt", ".pptx", ".rtf", ".xls", ".xlsx")
 _READING = 4  # raise it when files are read or indexed in a new way, so that stored indexes catch up
-_CLOCK_TICK = 2.0  # file times can be this coarse, so a fresher file may change again without its times showing it
 
 
 class Changes(Data):
@@ -51,8 +49,6 @@ class DocumentIndex:
         place = settings.chroma_db_path or settings.index_path
         self._place = Path(place).expanduser().absolute() if place else None
         self._lock = threading.RLock()
-        self._digests: dict[Path, tuple[object, str]] = {}
-        self._faults: dict[tuple[str, str], str] = {}
 
     def search(self, query: str) -> Found:
         """Search the documents. Gives the best passages, each with the source to cite."""
@@ -92,13 +88,17 @@ class DocumentIndex:
             changes, known = Changes(indexed=[], removed=[], unreadable={}), self._index.versions()
             paths = dict(self._files(changes.unreadable))
             reading = f"{_READING} {self.settings.encoding} {reads_headings()}"
-            versions = {name: f"{self._digest(path)} {reading}" for name, path in paths.items()}
+            versions = {name: f"{_digest(path)} {reading}" for name, path in paths.items()}
             if stale := [name for name in known if known[name] != versions.get(name)]:
                 self._index.remove(stale)
             for name in (name for name in paths if known.get(name) != versions[name]):
-                if fault := self._faults.get((name, versions[name])) or self._add(name, paths[name], versions[name]):
-                    changes.unreadable[name] = fault
+                try:
+                    passages = read_passages(paths[name], self.settings.encoding)
+                except Exception as error:  # a damaged PDF can raise anything
+                    reason = str(error) if isinstance(error, ConfigError) else describe(error)
+                    changes.unreadable[name] = storable(reason.replace(str(paths[name]), name))
                 else:
+                    self._index.add(name, versions[name], passages)
                     changes.indexed.append(name)
         changes.removed = sorted(set(stale).difference(changes.indexed))
         return changes
@@ -133,27 +133,13 @@ class DocumentIndex:
                 elif not path.is_symlink():
                     folders.append(path)
 
-    def _add(self, name: str, path: Path, version: str) -> str | None:
-        """Index a file, or say why it cannot be read. That is remembered, so that no search reads it again."""
-        try:
-            passages = read_passages(path, self.settings.encoding)
-        except Exception as error:  # a damaged PDF can raise anything
-            reason = str(error).replace(str(path), name) if isinstance(error, ConfigError) else describe(error)
-            return self._faults.setdefault((name, version), storable(reason))
-        self._index.add(name, version, passages)
-        return None
 
-    def _digest(self, path: Path) -> str:
-        """A hash of the content, which is read again only if the file's size or times have changed."""
-        try:
-            status = path.stat()
-            stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            known, digest = self._digests.get(path, (None, ""))
-            if known != stamp and is_document(path):
-                settled = time.time() - max(status.st_mtime, status.st_ctime) > _CLOCK_TICK
-                with path.open("rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()
-                self._digests[path] = (stamp if settled else None, digest)
-        except OSError:  # reading it will say why
-            return ""
-        return digest
+def _digest(path: Path) -> str:
+    """Only its content tells whether a file has changed: its times can be coarse, and a copy has new ones."""
+    if not is_document(path):
+        return ""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:  # reading it will say why
+        return ""
