@@ -1,11 +1,8 @@
 """A read-only SQLite database over the user's files and rows."""
 
 import contextlib
-import fnmatch
 import functools
-import glob
 import os
-import re
 import sqlite3
 import sys
 import threading
@@ -53,7 +50,7 @@ class Database:
                 self._load(name, data, spelling)
         if not self.tables:
             raise ConfigError("There are no tables. Give at least one CSV, Excel, JSON or SQLite file that holds data.")
-        _teach_case(self._connection)
+        self._teach_case()
         self._connection.execute("PRAGMA query_only = ON")
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CELL_BYTES)
         self._watch = Watch(self._connection, self.tables)
@@ -117,10 +114,11 @@ class Database:
 
     def _load(self, name: str | None, data: Any, spelling: Spelling) -> None:
         is_path = isinstance(data, str | os.PathLike)
+        is_file = is_path and os.path.isfile(os.path.expanduser(data))  # and not a pipe, which can be read only once
         try:
             if name is not None and not is_path:
                 self._create(from_rows(name, data))
-            elif _is_sqlite(data):
+            elif is_file and read_start(data, 16) == b"SQLite format 3\0":
                 self._attach(data)
             else:
                 for table in from_file(data, name, spelling):
@@ -163,13 +161,20 @@ class Database:
             raise ConfigError(f"Two tables are named '{table.name}'. Rename a file, or pass {{'another_name': path}}.")
         self.tables[table.name] = table
 
+    def _teach_case(self) -> None:
+        """SQLite knows the case of A to Z alone. A file's indexes are sorted by its NOCASE, which then has to stay."""
+        plain = sqlite3.connect(":memory:", check_same_thread=False)  # it keeps SQLite's own LIKE
+        weakref.finalize(self, plain.close).atexit = False
 
-def _teach_case(connection: sqlite3.Connection) -> None:
-    """SQLite knows the case of A to Z alone. A file's indexes are sorted by its NOCASE, which then has to stay."""
-    for name, function in {"lower": str.lower, "upper": str.upper, "like": _like}.items():
-        connection.create_function(name, -1, functools.partial(_on_text, function), deterministic=True)
-    if not any(file for *_, file in connection.execute("PRAGMA database_list")):
-        connection.create_collation("NOCASE", lambda a, b: (a.lower() > b.lower()) - (a.lower() < b.lower()))
+        def like(*texts: str) -> Any:
+            # Greek and Turkish have letters whose small form depends on the word.
+            folded = [text.replace("İ", "i").lower().replace("ς", "σ").replace("ı", "i") for text in texts]
+            return plain.execute(f"SELECT like({','.join('?' * len(texts))})", folded).fetchone()[0]
+
+        for name, function in {"lower": str.lower, "upper": str.upper, "like": like}.items():
+            self._connection.create_function(name, -1, functools.partial(_on_text, function), deterministic=True)
+        if not any(file for *_, file in self._connection.execute("PRAGMA database_list")):
+            self._connection.create_collation("NOCASE", lambda a, b: (a.lower() > b.lower()) - (a.lower() < b.lower()))
 
 
 def _on_text(function: Any, *values: object) -> Any:
@@ -177,25 +182,8 @@ def _on_text(function: Any, *values: object) -> Any:
     return None if None in values else function(*texts)
 
 
-def _like(pattern: str, text: str, escape: str = "") -> bool:
-    return _pattern(pattern, escape).match(text) is not None
-
-
-@functools.lru_cache(256)
-def _pattern(like: str, escape: str) -> re.Pattern[str]:
-    """By way of a shell pattern, whose translation does not backtrack."""
-    pieces = re.findall(f"{re.escape(escape)}?." if escape else ".", like, re.DOTALL)
-    shell = "".join({"%": "*", "_": "?"}.get(piece) or glob.escape(piece[-1]) for piece in pieces)
-    return re.compile(fnmatch.translate(shell), re.IGNORECASE)
-
-
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def _is_sqlite(path: FilePath) -> bool:
-    is_pipe = isinstance(path, str | os.PathLike) and os.path.exists(path) and not os.path.isfile(path)
-    return not is_pipe and read_start(path, 16) == b"SQLite format 3\0"  # a pipe can be read only once
 
 
 def _storable(cell: Any) -> Any:

@@ -139,11 +139,8 @@ def _header(rows: list[Row], path: FilePath) -> int:
     # The first column may have no name: pandas writes its index so.
     wide = ((index, row) for index, row in enumerate(rows) if len(row.cells) >= usual)
     start = next(index for index, row in wide if not row.is_remark or (usual == 2 and not row.cells[0]))
-    if sum(not row.is_remark for row in rows[:start]) > _MAX_TITLE_ROWS:
-        raise ConfigError(
-            f"'{path}' seems to hold a second table, from line {rows[start].line}. Give each its own file, or pass "
-            "the line of its column names as header=."
-        )
+    if sum(not row.is_remark for row in rows[:start]) > _MAX_TITLE_ROWS:  # they are a table of their own
+        raise _unclear(path, rows[0], rows[start])
     top = rows[start : start + 20]
     if start and not rows[start - 1].is_remark and not top[0].gap:  # names, or a note?
         if _is_data(top[0], top[1:]):

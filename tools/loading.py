@@ -96,11 +96,10 @@ def from_rows(name: str, rows: Any) -> Table:
     if is_frame(rows):
         rows = table_rows(rows)  # as `to_value` does, but a Decimal is still one, and can stay a number
     try:
-        records = [dict(map(_field, row.items())) if isinstance(row, dict) else to_value(row) for row in rows]
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"Table '{name}' cannot be read: {error}. Pass a list of dicts or a data frame.") from None
-    if not all(isinstance(record, dict) for record in records):
-        raise ConfigError(f"The rows of table '{name}' have no column names. Pass a list of dicts or a data frame.")
+        records = [dict(map(_field, (row if isinstance(row, dict) else to_value(row)).items())) for row in rows]
+    except (AttributeError, TypeError, ValueError) as error:
+        cause = "its rows have no column names" if isinstance(error, AttributeError) else error
+        raise ConfigError(f"Table '{name}' cannot be read: {cause}. Pass a list of dicts or a data frame.") from None
     return Table(name, [Column(*each) for each in _by_column(records, name).items()])
 
 

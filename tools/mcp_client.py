@@ -44,8 +44,7 @@ async def mcp_tools(
     A tool that the server marks read-only is idempotent, and with `trust_hints` it is `read_only` too.
     `timeout` is for connecting, and for each call.
     """
-    connection = Connection(server, env or {}, headers or {}, timeout)
-    try:
+    async with contextlib.aclosing(Connection(server, env or {}, headers or {}, timeout)) as connection:
         listed = {spec.name: spec for spec in await connection.open()}
         chosen = list(listed) if only is None else [only] if isinstance(only, str) else only
         for name in (*chosen, *(options or ())):
@@ -54,8 +53,6 @@ async def mcp_tools(
         yield [
             _as_tool(connection, listed[name], prefix, (options or {}).get(name, {}), trust_hints) for name in chosen
         ]
-    finally:
-        await connection.close()
 
 
 def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[str, Any], trust_hints: bool) -> Tool:

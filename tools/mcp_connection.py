@@ -78,7 +78,7 @@ class Connection:
         self._current = None if closing.is_set() else session
         return session.listing
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._current = None
         for closing in self._holders.values():
             closing.set()
@@ -124,13 +124,11 @@ class Connection:
             await asyncio.sleep(0.001)  # for the end of its output to be read
         if session.closing.is_set() or not (self.url or session.incoming.statistics().open_send_streams):
             raise _SessionLostError("The MCP server has stopped.")
-        token = _responses.set(responses := list[Any]())
+        _responses.set(responses := list[Any]())
         try:
             return await session.client.call_tool(name, arguments)
         except Exception as error:
             failure = self._failure(error, responses)
-        finally:
-            _responses.reset(token)
         raise failure  # outside the handler, so that a refusal does not have a broken connection as its cause
 
     def _transport(self, stack: contextlib.AsyncExitStack) -> Any:

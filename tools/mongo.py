@@ -45,7 +45,7 @@ def mongo_query(
         raise ConfigError("mongo_query needs the names of collections, and of the field that holds each one's user.")
     if not (isinstance(max_rows, int) and max_rows > 0 and isinstance(seconds, int | float) and seconds > 0):
         raise ConfigError(f"max_rows and seconds must be positive numbers, got {max_rows!r} and {seconds!r}.")
-    reader = _Reader(_database(url, db_name), owners, user_type, max_rows, seconds)
+    reader = _Reader(_database(url, db_name, seconds), owners, user_type, max_rows, seconds)
     # Closing waits for a server that is down, and the collector may run on the event loop's thread.
     weakref.finalize(reader, threading.Thread(target=reader.database.client.close, daemon=True).start).atexit = False
     descriptions: dict[Callable[..., Any], str] = {
@@ -61,13 +61,14 @@ def mongo_query(
     ]
 
 
-def _database(url: str | None, db_name: str | None) -> Any:
+def _database(url: str | None, db_name: str | None, seconds: float) -> Any:
     pymongo = require("pymongo", "mongo")
     if not (url := url or os.environ.get("MONGODB_URI")):
         raise ConfigError("mongo_query needs a server. Pass url, or set MONGODB_URI.")
     try:
         # The sync client, in the tools' threads, serves any number of event loops.
-        client = pymongo.MongoClient(url, connect=False, tz_aware=True, datetime_conversion="DATETIME_AUTO")
+        dates = {"tz_aware": True, "datetime_conversion": "DATETIME_AUTO"}
+        client = pymongo.MongoClient(url, connect=False, timeoutMS=seconds * 1000, **dates)
         return client.get_default_database() if db_name is None else client[db_name]
     except (pymongo.errors.PyMongoError, ValueError, TypeError, OSError):  # the driver's words may quote the password
         raise ConfigError(
@@ -101,13 +102,10 @@ class _Reader:
         return int(counted[0]["n"]) if counted else 0
 
     def aggregate(self, context: ToolContext[Any], collection: str, pipeline: list[Object]) -> list[Object]:
-        import pymongo
-
         from planner_core.tools.mongo_rules import as_json, checked_pipeline
 
-        with pymongo.timeout(self.seconds):  # for the checks and the query together
-            stages = checked_pipeline(pipeline, lambda probe: self._read(context, collection, [*probe, *_ANY]))
-            found = self._read(context, collection, [*stages, {"$limit": self.max_rows + 1}])
+        stages = checked_pipeline(pipeline, lambda probe: self._read(context, collection, [*probe, *_ANY]))
+        found = self._read(context, collection, [*stages, {"$limit": self.max_rows + 1}])
         if len(found) > self.max_rows:
             raise ValueError(f"The result has more than {self.max_rows:,} documents. Filter, group or limit it.")
         return [as_json(document) for document in found]
@@ -143,10 +141,7 @@ class _Reader:
         pipeline = [{"$match": {self.owners[collection]: {"$eq": owner, **exactly}}}, _BARRIER, *stages]
         found, size = [], 0
         try:
-            with (
-                pymongo.timeout(self.seconds),
-                self.database[collection].aggregate(pipeline, collation=locale and {"locale": locale}) as cursor,
-            ):
+            with self.database[collection].aggregate(pipeline, collation=locale and {"locale": locale}) as cursor:
                 for document in cursor:
                     if (size := size + len(bson.encode(document))) > MAX_ANSWER_BYTES:
                         raise ValueError(f"The result is larger than {MAX_ANSWER_BYTES:,} bytes. Ask for less.")

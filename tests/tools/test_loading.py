@@ -151,6 +151,7 @@ def test_case_is_known_beyond_ascii(load):
         assert sql(f"SELECT n FROM data WHERE {test}") == [{"n": 1}]
     assert sql("SELECT n FROM data WHERE name LIKE '1__!%!_[A]*' ESCAPE '!' AND n LIKE '2'") == [{"n": 2}]
     assert sql("SELECT n FROM data WHERE name NOT LIKE '%*'") == [{"n": 1}]
+    assert sql("SELECT 'ΟΔΟΣΑ' LIKE 'οδος%' AND 'İzmir' LIKE '_ZMİR' AND 'Straße' LIKE 'STRA_E' AS n") == [{"n": 1}]
 
 
 def test_every_column_gets_a_plain_name_of_its_own(rows):
@@ -247,7 +248,7 @@ def test_options_settle_what_a_file_leaves_open(rows):
         ("a.csv", "item,price\nx,1,5\ny,2,5\nz,3,5\n", "3 cells at line 2"),
         ("a.csv", HEADER + '1,2026-01-01,"Desk,4\n2,2026-01-01,Lamp,4\n', "not valid CSV at line 2"),
         ("a.csv", BODY, "no header"),
-        ("a.csv", "a,b\n" + "x,1\n" * 15 + "\n" + HEADER + BODY * 15, "second table, from line 18"),
+        ("a.csv", "a,b\n" + "x,1\n" * 15 + "\n" + HEADER + BODY * 15, "header=1 or header=18"),
         ("a.csv", " \n", "is empty"),
         ("a.csv", "item,day\nx,01-12-24\n", "line 2, column 'day': '01-12-24'.*day_first"),
         ("a.csv", "item,day\nx,26-03-14\n", "'26-03-14' can be read in two ways"),
