@@ -101,7 +101,7 @@ def _power(base: float, exponent: float) -> Any:
     return (base if isinstance(base, int) else float(base)) ** exponent
 
 
-def rounded(number: float, places: int = 0) -> float:
+def _rounded(number: float, places: int = 0) -> float:
     """Halves go away from zero, as on paper: Python's own `round(2.675, 2)` is 2.67."""
     scale = Fraction(10) ** max(-MAX_DIGITS, min(operator.index(places), MAX_DIGITS))
     result = math.floor(abs(Fraction(_settled(number))) * scale + Fraction(1, 2)) / scale * (-1 if number < 0 else 1)
@@ -128,7 +128,7 @@ _OVER_LISTS: dict[str, Callable[[list[float]], Any]] = {
     "stdev": statistics.stdev,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "round": rounded,
+    "round": _rounded,
     "floor": lambda number: math.floor(_settled(number)),
     "ceil": lambda number: math.ceil(_settled(number)),
     "abs": abs,

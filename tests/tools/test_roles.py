@@ -337,10 +337,8 @@ async def test_a_librarys_frame_is_not_shown_as_the_projects(tmp_path, file, own
     assert (frame["file"], bool(frame["code"])) == (own or file, bool(own))
 
 
-async def test_the_writer_makes_tables_and_saves_its_report(tmp_path):
-    rows = [{"shop": "A|<b>\nB", "sales": 1234.5}, {"shop": "C"}]
-    table = await use(roles.writer, [], "format_table", rows=rows, decimals=2)
-    assert table == "| shop | sales |\n| --- | ---: |\n| A\\|\\<b> B | 1,234.50 |\n| C |  |"
+async def test_the_writer_saves_its_report(tmp_path):
+    table = "| shop | sales |\n| --- | ---: |\n| A | 1,234.50 |"
     path = Path(await use(roles.writer, [], "save_report", {"folder": tmp_path}, title="../Q1", markdown=table))
     assert (path.parent, path.read_text()) == (tmp_path, table)
 
@@ -376,7 +374,7 @@ def test_only_the_tools_that_save_files_are_effects(tmp_path):
     assert effects(roles.analyst(SALES)) == effects(roles.code_assistant(tmp_path)) == set()
     assert effects(roles.visualizer(SALES, folder=tmp_path)) == {"chart", "dashboard"}
     assert effects(roles.writer(folder=tmp_path)) == {"save_report"}
-    assert {name for name, each in roles.analyst(SALES)._tools.items() if each.trusted} == {"format_table"}
+    assert {name for name, each in roles.analyst(SALES)._tools.items() if each.trusted} == set()
     assert all(each.trusted for each in roles.analyst(SALES, trusted=True)._tools.values())
 
 
@@ -384,8 +382,3 @@ async def test_rows_with_no_group_are_a_segment():
     rows = [{"g": "a", "v": 10}, {"g": None, "v": 70}, {"g": "b", "v": 20}]
     segments = await analyse("segments", rows, by="g", value="v")
     assert [(each["group"], each["share_percent"]) for each in segments] == [(None, 70), ("b", 20), ("a", 10)]
-
-
-async def test_a_table_rounds_as_the_calculator_does():
-    table = await use(roles.writer, [], "format_table", rows=[{"v": 2.675}, {"v": 0.125}, {"v": -0.001}], decimals=2)
-    assert table.splitlines()[2:] == ["| 2.68 |", "| 0.13 |", "| 0.00 |"]

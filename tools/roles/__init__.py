@@ -17,7 +17,7 @@ from planner_core.tools.loading import is_frame
 from planner_core.tools.roles.analysis import Analysis
 from planner_core.tools.roles.charts import Charts
 from planner_core.tools.roles.code import Sources, check_code, check_nodes
-from planner_core.tools.roles.output import format_table, save_report
+from planner_core.tools.roles.output import save_report
 from planner_core.tools.roles.workflow import Workflow
 
 __all__ = ["analyst", "code_assistant", "developer", "guide", "process", "visualizer", "writer"]
@@ -50,7 +50,6 @@ def analyst(data: Any = None, *, folder: FilePath | None = None, trusted: bool =
             *_tools(rows.describe, rows.trend, rows.segments, rows.compare, read_only=True, trusted=trusted),
             *_tools(rows.correlate, rows.anomalies, rows.linear_fit, read_only=True, trusted=trusted),
             *_tools(Charts(rows, folder).chart, read_only=folder is None, trusted=trusted),
-            *_pure(format_table),
         ],
         options,
     )
@@ -115,7 +114,7 @@ def writer(*, folder: FilePath | None = None, **options: Any) -> Agent:
         "Turns the results of other steps into a report.",
         "Write Markdown: the finding first, then the evidence. Use only the results that you are given, keep their "
         "numbers and sources exact, and say what is missing. Answer with the whole report.",
-        [*_pure(format_table), calculator, *saving],
+        [calculator, *saving],
         options,
     )
 

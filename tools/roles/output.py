@@ -1,4 +1,4 @@
-"""Tables as Markdown, and the folder in which a role leaves its files."""
+"""The folder in which a role leaves its files."""
 
 import os
 import re
@@ -6,26 +6,7 @@ import tempfile
 from pathlib import Path
 
 from planner_core.context.files import FilePath
-from planner_core.core.values import Json, Object, as_text, fingerprint
-from planner_core.tools.arithmetic import rounded
-
-_MARKUP = re.compile(r"[\\|`*<\[]")
-
-
-def format_table(rows: list[Object], decimals: int | None = None) -> str:
-    """Rows as a Markdown table. With `decimals`, fractions are rounded."""
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    if not columns:
-        raise ValueError("There are no rows.")
-
-    def cell(value: Json) -> str:
-        if isinstance(value, float) and decimals is not None:
-            return f"{rounded(value, decimals):,.{decimals}f}"
-        return "" if value is None else _MARKUP.sub(r"\\\g<0>", " ".join(as_text(value).split()))
-
-    rule = ["---:" if all(isinstance(row.get(name), int | float | None) for row in rows) else "---" for name in columns]
-    lines = [map(cell, columns), rule, *([cell(row.get(name)) for name in columns] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+from planner_core.core.values import Json, fingerprint
 
 
 def save(folder: FilePath, title: str, content: Json, files: dict[str, bytes]) -> dict[str, str]:
