@@ -104,7 +104,7 @@ class _Reader:
     def aggregate(self, context: ToolContext[Any], collection: str, pipeline: list[Object]) -> list[Object]:
         from planner_core.tools.mongo_rules import as_json, checked_pipeline
 
-        stages = checked_pipeline(pipeline, lambda probe: self._read(context, collection, [*probe, *_ANY]))
+        stages = checked_pipeline(pipeline, lambda *probe: self._read(context, collection, [*probe, *_ANY]))
         found = self._read(context, collection, [*stages, {"$limit": self.max_rows + 1}])
         if len(found) > self.max_rows:
             raise ValueError(f"The result has more than {self.max_rows:,} documents. Filter, group or limit it.")

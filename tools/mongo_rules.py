@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import decimal
+import functools
 import json
 import re
 import uuid
@@ -52,21 +53,18 @@ _SERVER_VARIABLE = re.compile(r"\$\$(?!(ROOT|CURRENT|NOW|REMOVE)(\.|$))[A-Z]")
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{24}")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
-_Finds = Callable[[list[Object]], object]
+_Finds = Callable[..., object]
 
 
 def checked_pipeline(stages: Json, finds: _Finds) -> list[Object]:
-    """`finds` says whether a checked pipeline gives any document."""
+    """`finds` says whether the checked stages that it is given leave any document."""
     if not isinstance(stages, list) or not all(isinstance(stage, dict) and len(stage) == 1 for stage in stages):
         raise ValueError('A pipeline is a list of stages, each with one key, such as {"$match": {...}}.')
     checked: list[Object] = []
-
-    def finds_here(probe: list[Object]) -> object:
-        return finds([*checked, *probe])
-
     for stage in stages:
         ((name, body),) = stage.items()
         _allow(name, STAGES)
+        finds_here = functools.partial(finds, *checked)
         if name == "$match":
             asked, body = body, _filter(body)
             _check_types(asked, "", "$eq", finds_here)
@@ -118,7 +116,7 @@ def _check_types(part: Json, field: str, operator: str, finds: _Finds) -> None:
         values = [_decoded(value, CONDITIONS) for value in (part if isinstance(part, list) else [part]) if value != ""]
         forms = values if operator == "$regex" else [*values, *map(_typed, values), *map(_as_decimal, values)]
         fitting = {name for name, kinds in _MATCHED_BY.items() if any(type(form) in kinds for form in forms)}
-        own, other = ([{"$match": {field: {"$type": [*some]}}}] for some in (fitting, _MATCHED_BY.keys() - fitting))
+        own, other = ({"$match": {field: {"$type": [*some]}}} for some in (fitting, _MATCHED_BY.keys() - fitting))
         must_fit_all = operator in _RANKING and "string" in fitting  # or dates would be passed over among texts
         if fitting and (must_fit_all or not finds(own)) and finds(other):
             raise ValueError(

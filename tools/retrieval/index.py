@@ -1,5 +1,6 @@
 """Keeping an index in step with a folder, and searching it."""
 
+import contextlib
 import hashlib
 import os
 import threading
@@ -136,10 +137,8 @@ class DocumentIndex:
 
 def _digest(path: Path) -> str:
     """Only its content tells whether a file has changed: its times can be coarse, and a copy has new ones."""
-    if not is_document(path):
-        return ""
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:  # reading it will say why
-        return ""
+    with contextlib.suppress(OSError):  # reading it will say why
+        if is_document(path):
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""
