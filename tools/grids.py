@@ -65,6 +65,11 @@ def find_grid(
     start = next((i for i, row in enumerate(rows) if row.line == header), None) if header else _header(rows, path)
     if start is None:
         raise ConfigError(f"'{path}' has no column names at line {header}. Correct header=.")
+    if not header and _is_data(rows[start], rows[start + 1 : start + 20]):
+        raise ConfigError(
+            f"'{path}' has no header: line {rows[start].line} holds data. Add a row of column names, or pass their "
+            "line as header=."
+        )
     top, end = rows[start], _footnotes(rows, start)
     names, body = _names(rows[: start + 1]), [row for row in rows[start + 1 : end] if row.cells != top.cells]
     warnings = [f"line {top.line} was read as column names, though it holds values"] * (top.has_values and not header)
@@ -152,13 +157,7 @@ def _header(rows: list[Row], path: FilePath) -> int:
         below = [len(row.cells) for row in rows[start + 1 : _footnotes(rows, start)]]
         if (start > 2 or top[0].is_sentence or min(below, default=1) == 1) and not any(r.has_values for r in top[1:]):
             raise _unclear(path, rows[0], top[0])
-    start += _notes(rows[start : start + 20], path)
-    if _is_data(rows[start], rows[start + 1 : start + 20]):
-        raise ConfigError(
-            f"'{path}' has no header: line {rows[start].line} holds data. Add a row of column names, or pass their "
-            "line as header=."
-        )
-    return start
+    return start + _notes(rows[start : start + 20], path)
 
 
 def _notes(rows: list[Row], path: FilePath) -> int:
@@ -237,7 +236,7 @@ def _is_data(first: Row, below: list[Row]) -> bool:
     alike = {}
     for name, *cells in itertools.zip_longest(first.cells, *(row.cells for row in below), fillvalue=""):
         kinds = {kind_of(cell) for cell in cells if not is_missing(cell)}
-        if kinds == {"date"} == {kind_of(name)}:  # a date never names a column of dates
+        if (shape := _shape(name)) and {shape} == {_shape(cell) for cell in cells if not is_missing(cell)}:
             return True
         if kinds and "text" not in kinds and not is_missing(name):  # a debit's row has no credit
             alike[name] = kind_of(name) in kinds
@@ -246,6 +245,14 @@ def _is_data(first: Row, below: list[Row]) -> bool:
     counts = any(list(alike) == [str(n + start) for n in range(len(alike))] for start in (0, 1))
     numbered = counts and (len(alike) > 2 or not first.cells[0])
     return bool(alike) and all(alike.values()) and not numbered
+
+
+def _shape(cell: str) -> str:
+    """What a date, a mail address or a code such as `INV-17` shares with its like, whose column it never names."""
+    if (kind := kind_of(cell)) != "text":
+        return "date" * (kind == "date")
+    shape = re.sub(r"\d+", "#", "@" if re.fullmatch(r"[^@\s]+@\S+\.\w+", cell) else cell)
+    return shape * (shape != cell)
 
 
 def _is_units(first: Row, second: Row) -> bool:

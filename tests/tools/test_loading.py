@@ -248,6 +248,8 @@ def test_options_settle_what_a_file_leaves_open(rows):
         ("a.csv", "item,price\nx,1,5\ny,2,5\nz,3,5\n", "3 cells at line 2"),
         ("a.csv", HEADER + '1,2026-01-01,"Desk,4\n2,2026-01-01,Lamp,4\n', "not valid CSV at line 2"),
         ("a.csv", BODY, "no header"),
+        ("a.csv", "ann@example.com\nbob@example.org\n", "no header"),
+        ("a.csv", "INV-9,Acme\nINV-10,Bolt\n", "no header"),
         ("a.csv", "a,b\n" + "x,1\n" * 15 + "\n" + HEADER + BODY * 15, "header=1 or header=18"),
         ("a.csv", " \n", "is empty"),
         ("a.csv", "item,day\nx,01-12-24\n", "line 2, column 'day': '01-12-24'.*day_first"),
