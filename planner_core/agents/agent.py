@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -116,8 +116,9 @@ class Agent(BaseAgent[Output]):
                 here = here.with_policy(model=agent._models.get("agent", fallback), nodes=nodes)
                 request = brief.request
                 if agent is not self:
-                    here = here.gated(agent.approval, agent.policy).within(agent.limits._as_given())
-                    checking = here.at("check_input")
+                    for each in self._circle()[agent]:
+                        here = here.gated(each.approval, each.policy)
+                    here, checking = here.within(agent.limits._as_given()), here.at("check_input")
                     if checking.has_begun or not here.has_begun:
                         request = await passed(checking, agent._check_input, request)
                     request = prompt_for(scope, agent, request)
@@ -137,6 +138,7 @@ class Agent(BaseAgent[Output]):
                 answer = await loop.answer(here, stream=True)
                 if not isinstance(answer, Handoff):
                     break
+                here.past.close()  # to the agent that takes over, these calls are earlier work
                 note = filled(agent._prompts.handoff, list(_work_so_far(report.steps)), name=agent.name)
                 agent, brief = agent._successor(here, answer), brief._replace(sources=loop.conversation.sources)
         except (Halt, Exception) as halt:
@@ -240,17 +242,20 @@ class Agent(BaseAgent[Output]):
     def _speakers(self) -> dict[str, Agent]:
         return _by_code(self._circle()) if self.handoffs else {self.code: self}
 
-    def _circle(self) -> list[Agent]:
-        """This agent, and every one that the conversation can be handed on to."""
-        circle = [self]
+    def _circle(self) -> dict[Agent, tuple[Agent, ...]]:
+        """This agent, and every one that the conversation can be handed on to, with the shortest way to it."""
+        circle, ways = [self], {self: tuple[Agent, ...]()}
         for agent in circle:
-            circle += [other for other in agent._handoff_targets().values() if other not in circle]
-        return circle
+            for other in agent._handoff_targets().values():
+                if other not in ways:
+                    circle.append(other)
+                    ways[other] = (*ways[agent], other)
+        return ways
 
     def _check(self, limits: Limits, section: str | None, *, needs_model: bool = True) -> None:
         super()._check(limits, section, needs_model=needs_model)
         codes = [agent.code for agent in self._team()]
-        for agent in self._circle()[1:]:
+        for agent in list(self._circle())[1:]:
             if (
                 codes.count(agent.code) > 1 and not agent._is_unnamed
             ):  # the journal knows who has the conversation only by its code
@@ -260,7 +265,7 @@ class Agent(BaseAgent[Output]):
         return [*self._handoff_targets().values(), *super()._colleagues()]
 
 
-def _by_code(agents: Sequence[Agent]) -> dict[str, Agent]:
+def _by_code(agents: Iterable[Agent]) -> dict[str, Agent]:
     """Agents that were given no name are told apart by their positions."""
     found: dict[str, Agent] = {}
     for number, agent in enumerate(agents, 1):

@@ -95,10 +95,8 @@ async def _holds_a_lost_call(store: Store, info: ThreadInfo) -> bool:
     """Only the records tell, of a turn that was cut short under a release that gave it no label."""
     if info.status not in ("cancelled", "failed", "stopped"):
         return False
-    journal, texts = (
-        Journal(store, info.thread_id, ANYONE, None, SYSTEM_CLOCK),
-        await from_store(store.read(info.thread_id)),
-    )
+    journal = Journal(store, info.thread_id, ANYONE, None, SYSTEM_CLOCK)
+    texts = await from_store(store.read(info.thread_id))
     with contextlib.suppress(StoreError):  # it is damaged or erased
         if records := read_records(info.thread_id, texts):
             journal.select(records, records[-1].turn)

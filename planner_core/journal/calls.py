@@ -35,7 +35,7 @@ class Call:
     was_retried = False
     was_asked = False  # whether a person was asked to approve it
     was_edited = False  # as a guarded call
-    is_undone = False
+    undone_by = ""  # the key of its undo, once that is done
 
     def __init__(self, key: str, seq: int, time: float) -> None:
         self.key, self.seq, self.time = key, seq, time
@@ -86,15 +86,19 @@ class Call:
         return "changes" in (self.intent or self.reuse or ()) or (self.intent is not None and self.was_edited)
 
     @property
-    def became(self) -> str:
+    def is_undone(self) -> bool:
+        return bool(self.undone_by)
+
+    def became(self, within: str = "") -> str:
+        """As the work at one key left it. A replay has the records of a later undo too."""
         if self.outcome is None:
             return "done" if self.reuse else "in doubt"
         if self.error is None:
-            return "undone" if self.is_undone else "done"
+            return "undone" if self.undone_by and is_under(self.undone_by, within) else "done"
         return "struck by a person, and not made" if self.is_struck else "failed"
 
-    def __str__(self) -> str:
-        return f"{in_words(self.proposal)}: {self.became}"
+    def told(self, within: str = "") -> str:
+        return f"{in_words(self.proposal)}: {self.became(within)}"
 
 
 def in_words(call: Mapping[str, Any]) -> str:
@@ -158,7 +162,7 @@ class Calls(dict[str, Call]):
         if "error" in outcome:
             self.has_failures = True
         elif call.intent and "undoes" in call.intent and (first := self.get(call.intent["undoes"])):
-            first.is_undone = True
+            first.undone_by = call.key
 
     def original(self, call: Call) -> Call:
         """The call of this turn that stands in for it, or else itself."""
@@ -196,6 +200,10 @@ def forms(call: Mapping[str, Any], leaf: Callable[[Json], Hashable] | None = Non
         if spelling in call and (form := (tool, owner, _frozen(call[spelling], leaf))) not in found:
             found.append(form)
     return found
+
+
+def is_same(call: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    return not set(forms(call)).isdisjoint(forms(other))
 
 
 def _frozen(value: Json, leaf: Callable[[Json], Hashable] | None) -> Hashable:

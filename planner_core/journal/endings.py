@@ -105,7 +105,7 @@ def lost_calls(journal: Journal, status: str) -> list[kinds.Lost]:
 
 
 def effects_in_words(journal: Journal) -> list[str]:
-    calls = [f"- {call}" for call in journal.calls.values() if call.intent and call.is_effect]
+    calls = [f"- {call.told()}" for call in journal.calls.values() if call.intent and call.is_effect]
     return ["Calls with side effects:", *calls] if calls else []
 
 

@@ -71,7 +71,7 @@ def has_restarted(journal: Journal, key: str) -> bool:
 def _not_made(call: Call) -> str:
     if "repeat" in (call.outcome or ()):  # to call it a failure would invite somebody to pay by hand
         return f"{in_words(call.proposal)}: asked for again, and not made again."
-    return f"{call}, and was not made later with these arguments."
+    return f"{call.told()}, and was not made later with these arguments."
 
 
 def _was_sent_effect(call: Call) -> bool:

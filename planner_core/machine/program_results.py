@@ -53,7 +53,9 @@ class ProgramReport:
         self, ended: Sequence[StepState], failure: ProgramError | None, printed: list[list[Sourced]], names: list[str]
     ) -> Told:
         progress = self._progress
-        calls = [call for state in ended if state.key for call in progress.home.with_key(state.key).past.calls]
+        calls = {
+            call: state.key for state in ended if state.key for call in progress.home.with_key(state.key).past.calls
+        }
         reused = Counter(call.proposal["tool"] for call in calls if call.reuse and call.is_effect)
         failed = [item for item in progress.items if item.error and item.revision == progress.revision]
         engine_says = next((state.result.error for state in ended if state.result.status == "failed"), None)
@@ -61,7 +63,7 @@ class ProgramReport:
             ("failure", "FAILED"): self._failure(failure) if failure else engine_says,
             ("items", "Items that FAILED"): "\n".join(self._shown(f"{i.label}: {i.error}", i.sources) for i in failed),
             ("effects", "Calls made"): "\n".join(
-                self._call(c) for c in calls if c.is_effect and (c.intent or c.is_struck)
+                self._call(c, key) for c, key in calls.items() if c.is_effect and (c.intent or c.is_struck)
             ),
             ("reused", "Calls that were already done, and got their earlier results"): ", ".join(
                 f"{count} of {name}" for name, count in reused.items()
@@ -83,9 +85,9 @@ class ProgramReport:
             "That whole statement's assignments were rolled back, and the statements after it have not run."
         )
 
-    def _call(self, call: Call) -> str:
+    def _call(self, call: Call, step: str) -> str:
         edited = " (edited by a person)" if call.is_edited else ""
-        return f"{call.proposal['tool']}({', '.join(self._arguments(call))}){edited}: {call.became}"
+        return f"{call.proposal['tool']}({', '.join(self._arguments(call))}){edited}: {call.became(step)}"
 
     def _arguments(self, call: Call) -> Iterator[str]:
         sources = restored(call.proposal.get("sources", {}))

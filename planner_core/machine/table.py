@@ -18,7 +18,7 @@ from planner_core.machine import phases
 from planner_core.machine.brief import Report
 from planner_core.machine.run import Run
 from planner_core.machine.workers import Worker
-from planner_core.runtime.halts import Halt, Stop, Unrecorded
+from planner_core.runtime.halts import Halt, Rejected, Stop, StruckOut, Unrecorded
 
 Node: TypeAlias = Callable[[Run], Any]
 Edges: TypeAlias = str | Sequence[str] | Mapping[str, str]
@@ -90,6 +90,8 @@ async def drive(strategy: Strategy, run: Run) -> Report:
     try:
         try:
             await _follow(strategy, run)
+        except (Rejected, StruckOut):  # a node's own call
+            run.progress.verdict = "rejected"
         except Stop as stop:
             if run.progress.config.options.on_error == "undo" and not run.is_rolled_back:
                 undoing = run.progress.home.at("@undo")

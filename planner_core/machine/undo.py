@@ -41,7 +41,7 @@ async def undo(
         elif failure:
             left.append(f"{label}: not tried")  # an earlier effect may be what a later one depends on
         elif not here.has_begun and (tool is None or tool.undo is None):
-            left.append(f"{label}: it has no undo")
+            left.append(f"{label}: {'it has no undo' if tool else 'the agent does not have its tool'}")
         else:
             if tool and tool.undo and tool not in reversers:
                 reversers[tool] = _Reverser(tool, tool.undo)
@@ -54,6 +54,7 @@ async def undo(
                 if "undo_error" in effect:
                     doubt: Any = {"tool": name, "args": args, "of": effect["key"], "undoes": effect["key"]}
                     await here.record(kinds.DOUBT, doubt | {"reason": _FAILED_BEFORE.format(effect["undo_error"])})
+                await here.past.announce_undo(effect)
                 await here.call(Proposal(name, reverser, args, sources, undoes=effect["key"]))
                 await here.past.free_identity(effect)
                 undone.append(label)

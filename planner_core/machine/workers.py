@@ -19,7 +19,7 @@ from planner_core.core.values import Json, Object, to_value
 from planner_core.journal import kinds
 from planner_core.machine.brief import Answer, Brief, Options, Report
 from planner_core.result import StopReason
-from planner_core.runtime.halts import Stop, Undecided, Unlisted
+from planner_core.runtime.halts import Rejected, Stop, Undecided, Unlisted
 from planner_core.runtime.mismatch import expect
 from planner_core.runtime.passage import Proposal
 from planner_core.runtime.scope import Scope
@@ -125,7 +125,7 @@ async def previewed(work: Callable[[Scope], Awaitable[Json]], scope: Scope, tool
     try:
         output = await work(scope)
     except Unlisted as unlisted:
-        raise StepError((await scope.preview(unlisted, rehearse, lambda _: tool))[0]) from None
+        raise Rejected((await scope.preview(unlisted, rehearse, lambda _: tool))[0]) from None
     scope.let_lists_lapse(scope.key)
     return output
 

@@ -177,6 +177,8 @@ class _Checker:
             pass
         elif kind in ("string", "integer", "number", "boolean"):
             advice = f", or if it is JSON write json.loads({written})[{key!r}]" * (kind == "string")
+            if made_by := {"date": "date", "date-time": "datetime"}.get(kinds[0].get("format", "")):
+                advice = f", or write {made_by}.fromisoformat({written}).{key}"
             self.fault(node, f"`{written}` is a plain {kind}, so it has no field {key!r}: use it as it is{advice}")
         elif fields and kinds[0].get("additionalProperties") is False and not {key, None} & self.added:
             self.fault(node, f"`{written}` has no field {key!r}. It has: {', '.join(fields)}")

@@ -94,8 +94,8 @@ def copy(run: Execution, holder: Value, /) -> Value:
 
 
 def _get(run: Execution, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
-    if (found := holder[0].get(run.key(key))) is None:
-        run.open(holder)
+    if (found := holder[0].get(plain := run.key(key))) is None:
+        run.missed(plain, run.open(holder))
     return gaining(found or default, join(run.seen, holder[0].order))
 
 
@@ -258,6 +258,6 @@ def attribute(run: Execution, holder: Value, name: Value) -> Value:
         raise run.refuse(f"`{name[0]}` of {{}} is not available{known}", holder)
     if issubclass(kind, Dict):
         raise run.fail("AttributeError", "{} is not a key or a method of {}", name, holder)
-    if kind in (str, int, List) and not any(name[0] in METHODS[each] for each in (str, List)):
+    if kind in (str, int, List) and not any(name[0] in METHODS[each] for each in (str, List, Set)):
         raise operators.wrong_index(run, holder, name, "AttributeError")
     raise run.fail("AttributeError", f"{{}} has no `{name[0]}`{known}", holder)

@@ -1,5 +1,6 @@
 """Classes and their objects, and what the dot after any value means."""
 
+import ast
 import builtins
 import contextlib
 import decimal
@@ -358,6 +359,14 @@ def caught(run: Execution, error: ProgramError) -> Any:
     kind = _error_class(*names) if names else ERRORS.get(error.kind, ERRORS["Exception"])
     if "KeyError" in names and re.fullmatch(r"'[^'\\]*'", argument[0]):  # its text is its key, quoted
         kind, argument = _error_class(*names, quotes=True), (argument[0][1:-1], NONE)
+    elif "ToolError" in names and re.fullmatch(r"\(.{1,999},.{1,999}\)", argument[0]):  # the text of several arguments
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            if repr(given := ast.literal_eval(argument[0])) == argument[0] and set(map(type, given)) <= {
+                str,
+                int,
+                float,
+            }:
+                return instance(run, kind, args=(run.wrap(given), NONE))[0]
     return instance(run, kind, args=(Tuple([argument]), NONE))[0]
 
 

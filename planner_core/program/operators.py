@@ -1,6 +1,7 @@
 """Arithmetic, comparison, indexing and assignment to items."""
 
 import ast
+import datetime
 import math
 import operator
 import re
@@ -76,7 +77,10 @@ def comparison(kind: type, line: int) -> Op:
     def op(run: Execution, left: Value, right: Value) -> Value:
         if sign in ("==", "!=") and (left[0] is None or right[0] is None):  # no need to look inside the other
             return native(run.open(left) is None, run.open(right) is None), run.seen
-        return run.made(native(run.plain(left), run.plain(right)))
+        a, b = run.plain(left), run.plain(right)
+        if type(a) is not type(b):
+            run.missed(a, [b] if isinstance(b, str | datetime.date) else ())
+        return run.made(native(a, b))
 
     def finish(run: Execution, left: Value, right: Value) -> Value:
         (a, first), (b, second) = left, right
@@ -147,7 +151,9 @@ def contains(run: Execution, item: Value, holder: Value) -> bool:
     if type(data) is View and data.part == "keys":
         data = data[0][0]
     if isinstance(data, dict):
-        return run.key(item) in data
+        if not (is_in := (key := run.key(item)) in data):
+            run.missed(key, data)
+        return is_in
     wanted = run.plain(item)
     if type(data) is Class and not hasattr(wanted, "__kind__"):  # the versions of Python differ here
         raise run.refuse("only a member can be `in` an enum: test against a list of its values")
@@ -166,6 +172,7 @@ def position(run: Execution, wanted: Any, holder: Value, start: int = 0) -> int 
             run.spend(at - start)
             return at
     run.spend(max(0, len(items) - start))
+    run.missed(wanted, (data for data, _ in items if isinstance(data, str | datetime.date)))
     return None
 
 
@@ -236,6 +243,8 @@ def combine(sign: str, run: Execution, left: Value, *others: Value) -> Value:
     a = make_set(run, run.items(left))[0]
     for other in others:
         b = make_set(run, run.items(other))[0]
+        for key in a.keys() - b.keys():
+            run.missed(key, b)
         kept = {key: item for key, item in a.items() if sign == "|" or (key in b) == (sign == "&")}
         a = Set(kept | {key: item for key, item in b.items() if sign in "|^" and key not in a})
     a = FrozenSet(a) if type(left[0]) is FrozenSet else a
@@ -259,6 +268,7 @@ def index(run: Execution, holder: Value, key: Value) -> Value:
     if isinstance(data, Dict):
         if plain in data:
             return data[plain][0], join(data[plain][1], join(around, data.order))
+        run.missed(plain, data)
         return _missing(run, holder, key)
     if type(data) is re.Match:
         return run.made(data[plain])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import csv
 import datetime
 import decimal
@@ -327,6 +328,11 @@ class Execution:
             crowd.append(key)
         return key
 
+    def missed(self, wanted: Any, among: Iterable[Any]) -> None:
+        """Tools give dates as text, which never equals a date. To find nothing for that reason is a mistake."""
+        if (twin := _twin_of(wanted)) is not None and twin in among:
+            raise self.refuse("a date is compared with its text: use date.fromisoformat(text), or day.isoformat()")
+
     def export(self, value: Value, schema: Json = None, root: Any = None) -> Sourced:
         data, sources = value
         if type(data) is int or (type(data) is str and len(data) < 1_000):
@@ -455,6 +461,15 @@ def _own_text(error: Exception, name: str, values: Sequence[Value]) -> str:
         return "float " * any(type(data) is float for data, _ in values) + "division by zero"
     text = _LATER_WORDS.sub(lambda found: "day is out of range for month" if found[1] else "", str(error))
     return text if text.startswith(tuple(_SETTLED)) or type(error) is KeyError or name == "an enum" else ""
+
+
+def _twin_of(plain: Any) -> Any:
+    if isinstance(plain, datetime.date):
+        return plain.isoformat()
+    if type(plain) is str and plain[4:5] == "-":
+        with contextlib.suppress(ValueError):
+            return (datetime.datetime if plain[10:] else datetime.date).fromisoformat(plain)
+    return None
 
 
 def is_hashable(key: Any) -> bool:

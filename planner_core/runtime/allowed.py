@@ -47,6 +47,8 @@ class Allowing:
         else:
             care = _care(call, bool(call.tool.needs_approval))
             grant = self._lists(call.policy).find(call.intent, care) if call.is_held else None
+            if grant and "unknown" in grant.entry and call.policy.gate.policies and self._is_stopped(call):
+                grant = None  # the policy may have held it back then, and could say otherwise now
         if grant is None or call.arguments is None or _is_just_as_shown(grant.entry, call.arguments.sent):
             call.grant = grant
             return
@@ -68,8 +70,10 @@ class Allowing:
 
         Each later pass meets such a call again. The ledger must not rule on it then, knowing what later plans did.
         """
-        is_unlisted = call.grant is None and not call.policy.rehearsal and call.is_held
-        return is_unlisted and any(is_under(call.key, key) for key in self._turn.stopped)
+        return call.grant is None and not call.policy.rehearsal and call.is_held and self._is_stopped(call)
+
+    def _is_stopped(self, call: Passage) -> bool:
+        return any(is_under(call.key, key) for key in self._turn.stopped)
 
     async def allow(self, call: Passage) -> Unknown | None:
         """Return only if the call may be made. A rehearsal lists one that may not, and is given its unknown result."""

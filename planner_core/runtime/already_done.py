@@ -116,6 +116,8 @@ _WORDS = {
     ("ask", "failed elsewhere"): _FAILED,
     ("ask", "lost elsewhere"): _UNDER_WAY,
     ("ask", "under way"): _UNDER_WAY,
+    ("ask", "being undone"): "A call with the same {identity} was made, and it is not known whether its undo has "
+    "acted. If it stands, settle with its output; to make the call again, with retry=True.",
 }
 
 

@@ -20,7 +20,7 @@ from planner_core.core.sources import Unknown
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, to_value
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call
+from planner_core.journal.calls import Call, is_same
 from planner_core.journal.events import tool_finished, tool_started
 from planner_core.journal.legacy import with_numbers
 from planner_core.journal.waits import NO_OUTCOME
@@ -156,7 +156,8 @@ class Door:
         if verdict.why == "lost":  # in this turn, where it waits for a person already
             raise Pause({body["of"]: "in_doubt"})
         if verdict.action == "ask":
-            sent = earlier.intent if earlier and earlier.ending != "done" else None
+            may_find = earlier and earlier.ending != "done" and is_same(call.intent, earlier.proposal)
+            sent = earlier.intent if earlier and may_find else None
             return await self._in_doubt(call, sent, body | {"reason": to_value(words_for(verdict, call.tool))})
         assert earlier is not None and earlier.outcome is not None
         outcome: Any = {name: value for name, value in earlier.outcome.items() if name in ("output", "types")}
@@ -197,6 +198,7 @@ class Door:
     async def _attempt(self, call: Passage) -> kinds.Outcome:
         turn, key, tool, intent, outcome = self.turn, call.key, call.tool, call.intent, None
         assert call.arguments is not None
+        was_sent = bool(call.past and call.past.intent)
         try:
             if call.identity and (claim := await self.history.identities.claim(call.identity, key, tool)):
                 intent["claim"] = claim
@@ -215,6 +217,8 @@ class Door:
         finally:
             if listener:
                 listener(tool_finished(key, call.policy.path, intent, outcome))
+        if was_sent:
+            outcome.pop("refused", None)  # that says nothing of the earlier attempt
         if "error" in outcome and call.asked.loop is not None:
             outcome["loop"] = call.asked.loop
         return outcome

@@ -23,6 +23,10 @@ class StruckOut(StepError):
     """A person has struck the call from its list."""
 
 
+class Rejected(StepError):
+    """A person has rejected the list of a call that no plan has."""
+
+
 class Halt(BaseException):
     """Not an `Exception`, so that a strategy's own `except Exception` cannot swallow a pause."""
 

@@ -1,8 +1,8 @@
 """Already done? For a tool whose `identity` names the arguments that make a call what it is.
 
 Within a turn, the journal knows. Beyond it, each identity has a small log in the store, named by a hash. A line claims
-it for a call, or frees an earlier line's claim, and the last claim that stands holds it. An append names its line's
-number, so of two processes only one can claim it.
+it for a call or its undo, or frees an earlier line's claim. The last claim that stands holds it. An append names its
+line's number, so of two processes only one can claim it.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from planner_core.core.store import CLAIM_PREFIX
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, dumps, fingerprint
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, forms
+from planner_core.journal.calls import Call, is_same
 from planner_core.journal.endings import turn_at
 from planner_core.journal.log import Journal, from_store
 from planner_core.runtime.ledger import Asked, Verdict
@@ -50,20 +50,28 @@ class Identities:
             return None
         lines = await from_store(self._journal.store.read(name))
         self._lines[name] = len(lines)
+        undone = set()
         for line, holder in reversed(_claims(lines).items()):
-            if holder["start"] != self._journal.start.hash and (verdict := await self._held_by(holder, tool, call)):
+            if holder["start"] == self._journal.start.hash or line in undone:
+                continue
+            turn = await self._turn_of(holder)
+            if "undoes" in holder and turn and (undo := turn.calls.get(holder["key"])) and undo.ending == "done":
+                undone.add(holder["undoes"])
+            elif verdict := self._held_by(holder, turn, tool, call):
                 self.holders[name] = f"{name}#{line}"
                 return verdict
         return None
 
-    async def _held_by(self, holder: Object, tool: Tool, call: Asked) -> Verdict | None:
-        if (turn := await self._turn_of(holder)) is None:
+    def _held_by(self, holder: Object, turn: Journal | None, tool: Tool, call: Asked) -> Verdict | None:
+        if turn is None:
             return Verdict("refuse", None, "made elsewhere")
         first = turn.calls.get(holder["key"])
         if first is None or first.intent is None:  # it is about to be sent, unless its turn has ended
             return None if turn.ended else Verdict("ask", None, "under way")
         if not first.stands:
             return None
+        if "undoes" in holder:
+            return Verdict("ask", None, "being undone")
         is_own = turn.start.body["user_id"] == self._journal.user_id
         if not is_own or (self._journal.user_id is None and turn.thread_id != self._journal.thread_id):
             return (
@@ -80,10 +88,9 @@ class Identities:
         self.note(name, key)
         if not self._is_claimed_in_the_store(tool):
             return None
-        start, store = self._journal.start, self._journal.store
+        store = self._journal.store
         line = self._lines.pop(name) if name in self._lines else len(await from_store(store.read(name)))
-        holder = {"thread": self._journal.thread_id, "turn": start.seq, "start": start.hash, "key": key}
-        await from_store(store.append(name, line, dumps(holder), labels={}))
+        await from_store(store.append(name, line, dumps(_holder(self._journal, key)), labels={}))
         return {"log": name, "line": line}
 
     def _is_claimed_in_the_store(self, tool: Tool) -> bool:
@@ -99,11 +106,26 @@ class Identities:
         return turn
 
 
+def _holder(journal: Journal, key: str) -> Object:
+    return {"thread": journal.thread_id, "turn": journal.start.seq, "start": journal.start.hash, "key": key}
+
+
 async def free(journal: Journal, claim: kinds.Claimed | None) -> None:
     """After a refusal or an undo. The call's own records say so too, but only for as long as its thread is kept."""
-    while claim and claim["line"] in _claims(lines := await from_store(journal.store.read(claim["log"]))):
+    if claim:
+        await _add_to(claim, journal, {"free": claim["line"]})
+
+
+async def announce_undo(journal: Journal, effect: kinds.Reversible, key: str) -> None:
+    """Comes before the undo's intent. Until that is known to have ended, nobody may take the effect as standing."""
+    if claim := effect.get("claim"):
+        await _add_to(claim, journal, _holder(journal, key) | {"undoes": claim["line"]})
+
+
+async def _add_to(claim: kinds.Claimed, journal: Journal, line: Object) -> None:
+    while claim["line"] in _claims(lines := await from_store(journal.store.read(claim["log"]))):
         with contextlib.suppress(ThreadBusyError):  # another line came first
-            return await from_store(journal.store.append(claim["log"], len(lines), dumps({"free": claim["line"]})))
+            return await from_store(journal.store.append(claim["log"], len(lines), dumps(line)))
     return None
 
 
@@ -112,7 +134,7 @@ def _claims(lines: list[str]) -> dict[int, Object]:
     claims: dict[int, Object] = {}
     for number, line in enumerate(map(json.loads, lines)):
         if "free" in line:
-            claims.pop(line["free"], None)
+            claims = {at: each for at, each in claims.items() if line["free"] not in (at, each.get("undoes"))}
         else:
             claims[number] = line
     return claims
@@ -127,5 +149,4 @@ def _by_ending(call: Asked, first: Call, where: str) -> Verdict:
         return Verdict("ask", first, f"{first.ending}{where}")
     if first.proposal.get("owner") != call.get("owner"):
         return Verdict("ask", first, "other tool")
-    is_same = not set(forms(call)).isdisjoint(forms(first.proposal))
-    return Verdict("reuse", first) if is_same else Verdict("refuse", first, "other arguments")
+    return Verdict("reuse", first) if is_same(call, first.proposal) else Verdict("refuse", first, "other arguments")

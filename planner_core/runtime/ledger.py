@@ -25,7 +25,7 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from planner_core.core.values import Json
-from planner_core.journal.calls import Call, forms
+from planner_core.journal.calls import Call, forms, is_same
 
 Asked: TypeAlias = Mapping[str, Any]  # a `kinds.Proposal`
 # Whether the caller says that it means a second call. A search means every step, even one that has just failed.
@@ -132,7 +132,7 @@ class Ledger:
             matches = [self._earliest[form] for form in forms(call) if form in self._earliest]
             return self._trail[min(matches)] if matches else None
         step = self.expected
-        return step if step and not set(forms(call)).isdisjoint(forms(step.proposal)) else None
+        return step if step and is_same(call, step.proposal) else None
 
     def has(self, key: str) -> bool:
         return key in self._positions

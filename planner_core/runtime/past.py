@@ -16,7 +16,7 @@ from planner_core.runtime.already_done import words_for
 from planner_core.runtime.approvals import lists_of
 from planner_core.runtime.door import Door
 from planner_core.runtime.halts import Pause
-from planner_core.runtime.identity import free
+from planner_core.runtime.identity import announce_undo, free
 from planner_core.runtime.ledger import Ledger, Verdict
 from planner_core.runtime.mismatch import expect_options
 from planner_core.runtime.passage import failure_of, refuse
@@ -113,6 +113,10 @@ class Past(NamedTuple):
     def reversible(self) -> list[kinds.Reversible]:
         """The effects that still stand, the last first."""
         return reversible(self.door.turn.journal, self.key)
+
+    async def announce_undo(self, effect: kinds.Reversible) -> None:
+        if self.door.turn.mode is Mode.LIVE and not (self.call and self.call.ending):
+            await announce_undo(self.door.turn.journal, effect, self.key)
 
     async def free_identity(self, effect: kinds.Reversible) -> None:
         if self.door.turn.mode is Mode.LIVE:

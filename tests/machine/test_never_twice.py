@@ -288,3 +288,79 @@ async def test_a_second_call_that_came_to_nothing_leaves_the_identity_with_the_f
     assert ((await run(agent, "pay(7)", thread_id="third")).status, paid) == ("in_doubt", [7])
     await agent.thread("first", user_id="u").undo()
     assert ((await run(agent, "pay(7)", thread_id="fourth")).status, paid) == ("done", [7])
+
+
+async def test_find_does_not_pass_off_another_amount_as_this_call():
+    @tool(identity=("invoice",), find=lambda context, invoice, amount: "receipt")
+    def pay(invoice: int, amount: int) -> str:
+        raise ValueError("The reply is not JSON.")
+
+    agent = PlanAndExecuteAgent(tools=[pay])
+    await run(agent, "pay(7, 10)", thread_id="first")
+    assert (await run(agent, "pay(7, 999)", thread_id="other")).status == "in_doubt"
+    assert (await run(agent, "pay(7, 10)", thread_id="same")).ok
+
+
+async def test_a_refused_retry_says_nothing_of_the_attempt_that_was_lost():
+    faults = [TimeoutError(), RefusedError("slow down")]
+
+    @tool(identity=("invoice",))
+    def pay(invoice: int) -> None:
+        raise faults.pop(0)
+
+    agent = PlanAndExecuteAgent(tools=[pay])
+    lost = await run(agent, "pay(7)")
+    await agent.thread("t", user_id="u").settle(lost.pending[0].id, retry=True)
+    assert (await run(agent, "pay(7)", thread_id="next")).status == "in_doubt"
+
+
+@pytest.mark.parametrize(
+    ("said", "status"), [(None, "in_doubt"), ({"output": "reversed"}, "done"), ({"error": "No."}, "reused")]
+)
+async def test_a_payment_whose_undo_is_lost_is_not_taken_to_stand(said, status):
+    def reverse(receipt, invoice):
+        raise TimeoutError
+
+    @tool(identity=("invoice",), once="user", undo=reverse)
+    def pay(invoice: int) -> str:
+        return "receipt"
+
+    agent = PlanAndExecuteAgent(tools=[pay])
+    await run(agent, "pay(7)")
+    lost = await (thread := agent.thread("t", user_id="u")).undo()
+    if said:
+        await thread.cancel()
+        await thread.settle(lost.pending[0].id, **said)
+    assert (await run(agent, "pay(7)", thread_id="next")).calls[0].status == status
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "day in holidays()",
+        "day == holidays()[0]",
+        "holidays()[0] != day",
+        "day in set(holidays())",
+        "holidays()[0] in {day: 1}",
+        "dict.fromkeys(holidays(), 1).get(day)",
+        "Counter(holidays())[day]",
+        "not {day} - set(holidays())",
+    ],
+)
+async def test_a_date_is_not_found_unequal_to_its_own_text(test):
+    @tool(read_only=True)
+    def holidays() -> list[date]:
+        return [date(2026, 5, 1)]
+
+    agent = PlanAndExecuteAgent(tools=[holidays])
+    result = await run(agent, f"day = date(2026, 5, 1)\nanswer([{test}])")
+    assert result.status == "stopped" and "date.fromisoformat" in result.response
+    assert (await run(agent, f"day = date(2026, 5, 2)\nanswer([{test}])")).ok
+
+
+async def test_a_tools_error_keeps_its_several_arguments():
+    def charge() -> None:
+        raise RuntimeError("declined", 402)
+
+    code = "try:\n    charge()\nexcept RuntimeError as error:\n    answer([*error.args, str(error)])"
+    assert (await run(PlanAndExecuteAgent(tools=[charge]), code)).output == ["declined", 402, "('declined', 402)"]

@@ -1,6 +1,7 @@
 """Reviewing a list of calls: today's data, further lists, strikes, edits and policies."""
 
 import asyncio
+import contextlib
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
@@ -14,14 +15,16 @@ from planner_core import (
     Limits,
     Plan,
     PlanAndExecuteAgent,
+    RefusedError,
     Require,
     Step,
+    StepError,
     Strategy,
     ToolCall,
     tool,
 )
 from planner_core.testing import ScriptedModel
-from tests.helpers import call, plan
+from tests.helpers import assert_replays, call, plan
 from tests.machine.office import Office, pay
 from tests.machine.test_effects import Calendar
 
@@ -496,3 +499,66 @@ async def test_an_agent_that_is_handed_the_conversation_keeps_to_its_own_limits(
 async def test_check_output_may_make_text_of_a_value_that_has_no_output_type():
     result = await Office().hire(check_output=lambda text: f"{text} (checked)").ask(code="answer([1])")
     assert (result.ok, result.response, result.output) == (True, "[1] (checked)", None)
+
+
+@pytest.mark.parametrize("is_approved", [True, False])
+async def test_a_call_that_the_policy_held_back_is_not_made_once_its_plan_has_failed(is_approved):
+    paid = []
+
+    @tool(parallel=2)
+    async def bill(amount: int) -> dict:
+        return {"amount": amount}
+
+    @tool(parallel=2)
+    async def pay(amount: int) -> None:
+        await asyncio.sleep(0.02)
+        if amount == 400:
+            raise RefusedError("closed")
+        paid.append(amount)
+
+    office, job = Office().having(bill, pay), "for n in (400, 300):\n    pay(bill(n)['amount'])"
+    again = await office.approve(await office.run(job, "pay(300)\nanswer(1)", policy=under_a_cap), by="a")
+    await (office.approve(again, by="a") if is_approved else office.thread.reject(again.pending[0].digest))
+    assert paid == [300] * is_approved
+
+
+async def test_a_policy_holds_for_the_agents_that_are_reached_through_its_own():
+    office = Office()
+    clerk = office.clerk("Hello.", pay("a"))
+    middle = Agent("middle", model=ScriptedModel([ToolCall("transfer_to_clerk")]), handoffs=[clerk], approval="effects")
+    front = Agent("front", model=ScriptedModel([ToolCall("transfer_to_middle")]), handoffs=[middle])
+    await front.run("Hi", "u", thread_id="t")
+    assert ((await front.run("Pay", "u", thread_id="t")).status, office.log) == ("needs_approval", [])
+
+
+async def test_an_agent_that_takes_over_does_not_repeat_an_effect_unasked():
+    office = Office()
+    model = ScriptedModel([pay("a"), ToolCall("transfer_to_clerk")])
+    front = Agent("front", model=model, tools=office.tools, handoffs=[office.clerk(pay("a"), "Paid.")])
+    paused = await front.run("Pay", "u", thread_id="t")
+    assert (paused.status, office.log) == ("in_doubt", ["pay a"])
+    result = await front.thread("t", user_id="u").settle(paused.pending[0].id, output="r1")
+    assert (result.ok, office.log) == (True, ["pay a"])
+    await assert_replays(front, result, "u")
+
+
+@pytest.mark.parametrize(("catches", "status"), [(False, "rejected"), (True, "done")])
+@pytest.mark.parametrize("strikes", [False, True])
+async def test_a_turn_is_not_ok_once_a_nodes_own_call_is_refused_by_a_person(strikes, catches, status):
+    async def node(run):
+        with contextlib.suppress(StepError if catches else ()):
+            await run.call("pay", what="a")
+        run.answer("Paid.")
+
+    office = Office()
+    paused = await office.run(strategy=Strategy({"node": node}, {"node": "done"}), approval="effects")
+    reject = partial(office.thread.reject, paused.pending[0].digest)
+    result = await (office.approve(paused, strike=keys(paused, 0)) if strikes else office.checked(reject()))
+    assert (result.status, result.ok, office.log) == (status, False, [])
+
+
+async def test_a_turn_that_is_undone_after_a_replan_replays():
+    office = Office(refused=["mail b"])
+    office.having(office.effect("pay", undo=lambda *_, **__: None))
+    result = await office.run("pay('a')", "mail('b')", on_error="undo")
+    assert [call.status for call in result.calls] == ["undone", "failed", "done"]
