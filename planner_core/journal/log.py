@@ -14,7 +14,7 @@ from planner_core.core.values import Object
 from planner_core.journal import kinds
 from planner_core.journal.calls import Calls, is_under
 from planner_core.journal.kinds import B, Kind
-from planner_core.journal.records import Record, bodies, chain_start, other_key, read_records, write_record
+from planner_core.journal.records import Record, bodies, chain_start, other_key, read_records, salts, write_record
 from planner_core.journal.signing import AuditKey
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Journal:
         self.blobs: Object = {}  # the values by id, once the whole thread has been read
         self._audit_key = audit_key
         self._require_signatures = require_signatures
-        self._clock, self._append_many = clock, appender(store)
+        self._clock, self._append_many, self._salts = clock, appender(store), salts()
         # By key, from the intent until the outcome is stored.
         self.effects_in_flight: dict[str, kinds.Outcome | None] = {}
         self._queued: list[Record[Any]] = []  # chained to `last`, and not stored yet
@@ -203,8 +203,8 @@ class Journal:
         seq, turn, _, _, _, previous, _, key_id = last or (-1, -1, "", "", 0, chain_start(self.thread_id), None, None)
         if key_id and key_id != (audit_key and audit_key.id):
             raise other_key(self.thread_id)
-        turn += kind == kinds.TURN
-        record, text = write_record(seq + 1, turn, kind, key, self._clock.time(), body, previous, audit_key)
+        turn, now = turn + (kind == kinds.TURN), self._clock.time()
+        record, text = write_record(seq + 1, turn, kind, key, now, body, next(self._salts), previous, audit_key)
         if len(text) > self.longest:
             self.longest = len(text)
         self._queued.append(record)

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple
 
@@ -48,11 +48,16 @@ def chain_start(thread_id: str) -> str:
     return sha256(thread_id)
 
 
+def salts() -> Iterator[str]:
+    while True:
+        yield from os.urandom(512).hex(" ", 16).split()
+
+
 def write_record(
-    seq: int, turn: int, kind: str, key: str, now: float, body: B, previous: str, audit_key: AuditKey | None
+    seq: int, turn: int, kind: str, key: str, now: float, body: B, salt: str, previous: str, audit_key: AuditKey | None
 ) -> tuple[Record[B], str]:
     # The hash covers only the body's digest, so a body can be withheld. The salt keeps it from being guessed.
-    salted = f'{{"salt":"{os.urandom(16).hex()}","data":{dumps_quickly(body)}}}'
+    salted = f'{{"salt":"{salt}","data":{dumps_quickly(body)}}}'
     quoted = _quoted(key) if key.isascii() else dumps_quickly(key)
     header = (
         f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{quoted},'

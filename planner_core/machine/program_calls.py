@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from planner_core import program
 from planner_core.core.errors import StepError
 from planner_core.core.prompts import fill
-from planner_core.core.sources import NONE, Source, Sources, Unknown, join
+from planner_core.core.sources import Source, Sources, Unknown, join, joined
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten, to_value
 from planner_core.machine.batches import Batch, Item
@@ -58,7 +58,7 @@ class StatementCalls:
             return failure if stops else None
 
         def noted(each: program.Item) -> Item:
-            progress.items.append(Item(stem + each.path, each.label.value, progress.revision, each.label.sources))
+            progress.items.append(Item(stem + each.path, each.label, progress.revision, each.sources))
             return progress.items[-1]
 
         self._stem = len(path)
@@ -66,16 +66,16 @@ class StatementCalls:
         if failure := await Batch[program.Item](self._scope.at(f"@{path}#"), in_order, size).run(items, noted, run):
             raise failure
 
-    async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int, again: bool) -> Sourced:
+    async def call(
+        self, path: str, name: str, args: Object, each_from: dict[str, Sources], line: int, again: bool
+    ) -> Sourced:
         door, statement, policy = self._scope
         key, policy = f"{statement}/@{path}", self._items.get(path[: path.find(":", self._stem)], policy)
         if again and policy.again == "may say":
             policy = policy._replace(again="says")
         target = self._config.callables.get(name)
         tool = target if isinstance(target, Tool) and not isinstance(target, WorkerTool) else None
-        args, each_from, given = {}, {}, NONE
-        for parameter, (value, of, _) in arguments.items():
-            args[parameter], each_from[parameter], given = value, of, join(given, of) if of else given
+        given = joined(filter(None, each_from.values()))
         # What a built-in returns is only as trusted as what it was given. A worker may have read anything.
         trusted = tool.trusted if tool else target is None
         own = Source(target.name if target else name, f"{statement}/@{site_of(path)}", key, trusted)

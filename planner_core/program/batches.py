@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from planner_core.core.sources import join
-from planner_core.program.boundary import ACTS, Item, Outside, ProgramError, Refused, Sourced, Struck, Undecidable
+from planner_core.program.boundary import ACTS, Item, Outside, ProgramError, Refused, Struck, Undecidable
 from planner_core.program.calls import drain, pull
 from planner_core.program.containers import Container, DefaultDict, Iter, List, inside
 from planner_core.program.describing import label
@@ -129,7 +129,7 @@ class Passes:
                 return
             if is_lazy:
                 run.control = join(run.control, join(items.extent, items.order))
-            yield Item(f"{path}#{count}", Sourced(*label(item)), partial(one, count, item))
+            yield Item(f"{path}#{count}", *label(item), partial(one, count, item))
 
     async def one(self, count: int, item: Value, skip_failure: bool, raises: bool = True) -> Any:
         """Run one item. Whether it `raises` its failure or not, `finish` raises the first."""

@@ -12,6 +12,7 @@ from planner_core.core.values import Json, Object
 from planner_core.plan.programs import identifiers
 
 TELLS, ACTS = 1, 2  # what running some code may do besides giving a value: look or change things, or make an effect
+_ROUND = re.compile(r"[#~]\d+")
 
 
 class Sourced(NamedTuple):
@@ -94,12 +95,15 @@ class Item(NamedTuple):
     """
 
     path: str
-    label: Sourced
+    label: str
+    sources: Sources  # of the label
     run: Callable[[bool], Awaitable[ProgramError | None]]
 
 
 class Host(Protocol):
-    async def call(self, path: str, name: str, arguments: dict[str, Sourced], line: int, again: bool) -> Sourced:
+    async def call(
+        self, path: str, name: str, args: Object, each_from: dict[str, Sources], line: int, again: bool
+    ) -> Sourced:
         """Make a call. Of all that this raises, a program can catch only `CallFailed`. See also `Struck`."""
 
     async def together(self, path: str, passes: list[Callable[[], Awaitable[Exception | None]]]) -> None:
@@ -119,7 +123,7 @@ class Host(Protocol):
 
 def site_of(path: str) -> str:
     """A call's path without its iterations: `3#17:5` is site 5 in round 17 of the loop at site 3, so `3:5`."""
-    return re.sub(r"[#~]\d+", "", path)
+    return _ROUND.sub("", path)
 
 
 class CallFailed(Exception):

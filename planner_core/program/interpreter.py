@@ -199,7 +199,7 @@ class Interpreter:
 
     def _small(self, value: Value | None) -> Json:
         try:
-            data = value and self._aside(_SMALL).export(value).value
+            data = value and self._aside(_SMALL).export(value)[0]
         except ProgramError:
             return None
         return None if isinstance(data, Unknown) or len(str(data)) > 4 * _SMALL else data

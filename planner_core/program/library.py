@@ -9,6 +9,7 @@ from typing import Any
 
 from planner_core.core.sources import NONE
 from planner_core.program import iterators, methods, modules, objects, operators, prelude, text
+from planner_core.program.boundary import Sourced
 from planner_core.program.calls import CALLABLE, pure
 from planner_core.program.containers import Dict, FrozenSet, List, Ordered, Set, Tuple
 from planner_core.program.describing import type_name
@@ -17,7 +18,7 @@ from planner_core.program.values import NOTHING, Answered, Builtin, Method, Op, 
 
 
 def _answer(run: Execution, value: Value) -> Value:
-    raise Answered(run.export(value))
+    raise Answered(Sourced(*run.export(value)))
 
 
 async def _print(run: Execution, *values: Value, sep: Any = NOTHING, end: Any = NOTHING, flush: Any = None) -> Value:
@@ -28,7 +29,7 @@ async def _print(run: Execution, *values: Value, sep: Any = NOTHING, end: Any = 
     run.spend(100)  # each is shown as a line, and at once
     ending = ("", NONE) if end[0] in (None, "\n") else end
     shown = [run.apply(line, values, "print()", 0)] if sep[0] is not None or ending[0] else values
-    run.show([run.export(it) for it in shown])
+    run.show([Sourced(*run.export(it)) for it in shown])
     return NOTHING
 
 

@@ -42,9 +42,9 @@ async def call_outside(
         names, values, named = list(given), list(given.values()), {}
         if tool.kind in ("lookup", "effect"):  # a call of the same form will need no more than these names
             run.world.prepared[form] = names
-    arguments, schemas = {}, tool.parameters.get("properties", {})
+    args, each_from, schemas = {}, {}, tool.parameters.get("properties", {})
     for name, value in zip(names, [*values, *named.values()] if named else values, strict=True):
-        arguments[name] = run.export(value, schemas.get(name), tool.parameters)
+        args[name], each_from[name] = run.export(value, schemas.get(name), tool.parameters)
     if (path := spelled(run.path)) in allowance.paths:  # a generator from another statement numbers its sites afresh
         allowance.paths[path] += 1
         path = f"{path}~{allowance.paths[path]}"
@@ -55,11 +55,11 @@ async def call_outside(
     allowance.rest_at += EARNED
     decimal.setcontext(allowance.host_decimals)
     try:
-        plain, sources, types = await run.host.call(path, tool.name, arguments, run.line, run.again)
+        plain, sources, types = await run.host.call(path, tool.name, args, each_from, run.line, run.again)
     except CallFailed as failure:
         run.spend(2 * EARNED)  # the engine may not have counted it
         run.seen = failure.sources
-        error = ProgramError("ToolError", failure.message, 0, run.note(each[:2] for each in arguments.values()))
+        error = ProgramError("ToolError", failure.message, 0, run.note(each_from.items()))
         error.caught = (*failure.classes, "ToolError", "Exception"), (failure.message, NONE)
         raise error from failure
     finally:

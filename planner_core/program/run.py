@@ -333,15 +333,14 @@ class Execution:
         if (twin := _twin_of(wanted)) is not None and twin in among:
             raise self.refuse("a date is compared with its text: use date.fromisoformat(text), or day.isoformat()")
 
-    def export(self, value: Value, schema: Json = None, root: Any = None) -> Sourced:
-        data, sources = value
-        if type(data) is int or (type(data) is str and len(data) < 1_000):
-            return Sourced(data, sources)
+    def export(self, value: Value, schema: Json = None, root: Any = None) -> tuple[Json, Sources]:
+        if type(data := value[0]) is int or (type(data) is str and len(data) < 1_000):
+            return value
         self.seen = NONE
         try:
-            return Sourced(to_json(self.plain(value), schema, root), self.seen)
+            return to_json(self.plain(value), schema, root), self.seen
         except NotKnown:
-            return Sourced(data if type(data) is Unknown else UNKNOWN, self.note(containers.inside(data)))
+            return data if type(data) is Unknown else UNKNOWN, self.note(containers.inside(data))
         except (ValueError, TypeError) as error:
             raise self.refuse(f"{{}} cannot leave the program, since {error}", value, kind="ValueError") from None
 

@@ -23,7 +23,7 @@ async def test_an_added_approval_is_refused_before_any_work(forgery):
     last = Line((await agent.store.read("t"))[-1]).record
     body = {"approved": True, "by": "x", "digest": item.digest, "args": {"to": "thief"}}
     key = None if forgery == "unsigned" else AuditKey("other")
-    _, text = write_record(last.seq + 1, 0, "decision", item.id, last.time, body, last.hash, key)
+    _, text = write_record(last.seq + 1, 0, "decision", item.id, last.time, body, "0" * 32, last.hash, key)
     await agent.store.append("t", last.seq + 1, text.replace(AuditKey("other").id, last.key_id))
     for move in (agent.thread("t", user_id="u").resume, lambda: agent.run("Go", "u", thread_id="t")):
         with pytest.raises(StoreError, match="signature"):

@@ -37,7 +37,8 @@ class Host:
         self.interpreter = Interpreter(self.outside, NOW, **({"steps": steps} if steps else {}))
         self.calls, self.shown, self.overlaps, self.batches, self.items = [], [], [], [], {}
 
-    async def call(self, path, name, arguments, line, again):
+    async def call(self, path, name, args, each_from, line, again):
+        arguments = {name: Sourced(value, each_from[name]) for name, value in args.items()}
         self.calls.append((path, name, arguments, line))
         if len(self.calls) > self.most_calls:
             raise Refused("the engine's limit of calls")
@@ -59,7 +60,7 @@ class Host:
 
     async def batch(self, path, line, items, in_order, size):
         async def run(item):
-            self.items[item.path] = item.label.value, await item.run(self.skip)
+            self.items[item.path] = item.label, await item.run(self.skip)
 
         self.batches.append((path, line, in_order, size))
         if in_order is None:
