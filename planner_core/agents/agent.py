@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from planner_core.agents import arguments
@@ -108,15 +109,18 @@ class Agent(BaseAgent[Output]):
             fallback = self._models.get("agent", scope.policy.model)
             report.summary = await condense(scope.at("summarize.1"), brief, fallback, self._prompts)
             note: list[Part] = []
+            speakers, way = self._speakers(), scope.start.get("way", [])
             for here in scope.numbered("agent."):
-                report.agent = next(code for code, each in self._speakers().items() if each is agent)
+                report.agent = next(code for code, each in speakers.items() if each is agent)
+                earlier = takewhile(report.agent.__ne__, way) if agent is not self else ()
+                way = report.way = [*(code for code in earlier if code in speakers), report.agent]
                 # The caller's nodes are those of the agent that was run, unless the run replaced them.
                 own_nodes = agent._nodes if scope.policy.depth or agent is not self else None
                 nodes = NodeView(agent.context_node_ids, scope.caller.nodes, own_nodes)
                 here = here.with_policy(model=agent._models.get("agent", fallback), nodes=nodes)
                 request = brief.request
                 if agent is not self:
-                    for each in self._circle()[agent]:
+                    for each in (speakers[code] for code in way if speakers[code] is not self):
                         here = here.gated(each.approval, each.policy)
                     here, checking = here.within(agent.limits._as_given()), here.at("check_input")
                     if checking.has_begun or not here.has_begun:
@@ -139,6 +143,7 @@ class Agent(BaseAgent[Output]):
                 if not isinstance(answer, Handoff):
                     break
                 here.past.close()  # to the agent that takes over, these calls are earlier work
+                here.past.note_refusals(())
                 note = filled(agent._prompts.handoff, list(_work_so_far(report.steps)), name=agent.name)
                 agent, brief = agent._successor(here, answer), brief._replace(sources=loop.conversation.sources)
         except (Halt, Exception) as halt:
@@ -242,23 +247,18 @@ class Agent(BaseAgent[Output]):
     def _speakers(self) -> dict[str, Agent]:
         return _by_code(self._circle()) if self.handoffs else {self.code: self}
 
-    def _circle(self) -> dict[Agent, tuple[Agent, ...]]:
-        """This agent, and every one that the conversation can be handed on to, with the shortest way to it."""
-        circle, ways = [self], {self: tuple[Agent, ...]()}
+    def _circle(self) -> list[Agent]:
+        """This agent, and every one that the conversation can be handed on to."""
+        circle = [self]
         for agent in circle:
-            for other in agent._handoff_targets().values():
-                if other not in ways:
-                    circle.append(other)
-                    ways[other] = (*ways[agent], other)
-        return ways
+            circle += [other for other in agent._handoff_targets().values() if other not in circle]
+        return circle
 
     def _check(self, limits: Limits, section: str | None, *, needs_model: bool = True) -> None:
         super()._check(limits, section, needs_model=needs_model)
         codes = [agent.code for agent in self._team()]
-        for agent in list(self._circle())[1:]:
-            if (
-                codes.count(agent.code) > 1 and not agent._is_unnamed
-            ):  # the journal knows who has the conversation only by its code
+        for agent in self._circle()[1:]:  # the journal knows who has the conversation only by its code
+            if codes.count(agent.code) > 1 and not agent._is_unnamed:
                 raise ConfigError(f"Two agents have the code '{agent.code}'. Give each its own.")
 
     def _colleagues(self) -> Sequence[Member]:

@@ -105,7 +105,7 @@ async def undo(runner: Runner, by: str | None) -> Result[Any]:
     runner.check(ConfigError, runs=False)
     runner.require_deps(ConfigError)
     effects, last = reversible(journal), journal.start.body
-    if not journal.ended and any("output" not in effect for effect in effects):
+    if not journal.ended and any(effect.keys().isdisjoint(("output", "left")) for effect in effects):
         raise ThreadBusyError("A call of the last turn is in doubt. Call resume(), settle() it, and then undo().")
     kept: Object = {name: value for name, value in last.items() if name in _KEPT_FOR_UNDO}
     said = "Undo the last turn."
@@ -128,7 +128,8 @@ async def _open(runner: Runner, start: kinds.Start, tag: str | None, files: Sequ
     runner.agent._check(recorded_limits(**start["limits"]), start["section"], needs_model="without_model" not in start)
     if journal.last is not None and not journal.ended:
         await write_end(journal, stored_fields(journal), checked=last_ending(journal).get("checked"))
-    start["agent"] = journal.last.body["result"]["agent"] if journal.last else None
+    before = journal.last.body["result"] if journal.last else {}
+    start["agent"], start["way"] = before.get("agent"), before.get("way", [])
     if files:
         start["attached"] = packed(journal, files)
     manifests = [] if start["temporary"] else _describe_team(runner.agent, start)  # nobody replays what is dropped

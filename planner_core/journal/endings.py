@@ -147,6 +147,7 @@ def result_of(journal: Journal, fields: Object) -> Result[Any]:
                 call.status = "stopped"
     items = items_of(journal, fields.get("items", ()), is_paused=status in PAUSED)
     fields = fields | {"pending": pending, "items": items}
+    fields.pop("way", None)  # it is for the next turn
     return Result(
         **fields,
         calls=calls,

@@ -39,6 +39,7 @@ class Reversible(TypedDict):
     args: Json
     output: NotRequired[Json]
     agent: str | None
+    left: NotRequired[str]  # why it is only named, and not undone
     undo_error: NotRequired[str]  # of an earlier undo, which may have acted all the same
     owner: NotRequired[str]  # these five are as in its intent
     asked: NotRequired[Json]
@@ -75,6 +76,7 @@ class Start(TypedDict):
     options: Object
     limits: Object
     agent: str | None  # who had the conversation when the last turn ended
+    way: NotRequired[list[str]]  # the agents through which it had come there
     team: NotRequired[list[Teammate]]  # the first is the agent that was asked
     has_deps: NotRequired[bool]  # so whoever goes on with the turn must bring some
     inputs: NotRequired[Object]  # a program's variables

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from planner_core.core.usage import Usage, add_up
-from planner_core.core.values import at_most
+from planner_core.core.values import Object, at_most
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, in_words, is_under, unmended
 from planner_core.journal.log import Journal
@@ -29,13 +29,25 @@ def usage_of(records: Iterable[Record[Any]]) -> Usage:
 
 def left_failing(journal: Journal) -> list[Call]:
     """The unmended failures that no planner has answered with a new plan."""
-    if not journal.calls.has_failures:
-        return []
-    latest = {plan.body["scope"]: plan.seq for plan in journal.all(kinds.PLAN) if plan.body["replan"]}
-    failures = unmended(journal.calls.under(""))
-    return [
-        call for call in failures if not any(seq > call.seq and is_under(call.key, at) for at, seq in latest.items())
-    ]
+    failures = unmended(journal.calls.under("")) if journal.calls.has_failures else []
+    return [call for call in failures if not _is_replanned(journal, call.key, call.seq)]
+
+
+def left_rejected(journal: Journal) -> list[kinds.Entry]:
+    """The same for the calls of rejected lists, which have no outcomes. Any later success of its tool mends one."""
+    left: list[kinds.Entry] = []
+    for said in journal.all(kinds.DECISION):
+        if not (said.body["approved"] or "expired" in said.body or _is_replanned(journal, said.key, said.seq)):
+            since = (call for call in journal.calls.made(journal.calls.values()) if call.seq > said.seq)
+            made = {call.proposal["tool"] for call in since}
+            entries = cast(kinds.Ask, journal.body(kinds.ASK, said.key))["shown"].get("calls", ())
+            left += (entry for entry in entries if entry["tool"] not in made and "read_only" not in entry)
+    return left
+
+
+def _is_replanned(journal: Journal, key: str, seq: int) -> bool:
+    later = (plan.body for plan in journal.all(kinds.PLAN) if plan.seq > seq)
+    return any(plan["replan"] and is_under(key, plan["scope"]) for plan in later)
 
 
 def warnings_of(journal: Journal, *, is_done: bool) -> list[str]:
@@ -49,6 +61,8 @@ def warnings_of(journal: Journal, *, is_done: bool) -> list[str]:
         left = {call: None for call in unmended(journal.calls.under(""), by_any_call=False) if _was_sent_effect(call)}
         left |= {call: None for call in left_failing(journal) if call.is_effect or worker_at(journal, call.key)}
         warnings += map(_not_made, left)
+    if is_done:
+        warnings += some("Rejected by a person, and not made", list(map(in_words, left_rejected(journal))))
     return list(dict.fromkeys(warnings))
 
 
@@ -181,6 +195,7 @@ def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:
             effect = {name: value for name, value in call.intent.items() if name in _KEPT_FOR_UNDO}
             effect |= {"key": call.key, "agent": worker_at(journal, call.key)}
             made.append(effect | ({"output": outcome["output"]} if outcome else {}))
+    made += _beyond_undo(journal, under, outcomes)
     undone, unsure, failed = (undos(journal, ending) for ending in ("done", "lost", "failed"))
     for effect in made:
         if effect["key"] in unsure:  # its undo may have refunded, and a second could refund twice
@@ -188,6 +203,17 @@ def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:
         elif effect["key"] in failed:
             effect["undo_error"] = failed[effect["key"]].error
     return cast(list[kinds.Reversible], [effect for effect in made if effect["key"] not in undone])
+
+
+def _beyond_undo(journal: Journal, under: str, known: Collection[Call]) -> Iterator[Object]:
+    calls = [call for call in journal.calls.under(under) if call.is_effect and "undoes" not in call.proposal]
+    failed = [call for call in unmended(calls, by_any_call=False) if call.ending == "failed" and call not in known]
+    repeats = [(call, call.reuse or (call.ending == "done" and call.doubt)) for call in calls if not call.intent]
+    earlier = [call for call, repeat in repeats if repeat and not journal.calls.under(repeat["of"])]
+    for why, some in (("it failed, and may have acted", failed), ("an earlier turn made it", earlier)):
+        for call in some:
+            named = {"key": call.key, "tool": call.proposal["tool"], "args": call.proposal["args"]}
+            yield named | {"agent": None, "left": why}
 
 
 def undos(journal: Journal, ending: str) -> dict[str, Call]:

@@ -98,3 +98,4 @@ class Report:
     summary: Summary | None = None
     items: list[Any] = field(default_factory=list)
     variables: Callable[[], dict[str, Variable]] | None = None  # those of its program, if one ran
+    way: list[str] | None = None  # the codes of the agents through which the conversation has come to `agent`

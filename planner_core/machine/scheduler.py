@@ -21,7 +21,7 @@ async def execute(progress: Progress, form: Format, scope: Scope, *, one_wave: b
         raise ConfigError("This strategy reaches 'execute' with a plan that is not approved. Go through 'approve'.")
     wanted = {state.step.id for state in (one_wave and _next_wave(progress, form)) or progress.todo}
     scope = scope.chosen_after(progress.plan_sources).listing_for(progress.plan_key)
-    if scope.policy.gate.is_shut and (key := scope.past.latest_start(progress.plan_key)) != scope.key:
+    if (key := scope.past.latest_start(progress.plan_key)) != scope.key:
         wanted |= {state.step.id for state in progress.ended if state.revision == progress.revision}
         scope = scope.with_key(key)
         progress.restart()
@@ -79,8 +79,8 @@ async def _preview(progress: Progress, form: Format, scope: Scope, unlisted: Unl
         rehearsal.failure = next((each.result.error for each in twin.todo if each.result.status == "failed"), None)
         return rehearsal.failure is None
 
-    may_restart = scope.policy.again == "may say" and not progress.home.past.has_acted_since(progress.plan_key)
-    afresh = scope.key if may_restart else None
+    has_history = progress.home.past.has_acted_since(progress.plan_key) or scope.past.was_rejected
+    afresh = scope.key if scope.policy.again == "may say" and not has_history else None
     said, has_feedback = await scope.preview(unlisted, rehearse, progress.config.tools.get, afresh)
     for state in [state for state in left if state.key][:1] or left[:1]:
         state.result.status, state.result.error = "failed", said

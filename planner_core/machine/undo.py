@@ -29,14 +29,16 @@ async def undo(
     scope: Scope, effects: Sequence[Reversible], tool_of: Callable[[Reversible], Tool | None]
 ) -> tuple[str, bool]:
     """Say what was undone and what was not, and whether all was."""
-    undone, left, failure = [], [], None
+    undone, left, named, failure = [], [], [], None
     reversers: dict[Tool, _Reverser] = {}
     # The caller asked for it, so it waits for no list, stands in for no earlier call, and no limit cuts it short.
     scope = scope.with_policy(gate=Gate(), ledgers=(), spending=())
     for number, effect in enumerate(effects, 1):
         here, tool = scope.at(f"@{number}"), tool_of(effect)
         label = f"{effect['tool']}({shorten(effect['args'], 200)})"
-        if "output" not in effect:
+        if "left" in effect:
+            named.append(f"{label}: {effect['left']}")
+        elif "output" not in effect:
             left.append(f"{label}: it is not known whether it took effect, or was undone")
         elif failure:
             left.append(f"{label}: not tried")  # an earlier effect may be what a later one depends on
@@ -61,7 +63,7 @@ async def undo(
             except StepError as error:
                 failure = error
                 left.append(f"{label}: its undo failed: {error}")
-    titled = {"Undone:": at_most(_LISTED, undone), "Could not be undone:": left}
+    titled = {"Undone:": at_most(_LISTED, undone), "Could not be undone:": left, "Left as they are:": named}
     text = "\n".join("\n- ".join([title, *lines]) for title, lines in titled.items() if lines)
     return text or "There was nothing to undo.", not left
 

@@ -11,11 +11,13 @@ from planner_core.core.signatures import ArgumentError
 from planner_core.core.sources import Unknown
 from planner_core.core.values import Object
 from planner_core.journal import kinds
-from planner_core.journal.calls import is_under
+from planner_core.journal.calls import is_same, is_under
 from planner_core.journal.waits import Wait, wait_at
+from planner_core.runtime.already_done import words_for
 from planner_core.runtime.approvals import Approvals, Grant, covers, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
 from planner_core.runtime.halts import Undecided, Unlisted
+from planner_core.runtime.ledger import Verdict
 from planner_core.runtime.passage import Passage
 from planner_core.runtime.policy import Policy
 from planner_core.runtime.requirements import Exposure
@@ -47,8 +49,6 @@ class Allowing:
         else:
             care = _care(call, bool(call.tool.needs_approval))
             grant = self._lists(call.policy).find(call.intent, care) if call.is_held else None
-            if grant and "unknown" in grant.entry and call.policy.gate.policies and self._is_stopped(call):
-                grant = None  # the policy may have held it back then, and could say otherwise now
         if grant is None or call.arguments is None or _is_just_as_shown(grant.entry, call.arguments.sent):
             call.grant = grant
             return
@@ -70,10 +70,8 @@ class Allowing:
 
         Each later pass meets such a call again. The ledger must not rule on it then, knowing what later plans did.
         """
-        return call.grant is None and not call.policy.rehearsal and call.is_held and self._is_stopped(call)
-
-    def _is_stopped(self, call: Passage) -> bool:
-        return any(is_under(call.key, key) for key in self._turn.stopped)
+        is_unlisted = call.is_held and call.grant is None and not call.policy.rehearsal
+        return is_unlisted and any(is_under(call.key, key) for key in self._turn.stopped)
 
     async def allow(self, call: Passage) -> Unknown | None:
         """Return only if the call may be made. A rehearsal lists one that may not, and is given its unknown result."""
@@ -92,6 +90,8 @@ class Allowing:
             return None
         care, lists = _care(call, is_guarded), self._lists(policy)
         if grant and "unknown" in grant.entry and not await self._satisfies_policy(call, grant):
+            # Recorded, because on a later pass the policy is shown other calls, and might let this one through.
+            await turn.journal.append(kinds.VALUE, grant.origin, kinds.Value(value="The policy wants a new approval."))
             grant = None
         if grant is None or not lists.is_free(grant, policy.lane) or not covers(grant, care):
             entry: Any = {**call.shown, "key": key, **care}
@@ -99,6 +99,8 @@ class Allowing:
                 entry["item"] = policy.item
             if rehearsal is None:
                 raise Unlisted(entry)
+            if (first := rehearsal.found.get(call.identity)) and not is_same(first, entry):
+                await call.refuse(words_for(Verdict("refuse", None, "other arguments"), call.tool, key=first["key"]))
             return rehearsal.add(entry, call.identity)
         lists.use(grant, None if rehearsal else key, policy.lane)
         if "struck" in grant.entry:

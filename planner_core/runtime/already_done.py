@@ -52,7 +52,7 @@ class History:
             return MAKE
         failure = self._failures.like(intent) if self._journal.calls.has_failures else None
         if past and (past.retry or past.was_asked):  # the ledger has had its say
-            return Verdict("make", failure)
+            return Verdict("make", failure or (verdict and verdict.attempt_at(intent)))
         return judge(intent, (*policy.ledgers, *self.ledgers), failure, policy.again, call.turn.caller.clock.time())
 
     def place_of(self, verdict: Verdict, call: Passage) -> str:

@@ -98,7 +98,7 @@ class Approvals:
 
     def is_free(self, grant: Grant, lane: str | None) -> bool:
         wait, position, entry = grant
-        if grant.origin in self._used:
+        if (origin := grant.origin) in self._used or self._journal.get(kinds.VALUE, origin):  # or a policy voided it
             return False
         if "struck" in entry:  # a strike holds wherever its call has moved
             return True
@@ -121,7 +121,7 @@ class Approvals:
 
     def outstanding(self) -> dict[str, kinds.Entry]:
         """The entries that a call could still use, by origin."""
-        return {grant.origin: grant.entry for grant in self._grants() if self.is_free(grant, None)}
+        return {grant.origin: grant.entry for grant in self._grants() if self.is_free(grant, grant.entry.get("lane"))}
 
     def has_used(self, origin: str) -> bool:
         return origin in self._used
@@ -193,24 +193,24 @@ class Rehearsal:
         self.awaits_look_up = False  # so the rest would be guesswork
         self.failure: str | None = None
         self.items: list[Any] = []
-        self._found: list[list[kinds.Entry]] = [[]]  # by lane. Work that has none is in those between them
+        self._in_order: list[list[kinds.Entry]] = [[]]  # by lane. Work that has none is in those between them
         self._lanes: dict[str | None, list[kinds.Entry]] = {}
-        self._results: dict[str, Unknown] = {}  # by identity, or else by key
+        self.found: dict[str | None, kinds.Entry] = {}  # by identity, or else by key
 
     def open_lane(self, lane: str) -> None:
         """Overlapping work is listed in the order in which it starts, whichever is quicker."""
         self._lanes[lane] = []
-        self._found += self._lanes[lane], []
+        self._in_order += self._lanes[lane], []
 
     def add(self, entry: kinds.Entry, identity: str | None) -> Unknown:
-        if (name := identity or entry["key"]) not in self._results:
-            self._lanes.get(entry.get("lane"), self._found[-1]).append(entry)
+        if (name := identity or entry["key"]) not in self.found:
+            self.found[name] = entry
+            self._lanes.get(entry.get("lane"), self._in_order[-1]).append(entry)
             self.awaits_look_up |= "read_only" in entry
-            self._results[name] = Unknown(None if "read_only" in entry else entry["key"])
-        return self._results[name]
+        return Unknown(None if "read_only" in entry else self.found[name]["key"])
 
     def entries(self) -> list[kinds.Entry]:
-        ordered = [entry for lane in self._found for entry in lane]
+        ordered = [entry for lane in self._in_order for entry in lane]
         positions = {entry["key"]: position for position, entry in enumerate(ordered)}
 
         def recorded(unknown: Unknown) -> Object | None:

@@ -20,7 +20,7 @@ from planner_core.core.sources import Unknown
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, to_value
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, is_same
+from planner_core.journal.calls import Call
 from planner_core.journal.events import tool_finished, tool_started
 from planner_core.journal.legacy import with_numbers
 from planner_core.journal.waits import NO_OUTCOME
@@ -45,7 +45,6 @@ class Door:
     def __init__(self, turn: Turn, unfinished: Sequence[Ledger]) -> None:
         self.turn = turn
         self.history = History(turn.journal, unfinished)
-        self.turned_down: frozenset[str] = frozenset()  # the tools for which a worker has been refused so far
         self._allowing = Allowing(turn)
         self._slots: dict[Tool, asyncio.Semaphore] = {}
 
@@ -156,8 +155,7 @@ class Door:
         if verdict.why == "lost":  # in this turn, where it waits for a person already
             raise Pause({body["of"]: "in_doubt"})
         if verdict.action == "ask":
-            may_find = earlier and earlier.ending != "done" and is_same(call.intent, earlier.proposal)
-            sent = earlier.intent if earlier and may_find else None
+            sent = attempt.intent if (attempt := verdict.attempt_at(call.intent)) else None
             return await self._in_doubt(call, sent, body | {"reason": to_value(words_for(verdict, call.tool))})
         assert earlier is not None and earlier.outcome is not None
         outcome: Any = {name: value for name, value in earlier.outcome.items() if name in ("output", "types")}

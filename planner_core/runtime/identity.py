@@ -135,8 +135,8 @@ def _claims(lines: list[str]) -> dict[int, Object]:
     for number, line in enumerate(map(json.loads, lines)):
         if "free" in line:
             claims = {at: each for at, each in claims.items() if line["free"] not in (at, each.get("undoes"))}
-        else:
-            claims[number] = line
+        else:  # a call that was cut short before its intent makes its claim again
+            claims = {at: each for at, each in claims.items() if each != line} | {number: line}
     return claims
 
 

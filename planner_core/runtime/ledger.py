@@ -41,6 +41,11 @@ class Verdict(NamedTuple):
     earlier: Call | None = None
     why: str = ""
 
+    def attempt_at(self, call: Asked) -> Call | None:
+        """The earlier call, if it was this very one and did not succeed."""
+        earlier = self.earlier
+        return earlier if earlier and earlier.ending != "done" and is_same(call, earlier.proposal) else None
+
 
 MAKE = Verdict("make")
 

@@ -49,7 +49,10 @@ class Passage:
         self.past = past = turn.journal.calls.get(key)
         if (tool := asked.tool) and turn.tools_met.get(asked.name) is not tool:
             turn.meet(asked.name, tool)
-        self.is_held = bool(tool and policy.gate.holds(tool, asked.sources) and not (past and past.was_asked))
+        gate = policy.gate
+        is_turned_down = tool and tool.name in turn.turned_down and gate.heeds_refusals and not tool.read_only
+        is_held = is_turned_down or (tool and gate.is_shut and gate.holds(tool, asked.sources))
+        self.is_held = bool(is_held and not (past and past.was_asked))
 
     async def validate(self) -> None:
         """Settle the one set of arguments, which for a call that was sent before are the recorded ones."""

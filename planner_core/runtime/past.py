@@ -137,7 +137,7 @@ class Past(NamedTuple):
                 names.update(entry["tool"] for entry in wait.entries if is_rejected or "struck" in entry)
             elif wait and wait.kind == "plan" and is_rejected and not said.body["feedback"]:
                 names.update(tool.name for tool in tools)
-        self.door.turned_down |= names
+        self.door.turn.turned_down |= names
 
     def is_outside(self, name: str) -> bool:
         return name in self.door.turn.outside

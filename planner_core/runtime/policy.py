@@ -23,19 +23,18 @@ class Gate(NamedTuple):
     effects: bool = False  # every effect
     quarantine: bool = False  # every call with an untrusted argument
     unplanned: bool = False  # every effect that an exposed model chose, unless its tool is announced
+    heeds_refusals: bool = False  # every effect whose tool a person has refused to another agent
     reviewed: bool = False  # an agent wants every effect listed, and has no policy that could release one
     chat: bool = False  # whether the user's next message may approve
     policies: tuple[Callable[..., Any], ...] = ()
     owner: str = ""  # the key of the plan or reply whose lists they are
     steered: bool = False  # under quarantine, the model that chose the call had read untrusted text
     exposed: bool = False  # it had been shown outside text
-    turned_down: frozenset[str] = frozenset()  # the tools for which a person has refused one of its workers
-    heeds_refusals: bool = True  # not if a person sees each of its plans anyway
     announced: frozenset[Tool] = frozenset()  # the tools of the plans that were written before that
 
     @property
     def is_shut(self) -> bool:
-        return self.effects or self.quarantine or (self.unplanned and self.exposed) or bool(self.turned_down)
+        return self.effects or self.quarantine or (self.unplanned and self.exposed)
 
     def untrusted(self, tool: Tool, sources: Mapping[str, Sources]) -> list[str]:
         """The arguments for which a call must wait."""
@@ -45,11 +44,7 @@ class Gate(NamedTuple):
         return [name for name, of in sources.items() if name not in accepted and (self.steered or not is_trusted(of))]
 
     def holds(self, tool: Tool, sources: Mapping[str, Sources]) -> bool:
-        if not self.is_shut:
-            return False
-        if not tool.read_only and (
-            self.effects or tool.name in self.turned_down or self._may_be_planted(tool, sources)
-        ):
+        if not tool.read_only and (self.effects or self._may_be_planted(tool, sources)):
             return True
         return self.quarantine and bool(self.untrusted(tool, sources))
 

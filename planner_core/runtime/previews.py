@@ -113,7 +113,7 @@ class Preview:
         gate, used = self.policy.gate, entries_used(self.turn.journal) if earlier else {}
         reasons = [_FURTHER] if is_further else []
         if not (is_further or gate.effects or gate.quarantine):
-            reasons.append(_TURNED_DOWN if gate.turned_down else _UNPLANNED)
+            reasons.append(_UNPLANNED if gate.is_shut else _TURNED_DOWN)
         unused = (entry for wait in earlier for at, entry in enumerate(wait.entries) if (wait.key, at) not in used)
         if changed := [_as_amended(entry) for entry in unused if "struck" in entry or "before" in entry]:
             reasons += some("Struck or edited in an earlier list, which does not hold for this one", changed)

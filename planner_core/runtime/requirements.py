@@ -7,6 +7,7 @@ when it is known, and if it then wants more than the list had, the call goes on 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
@@ -75,7 +76,9 @@ class Exposure:
             now, met = await self.requirement(at, {grant.origin: call}), grant.wait.require
         except ForbiddenError:
             return False
-        return met is not None and now["approvers"] <= met["approvers"] and now["not_requester"] <= met["not_requester"]
+        if met is None or (now["expires"] or math.inf) < (met["expires"] or math.inf):
+            return False
+        return now["approvers"] <= met["approvers"] and now["not_requester"] <= met["not_requester"]
 
     def _add(self, entries: Mapping[str, Any]) -> None:
         for name, entry in entries.items():

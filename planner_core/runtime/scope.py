@@ -94,8 +94,7 @@ class Scope(NamedTuple):
         return self.with_gate(
             effects=outer.effects or approval == "effects",
             reviewed=outer.reviewed or (approval == "effects" and policy is None),
-            heeds_refusals=approval not in ("plan", "chat"),
-            turned_down=frozenset(),
+            heeds_refusals=approval not in ("plan", "chat"),  # with those, a person sees each plan anyway
             quarantine=outer.quarantine or quarantine,
             unplanned=outer.unplanned or approval == "unplanned",
             chat=outer.chat if outer.is_shut or outer.unplanned else approval not in ("never", "plan"),
@@ -107,12 +106,11 @@ class Scope(NamedTuple):
         gate, outside = self.policy.gate, self.door.turn.outside
         steered = gate.steered or (gate.quarantine and not is_trusted(read))
         exposed = gate.exposed or (bool(outside) and any(source.name in outside for source in read))
-        turned_down = self.door.turned_down if gate.heeds_refusals else gate.turned_down
-        is_same = steered == gate.steered and exposed == gate.exposed and turned_down == gate.turned_down
-        return self if is_same else self.with_gate(steered=steered, exposed=exposed, turned_down=turned_down)
+        is_same = steered == gate.steered and exposed == gate.exposed
+        return self if is_same else self.with_gate(steered=steered, exposed=exposed)
 
     def listing_for(self, owner: str) -> Scope:
-        return self.with_gate(owner=owner) if self.policy.gate.is_shut else self
+        return self.with_gate(owner=owner)
 
     def let_lists_lapse(self, owner: str) -> None:
         """Its work is over, so a policy no longer counts the calls that it has listed and not made."""
@@ -136,7 +134,7 @@ class Scope(NamedTuple):
         door, key, policy = self
         if policy.rehearsal and not self.recall(kinds.MODEL):
             key, policy = place_in_rehearsal(key, policy)
-        earlier = door.earlier_replies if policy.gate.is_shut else None
+        earlier = door.earlier_replies if policy.gate.is_shut or door.turn.turned_down else None
         return ModelCall(door.turn, key, policy, conversation, prompt, earlier).reply()
 
     async def ask_person(

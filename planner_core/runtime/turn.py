@@ -72,6 +72,7 @@ class Turn:
         self.files: dict[str, Attachment] = {}  # by id
         self.edit_checks: dict[str, EditCheck | None] = {}  # for each wait that is open, by key
         self.outside: set[str] = set()  # the tools and workers whose results outsiders may have written
+        self.turned_down: set[str] = set()  # the tools for which a person has refused an agent
         self.tools_met: dict[str, Tool] = {}  # by name, at the door
         self.stopped: dict[str, int] = {}  # the plans and batches in which a failure was met, and at which item
         self.listed: dict[str, list[kinds.Entry]] = {}  # by key, each list from before its policy is asked

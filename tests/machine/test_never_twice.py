@@ -10,6 +10,7 @@ import pytest
 from pydantic import BaseModel, BeforeValidator, RootModel
 
 from planner_core import ConfigError, Plan, PlanAndExecuteAgent, RefusedError, Require, ToolContext, tool
+from planner_core.storage import MemoryStore
 from planner_core.testing import InstantClock, ScriptedModel
 from tests.helpers import assert_replays
 
@@ -364,3 +365,60 @@ async def test_a_tools_error_keeps_its_several_arguments():
 
     code = "try:\n    charge()\nexcept RuntimeError as error:\n    answer([*error.args, str(error)])"
     assert (await run(PlanAndExecuteAgent(tools=[charge]), code)).output == ["declined", 402, "('declined', 402)"]
+
+
+class FailsOnce(MemoryStore):
+    """It stops a turn at the first record of a kind, as a kill would."""
+
+    def __init__(self, kind):
+        super().__init__()
+        self.kinds = [f'"kind":"{kind}"']
+
+    async def append(self, thread_id, seq, text, **options):
+        if self.kinds and self.kinds[0] in text:
+            raise ConfigError(self.kinds.pop())
+        await super().append(thread_id, seq, text, **options)
+
+
+async def test_an_undo_frees_an_identity_that_a_resume_has_claimed_again():
+    rooms = []
+
+    @tool(identity=("room",), once="user", undo=lambda _, room: rooms.remove(room))
+    def book(room: str) -> None:
+        rooms.append(room)
+
+    agent = PlanAndExecuteAgent(tools=[book], store=FailsOnce("intent"))
+    with pytest.raises(ConfigError):
+        await run(agent, "book('hall')")
+    await (thread := agent.thread("t", user_id="u")).resume()
+    await thread.undo()
+    assert ((await run(agent, "book('hall')", thread_id="next")).calls[0].status, rooms) == ("done", ["hall"])
+
+
+async def test_a_retry_of_another_threads_lost_call_has_its_key():
+    keys = []
+
+    @tool(identity=("invoice",), once="user", idempotent=True)
+    def pay(invoice: int, context: ToolContext) -> None:
+        keys.append(context.idempotency_key)
+        if len(keys) == 1:
+            raise TimeoutError
+
+    agent = PlanAndExecuteAgent(tools=[pay])
+    await run(agent, "pay(7)")
+    repeat = await run(agent, "pay(7)", thread_id="next")
+    assert (await agent.thread("next", user_id="u").settle(repeat.pending[0].id, retry=True)).ok
+    assert keys == [keys[0]] * 2
+
+
+async def test_an_undo_names_the_effects_that_it_does_not_reverse():
+    @tool(undo=lambda receipt, invoice: None, find=lambda context, invoice: "receipt")
+    def pay(invoice: int) -> str:
+        raise KeyError("receipt")
+
+    agent = PlanAndExecuteAgent(tools=[pay])
+    await run(agent, "pay(7)")
+    assert "it failed, and may have acted" in (await agent.thread("t", user_id="u").undo()).response
+    assert (await run(agent, "pay(7)", thread_id="other")).status == "stopped"
+    assert (await run(agent, "pay(7)", thread_id="other")).ok
+    assert "an earlier turn made it" in (await agent.thread("other", user_id="u").undo()).response

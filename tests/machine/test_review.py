@@ -23,6 +23,7 @@ from planner_core import (
     ToolCall,
     tool,
 )
+from planner_core.storage import MemoryStore
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
 from tests.machine.office import Office, pay
@@ -562,3 +563,113 @@ async def test_a_turn_that_is_undone_after_a_replan_replays():
     office.having(office.effect("pay", undo=lambda *_, **__: None))
     result = await office.run("pay('a')", "mail('b')", on_error="undo")
     assert [call.status for call in result.calls] == ["undone", "failed", "done"]
+
+
+async def test_a_policy_counts_the_listed_calls_of_slower_items():
+    @tool(parallel=2)
+    async def bill(invoice: str) -> dict:
+        await asyncio.sleep(0.02 * (invoice == "slow"))
+        return {"amount": 400}
+
+    office = Office().having(bill, tool(lambda amount: office.log.append(amount), name="pay", parallel=2))
+    job = "for name in ('slow', 'quick'):\n    due = bill(name)\n    pay(450 if name == 'slow' else due['amount'])"
+    result = await office.approve(await office.hire(policy=under_a_cap).ask(code=job), by="a")
+    assert (result.status, office.log) == ("needs_approval", [450])
+
+
+async def test_a_value_that_wants_an_earlier_expiry_is_listed_again():
+    def policy(calls, _):
+        is_large = any(call.args.get("amount", 0) > 500 for call in calls)
+        return Require(expires=timedelta(hours=1) if is_large else None)
+
+    office = Office().having(tool(lambda: 900, name="bill"), tool(lambda amount: "paid", name="pay"))
+    result = await office.approve(await office.hire(policy=policy).ask(code="pay(bill())"), by="a")
+    assert (result.pending[0].calls[0].args, result.pending[0].require.expires) == ({"amount": 900}, timedelta(hours=1))
+
+
+async def test_under_a_policy_an_item_that_has_begun_is_finished_on_a_resume():
+    class Dying(MemoryStore):
+        is_armed = True
+
+        async def append(self, thread_id, seq, text, **options):
+            if self.is_armed and '"tool":"mail"' in text and '"kind":"intent"' in text:
+                self.is_armed = False
+                raise ConfigError("killed")
+            await super().append(thread_id, seq, text, **options)
+
+    @tool(parallel=2)
+    async def debit(who: str) -> str:
+        await asyncio.sleep(0.01 if who == "a" else 0.03)
+        if who == "a":
+            raise RefusedError("closed")
+        return "tx"
+
+    office = Office()
+    office.having(debit, office.effect("mail", parallel=2)).hire(policy=lambda *_: Require(), store=Dying())
+    paused = await office.ask(code="for who in 'ab':\n    mail(debit(who))")
+    with pytest.raises(ConfigError, match="killed"):
+        await office.approve(paused, by="a")
+    assert (statuses(await office.checked(office.thread.resume())), office.log) == (["failed", "done"], ["mail tx"])
+
+
+async def test_a_preview_shows_a_row_that_has_the_identity_of_another():
+    office = Office()
+    office.having(office.effect("pay", identity=("what",))).hire(approval="effects")
+    paused = await office.ask(code="for memo in 'xy':\n    pay('a', memo)")
+    assert statuses(paused.pending[0]) == ["waiting", "failed"] and "the same what" in paused.pending[0].reason
+
+
+@pytest.mark.parametrize(("through", "status"), [("billing", "needs_approval"), ("sales", "done")])
+@pytest.mark.parametrize("greets", [False, True])
+async def test_the_gates_are_those_of_the_agents_that_handed_the_conversation_on(through, status, greets):
+    office = Office()
+    clerk = office.clerk(*["Hello."] * greets, pay("a"), "Paid.")
+    desks = [
+        Agent(name, model=ScriptedModel([ToolCall("transfer_to_clerk")]), handoffs=[clerk], approval=approval)
+        for name, approval in (("sales", "never"), ("billing", "effects"))
+    ]
+    front = Agent("front", model=ScriptedModel([ToolCall(f"transfer_to_{through}")]), handoffs=desks)
+    for request in ["Hi"] * greets + ["Pay"]:
+        result = await front.run(request, "u", thread_id="t")
+    assert result.status == status
+    await assert_replays(front, result, "u")
+
+
+def refuse(thread, paused, strikes):
+    digest = paused.pending[0].digest
+    return thread.approve(digest, strike=keys(paused, 0)) if strikes else thread.reject(digest)
+
+
+@pytest.mark.parametrize("strikes", [False, True])
+async def test_what_one_agent_was_refused_waits_for_the_one_that_takes_over(strikes):
+    office = Office()
+    clerk = office.clerk(pay("a"), ToolCall("transfer_to_front"), approval="effects")
+    model = ScriptedModel([ToolCall("transfer_to_clerk"), pay("a")])
+    clerk.handoffs.append(front := Agent("front", model=model, tools=office.tools, handoffs=[clerk]))
+    paused = await front.run("Pay", "u", thread_id="t")
+    assert ((await refuse(front.thread("t", user_id="u"), paused, strikes)).status, office.log) == (
+        "needs_approval",
+        [],
+    )
+
+
+@pytest.mark.parametrize("strikes", [False, True])
+async def test_what_a_worker_was_refused_waits_for_the_plan_that_is_running(strikes):
+    office, job = Office(), "try:\n    clerk('Pay')\nexcept ToolError:\n    pass\npay('a')\nanswer(1)"
+    paused = await office.run(job, "Paid.", workers=[office.clerk(pay("a"), "I could not.", approval="effects")])
+    paused = await office.checked(refuse(office.thread, paused, strikes))
+    assert (paused.status, office.log) == ("needs_approval", [])
+    assert ((await office.approve(paused)).ok, office.log) == (True, ["pay a"])
+
+
+@pytest.mark.parametrize("tries_again", [False, True])
+async def test_a_turn_is_not_ok_if_a_worker_passes_over_a_rejected_list(tries_again):
+    office = Office().having(tool(lambda: "unpaid", name="look", read_only=True))
+    clerk = office.clerk(pay("a"), pay("b") if tries_again else ToolCall("look"), "That is all.")
+    paused = await office.run("clerk('Pay')\nanswer('Paid')", workers=[clerk], approval="effects")
+    result = await office.checked(office.thread.reject(paused.pending[0].digest))
+    result = await office.approve(result) if tries_again else result
+    assert (result.ok, any("Rejected by a person" in each for each in result.warnings)) == (
+        tries_again,
+        not tries_again,
+    )
