@@ -33,7 +33,8 @@ async def replay(runner: Runner, records: list[Record[Any]], turn: int, *, stric
     if journal.status == "running":
         return result_of(journal, conclude(journal, replace(report, halt=Unrecorded(kinds.END, ""))))
     recorded = runner.last_result()
-    if recorded.status in ("failed", "cancelled"):
+    was_forbidden = isinstance(halt, Unrecorded) and any("forbidden" in ask.body for ask in journal.all(kinds.ASK))
+    if recorded.status in ("failed", "cancelled") or was_forbidden:  # by a policy, in another branch
         return recorded  # every record has matched, and what cut the turn short cannot be recomputed
     if isinstance(halt, Unrecorded):
         raise ReplayError(f"At '{halt.key}', the code now asks for a '{halt.kind}' record that the journal lacks.")

@@ -673,3 +673,17 @@ async def test_a_turn_is_not_ok_if_a_worker_passes_over_a_rejected_list(tries_ag
         tries_again,
         not tries_again,
     )
+
+
+async def test_a_turn_replays_whose_policy_allowed_one_branch_and_forbade_the_next():
+    def policy(calls, _):
+        if len(calls) > 1:
+            raise ValueError("one at most")
+        return Require(approvers=0)
+
+    async def node(run):
+        await run.gather(run.call("pay", what="a"), run.call("pay", what="b"))
+
+    office = Office()
+    result = await office.run("Unused.", strategy=Strategy({"node": node}, {"node": "done"}), policy=policy)
+    assert (result.status, office.log) == ("rejected", [])
