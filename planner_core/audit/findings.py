@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from planner_core.core.values import Json, dumps, shorten
+from planner_core.core.values import Json, at_most, dumps, shorten
 from planner_core.core.visible import visible
 
 _NAMED = 20
@@ -59,9 +59,6 @@ class Findings:
         notes += (f"{self.calls[kind]:,} {text}." for kind, text in _CALLS.items() if self.calls[kind])
         if self.listed:
             notes.append(f"Calls that were on an approved list, with the arguments that it showed: {self.listed:,}.")
-        notes += (f"{_FACTS[fact]} {_some(sorted(found))}." for fact, found in self.facts.items() if found)
+        named = {fact: at_most(_NAMED, [*map(str, sorted(found))]) for fact, found in self.facts.items() if found}
+        notes += (f"{_FACTS[fact]} {', '.join(names)}." for fact, names in named.items())
         return [visible(note).replace("\n", "\\n") for note in (*notes, *self.edits)]
-
-
-def _some(names: list[Any]) -> str:
-    return ", ".join(map(str, names[:_NAMED])) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)

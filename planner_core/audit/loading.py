@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from planner_core.audit.exports import opened, read_export
 from planner_core.audit.verification import check
+from planner_core.core.clock import SYSTEM_CLOCK
 from planner_core.core.errors import ConfigError, StoreError
 from planner_core.core.store import CLAIM_PATTERN, Store
 from planner_core.journal.endings import settled_tag
-from planner_core.journal.log import from_store
+from planner_core.journal.log import Journal, from_store
 from planner_core.journal.records import Record
 
 
@@ -35,20 +35,13 @@ async def load_thread(path: str | os.PathLike[str], store: str | Store) -> str:
         present = await from_store(target.read(export.thread_id))
         if present[: len(export.lines)] != export.lines[: len(present)]:
             raise ConfigError(f"The store holds a different thread '{export.thread_id}'. Load into another store.")
-        for record, text, labels in list(zip(records, export.lines, _labels(records), strict=True))[len(present) :]:
-            await from_store(target.append(export.thread_id, record.seq, text, labels=labels, tag=_tag(record)))
+        journal = Journal(target, export.thread_id, records[0].body["user_id"], None, SYSTEM_CLOCK)
+        for record, text in zip(records, export.lines, strict=True):
+            if record.seq >= len(present):
+                labels = journal._labels(status, record) if (status := _status(record)) else None
+                await from_store(target.append(export.thread_id, record.seq, text, labels=labels, tag=_tag(record)))
+            journal._note(record)
     return export.thread_id
-
-
-def _labels(records: list[Record[Any]]) -> Iterator[dict[str, str] | None]:
-    """What a listing shows of the thread after each record. `recover` finds its turns by `agent`."""
-    start, before = records[0].body, {}
-    for record in records:
-        if record.kind == "turn" and record.seq:
-            start, before = record.body, records[record.seq - 1].body
-        labels = {"user_id": start["user_id"] or ""} | ({"agent": start["name"]} if "lease" in start else {})
-        labels |= {"lost": "yes"} if "lost" in (record.body if "result" in record.body else before) else {}
-        yield {"status": status, **labels} if (status := _status(record)) else None
 
 
 def _tag(record: Record[Any]) -> str | None:
