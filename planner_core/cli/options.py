@@ -132,18 +132,18 @@ def agent_from(
         if not agent._has_store and (needs_store or store_url(args)):
             agent.store, agent._has_store = named_store(args, may_be_new=not needs_store), True
         return agent
-    from planner_core.tools import calculator, tables
+    from planner_core import tools  # each is imported when it is named, and `tables` is slow to load
 
     if args.quarantine and args.plan_format == "steps":
         raise ConfigError("--quarantine works on programs. Leave out --plan-format steps.")
     store = named_store(args, may_be_new=not needs_store) if needs_store or store_url(args) else None
     # Under quarantine, sample cells in the tool's description must not reach the planner.
-    data = args.data and tables(*args.data, **table_options(args), samples=not args.quarantine)
+    data = args.data and tools.tables(*args.data, **table_options(args), samples=not args.quarantine)
     return PlanAndExecuteAgent(
         name="planner",
         lease=None if store is None else _LEASE_SECONDS,
         model=args.model or os.environ.get("PLANNER_MODEL") or model,
-        tools=[data, calculator, *map(load, args.tools)],
+        tools=[data, tools.calculator, *map(load, args.tools)],
         kb_path=args.kb,
         store=store,
         audit_key=audit_key(),
