@@ -9,7 +9,7 @@ import pytest
 from planner_core import Require
 from planner_core.integrations import ag_ui
 from planner_core.testing import InstantClock
-from tests.integrations.web import Page, Shop, body, cancelled, resolved, run
+from tests.integrations.web import Page, Shop, body, cancelled, resolved, run, user_says
 
 THREE = "for n in [1, 2, 3]:\n    pay(n)\nanswer('All paid.')"
 
@@ -171,6 +171,27 @@ async def test_an_undo_quotes_no_error_and_an_answer_is_never_cut():
 async def test_an_answer_that_passes_over_a_failure_is_not_all_that_the_user_is_told():
     shop = Shop("for n in [1]:\n    pay(n)\n    broken()\nanswer({'paid': 1})", on_error="skip")
     assert (await shop.say()).text == '{"paid":1}\nNot all of the work was done.'
+
+
+@pytest.mark.parametrize(("then", "said"), [("", "Done.\n"), ("broken()", "Done.\nNot all of the work was done.")])
+async def test_an_empty_answer_does_not_show_the_calls(then, said):
+    shop = Shop(f"for n in [4711]:\n    pay(n)\n    {then}\nanswer('')", on_error="skip")
+    assert (await shop.say()).text == said
+    assert "4711" in (await shop.thread().result()).response
+
+
+async def test_a_new_message_does_not_read_the_batch_before_it(monkeypatch):
+    shop = Shop("for n in range(40):\n    pay(n)\nanswer('Paid.')", "answer('Welcome.')")
+    await shop.say()
+    read, sizes = shop.agent.store.read, []
+
+    async def counted(*args):
+        sizes.append(len(records := await read(*args)))
+        return records
+
+    monkeypatch.setattr(shop.agent.store, "read", counted)
+    assert (await run(shop.app, body(shop.said, user_says("Thanks", "m2")))).text == "Welcome."
+    assert max(sizes) < 40
 
 
 async def test_a_refused_message_is_not_called_work_that_may_have_been_done():

@@ -6,19 +6,21 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ag_ui import core as ui
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import fingerprint
+from planner_core.journal.records import Record
 from planner_core.result import Result
 
 _RESTORED = "planner:turn:"  # how the id of a message from the store begins
 # Where a finished turn's response stops being its answer, and becomes the engine's account of errors and results.
 _ACCOUNT = re.compile(
-    r"\d[\d,]* of [\d,]+ items failed: |Failed, and rolled back: |Could not be undone:\n|Finished so far:\n"
+    r"\d[\d,]* of [\d,]+ items failed: |Failed, and rolled back: "
+    r"|(?:Could not be undone|Finished so far|Calls with side effects):\n"
 )
 
 
@@ -65,11 +67,11 @@ def text_of(result: Result[object]) -> str:
     return f"{answer.rstrip()}\nNot all of the work was done.".lstrip()
 
 
-def conversation(journal: Iterable[str], said: Said | None) -> list[ui.Message]:
+def conversation(records: Iterable[Record[Any]], said: Said | None) -> list[ui.Message]:
     """Each request and its answer, up to what this run will send. `Thread.history` has the developer's responses."""
     messages: list[ui.Message] = []
-    for record in map(json.loads, journal):
-        kind, body, id = record["header"]["kind"], record["body"]["data"], f"{_RESTORED}{len(messages)}"
+    for record in records:
+        kind, body, id = record.kind, record.body, f"{_RESTORED}{len(messages)}"
         if kind == "turn":
             if said and body["turn_id"] == said.turn_id:
                 break

@@ -23,12 +23,13 @@ from planner_core.integrations.ag_ui.interrupts import Refusal, User, answers_in
 from planner_core.integrations.ag_ui.messages import Said, conversation, requests_in, said_in
 from planner_core.integrations.ag_ui.stream import Stream
 from planner_core.integrations.approving import renewed
-from planner_core.journal.waits import PAUSED
+from planner_core.journal.waits import OPEN, PAUSED
 from planner_core.result import Result
 
 LINGER_SECONDS = 30  # how long a request whose client has left still waits for its thread to be free
 
 _FAILED = "The agent failed. Some of the work may have been done."
+_NO_THREAD = "There is no such thread. To begin one, end `messages` with a user's message."
 _REFUSED = "The message was refused, and nothing was done."
 
 
@@ -87,16 +88,17 @@ class ClientRun:
         """Give the conversation to a client that has none, as after a reload, or that looks and has missed a turn."""
         new = self._given.messages[-1:] if self._said else []
         known = len(requests_in(self._given.messages)) - len(new)
-        if (known and (self._said or self._given.resume)) or await self._last() is None:  # it checks the owner
+        if known and (self._said or self._given.resume):
             return
-        stored = conversation(await self._agent.store.read(self._given.thread_id), self._said)
+        stored = conversation(await self._thread._runner().journal.read_all(), self._said)  # it checks the owner
         if known < len(requests_in(stored)):
             self.stream.begin_with([*stored, *new])
 
     async def _begin(self, said: Said) -> Result[Any]:
         while True:
-            # Look first: a repeat must not take a turn from its runner.
-            last = await self._at_rest(is_watching=False)
+            # Look first: a repeat must not take a turn from its runner. Of an ended turn, only the end is read.
+            await (journal := self._thread._runner().journal).load()
+            last = await self._at_rest(is_watching=False) if journal.status in OPEN else None
             if last is not None and last.status in PAUSED:
                 return last
             try:
@@ -114,8 +116,7 @@ class ClientRun:
                 continue
 
     async def _resume(self) -> Result[Any]:
-        if (result := await self._at_rest()) is None:
-            raise Refusal("no_thread", "There is no such thread. To begin one, end `messages` with a user's message.")
+        result = await self._at_rest()
         entries = self._given.resume or []
         if result.status == "failed" and entries and all(entry.status == "cancelled" for entry in entries):
             # An error would leave the client's interrupts open.
@@ -125,21 +126,19 @@ class ClientRun:
                 if id_of(answer.item, self._user) in (id_of(item, self._user) for item in _as_open(result).pending):
                     result = await answer.give()
         except (ApprovalError, ThreadBusyError) as error:
-            if (await self._at_rest() or result).head == result.head:  # nobody else has moved: the answer is at fault
+            if (await self._at_rest()).head == result.head:  # nobody else has moved: the answer is at fault
                 raise Refusal("invalid_resume", str(error)) from None
             return await self._resume()
         return result
 
-    async def _last(self) -> Result[Any] | None:
+    async def _at_rest(self, *, is_watching: bool = True) -> Result[Any]:
+        """The last turn's result once nobody is running it."""
         try:
-            return await self._thread.result()
+            result = await self._thread.result()
         except ConfigError:
-            return None
-
-    async def _at_rest(self, *, is_watching: bool = True) -> Result[Any] | None:
-        """The last turn's result once nobody is running it, or None if there is no such thread."""
-        if (result := await self._last()) is None or result.status != "running":
-            return result and await renewed(result, self._thread)
+            raise Refusal("no_thread", _NO_THREAD) from None
+        if result.status != "running":
+            return await renewed(result, self._thread)
         try:
             async with asyncio.timeout(LINGER_SECONDS if self.client_has_left else None) as self._patience:
                 async for event in self._thread.follow():

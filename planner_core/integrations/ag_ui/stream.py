@@ -14,8 +14,6 @@ from planner_core.events import Event, StepFinished, StepStarted, TextDelta, Tex
 from planner_core.integrations.ag_ui.messages import lightened, requests_in, text_of
 from planner_core.result import Result
 
-_NOT_OVER = ("waiting", "in_doubt")
-
 
 class Stream:
     """The client sends the messages that it has, so a resumed or repeated run sends only those that it lacks."""
@@ -140,7 +138,7 @@ class Stream:
         for call in result.calls:
             if self._show_calls and call.status != "waiting":
                 self._call(call.key, call.tool, call.args)
-            if call.status not in _NOT_OVER:
+            if call.status not in ("waiting", "in_doubt"):
                 self._outcome(call.key, call.status, call.output)
         # A client takes a call with no result for one that it should make itself.
         for id in [] if result.pending else list(self._messages):
