@@ -26,7 +26,7 @@ from planner_core.result import Pending, Result
 
 DECISIONS = ("approve", "reject", "answer", "happened", "did-not", "retry", "resume")
 ROWS_A_PAGE = 50
-_RUNS_KEPT = 24
+_RUNS_KEPT, _BRIEFS_KEPT = 4, 200  # a run of 5,000 rows takes some 50 MB
 _TRIES = 20
 _BRIEF_SECONDS = 0.5  # work that ends sooner needs no page of progress
 _log = logging.getLogger("planner_core")
@@ -42,17 +42,14 @@ class LastTurn:
     request: str
     reviews: list[Pending]
     settled_by: list[str]
+    deciders: list[str]
     result: Result[Any] | None
+    totals: dict[str, sheet.Total] = field(default_factory=dict)  # in place of the rows, when it is `in_brief`
     worded: dict[int, list[sheet.Value]] = field(default_factory=dict)
 
     @property
     def status(self) -> str:
         return self.result.status if self.result else "interrupted" if self.info.alive is False else "running"
-
-    @property
-    def deciders(self) -> list[str]:
-        names = (name for each in self.reviews for name in (*each.approved_by, each.decided_by))
-        return list(dict.fromkeys(filter(None, (*names, *self.settled_by))))
 
     def item(self, id: str | None = None) -> Pending | None:
         """The one asked for, or else the first that is open, or else the latest of those that did most."""
@@ -75,6 +72,15 @@ class LastTurn:
     def done(self) -> dict[str, sheet.Total]:
         lists = (each for each in self.reviews if each.status == "approved")
         return sheet.totals_of((action for each in lists for action in self.actions(each, Draft())), ("done",))
+
+    def in_brief(self) -> LastTurn:
+        """Only what the inbox shows."""
+        item = self.item()
+        is_open = item is not None and self.is_open(item)
+        totals = sheet.totals_of(self.actions(item, Draft())) if item and (is_open or not self.result) else self.done()
+        shown = [item.model_copy(update={"calls": [], "items": []})] if item else []
+        result = self.result and Result(status=self.result.status, ok=self.result.ok, pending=shown if is_open else [])
+        return replace(self, reviews=shown, result=result, totals=totals, worded={})
 
 
 async def _unlisted(thread: Thread[Any], reviews: list[Pending], result: Result[Any]) -> list[Pending]:
@@ -109,7 +115,7 @@ class Page:
     """A run's page after a form, which may be empty. A form acts only on the very item that it was drawn for."""
 
     def __init__(self, run: LastTurn, form: Mapping[str, str], wanted: str | None) -> None:
-        self.run, self.form, self.item = run, form, run.item(form.get("item") or wanted)
+        self.run, self.form, self.item = run, {"group": "all", **form}, run.item(form.get("item") or wanted)
         item = self.item
         self.is_waiting = item is not None and run.is_open(item) and not run.has_expired(item)
         self.is_same = item is not None and form.get("name") == name_of(item)
@@ -130,7 +136,7 @@ class Page:
         self.actions = self.run.actions(self.item, self.draft) if self.item else []
         ran = self.run.result.items if self.run.result else ()
         self.rows = sheet.rows_of(self.item, self.actions, ran) if self.item else []
-        self.found = sheet.chosen(self.rows, self.form.get("search", ""), self.group, self.form.get("order", ""))
+        self.found = sheet.chosen(self.rows, *(self.form.get(name, "") for name in ("search", "group", "order")))
 
     def _change(self, number: int) -> None:
         was = self.draft.model_copy(deep=True)
@@ -150,10 +156,6 @@ class Page:
             self.draft.strikes = self.draft.strikes | keys if self.verb == "strike" else self.draft.strikes - keys
         if self.draft != was:
             self._lay_out()
-
-    @property
-    def group(self) -> str:
-        return self.form.get("group", "all")
 
     @property
     def edits(self) -> dict[str, dict[str, Any]]:
@@ -216,7 +218,7 @@ class Page:
             "width": max([2, *map(len, shapes)]) - 1,
             "groups": groups,
             "states": Counter(action.state for action in self.actions),
-            "planned": sheet.totals_of(self.actions, ("planned", "queued", "sent")),
+            "planned": sheet.totals_of(self.actions),
             "done": self.run.done(),
         }
 
@@ -227,19 +229,29 @@ class Desk:
     def __init__(self, agent: BaseAgent[Any], deps: Callable[[ThreadInfo], Any] | None) -> None:
         self._agent, self._deps = agent, deps
         self.tasks: dict[asyncio.Task[Any], str] = {}
-        self._recent: dict[str, tuple[list[str], LastTurn]] = {}
+        self._runs: dict[str, tuple[int, LastTurn]] = {}
+        self._briefs: dict[str, tuple[int, LastTurn]] = {}
 
-    async def read(self, info: ThreadInfo) -> LastTurn:
+    async def read(self, info: ThreadInfo, *, in_brief: bool = False) -> LastTurn:
         """A long run is slow to read, so it is kept for as long as the store gives the same last record."""
-        last = await self._agent.store.read(info.thread_id, -1)
-        if (kept := self._recent.pop(info.thread_id, None)) is None or kept[0] != last:
-            thread = self._agent.thread(info.thread_id, user_id=info.user_id or None)
-            seen = await thread.overview()
-            unlisted = await _unlisted(thread, seen.reviews, seen.result) if seen.result else []
-            doubts = [each for each in seen.result.pending if each.kind == "in_doubt"] if seen.result else []
-            kept = last, LastTurn(info, seen.request, [*unlisted, *seen.reviews, *doubts], seen.settled_by, seen.result)
-        self._recent = dict([*self._recent.items(), (info.thread_id, kept)][-_RUNS_KEPT:])
+        recent, most = (self._briefs, _BRIEFS_KEPT) if in_brief else (self._runs, _RUNS_KEPT)
+        last = hash(tuple(await self._agent.store.read(info.thread_id, -1)))  # the record itself may name every row
+        if (kept := recent.pop(info.thread_id, None)) is None or kept[0] != last:
+            kept = last, (await self.read(info)).in_brief() if in_brief else await self._last_turn(info)
+        recent[info.thread_id] = kept
+        if len(recent) > most:
+            del recent[next(iter(recent))]
         return replace(kept[1], info=info)
+
+    async def _last_turn(self, info: ThreadInfo) -> LastTurn:
+        thread = self._agent.thread(info.thread_id, user_id=info.user_id or None)
+        seen = await thread.overview()
+        unlisted = await _unlisted(thread, seen.reviews, seen.result) if seen.result else []
+        doubts = [each for each in seen.result.pending if each.kind == "in_doubt"] if seen.result else []
+        reviews = [*unlisted, *seen.reviews, *doubts]
+        names = (name for each in reviews for name in (*each.approved_by, each.decided_by))
+        deciders = list(dict.fromkeys(filter(None, (*names, *seen.settled_by))))
+        return LastTurn(info, seen.request, reviews, seen.settled_by, deciders, seen.result)
 
     async def decide(self, info: ThreadInfo, move: Move) -> None:
         """Return once the decision is recorded, and raise if it is refused."""

@@ -226,9 +226,7 @@ def _cares(action: Action, usual: Mapping[tuple[str, str, str], Decimal]) -> Ite
             yield f"{value.name} is {value.amount / typical:,.0f} times the usual one in this list."
 
 
-def totals_of(
-    actions: Iterable[Action], states: Collection[str] = ("planned", "queued", "sent", "done")
-) -> dict[str, Total]:
+def totals_of(actions: Iterable[Action], states: Collection[str] = ("planned", "queued", "sent")) -> dict[str, Total]:
     totals: dict[str, Total] = defaultdict(Total)
     for action in (action for action in actions if action.state in states):
         total = totals[action.call.tool]

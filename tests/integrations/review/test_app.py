@@ -143,6 +143,32 @@ async def test_a_run_is_read_again_only_once_it_has_changed(office, monkeypatch)
     assert "Cancelled" in (await browser.get(RUN)).text
 
 
+async def test_the_inbox_keeps_its_totals_and_lets_go_of_the_rows(office, monkeypatch):
+    for number in range(9):
+        await office.ask(thread=f"t{number}")
+    browser, read, starts = client(office, "ann"), office.store.read, []
+    first = await words_on(browser, "")
+    assert first.count("Pay × 4 · 307.00 EUR · 103.00 USD") == 10
+    desk = office.pages._desk
+    assert sum(bool(run.item().calls) for _, run in (*desk._runs.values(), *desk._briefs.values())) < 10
+    monkeypatch.setattr(office.store, "read", lambda thread, start=0: starts.append(start) or read(thread, start))
+    assert (await words_on(browser, ""), starts) == (first, [-1] * 10)
+    await browser.post(RUN, json=await form_of(browser), headers=OWN)
+    await office.pages.aclose()
+    assert re.search("Pay × 4 · 307.00 EUR · 103.00 USD Finished .* ann", await words_on(browser, "?tab=decided"))
+
+
+async def test_a_page_tells_people_apart_as_the_engine_does(tmp_path):
+    office = Office(tmp_path, MemoryStore())
+    (item,) = (await office.ask(user="Clerk")).pending
+    await office.agent.thread("t", user_id="Clerk").approve(item.digest, by="Ann")
+    path = "run?thread=t&user=Clerk"
+    assert "You asked for this" in await words_on(client(office, "clerk"), path)
+    assert "You have approved" in await words_on(client(office, "ann"), path)
+    assert "with yours" in await words_on(client(office, "ann"), "")
+    assert "Nothing on this list has been done yet" in await words_on(client(office, "bob"), path)
+
+
 @pytest.mark.parametrize(("key", "said"), [("secret", "Every record is signed"), ("other", "not with the given key")])
 async def test_the_report_checks_the_signatures(tmp_path, key, said):
     office = Office(tmp_path, MemoryStore(), audit_key="secret")
