@@ -143,7 +143,6 @@ class Agent(BaseAgent[Output]):
                 if not isinstance(answer, Handoff):
                     break
                 here.past.close()  # to the agent that takes over, these calls are earlier work
-                here.past.note_refusals(())
                 note = filled(agent._prompts.handoff, list(_work_so_far(report.steps)), name=agent.name)
                 agent, brief = agent._successor(here, answer), brief._replace(sources=loop.conversation.sources)
         except (Halt, Exception) as halt:

@@ -114,7 +114,7 @@ class Thread(Generic[Output]):
         return await self._do(move)
 
     async def undo(self, *, by: str | None = None) -> Result[Output]:
-        """Reverse the last turn's effects, the last first, as a new turn. It is `ok` if every one was undone."""
+        """Reverse the last turn's effects, the last first, as a new turn. It is `ok` if all that were done are."""
         return await self._do(lambda runner: turns.undo(self._existing(runner), to_value(by)))
 
     async def settle(

@@ -161,13 +161,15 @@ async def resume(runner: Runner) -> Result[Any]:
 
 async def go_on(runner: Runner) -> Result[Any]:
     report = await runner.retrace()
+    if any("cancel" in claim.body for claim in runner.journal.all(kinds.CLAIM)):  # even if its process has died since
+        return await runner.record(replace(report, halt=Interrupted()), final=True)
     return await (runner.record(report) if isinstance(report.halt, Exception) else runner.finish())
 
 
 async def cancel(runner: Runner, by: str | None, head: str | None) -> Result[Any]:
     if not await _claim(runner, {"cancel": True, "by": by}, head=head):
         return runner.last_result()
-    return await runner.record(replace(await runner.retrace(), halt=Interrupted()), final=True)
+    return await go_on(runner)
 
 
 async def _claim(runner: Runner, body: kinds.Claim, unless: Collection[str] = (), head: str | None = None) -> bool:

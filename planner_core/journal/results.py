@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from planner_core.core.usage import Usage, add_up
 from planner_core.core.values import Object, at_most
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, in_words, is_under, unmended
+from planner_core.journal.calls import Call, forms, in_words, is_under, unmended
 from planner_core.journal.log import Journal
 from planner_core.journal.records import Record
 from planner_core.preview import ItemResult, sources_in
@@ -33,15 +33,21 @@ def left_failing(journal: Journal) -> list[Call]:
     return [call for call in failures if not _is_replanned(journal, call.key, call.seq)]
 
 
-def left_rejected(journal: Journal) -> list[kinds.Entry]:
-    """The same for the calls of rejected lists, which have no outcomes. Any later success of its tool mends one."""
+def is_rejection(said: Mapping[str, Any]) -> bool:
+    return not (said["approved"] or "expired" in said)
+
+
+def left_rejected(journal: Journal, *, by_any_call: bool = True) -> list[kinds.Entry]:
+    """The same for the calls of rejected lists, which have no outcomes. `by_any_call` is as for `unmended`."""
     left: list[kinds.Entry] = []
     for said in journal.all(kinds.DECISION):
-        if not (said.body["approved"] or "expired" in said.body or _is_replanned(journal, said.key, said.seq)):
-            since = (call for call in journal.calls.made(journal.calls.values()) if call.seq > said.seq)
-            made = {call.proposal["tool"] for call in since}
-            entries = cast(kinds.Ask, journal.body(kinds.ASK, said.key))["shown"].get("calls", ())
-            left += (entry for entry in entries if entry["tool"] not in made and "read_only" not in entry)
+        if is_rejection(said.body) and not _is_replanned(journal, said.key, said.seq):
+            since = [call for call in journal.calls.made(journal.calls.values()) if call.seq > said.seq]
+            made, agent = {form for call in since for form in forms(call.proposal)}, _worker_key(journal, said.key)
+            corrected = {call.proposal["tool"] for call in since if by_any_call and is_under(call.key, agent)}
+            for entry in cast(kinds.Ask, journal.body(kinds.ASK, said.key))["shown"].get("calls", ()):
+                if made.isdisjoint(forms(entry)) and entry["tool"] not in corrected and "read_only" not in entry:
+                    left.append(entry)
     return left
 
 
@@ -61,8 +67,8 @@ def warnings_of(journal: Journal, *, is_done: bool) -> list[str]:
         left = {call: None for call in unmended(journal.calls.under(""), by_any_call=False) if _was_sent_effect(call)}
         left |= {call: None for call in left_failing(journal) if call.is_effect or worker_at(journal, call.key)}
         warnings += map(_not_made, left)
-    if is_done:
-        warnings += some("Rejected by a person, and not made", list(map(in_words, left_rejected(journal))))
+    rejected = left_rejected(journal, by_any_call=False) if is_done else []
+    warnings += some("Rejected by a person, and not made", list(map(in_words, rejected)))
     return list(dict.fromkeys(warnings))
 
 
@@ -79,7 +85,7 @@ def _was_abandoned(journal: Journal, call: Call) -> bool:
 def has_restarted(journal: Journal, key: str) -> bool:
     """Whether the list at this key, which starts its plan afresh, has been approved or has expired."""
     said = journal.body(kinds.DECISION, key)
-    return said is not None and (said["approved"] or "expired" in said)
+    return said is not None and not is_rejection(said)
 
 
 def _not_made(call: Call) -> str:
@@ -97,10 +103,14 @@ def some(title: str, calls: Sequence[str]) -> list[str]:
 
 
 def worker_at(journal: Journal, key: str) -> str | None:
-    while key := key.rpartition("/")[0]:
-        if worker := journal.body(kinds.WORKER, key):
-            return worker["agent"]
-    return None
+    worker = journal.body(kinds.WORKER, _worker_key(journal, key))
+    return worker["agent"] if worker else None
+
+
+def _worker_key(journal: Journal, key: str) -> str:
+    """That of the innermost worker around this key, or "" if there is none."""
+    outer = key.rpartition("/")[0]
+    return outer if not outer or journal.get(kinds.WORKER, outer) else _worker_key(journal, outer)
 
 
 def calls_of(journal: Journal, under: str = "") -> list[CallResult]:

@@ -11,7 +11,7 @@ from planner_core.core.values import Object, fingerprint
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call
 from planner_core.journal.log import Journal
-from planner_core.journal.results import item_status
+from planner_core.journal.results import is_rejection, item_status
 from planner_core.plan.graph import Plan
 from planner_core.preview import ItemResult, Require, listed
 from planner_core.result import Pending, Status
@@ -105,7 +105,16 @@ def wait_at(journal: Journal, key: str) -> Wait | None:
 def was_overruled(journal: Journal) -> bool:
     """Whether a person has rejected, struck or edited anything in this turn."""
     said = (record.body for kind in (kinds.VOTE, kinds.DECISION) for record in journal.all(kind))
-    return any("strike" in each or "edits" in each or not (each["approved"] or "expired" in each) for each in said)
+    return any("strike" in each or "edits" in each or is_rejection(each) for each in said)
+
+
+def refused_tools(journal: Journal) -> set[str]:
+    """Those of the calls that have been struck from a list, or rejected with it."""
+    names = set[str]()
+    for said in journal.all(kinds.DECISION):
+        if (wait := wait_at(journal, said.key)) and wait.kind == "effects":
+            names.update(entry["tool"] for entry in wait.entries if is_rejection(said.body) or "struck" in entry)
+    return names
 
 
 def restarted_at(journal: Journal) -> int:

@@ -80,7 +80,7 @@ async def replan(run: Run) -> str:
         progress.drop_todo()
         _mention_failed_items(progress)
         return "done"
-    if options.on_error == "undo" and has_failure:
+    if options.on_error == "undo" and has_failure and (not progress.has_feedback or run.scope.at("@undo").has_begun):
         return await roll_back(run)
     has_steps_left = options.replan == "every_step" and bool(progress.todo) and not (amended and is_struck)
     if progress.brief.without_model:

@@ -69,6 +69,7 @@ class Progress:
         self.carried = Carried()
         self.verdict: Literal["ok", "vouched for", "failed", "rejected"] = "ok"
         self.answer = Answer()
+        self.has_feedback = False  # a person has stopped the plan in force, and said what to change
         self.has_answered = False  # the plan itself has, so no model is asked
         self._executed = 0  # the revision that ran last
 
@@ -86,7 +87,7 @@ class Progress:
 
     def put_in_force(self, plan: Plan) -> None:
         self.drop_todo()
-        self.plan, states = plan, self._states_of(plan.steps)
+        self.plan, self.has_feedback, states = plan, False, self._states_of(plan.steps)
         self.planned += states.values()
         self.shown += states.values()
         self.by_id |= states

@@ -81,10 +81,10 @@ async def _preview(progress: Progress, form: Format, scope: Scope, unlisted: Unl
 
     has_history = progress.home.past.has_acted_since(progress.plan_key) or scope.past.was_rejected
     afresh = scope.key if scope.policy.again == "may say" and not has_history else None
-    said, has_feedback = await scope.preview(unlisted, rehearse, progress.config.tools.get, afresh)
+    said, progress.has_feedback = await scope.preview(unlisted, rehearse, progress.config.tools.get, afresh)
     for state in [state for state in left if state.key][:1] or left[:1]:
         state.result.status, state.result.error = "failed", said
-    if not has_feedback or progress.brief.without_model:
+    if not progress.has_feedback or progress.brief.without_model:
         progress.verdict = "rejected"
 
 

@@ -159,7 +159,7 @@ async def delegate(scope: Scope, name: str, worker: Worker | None, task: Task, t
         scope.past.close()
         raise
     finally:
-        scope.past.note_refusals(worker._tools_in_reach())
+        scope.past.note_rejected_plan(worker._tools_in_reach())
         scope.past.note_outside_text(name, tool or name, read=scope.chosen_after(task.sources).policy.gate.exposed)
     if scope.past.unmended:
         scope.past.close()

@@ -38,7 +38,8 @@ class Allowing:
             return False
         if not call.is_held:
             return bool(tool.needs_approval or (call.past and call.past.was_asked))
-        if self._turn.mode is not Mode.LIVE or self._lists(call.policy).is_open:
+        has_met_a_limit = self._turn.journal.get(kinds.REFUSAL, call.key)
+        if not has_met_a_limit and (self._turn.mode is not Mode.LIVE or self._lists(call.policy).is_open):
             raise Unlisted(None)
         return True
 

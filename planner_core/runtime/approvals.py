@@ -17,6 +17,7 @@ from planner_core.core.values import Json, Object, as_text
 from planner_core.journal import kinds
 from planner_core.journal.calls import forms
 from planner_core.journal.log import Journal
+from planner_core.journal.results import is_rejection
 from planner_core.journal.waits import Wait, entries_used, wait_at
 from planner_core.runtime.ledger import Asked
 
@@ -53,7 +54,7 @@ def lists_of(journal: Journal, owner: str) -> list[Wait]:
 def is_open(lists: Sequence[Wait]) -> bool:
     """Whether the last of them awaits its decision, or was rejected. No listed call may go on then."""
     said = lists[-1].decision if lists else {"approved": True}
-    return said is None or not (said["approved"] or "expired" in said)
+    return said is None or is_rejection(said)
 
 
 class Approvals:
@@ -68,6 +69,7 @@ class Approvals:
         self._waiting: dict[str, list[Grant]] = defaultdict(list)  # for the result of this origin
         self._ready = sorted(self._grants(), key=lambda grant: "unknown" in grant.entry)  # not yet in `_free`
         self._used |= dict.fromkeys(origin for wait in lists for origin in wait.shown.get("lapsed", ()))
+        self._used |= dict.fromkeys(self._overruled() if len(self._lists) > 1 else ())
         used = entries_used(journal) if self._lists else {}
         for (key, position), call in used.items():
             if wait := self._lists.get(key):
@@ -75,6 +77,16 @@ class Approvals:
 
     def _grants(self) -> Iterator[Grant]:
         return (Grant(wait, *each) for wait in self._lists.values() for each in enumerate(wait.entries))
+
+    def _overruled(self) -> Iterator[str]:
+        """The origins of the entries whose place in the work has been struck or edited in a later list."""
+        places = set()
+        for grant in reversed(list(self._grants())):
+            place = grant.entry["key"].partition("/")[2]  # what comes before changes when a plan starts afresh
+            if place in places and "struck" not in grant.entry:
+                yield grant.origin
+            if "struck" in grant.entry or "before" in grant.entry:
+                places.add(place)
 
     def find(self, call: Asked, care: Object) -> Grant | None:
         """An entry that covers the call's `care` comes first: the call was listed again because the other did not."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from planner_core.core.errors import ConfigError, PlannerError, ProviderError, describe
@@ -99,13 +100,17 @@ class EarlierReplies:
         earlier = {record.key for record in records if "rehearsal" in record.body or record.seq < restarted}
         used = {record.body.get("of") for record in records if record.key not in earlier}
         self._replies: dict[str | None, deque[Record[kinds.ModelCall]]] = defaultdict(deque)
+        self._foreseen = Counter[str]()  # how many of those a rehearsal has had
         for record in records:
             if record.key in earlier and record.key not in used and "of" not in record.body:
                 self._replies[record.body.get("request")].append(record)
 
     def take(self, request: str, *, for_good: bool) -> Record[kinds.ModelCall] | None:
-        replies = self._replies.get(request)
-        return None if not replies else replies.popleft() if for_good else replies[0]
+        replies = self._replies[request]
+        if for_good:
+            return replies.popleft() if replies else None
+        self._foreseen[request] += 1
+        return next(islice(replies, self._foreseen[request] - 1, None), None)
 
 
 @dataclass(slots=True)

@@ -50,7 +50,7 @@ class Passage:
         if (tool := asked.tool) and turn.tools_met.get(asked.name) is not tool:
             turn.meet(asked.name, tool)
         gate = policy.gate
-        is_turned_down = tool and tool.name in turn.turned_down and gate.heeds_refusals and not tool.read_only
+        is_turned_down = tool and tool.name in turn.turned_down and gate.owner and not tool.read_only
         is_held = is_turned_down or (tool and gate.is_shut and gate.holds(tool, asked.sources))
         self.is_held = bool(is_held and not (past and past.was_asked))
 

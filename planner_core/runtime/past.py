@@ -9,8 +9,8 @@ from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, dumps, shorten
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, unmended
-from planner_core.journal.results import has_restarted, items_of, reversible
-from planner_core.journal.waits import restarted_at, wait_at
+from planner_core.journal.results import has_restarted, is_rejection, items_of, reversible
+from planner_core.journal.waits import restarted_at
 from planner_core.preview import ItemResult
 from planner_core.runtime.already_done import words_for
 from planner_core.runtime.approvals import lists_of
@@ -56,7 +56,7 @@ class Past(NamedTuple):
     def was_rejected(self) -> bool:
         """Or struck."""
         decisions = self.door.turn.journal.all(kinds.DECISION, self.key)
-        return any(not record.body["approved"] for record in decisions) or any(call.is_struck for call in self.calls)
+        return any(is_rejection(said.body) for said in decisions) or any(call.is_struck for call in self.calls)
 
     @property
     def has_acted(self) -> bool:
@@ -128,16 +128,12 @@ class Past(NamedTuple):
         if read or any(call.proposal["tool"] in outside for call in self.calls):
             outside.update(names)
 
-    def note_refusals(self, tools: Iterable[Tool]) -> None:
-        """What a person has refused a worker with these `tools`, an agent with no gate must not then do unasked."""
-        journal, names = self.door.turn.journal, set[str]()
-        for said in journal.all(kinds.DECISION, self.key):
-            wait, is_rejected = wait_at(journal, said.key), not (said.body["approved"] or "expired" in said.body)
-            if wait and wait.kind == "effects":
-                names.update(entry["tool"] for entry in wait.entries if is_rejected or "struck" in entry)
-            elif wait and wait.kind == "plan" and is_rejected and not said.body["feedback"]:
-                names.update(tool.name for tool in tools)
-        self.door.turn.turned_down |= names
+    def note_rejected_plan(self, tools: Iterable[Tool]) -> None:
+        """If a person has rejected the last plan of a worker with these `tools`, nobody may use them unasked."""
+        turn = self.door.turn
+        asks = [ask for ask in turn.journal.all(kinds.ASK, self.key) if ask.body["kind"] == "plan"]
+        if asks and (said := turn.journal.body(kinds.DECISION, asks[-1].key)) and is_rejection(said):
+            turn.turned_down.update(tool.name for tool in tools)
 
     def is_outside(self, name: str) -> bool:
         return name in self.door.turn.outside

@@ -23,7 +23,6 @@ class Gate(NamedTuple):
     effects: bool = False  # every effect
     quarantine: bool = False  # every call with an untrusted argument
     unplanned: bool = False  # every effect that an exposed model chose, unless its tool is announced
-    heeds_refusals: bool = False  # every effect whose tool a person has refused to another agent
     reviewed: bool = False  # an agent wants every effect listed, and has no policy that could release one
     chat: bool = False  # whether the user's next message may approve
     policies: tuple[Callable[..., Any], ...] = ()

@@ -137,5 +137,5 @@ def _as_amended(entry: kinds.Entry) -> str:
 
 
 _FURTHER = "The run has come to calls that the approved list does not cover. The rest of that approval stands."
-_TURNED_DOWN = "A person has refused such a call to another agent in this turn."
+_TURNED_DOWN = "A person has refused such a call earlier in this turn."
 _UNPLANNED = "The model had read outside text when it chose a tool that no earlier plan had named or announced."

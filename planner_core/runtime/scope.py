@@ -94,7 +94,6 @@ class Scope(NamedTuple):
         return self.with_gate(
             effects=outer.effects or approval == "effects",
             reviewed=outer.reviewed or (approval == "effects" and policy is None),
-            heeds_refusals=approval not in ("plan", "chat"),  # with those, a person sees each plan anyway
             quarantine=outer.quarantine or quarantine,
             unplanned=outer.unplanned or approval == "unplanned",
             chat=outer.chat if outer.is_shut or outer.unplanned else approval not in ("never", "plan"),

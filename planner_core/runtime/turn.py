@@ -27,6 +27,7 @@ from planner_core.journal.endings import blob_ids
 from planner_core.journal.kinds import B, Kind
 from planner_core.journal.legacy import add_meaning
 from planner_core.journal.log import Journal
+from planner_core.journal.waits import refused_tools
 from planner_core.result import StopReason
 from planner_core.runtime.halts import Halt, Interrupted, Stop, Unrecorded
 from planner_core.runtime.policy import Policy
@@ -72,7 +73,7 @@ class Turn:
         self.files: dict[str, Attachment] = {}  # by id
         self.edit_checks: dict[str, EditCheck | None] = {}  # for each wait that is open, by key
         self.outside: set[str] = set()  # the tools and workers whose results outsiders may have written
-        self.turned_down: set[str] = set()  # the tools for which a person has refused an agent
+        self.turned_down: set[str] = set()  # the tools that a person has refused, which then wait whoever asks
         self.tools_met: dict[str, Tool] = {}  # by name, at the door
         self.stopped: dict[str, int] = {}  # the plans and batches in which a failure was met, and at which item
         self.listed: dict[str, list[kinds.Entry]] = {}  # by key, each list from before its policy is asked
@@ -92,6 +93,7 @@ class Turn:
     @contextmanager
     def in_mode(self, mode: Mode) -> Iterator[None]:
         self.mode, deadline = mode, None
+        self.turned_down |= refused_tools(self.journal)
         if mode is Mode.LIVE and (seconds := self.spending.limits.seconds) is not None:
             left, stop = seconds - self.spending.seconds(), self.spending.spent(StopReason.SECONDS)
             deadline = asyncio.get_running_loop().call_later(left, self.interrupt, stop)

@@ -6,8 +6,9 @@ from datetime import timedelta
 import jsonschema
 import pytest
 
-from planner_core import Require
+from planner_core import Require, Result
 from planner_core.integrations import ag_ui
+from planner_core.integrations.ag_ui.messages import text_of
 from planner_core.testing import InstantClock
 from tests.integrations.web import Page, Shop, body, cancelled, resolved, run, user_says
 
@@ -197,3 +198,7 @@ async def test_a_new_message_does_not_read_the_batch_before_it(monkeypatch):
 async def test_a_refused_message_is_not_called_work_that_may_have_been_done():
     events = await Shop("pay(1)", check_input=lambda text: 1 / 0).say()
     assert events[-1]["message"] == "The message was refused, and nothing was done."
+
+
+async def test_an_undo_does_not_show_the_calls():
+    assert text_of(Result(status="done", ok=True, response='Undone:\n- pay({"n":4711})')) == "Done.\n"

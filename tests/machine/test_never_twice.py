@@ -422,3 +422,15 @@ async def test_an_undo_names_the_effects_that_it_does_not_reverse():
     assert (await run(agent, "pay(7)", thread_id="other")).status == "stopped"
     assert (await run(agent, "pay(7)", thread_id="other")).ok
     assert "an earlier turn made it" in (await agent.thread("other", user_id="u").undo()).response
+
+
+async def test_a_cancel_stands_though_its_process_died_before_the_end():
+    paid = []
+    store = FailsOnce("intent")
+    agent = PlanAndExecuteAgent(tools=[tool(lambda: paid.append(1), name="pay")], store=store)
+    with pytest.raises(ConfigError):
+        await run(agent, "pay()")
+    store.kinds.append('"kind":"end"')
+    with pytest.raises(ConfigError):
+        await (thread := agent.thread("t", user_id="u")).cancel()
+    assert ((await thread.resume()).status, paid) == ("cancelled", [])

@@ -669,10 +669,7 @@ async def test_a_turn_is_not_ok_if_a_worker_passes_over_a_rejected_list(tries_ag
     paused = await office.run("clerk('Pay')\nanswer('Paid')", workers=[clerk], approval="effects")
     result = await office.checked(office.thread.reject(paused.pending[0].digest))
     result = await office.approve(result) if tries_again else result
-    assert (result.ok, any("Rejected by a person" in each for each in result.warnings)) == (
-        tries_again,
-        not tries_again,
-    )
+    assert result.ok == tries_again and "Rejected by a person" in result.warnings[0]
 
 
 async def test_a_turn_replays_whose_policy_allowed_one_branch_and_forbade_the_next():
@@ -687,3 +684,63 @@ async def test_a_turn_replays_whose_policy_allowed_one_branch_and_forbade_the_ne
     office = Office()
     result = await office.run("Unused.", strategy=Strategy({"node": node}, {"node": "done"}), policy=policy)
     assert (result.status, office.log) == ("rejected", [])
+
+
+async def test_a_strike_in_a_further_list_voids_what_an_earlier_list_had_in_that_place():
+    office = Office()
+    office.having(tool(lambda: "xy"[len(office.log) % 2], name="whose_turn", read_only=True))
+    paused = await office.hire(approval="effects").ask(code="for ticket in 'abc':\n    mail(ticket, whose_turn())")
+    further = await office.approve(paused)
+    assert [each.args["what"] for each in further.pending[0].calls] == ["b", "c"]
+    last = await office.approve(further, strike=keys(further, 1))
+    assert (last.status, office.log) == ("needs_approval", ["mail a", "mail b"])
+
+
+async def test_a_further_list_foresees_the_replies_that_equal_requests_will_get():
+    job = "for n in 'ab':\n    book(write('Note', pay(n)))\n    mail(n, write('Thank'))"
+    office = Office().hire("One.", "Two.", "Note.", approval="effects")
+    further = await office.approve(await office.ask(code=job))
+    assert "mail" not in [each.tool for each in further.pending[0].calls]
+
+
+async def test_feedback_is_no_failure_that_undoes_approved_work():
+    office = Office()
+    office.having(office.effect("book", undo=lambda *_, **__: office.log.clear()))
+    paused = await office.run("mail(book('hall').upper())", "mail('y')", approval="effects", on_error="undo")
+    further = await office.approve(paused)
+    result = await office.checked(office.thread.reject(further.pending[0].digest, feedback="Mail y instead."))
+    assert (result.pending[0].calls[0].args["what"], office.log) == ("y", ["book hall"])
+
+
+async def test_a_refusal_holds_for_a_plan_that_was_approved_before_it():
+    office, job = Office(), "try:\n    clerk('Pay')\nexcept ToolError:\n    pay('a')"
+    clerk = office.clerk(pay("a"), "I could not.", approval="effects")
+    paused = await office.approve(await office.run(job, workers=[clerk], approval="plan"))
+    assert ((await office.checked(refuse(office.thread, paused, False))).status, office.log) == ("needs_approval", [])
+
+
+async def test_feedback_on_a_workers_plan_is_a_refusal_unless_another_is_approved():
+    office = Office()
+    model = ScriptedModel([Plan.from_code("pay('a')"), "I did not pay."])
+    inner = PlanAndExecuteAgent(name="inner", model=model, tools=office.tools, plan_format="code", approval="plan")
+    paused = await office.run("inner('Pay')\npay('a')", workers=[inner])
+    result = await office.checked(office.thread.reject(paused.pending[0].digest, feedback="No, do not."))
+    assert (result.status, office.log) == ("needs_approval", [])
+
+
+async def test_another_items_payment_does_not_mend_a_rejected_one():
+    office = Office().having(tool(lambda: "unpaid", name="look", read_only=True))
+    clerk = office.clerk(pay("a"), ToolCall("look"), "Sorry.", pay("b"), "Paid.")
+    paused = await office.run("for n in 'ab':\n    clerk(n)\nanswer('All paid')", workers=[clerk], approval="effects")
+    result = await office.approve(await office.thread.reject(paused.pending[0].digest))
+    assert (result.status, result.ok, office.log) == ("done", False, ["pay b"])
+
+
+async def test_an_approved_batch_that_meets_a_limit_replays():
+    due = ["w"]
+    office = office_with(due)
+    code = "pay('a')\nfor _ in due()[1:]:\n    due()\npay('b')"
+    paused = await office.hire(approval="effects", limits=Limits(steps=4)).ask(code=code)
+    due += "xy"
+    result = await office.approve(paused)
+    assert (result.stop_reason, office.log) == ("steps", ["pay a"])

@@ -20,7 +20,7 @@ _RESTORED = "planner:turn:"  # how the id of a message from the store begins
 # Where a finished turn's response stops being its answer, and becomes the engine's account of errors and results.
 _ACCOUNT = re.compile(
     r"\d[\d,]* of [\d,]+ items failed: |Failed, and rolled back: "
-    r"|(?:Could not be undone|Finished so far|Calls with side effects):\n"
+    r"|(?:Undone|Could not be undone|Left as they are|Finished so far|Calls with side effects):\n"
 )
 
 
@@ -63,7 +63,8 @@ def text_of(result: Result[object]) -> str:
         return result.user_facing_status_message or ""
     answer = _ACCOUNT.split(result.response)[0]
     if result.ok:  # an answer may use such words of its own; the engine's come only in place of one
-        return answer if answer == "Done.\n" else result.response
+        is_account = answer == "Done.\n" or result.response.startswith(("Undone:\n", "Left as they are:\n"))
+        return "Done.\n" if is_account else result.response
     return f"{answer.rstrip()}\nNot all of the work was done.".lstrip()
 
 
