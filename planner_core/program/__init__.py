@@ -10,8 +10,8 @@ Theory of operation, in reading order:
 - `operators`, `text`, `methods`, `iterators`, `patterns`, `objects`, `modules` and `library` are tables of all that can
   be done to a value. What is not in one is refused: nothing is fetched from a Python object by a name that a program
   chose. The built-ins in `prelude` are themselves programs.
-- `expressions` and `statements` turn the tree into closures. One that cannot wait is a plain function. The others are
-  coroutines, which make `calls` to functions, iterators and the `outside`, and run `batches`.
+- `expressions` and `statements` turn the tree into coroutines, which make `calls` to functions, iterators and the
+  `outside`, and run `batches`.
 - `interpreter` holds a turn's variables, and runs one top-level statement at a time, wholly or not at all.
 
 A program means what it means in CPython, or meets a refusal that it cannot catch. docs/programs.md lists the few

@@ -11,10 +11,10 @@ from typing import Any
 
 from planner_core.core.sources import join
 from planner_core.program.boundary import ACTS, Item, Outside, ProgramError, Refused, Struck, Undecidable
-from planner_core.program.calls import drain, pull
+from planner_core.program.calls import drain
 from planner_core.program.containers import Container, DefaultDict, Iter, List, inside
 from planner_core.program.describing import label
-from planner_core.program.expressions import Compiler, settle
+from planner_core.program.expressions import Compiler
 from planner_core.program.facts import Facts
 from planner_core.program.objects import kind_of
 from planner_core.program.run import ITEM, Execution, spelled
@@ -48,12 +48,12 @@ class Sharing:
         """Why the passes must take turns this time, if they must. A name says nothing of what else holds its value."""
         if self.reason or (self.acts and (run.tries or run.in_batch)):
             return self.reason or "a failure would end it, and be caught"
-        grown = [self.c.holder(name)(run, scope).get(name, NOTHING)[0] for name in self.adds]
+        grown = [self.c.holder(run, scope, name).get(name, NOTHING)[0] for name in self.adds]
         if any(data is None or (isinstance(data, Container | Compound) and type(data) is not List) for data in grown):
             return _SHARED
         lists = {id(data) for data in (*grown, into) if isinstance(data, list | dict)}
         names, top = sorted(self.uses), run.variables
-        waiting = [it[name][0] for name in names for it in (self.c.holder(name)(run, scope), top) if name in it]
+        waiting = [it[name][0] for name in names for it in (self.c.holder(run, scope, name), top) if name in it]
         followed = {id(top[name][0]) for name in names if name in top}  # the code of these is in `whole`
         reads = source[0].reads if type(source[0]) is Iter else [source]
         if reads is None:  # an iterator that runs no code can be taken whole, if it reads nothing that grows
@@ -114,7 +114,6 @@ class Passes:
 
     async def items(self, path: str, items: Any) -> AsyncIterator[Item]:
         run, one, endings, is_lazy = self.run, self.one, self.endings, type(items) is Iter
-        making = run.making if self.loop.yields else None
         for count in itertools.count():
             # After a failure the host starts no more items, but it accounts for them. To pull one could run code.
             if (self.jump or endings) and self.in_order:
@@ -122,13 +121,11 @@ class Passes:
                 if self.jump or is_lazy or not has_failed:
                     return
             try:
-                item = await pull(run, items, making) if is_lazy else next(items, None)
+                item = await self.loop.pull(run, items) if is_lazy else next(items, None)
             except (NotKnown, Answered, Struck) as ending:  # these are not for the host to see
                 item, endings[count] = None, ending
             if item is None:
                 return
-            if is_lazy:
-                run.control = join(run.control, join(items.extent, items.order))
             yield Item(f"{path}#{count}", *label(item), partial(one, count, item))
 
     async def one(self, count: int, item: Value, skip_failure: bool, raises: bool = True) -> Any:
@@ -141,7 +138,7 @@ class Passes:
             run.variables = scope if self.scope is run.variables else run.variables
         run.path, control, start = self.path, run.control, len(run.changed)
         try:
-            self.jump = await self.loop.rounds(run, scope, None, count, item)
+            self.jump = await self.loop.rounds(run, scope, iter(()), count, item)
         except (NotKnown, Answered) as ending:
             self.endings[count] = ending
         except (ProgramError, Undecidable) as error:
@@ -153,7 +150,7 @@ class Passes:
                     raise
                 return error
             run.control = join(run.control, error.sources)
-            settle(run, scope, self.loop.assigns, start)
+            run.settle(scope, self.loop.assigns, start)
             run.control = control
             return error
         finally:

@@ -42,21 +42,20 @@ class Definition:
 
     signature: Signature
     body: Op
-    waits: bool
     steps: int
     program: object
     literal: Sources
-    is_expression: bool  # its body gives the result, and not a jump
     yields: bool
     guards_yields: bool  # with `try`, which must not see the errors of what takes the items
     is_comprehension: bool = False
 
 
-def call(run: Execution, callee: Value, values: list[Value], named: Scope | None = None) -> Any:
-    return CALLERS.get(type(callee[0]), call_other)(run, callee, values, named or {}, ())
+def call(run: Execution, callee: Value, values: list[Value], named: Scope | None = None, literals: Any = ()) -> Any:
+    """What to await for the result. `literals` are as in `under_control`."""
+    return _CALLERS.get(type(callee[0]), _call_other)(run, callee, values, named or {}, literals)
 
 
-async def call_function(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Value:
+async def _call_function(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Value:
     (function, chosen_by), code = callee, callee[0].code
     if run.depth >= MAX_CALLS:
         raise Refused(f"calls may be nested {MAX_CALLS} deep at most: use a loop")
@@ -69,12 +68,9 @@ async def call_function(run: Execution, callee: Value, values: list[Value], name
     depth, line, control = run.depth, run.line, run.control
     run.depth, run.control = depth + 1, join(control, chosen_by)
     try:
-        result = code.body(run, scope)
-        if code.waits:
-            result = await (result if run.depth % _CALLS_IN_A_TASK or run.hurried else asyncio.create_task(result))
-        if not code.is_expression:
-            result = result[0] if type(result) is list else NOTHING
-        return gaining(result, chosen_by if run.control is control else run.control)
+        body = code.body(run, scope)
+        returned = await (body if run.depth % _CALLS_IN_A_TASK or run.hurried else asyncio.create_task(body))
+        return gaining(returned[0] if returned else NOTHING, chosen_by if run.control is control else run.control)
     except ProgramError as error:
         raise _leaving(run, code, error)  # noqa: B904 (it is the same error)
     finally:
@@ -107,7 +103,7 @@ def bound(run: Execution, takes: Signature, defaults: Scope, values: Any, named:
     return scope
 
 
-async def call_builtin(run: Execution, callee: Value, values: list[Value], named: Scope, literals: Any) -> Value:
+async def _call_builtin(run: Execution, callee: Value, values: list[Value], named: Scope, literals: Any) -> Value:
     """Its result gains the sources of all its arguments."""
     builtin, sources = callee
     if builtin.name in ("print", "answer"):
@@ -153,7 +149,7 @@ def _refuse_unknown_arguments(run: Execution, builtin: Any, values: list[Value],
         raise run.refuse(f"{builtin.name}() cannot be called in that way here: {misfit}", kind="TypeError") from None
 
 
-async def call_other(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Any:
+async def _call_other(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Any:
     target, chosen_by = callee
     if type(target) is Method:
         return await call(run, gaining(target.function, chosen_by), [target.receiver, *values], named)
@@ -165,7 +161,7 @@ async def call_other(run: Execution, callee: Value, values: list[Value], named: 
     raise run.fail("TypeError", "{} is not a function", callee)
 
 
-CALLERS: dict[type, Op] = {Function: call_function, Builtin: call_builtin, Outside: call_outside}
+_CALLERS: dict[type, Op] = {Function: _call_function, Builtin: _call_builtin, Outside: call_outside}
 
 
 def call_at_once(run: Execution, callee: Value, *values: Value) -> Value:
@@ -218,7 +214,7 @@ def written(function: Callable[..., Any]) -> Op:
 
     async def op(run: Execution, /, *values: Value, **named: Value) -> Value:
         given = (*values, *named.values())
-        data, run.seen = await call(run, _compiled(function)(run, {}), list(values), named)
+        data, run.seen = await call(run, await _compiled(function)(run, {}), list(values), named)
         if isinstance(data, Iter | Function):
             data.acts = max([data.acts, *(may_act(it) for it, _ in given)])
         return data, run.note((it, join(it.extent, it.order)) for it, _ in given if isinstance(it, Container))
@@ -233,7 +229,7 @@ def _compiled(function: Callable[..., Any]) -> Op:
     program: Any = lowering.Program(textwrap.dedent(inspect.getsource(function)))
     for node in ast.walk(made := program.body[0].value):
         vars(node)["lineno"] = 0  # a failure belongs to the program's line
-    return expressions.Compiler(statements.RULES, facts.Reach({}), NONE, None, program.sites)(made).go
+    return expressions.Compiler(statements.RULES, facts.Reach({}), NONE, None, program.sites)(made)
 
 
 # Iterators. One runs no further than its user has got.
@@ -263,7 +259,7 @@ async def _resume(run: Execution, state: Iter) -> Value | None:
         run.touch(scope)
     run.making, run.path, state.take = state, state.path, None if code.guards_yields else state.take
     try:
-        jump = await code.body(run, scope) if code.waits else code.body(run, scope)
+        jump = await code.body(run, scope)
     except Struck:
         if code.program:
             raise
@@ -363,10 +359,12 @@ async def feed(run: Execution, value: Value, take: Op, into: Container) -> None:
             take(each)
 
 
-async def drain(run: Execution, value: Value) -> Value:
-    """A list in the place of an iterator. Anything else stays as it is."""
-    if type(value[0]) is not Iter:
-        return value
+async def listed(run: Execution, value: Value) -> Value:
     items = List()
     await feed(run, value, items.append, items)
     return items, items.order
+
+
+async def drain(run: Execution, value: Value) -> Value:
+    """A list in the place of an iterator. Anything else stays as it is."""
+    return await listed(run, value) if type(value[0]) is Iter else value

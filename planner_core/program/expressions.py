@@ -1,30 +1,27 @@
-"""From expressions to closures. Each takes an `Execution` and a scope, and gives a value."""
+"""From expressions to closures. Each is a coroutine function that takes an `Execution` and a scope."""
 
 from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, join
 from planner_core.program import library, methods, objects, operators, text
 from planner_core.program.boundary import ProgramError, Refused, Undecidable
-from planner_core.program.calls import CALLABLE, CALLERS, call_other, drain
+from planner_core.program.calls import CALLABLE, call, listed
 from planner_core.program.containers import Dict, Iter, List, Set, Tuple
 from planner_core.program.facts import Facts, Reach, facts_of, names_in
-from planner_core.program.iterators import up_to
+from planner_core.program.iterators import decided, up_to
 from planner_core.program.lowering import Ended, Give, exits
 from planner_core.program.objects import attribute
-from planner_core.program.operators import NATIVE, SIGNS, binary
 from planner_core.program.run import MAX_BITS, Execution
-from planner_core.program.values import NOTHING, NUMBERS, UNKNOWN, Builtin, Class, NotKnown, Op, Scope, Value, gaining
+from planner_core.program.values import NOTHING, UNKNOWN, Builtin, Class, NotKnown, Op, Scope, Value, gaining
 
-
-class Code(NamedTuple):
-    go: Op
-    waits: bool = True  # `go` is a coroutine function
+Code: TypeAlias = Callable[[Execution, Scope], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,6 @@ class Compiler:
     places: dict[str, int] = field(default_factory=dict)  # how many scopes out each name is, if it is not global
     in_function: bool = False
     in_generator: bool = False
-    skippable: dict[tuple[ast.AST, int], Any] = field(default_factory=dict)
 
     def __call__(self, node: ast.AST | None) -> Code:
         return constant(NOTHING) if node is None else self.rules[type(node)](self, node)
@@ -48,84 +44,77 @@ class Compiler:
         places = {name: depth + 1 for name, depth in self.places.items() if not outer.get(name)}
         return replace(self, places=places | dict.fromkeys(own, 0), in_function=True, in_generator=in_generator)
 
-    def holder(self, name: str) -> Callable[[Execution, Scope], Scope]:
-        """How to find the scope that has a variable."""
-        depth = self.places.get(name)
+    def holder(self, run: Execution, scope: Scope, name: str) -> Scope:
+        """The scope that has a variable."""
+        if (depth := self.places.get(name)) is None:
+            return run.variables
+        while depth:
+            scope, depth = scope[""], depth - 1
+        return scope
 
-        def outer(run: Execution, scope: Scope) -> Scope:
-            for _ in range(depth or 0):
-                scope = scope[""]
-            return scope
-
-        return (lambda run, scope: run.variables) if depth is None else outer
+    def changing(self, run: Execution, scope: Scope, name: str) -> Scope:
+        """The scope that has a variable, ready for a change to it."""
+        if self.in_function and self.places.get(name) != 0:
+            scope = self.holder(run, scope, name)
+            if run.later is None:  # otherwise the prelude has made it for this very item
+                run.touch(scope)
+            run.changed.append((scope, name))
+        return scope
 
     def through(self, facts: Facts) -> Facts:
         facts.local_calls |= facts.calls & self.places.keys()
         return self.reach.through(facts)
 
-    def skip(self, run: Execution, scope: Scope, at: ast.expr | ast.stmt, *branches: ast.AST) -> Value:
-        """Pass over code that an unknown condition may or may not run, if all that it does is set variables."""
-        if (key := (at, len(branches))) not in self.skippable:
-            self.skippable[key] = self._only_sets(branches)
-        if (own := self.skippable[key]) is NotKnown:  # for the loop, the generator or the built-in to deal with
-            raise NotKnown
-        if own is None:
-            raise Undecidable(at.lineno)
-        if any(type(self.holder(name)(run, scope).get(name, NOTHING)[0]) is Iter for name in own.reads):
-            raise Undecidable(at.lineno)  # to read an iterator changes it
-        sources = join(run.seen, run.control)
 
-        def forget(run: Execution, scope: Scope) -> None:
-            if run.later is not None:
-                run.later.append([forget, sources])
-            for name in own.changes if run.later is None else ():
-                run.forget(self.holder(name)(run, scope).get(name, NOTHING))
-            for name in sorted(own.assigns):
-                self.holder(name)(run, scope)[name] = UNKNOWN, sources
+def skipping(c: Compiler, line: int, *branches: ast.AST) -> Callable[[Execution, Scope], Value]:
+    """How a rehearsal passes over code that an unknown condition may or may not run, if it only sets variables."""
 
-        forget(run, scope)
-        return UNKNOWN, sources
-
-    def _only_sets(self, branches: Sequence[ast.AST]) -> Any:
+    @cache
+    def only_sets() -> Facts | None:
         own, jumps = facts_of(*branches), set(map(type, exits(*branches)))
-        if jumps & {Give, Ended} or not self.program:
-            return NotKnown
-        whole, called = self.reach.through(own), self.reach.through(Facts(reads=own.reads, calls=own.calls))
-        if jumps or self.reach.outside_calls(whole) or whole.opaque or "answer" in whole.calls or called.mutates:
+        if jumps & {Give, Ended} or not c.program:  # for the loop, the generator or the built-in to deal with
+            raise NotKnown
+        whole, called = c.reach.through(own), c.reach.through(Facts(reads=own.reads, calls=own.calls))
+        if jumps or c.reach.outside_calls(whole) or whole.opaque or "answer" in whole.calls or called.mutates:
             return None
         own.changes |= names_in(*(it.target for each in branches for it in ast.walk(each) if type(it) is ast.AugAssign))
         return own
 
+    def forget(run: Execution, scope: Scope, own: Facts, sources: Sources) -> None:
+        if run.later is not None:
+            run.later.append([forget, sources, own, sources])
+        for name in own.changes if run.later is None else ():
+            run.forget(c.holder(run, scope, name).get(name, NOTHING))
+        for name in sorted(own.assigns):
+            c.holder(run, scope, name)[name] = UNKNOWN, sources
 
-def settle(run: Execution, scope: Scope, names: set[str], start: int) -> None:
-    """Code that sets these names has stopped where the present control chose."""
-    run.changed += [(scope, name) for name in names]
-    run.stopped(start, run.control)
+    def skip(run: Execution, scope: Scope) -> Value:
+        own, sources = only_sets(), join(run.seen, run.control)
+        if own is None or any(type(c.holder(run, scope, it).get(it, NOTHING)[0]) is Iter for it in own.reads):
+            raise Undecidable(line)  # to read an iterator changes it
+        forget(run, scope, own, sources)
+        return UNKNOWN, sources
 
-
-def constant(value: Value) -> Code:
-    return Code(lambda run, scope: value, False)
-
-
-def strict(parts: Sequence[Code], finish: Op) -> Code:
-    """Evaluate all the parts in order, then `finish(run, *values)`. It waits only if a part does."""
-    if any(part.waits for part in parts):
-
-        async def slowly(run: Execution, scope: Scope) -> Any:
-            return finish(run, *[await go(run, scope) if waits else go(run, scope) for go, waits in parts])
-
-        return Code(slowly)
-    if len(parts) == 1:
-        only = parts[0].go
-        return Code(lambda run, scope: finish(run, only(run, scope)), False)
-    if len(parts) == 2:
-        first, second = parts[0].go, parts[1].go
-        return Code(lambda run, scope: finish(run, first(run, scope), second(run, scope)), False)
-    return Code(lambda run, scope: finish(run, *[go(run, scope) for go, _ in parts]), False)
+    return skip
 
 
-def operation(op: Op, name: str, line: int, *parts: Code) -> Code:
-    return strict(parts, lambda run, *values: run.apply(op, values, name, line))
+def constant(result: Any) -> Code:
+    async def go(run: Execution, scope: Scope) -> Any:
+        return result
+
+    return go
+
+
+def operation(op: Op, name: str, line: int, *parts: Code, mutates: bool = False) -> Code:
+    """Evaluate all the parts in order, and apply `op` to their values."""
+
+    async def go(run: Execution, scope: Scope) -> Value:
+        values = []
+        for part in parts:
+            values.append(await part(run, scope))
+        return run.apply(op, values, name, line, mutates)
+
+    return go
 
 
 def _constant(c: Compiler, node: ast.Constant) -> Code:
@@ -146,57 +135,55 @@ def _given(run: Execution, name: str, literal: Sources) -> Value | None:
 
 
 def _name(c: Compiler, node: ast.Name) -> Code:
-    name, holder, depth = node.id, c.holder(node.id), c.places.get(node.id)
+    name, depth = node.id, c.places.get(node.id)
     if depth is None and not c.program:
         return constant((library.PRELUDE.get(name) or library.BUILT_INS[name], NONE))
 
-    def go(run: Execution, scope: Scope) -> Any:
+    async def go(run: Execution, scope: Scope) -> Any:
         if run.growing:
             run.growing.pop(name, None)
-        try:
-            return (scope if depth == 0 else run.variables if depth is None else holder(run, scope))[name]
-        except KeyError:
-            given = _given(run, name, c.literal) if depth is None else None
+        if value := (scope if depth == 0 else c.holder(run, scope, name)).get(name):
+            return value
+        given = _given(run, name, c.literal) if depth is None else None
         if given is None or (name in c.reach.variables and name in run.world.outside):
             raise Refused(f"`{name}` has no value yet: assign it on every path", node.lineno, "NameError")
         return given
 
-    return Code(go, False)
+    return go
 
 
 def _starred(c: Compiler, node: ast.Starred) -> Code:
-    code, waits = c(node.value)
+    """It gives a list, which the display or the call around it spreads out."""
+    part = c(node.value)
 
     async def go(run: Execution, scope: Scope) -> Value:
-        value = await code(run, scope) if waits else code(run, scope)
+        value = await part(run, scope)
         try:
-            return await drain(run, value)
+            return await listed(run, value)
         except NotKnown:
             return UNKNOWN, run.seen
 
-    return Code(go)
+    return go
 
 
-def _display(c: Compiler, nodes: Sequence[ast.expr], kind: Any, line: int) -> Code:
-    """The items of a list, a tuple, a set or a call, of which some may have a `*`."""
-    stars, parts = [isinstance(node, ast.Starred) for node in nodes], [c(node) for node in nodes]
-    if kind is not Set and not any(stars):
-        return strict(parts, lambda run, *items: (kind(items), NONE))
+def _display(kind: Any, c: Compiler, node: ast.List | ast.Tuple | ast.Set) -> Code:
+    stars = [at for at, each in enumerate(node.elts) if isinstance(each, ast.Starred)]
 
     def op(run: Execution, *values: Value) -> Value:
-        spread = (run.items(value) if star else [value] for value, star in zip(values, stars, strict=True))
-        items = list(itertools.chain.from_iterable(spread))
+        if not stars and kind is not Set:
+            return kind(values), NONE
+        items = list(values)
+        for at in stars[::-1]:
+            items[at : at + 1] = run.items(items[at])
         return operators.make_set(run, items) if kind is Set else run.collected(kind(items))
 
-    return operation(op, "`*`", line, *parts)
+    return operation(op, "`*`", node.lineno, *map(c, node.elts))
 
 
 def _dict(c: Compiler, node: ast.Dict) -> Code:
     def op(run: Execution, *values: Value) -> Value:
         entries = []
         for written, key, item in zip(node.keys, values[::2], values[1::2], strict=True):
-            if written is None and not isinstance(run.open(item), Dict):
-                raise run.fail("TypeError", "`**` takes a dict, not {}", item)
             entries += [(key, item)] if written else operators.pairs(run, item)
         return operators.fill(run, Dict(), entries)
 
@@ -213,195 +200,182 @@ def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
 
 
 def _unary(c: Compiler, node: ast.UnaryOp) -> Code:
-    if isinstance(node.op, ast.Not):
-        return strict([c(node.operand)], lambda run, it: (UNKNOWN if (b := run.truth(it)) is None else not b, run.seen))
-    sign, native = SIGNS[type(node.op)], NATIVE[type(node.op)]
+    def op(run: Execution, value: Value) -> Value:
+        return run.made(not decided(run, value) if kind is ast.Not else operators.NATIVE[kind](run.plain(value)))
 
-    def finish(run: Execution, value: Value) -> Value:
-        if type(value[0]) in NUMBERS and sign != "~":
-            return native(value[0]), value[1]
-        return run.apply(lambda run, value: run.made(native(run.plain(value))), (value,), f"`{sign}`", node.lineno)
+    return operation(op, f"`{operators.SIGNS[kind := type(node.op)]}`", node.lineno, c(node.operand))
 
-    return strict([c(node.operand)], finish)
+
+def _binary(apply: Op, left: Code, right: Code) -> Code:
+    async def go(run: Execution, scope: Scope) -> Any:
+        return apply(run, await left(run, scope), await right(run, scope))
+
+    return go
 
 
 def _compare(c: Compiler, node: ast.Compare) -> Code:
     first, others = c(node.left), [c(each) for each in node.comparators]
-    tests = [operators.comparison(type(kind), node.lineno) for kind in node.ops]
+    tests = [operators.binary(type(kind), node.lineno) for kind in node.ops]
     searches = [isinstance(kind, ast.In | ast.NotIn) for kind in node.ops]
     if searches == [False]:
-        return strict([first, *others], tests[0])
+        return _binary(tests[0], first, others[0])
+    skips = [skipping(c, node.lineno, *node.comparators[at + 1 :]) for at in range(len(others))]
 
     async def go(run: Execution, scope: Scope) -> Value:
-        left, sources = await first.go(run, scope) if first.waits else first.go(run, scope), NONE
-        for at, (other, waits) in enumerate(others):
-            control, run.control = run.control, join(run.control, sources)
-            right, run.control = await other(run, scope) if waits else other(run, scope), control
+        left, sources, control = await first(run, scope), NONE, run.control
+        for at, other in enumerate(others):
+            run.control = join(control, sources)
+            right, run.control = await other(run, scope), control
             if searches[at] and type(right[0]) is Iter:
                 right = await up_to(run, left, right)
             verdict, more = tests[at](run, left, right)
             left, sources = right, join(sources, more)
             if verdict is UNKNOWN:
-                return c.skip(run, scope, node, *node.comparators[at + 1 :])
+                return skips[at](run, scope)
             if not verdict:
                 break
         return verdict, sources
 
-    return Code(go)
+    return go
 
 
-def _choice(c: Compiler, node: ast.expr, tested: ast.expr, *ways: ast.expr | None) -> Code:
+def _choice(c: Compiler, tested: ast.expr, *ways: ast.expr | None) -> Code:
     """One way for false, and one for true. A missing way gives the tested value, as in `and` and `or`."""
-    (test, waits), branches = c(tested), [way and c(way) for way in ways]
+    test, branches, skip = c(tested), [way and c(way) for way in ways], skipping(c, tested.lineno, *filter(None, ways))
 
     async def go(run: Execution, scope: Scope) -> Value:
-        value = await test(run, scope) if waits else test(run, scope)
+        value = await test(run, scope)
         if (verdict := run.truth(value)) is None:
-            return c.skip(run, scope, node, *filter(None, ways))
+            return skip(run, scope)
         sources, control = run.seen, run.control
         if branch := branches[verdict]:
             run.control = join(control, sources)
-            value, run.control = await branch.go(run, scope) if branch.waits else branch.go(run, scope), control
+            value, run.control = await branch(run, scope), control
         return gaining(value, sources)
 
-    return Code(go)
+    return go
 
 
 def _boolean(c: Compiler, node: ast.BoolOp) -> Code:
     halves = node.values[: len(node.values) // 2], node.values[len(node.values) // 2 :]
     left, right = (ast.copy_location(ast.BoolOp(node.op, it), node) if it[1:] else it[0] for it in halves)
-    return _choice(c, node, left, *((right, None) if isinstance(node.op, ast.Or) else (None, right)))
+    return _choice(c, left, right, None) if isinstance(node.op, ast.Or) else _choice(c, left, None, right)
 
 
 def _subscript(c: Compiler, node: ast.Subscript) -> Code:
-    whole = operation(operators.index, "`[]`", node.lineno, holder := c(node.value), c(node.slice))
-    if holder.waits or not isinstance(node.slice, ast.Constant) or type(name := node.slice.value) is not str:
-        return whole
-    read, literal = holder.go, c.literal
+    holder = c(node.value)
+    if not isinstance(node.slice, ast.Constant) or type(name := node.slice.value) is not str:
+        return operation(operators.index, "`[]`", node.lineno, holder, c(node.slice))
 
-    def field(run: Execution, scope: Scope) -> Any:  # `row["name"]` is most of what programs do
-        data, around = value = read(run, scope)
-        if type(data) is not Dict or data.order or not (item := data.get(name)):
-            return run.apply(operators.index, (value, (name, literal)), "`[]`", node.lineno)
-        return item[0], join(join(around, literal), item[1]) if item[1] else join(around, literal)
+    async def field(run: Execution, scope: Scope) -> Value:  # `row["name"]` is most of what programs do
+        data, around = value = await holder(run, scope)
+        if type(data) is Dict and not data.order and (item := data.get(name)):
+            return item[0], join(join(around, c.literal), item[1])
+        return run.apply(operators.index, (value, (name, c.literal)), "`[]`", node.lineno)
 
-    return Code(field, False)
+    return field
 
 
 def _callee(c: Compiler, node: ast.expr) -> Code:
     """A call finds the tool or the built-in, unless the variable of that name holds a function."""
     if not isinstance(node, ast.Name) or not c.program:
         return c(node.value if isinstance(node, ast.Attribute) else node)
-    name, holder, variable = node.id, c.holder(node.id), c(node).go
-
-    def go(run: Execution, scope: Scope) -> Any:
-        value = holder(run, scope).get(name)
-        if value and isinstance(value[0], CALLABLE):
-            return value
-        return _given(run, name, c.literal) or variable(run, scope)
-
-    return Code(go, False)
-
-
-def _spread(c: Compiler, node: ast.Call) -> Op:
-    """The arguments of a call with a `*` or a `**`. Each named one takes the sources of its name too.
-
-    With them come the sources of their number and names, which choose what the call does.
-    """
-    spread, waits = _display(c, node.args, List, node.lineno)
-    words = [(word.arg, *c(word.value)) for word in node.keywords]
+    name, variable = node.id, c(node)
 
     async def go(run: Execution, scope: Scope) -> Any:
-        values, named = await spread(run, scope) if waits else spread(run, scope), {}
-        try:
-            run.seen = NONE
-            values, chosen_by = list(run.open(values)), run.seen
-            for name, part, part_waits in words:
-                value, run.seen = await part(run, scope) if part_waits else part(run, scope), NONE
-                if not name and not (isinstance(run.open(value), Dict) and all(type(it) is str for it in value[0])):
-                    raise run.fail("TypeError", "`**` takes a dict with texts as keys, not {}", value)
-                for (key, _), item in [((name, NONE), value)] if name else operators.pairs(run, value):
-                    if key in named:
-                        raise run.fail("TypeError", "an argument is given twice")
-                    named[key] = gaining(item, c.literal if name else run.seen)
-                chosen_by = join(chosen_by, run.seen)
-            return values, named, chosen_by
-        except NotKnown:
-            raise Undecidable(node.lineno) from None
+        value = c.holder(run, scope, name).get(name)
+        if value and isinstance(value[0], CALLABLE):
+            return value
+        return _given(run, name, c.literal) or await variable(run, scope)
 
     return go
 
 
-def _call(c: Compiler, node: ast.Call, again: Op | None = None) -> Code:
+def _spread(run: Execution, how: str, value: Value, values: list[Value], named: Scope, line: int) -> Sources:
+    """Add to a call's arguments what a `*` or a `**` gives. Their number and names choose what the call does."""
+    run.seen = NONE
+    try:
+        values += run.items(value) if how == "*" else []
+        entries = operators.pairs(run, value) if how == "**" else []
+    except NotKnown:
+        raise Undecidable(line) from None
+    for (name, _), item in entries:
+        if type(name) is not str or name in named:
+            raise run.fail("TypeError", "`**` takes texts as keys, and no argument twice: not {}", value)
+        named[name] = gaining(item, run.seen)
+    return run.seen
+
+
+def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
     func, line, site, program = node.func, node.lineno, c.sites[node], c.program
-    if isinstance(func, ast.Name) and func.id == "will_use":
-        return constant(NOTHING)
-    head, head_waits = _callee(c, func)
-    method = (func.attr, NONE) if isinstance(func, ast.Attribute) else None
-    by_type = {kind: (it[method[0]], NONE) for kind, it in methods.METHODS.items() if method and method[0] in it}
-    starred = any(isinstance(each, ast.Starred) for each in node.args)
-    arguments = _spread(c, node) if starred or not all(word.arg for word in node.keywords) else None
-    words = [] if arguments else [(word.arg, *c(word.value)) for word in node.keywords]
+    head, method = _callee(c, func), func.attr if isinstance(func, ast.Attribute) else ""
+    by_type = {kind: (table[method], NONE) for kind, table in methods.METHODS.items() if method in table}
     match node:
+        case ast.Call(ast.Name("will_use")):
+            return constant(NOTHING)
         case ast.Call(ast.Name("again"), [ast.Call() as repeated], []):
-            parts = [_call(c, repeated, head)]
+            parts = [("", _call(c, repeated, head))]
         case _:
-            parts = [] if arguments else [c(it) for it in node.args]
-    given = [*enumerate([] if starred else node.args), *((word.arg, word.value) for word in node.keywords)]
+            parts = [("*" if isinstance(it, ast.Starred) else "", c(it)) for it in node.args]
+    given = [*enumerate([] if "*" in dict(parts) else node.args), *((word.arg, word.value) for word in node.keywords)]
     literals = {at for at, it in given if not any(isinstance(part, ast.Name) for part in ast.walk(it))}
+    parts += [(word.arg or "**", c(word.value)) for word in node.keywords]
     calls_back = not program and isinstance(func, ast.Name) and func.id in c.places
 
     async def go(run: Execution, scope: Scope) -> Any:
-        callee = await head(run, scope) if head_waits else head(run, scope)
-        values, named, path = [], {}, run.path
+        callee, path = await head(run, scope), run.path
+        values: list[Value] = []
+        named: Scope = {}
         if method and (builtin := by_type.get(type(callee[0]))):
             values, callee = [callee], builtin
         elif method:
-            callee = run.apply(objects.method, (callee, method), "", line)
-        for part, waits in parts:
-            values.append(await part(run, scope) if waits else part(run, scope))
-        for name, part, waits in words:
-            named[name] = gaining(await part(run, scope) if waits else part(run, scope), c.literal)
-        if arguments:
-            more, named, chosen_by = await arguments(run, scope)
-            values, callee = values + more, gaining(callee, chosen_by)
+            callee = run.apply(objects.method, (callee, (method, NONE)), "`.`", line)
+        for how, part in parts:
+            value = await part(run, scope)
+            if not how:
+                values.append(value)
+            elif how in ("*", "**"):
+                callee = gaining(callee, _spread(run, how, value, values, named, line))
+            elif how in named:
+                raise ProgramError("TypeError", "an argument is given twice", line, callee[1])
+            else:
+                named[how] = gaining(value, c.literal)
         if program:
             run.path, run.line = (path, site, None), line if program is run.allowance.program else run.line
         elif calls_back and path:  # each call that a built-in makes is a round of the built-in's site
             scope["<calls>"] = count = scope.get("<calls>", -1) + 1
             run.path = path[0], path[1], count
+        outer = run.again
         if again:  # only this call is meant twice, and not those that gave its arguments
-            outer, run.again = run.again, run.again or again(run, scope)[0] is library.BUILT_INS["again"]
+            run.again = outer or (await again(run, scope))[0] is library.BUILT_INS["again"]
         try:
-            return await CALLERS.get(type(callee[0]), call_other)(run, callee, values, named, literals)
+            return await call(run, callee, values, named, literals)
         except ProgramError as error:
             error.line = error.line or line
             raise
         finally:
-            run.path = path
-            if again:
-                run.again = outer
+            run.path, run.again = path, outer
 
-    return Code(go)
+    return go
 
 
 RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.Constant: _constant,
     ast.Name: _name,
     ast.Starred: _starred,
-    ast.List: lambda c, node: _display(c, node.elts, List, node.lineno),
-    ast.Tuple: lambda c, node: _display(c, node.elts, Tuple, node.lineno),
-    ast.Set: lambda c, node: _display(c, node.elts, Set, node.lineno),
+    ast.List: partial(_display, List),
+    ast.Tuple: partial(_display, Tuple),
+    ast.Set: partial(_display, Set),
     ast.Dict: _dict,
     ast.JoinedStr: lambda c, node: operation(text.spliced, "an f-string", node.lineno, *map(c, node.values)),
     ast.FormattedValue: _formatted,
-    ast.BinOp: lambda c, node: strict([c(node.left), c(node.right)], binary(type(node.op), node.lineno)),
+    ast.BinOp: lambda c, node: _binary(operators.binary(type(node.op), node.lineno), c(node.left), c(node.right)),
     ast.UnaryOp: _unary,
     ast.Compare: _compare,
     ast.BoolOp: _boolean,
-    ast.IfExp: lambda c, node: _choice(c, node, node.test, node.orelse, node.body),
+    ast.IfExp: lambda c, node: _choice(c, node.test, node.orelse, node.body),
     ast.Subscript: _subscript,
-    ast.Slice: lambda c, it: operation(operators.slice_of, "a slice", it.lineno, c(it.lower), c(it.upper), c(it.step)),
     ast.Attribute: lambda c, it: operation(attribute, "`.`", it.lineno, c(it.value), constant((it.attr, c.literal))),
+    ast.Slice: lambda c, it: operation(operators.slice_of, "a slice", it.lineno, c(it.lower), c(it.upper), c(it.step)),
     ast.Call: _call,
 }

@@ -172,7 +172,7 @@ class Interpreter:
             run.touch(scope)
             await run.rest()
             with decimal.localcontext(allowance.decimals):
-                await compiled.code.go(run, scope) if compiled.code.waits else compiled.code.go(run, scope)
+                await compiled.code(run, scope)
         except Answered as reached:
             answer = reached.args[0]
         except BaseException as error:

@@ -28,8 +28,8 @@ async def _print(run: Execution, *values: Value, sep: Any = NOTHING, end: Any = 
 
     run.spend(100)  # each is shown as a line, and at once
     ending = ("", NONE) if end[0] in (None, "\n") else end
-    shown = [run.apply(line, values, "print()", 0)] if sep[0] is not None or ending[0] else values
-    run.show([Sourced(*run.export(it)) for it in shown])
+    shown = [run.apply(line, values, "print()")] if sep[0] is not None or ending[0] else values
+    run.add(run.host, run.host.show, [Sourced(*run.export(it)) for it in shown])
     return NOTHING
 
 
@@ -98,8 +98,7 @@ _LAZY: dict[str, Any] = {
     "contextlib.suppress": lambda run, *kinds: (Tuple(kinds), NONE),
 }
 for _kind in (it for it in operators.NATIVE if not issubclass(it, ast.unaryop)):
-    _make: Op = operators.comparison if issubclass(_kind, ast.cmpop) else operators.binary
-    _LAZY[f"operator.{operators.NATIVE[_kind].__name__}"] = _make(_kind, 0)
+    _LAZY[f"operator.{operators.NATIVE[_kind].__name__}"] = operators.binary(_kind)
 _ROWS = ["product", "combinations", "permutations", "combinations_with_replacement"]
 _EAGER: dict[str, Op] = modules.FUNCTIONS | {
     **{f"{kind.title}.fromkeys": partial(_from_keys, kind) for kind in (Dict, Ordered)},

@@ -197,6 +197,8 @@ class Program(ast.NodeTransformer):
                 return Give(self.visit(given or ast.Constant(None)))
             case ast.Expr(ast.YieldFrom(value)):
                 return self.visit(ast.For(_name("<each>", True), value, [Give(_name("<each>"))], []))
+            case ast.Delete([ast.List(targets) | ast.Tuple(targets)] | ([_, _, *_] as targets)):
+                return self._block([ast.copy_location(ast.Delete([it]), node) for it in targets] or [ast.Pass()])
             case ast.Global(names) | ast.Nonlocal(names):
                 self._outer.update(dict.fromkeys(names, isinstance(node, ast.Global)))
                 return ast.Pass()

@@ -24,13 +24,33 @@ _TABLE = """Add + add, Sub - sub, Mult * mul, Div / truediv, FloorDiv // floordi
     BitAnd & and_, BitXor ^ xor, LShift << lshift, RShift >> rshift, Eq == eq, NotEq != ne, Lt < lt, LtE <= le,
     Gt > gt, GtE >= ge, USub - neg, UAdd + pos, Invert ~ invert"""
 SIGNS = {vars(ast)[node]: sign for node, sign, _ in map(str.split, _TABLE.split(","))}
+SIGNS |= {ast.Not: "not", ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not"}
 NATIVE = {vars(ast)[node]: vars(operator)[name] for node, _, name in map(str.split, _TABLE.split(","))}
+
+
+def binary(kind: type, line: int = 0, name: str = "", is_in_place: bool = False) -> Op:
+    """An operator or a comparison, as code applies it. Small numbers and short texts go straight to Python's own."""
+    sign, native, compares = SIGNS[kind], NATIVE.get(kind), issubclass(kind, ast.cmpop)
+    op = partial(compare if compares else _in_place if is_in_place else arithmetic, kind)
+    is_quick = compares or sign in ("+", "-", "*")
+
+    def apply(run: Execution, left: Value, right: Value) -> Value:
+        (a, first), (b, second) = left, right
+        are_small = type(a) in NUMBERS and type(b) in NUMBERS and -1e99 < a < 1e99 and -1e99 < b < 1e99
+        if native and is_quick and (are_small or (compares and type(a) is type(b) is str and len(a) < 1_000)):
+            return native(a, b), first if first is second else join(first, second)
+        run.spend(0 if compares else ITEM)
+        return run.apply(op, (left, right), name or f"`{sign}`", line, is_in_place)
+
+    return apply
 
 
 def arithmetic(kind: type, run: Execution, left: Value, right: Value) -> Value:
     sign = SIGNS[kind]
     if sign == "+" and Unknown in (type(left[0]), type(right[0])) and (_is_text(left[0]) or _is_text(right[0])):
         return text.spliced(run, left, right)
+    if sign == "|" and _is_union(left[0], right[0]):
+        return Tuple((left, right)), NONE
     a, b = run.open(left), run.open(right)
     if isinstance(a, str | bytes) and sign == "%":
         return text.percent(run, a, right)
@@ -49,46 +69,21 @@ def _is_text(data: Any) -> bool:
     return type(data) is str or (type(data) is Unknown and bool(data.parts))
 
 
-def binary(kind: type, line: int, general: Op = arithmetic, name: str = "") -> Op:
-    sign = SIGNS[kind]
-    native, op, name, simple = NATIVE[kind], partial(general, kind), name or f"`{sign}`", sign in ("+", "-", "*")
-
-    def finish(run: Execution, left: Value, right: Value) -> Value:
-        (a, first), (b, second) = left, right
-        if simple and type(a) in NUMBERS and type(b) in NUMBERS and -1e99 < a < 1e99 and -1e99 < b < 1e99:
-            return native(a, b), first if first is second else join(first, second)
-        if sign == "|" and ({Builtin, Class} & {type(a), type(b)} or (b is None and type(a) in (List, Tuple, Dict))):
-            return Tuple((left, right)), NONE  # `str | None`, for extract and isinstance
-        run.spend(ITEM)
-        return run.apply(op, (left, right), name, line, general is not arithmetic)
-
-    return finish
+def _is_union(a: Any, b: Any) -> bool:
+    """As in `str | None` and `list[str] | None`, for extract and isinstance."""
+    return bool({Builtin, Class} & {type(a), type(b)}) or (b is None and type(a) in (List, Tuple, Dict))
 
 
-ADD = binary(ast.Add, 0)
-
-
-def comparison(kind: type, line: int) -> Op:
-    if kind not in SIGNS:
-        test, wanted = same if kind in (ast.Is, ast.IsNot) else contains, kind in (ast.Is, ast.In)
-        return lambda run, *pair: run.apply(lambda run, a, b: (test(run, a, b) is wanted, run.seen), pair, "`in`", line)
-    native, sign = NATIVE[kind], SIGNS[kind]
-
-    def op(run: Execution, left: Value, right: Value) -> Value:
-        if sign in ("==", "!=") and (left[0] is None or right[0] is None):  # no need to look inside the other
-            return native(run.open(left) is None, run.open(right) is None), run.seen
-        a, b = run.plain(left), run.plain(right)
-        if type(a) is not type(b):
-            run.missed(a, [b] if isinstance(b, str | datetime.date) else ())
-        return run.made(native(a, b))
-
-    def finish(run: Execution, left: Value, right: Value) -> Value:
-        (a, first), (b, second) = left, right
-        if (type(a) in NUMBERS and type(b) in NUMBERS) or (type(a) is type(b) is str and len(a) < 1_000):
-            return native(a, b), first if first is second else join(first, second)
-        return run.apply(op, (left, right), f"`{sign}`", line)
-
-    return finish
+def compare(kind: type, run: Execution, left: Value, right: Value) -> Value:
+    if kind not in NATIVE:
+        test = same if kind in (ast.Is, ast.IsNot) else contains
+        return test(run, left, right) is (kind in (ast.Is, ast.In)), run.seen
+    if (left[0] is None or right[0] is None) and kind in (ast.Eq, ast.NotEq):  # no need to look inside the other
+        return NATIVE[kind](run.open(left) is None, run.open(right) is None), run.seen
+    a, b = run.plain(left), run.plain(right)
+    if type(a) is not type(b):
+        run.missed(a, [b] if isinstance(b, str | datetime.date) else ())
+    return NATIVE[kind](a, b), run.seen
 
 
 def _sequence(data: Any) -> Any:
@@ -118,7 +113,7 @@ def _of_containers(kind: type, run: Execution, left: Value, right: Value) -> Val
     raise TypeError
 
 
-def in_place(kind: type, run: Execution, left: Value, right: Value) -> Value:
+def _in_place(kind: type, run: Execution, left: Value, right: Value) -> Value:
     a, b = left[0], right[0]
     if not isinstance(a, List | Dict | Set) or type(a) is FrozenSet:
         return arithmetic(kind, run, left, right)
@@ -207,7 +202,8 @@ def make_set(run: Execution, items: Iterable[Value]) -> Value:
 
 def pairs(run: Execution, value: Value) -> list[tuple[Value, Value]]:
     """The entries of a dict. Each item has the sources of its own key, and the caller has seen those of all."""
-    data = run.open(value)
+    if not isinstance(data := run.open(value), Dict):
+        raise run.fail("TypeError", "`**` takes a dict, not {}", value)
     run.room_for_items(2 * len(data))
     return [((run.wrap(key), NONE), gaining(item, join(value[1], data.order))) for key, item in data.items()]
 
@@ -357,3 +353,6 @@ def delete(run: Execution, holder: Value, key: Value) -> Value:
     run.spend(0 if at == -1 or isinstance(data, Dict) else len(data) >> 7)
     del run.change(holder, run.seen, key[1] if isinstance(data, List) else NONE)[at]
     return item
+
+
+ADD = binary(ast.Add)

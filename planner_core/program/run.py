@@ -11,14 +11,14 @@ import decimal
 import enum
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import MAX_DEPTH, Json
 from planner_core.program import containers
-from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable
+from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Undecidable
 from planner_core.program.containers import Container, Dict, Iter, List, Members, Named, StandIn, Tuple, View
 from planner_core.program.describing import advice, brief, to_json
 from planner_core.program.values import NUMBERS, UNKNOWN, Class, NotKnown, Object, Op, Path, Scope, Value, gaining
@@ -154,7 +154,7 @@ class Execution:
         words = "{} is not a key of {}. Use one of those, or test with `in`"
         return self.fail("KeyError", words, key, holder, argument=key)
 
-    def apply(self, op: Op, values: Sequence[Value], name: str, line: int, mutates: bool = False) -> Value:
+    def apply(self, op: Op, values: Sequence[Value], name: str, line: int = 0, mutates: bool = False) -> Value:
         self.seen = NONE
         try:
             result: Value = op(self, *values)
@@ -288,6 +288,10 @@ class Execution:
         if not isinstance(self.open(value), Container | Object):
             self.room_for_items(len(data) if kind is range else 1 + (len(data) >> 8 if kind is bytes else 0))
             return data
+        return self._copied(value, depth)
+
+    def _copied(self, value: Value, depth: int) -> Any:
+        data, kind = value[0], type(value[0])
         if kind is Iter:
             raise self.refuse("a generator is not data: put list(...) around it")
         if depth >= MAX_DEPTH:
@@ -344,11 +348,12 @@ class Execution:
         except (ValueError, TypeError) as error:
             raise self.refuse(f"{{}} cannot leave the program, since {error}", value, kind="ValueError") from None
 
-    def show(self, values: list[Sourced]) -> None:
-        if self.later is None:
-            self.host.show(values)
+    def add(self, shared: Any, add: Callable[[Any], None], item: Any) -> None:
+        """Add an item to something that items which run side by side may share. They then add theirs in order."""
+        if self.later is None or getattr(shared, "owner", None) is self.undo:
+            add(item)
         else:
-            self.defer(lambda run, scope: run.show(values))
+            self.defer(lambda run, scope: run.add(shared, add, item))
 
     def defer(self, action: Op, *arguments: Any) -> None:
         assert self.later is not None
@@ -444,6 +449,11 @@ class Execution:
                 it[1] = join(it[1], sources)
             elif it[1] in it[0]:
                 it[0][it[1]] = gaining(it[0][it[1]], sources)
+
+    def settle(self, scope: Scope, names: set[str], start: int) -> None:
+        """Code that sets these names has stopped where the present control chose."""
+        self.changed += [(scope, name) for name in names]
+        self.stopped(start, self.control)
 
     def forget(self, value: Value) -> None:
         """Make a container unknown, under all its names."""
