@@ -117,10 +117,7 @@ async def _call_builtin(run: Execution, callee: Value, values: list[Value], name
             if more and more is not sources:
                 sources = join(sources, more)
             if type(data) is Iter and builtin.drains:
-                if data.acts == ACTS and builtin.name not in _TAKE_ALL:
-                    raise run.refuse(f"{builtin.name}() cannot take a generator that has effects: make a list first")
-                values = [await drain(run, it) if it[0] is data else it for it in values]
-                data.step = data.step if builtin.name in _TAKE_ALL else _overdrawn
+                values = await _drained(run, builtin.name, data, values)
         run.seen = NONE
         try:
             result: Any = builtin.op(run, *values, **named)
@@ -133,6 +130,15 @@ async def _call_builtin(run: Execution, callee: Value, values: list[Value], name
         return run.recover(error, given, "", 0, builtin.mutates)
     finally:
         run.control = control
+
+
+async def _drained(run: Execution, name: str, source: Iter, values: list[Value]) -> list[Value]:
+    """The arguments of a built-in, with a list in the place of an iterator."""
+    if source.acts == ACTS and name not in _TAKE_ALL:
+        raise run.refuse(f"{name}() cannot take a generator that has effects: make a list first")
+    values = [await drain(run, it) if it[0] is source else it for it in values]
+    source.step = source.step if name in _TAKE_ALL else _overdrawn
+    return values
 
 
 def _overdrawn(run: Execution, state: Iter) -> None:

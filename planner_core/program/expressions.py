@@ -18,8 +18,8 @@ from planner_core.program.facts import Facts, Reach, facts_of, names_in
 from planner_core.program.iterators import decided, up_to
 from planner_core.program.lowering import Ended, Give, exits
 from planner_core.program.objects import attribute
-from planner_core.program.run import MAX_BITS, Execution
-from planner_core.program.values import NOTHING, UNKNOWN, Builtin, Class, NotKnown, Op, Scope, Value, gaining
+from planner_core.program.run import MAX_BITS, Execution, in_round
+from planner_core.program.values import NOTHING, NUMBERS, UNKNOWN, Builtin, Class, NotKnown, Op, Scope, Value, gaining
 
 Code: TypeAlias = Callable[[Execution, Scope], Awaitable[Any]]
 
@@ -167,14 +167,13 @@ def _starred(c: Compiler, node: ast.Starred) -> Code:
 
 
 def _display(kind: Any, c: Compiler, node: ast.List | ast.Tuple | ast.Set) -> Code:
-    stars = [at for at, each in enumerate(node.elts) if isinstance(each, ast.Starred)]
+    stars = [isinstance(each, ast.Starred) for each in node.elts]
 
     def op(run: Execution, *values: Value) -> Value:
-        if not stars and kind is not Set:
+        if kind is not Set and True not in stars:
             return kind(values), NONE
-        items = list(values)
-        for at in stars[::-1]:
-            items[at : at + 1] = run.items(items[at])
+        spread = (run.items(value) if star else [value] for value, star in zip(values, stars, strict=True))
+        items = list(itertools.chain.from_iterable(spread))
         return operators.make_set(run, items) if kind is Set else run.collected(kind(items))
 
     return operation(op, "`*`", node.lineno, *map(c, node.elts))
@@ -200,10 +199,18 @@ def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
 
 
 def _unary(c: Compiler, node: ast.UnaryOp) -> Code:
+    operand, kind = c(node.operand), type(node.op)
+
     def op(run: Execution, value: Value) -> Value:
         return run.made(not decided(run, value) if kind is ast.Not else operators.NATIVE[kind](run.plain(value)))
 
-    return operation(op, f"`{operators.SIGNS[kind := type(node.op)]}`", node.lineno, c(node.operand))
+    async def go(run: Execution, scope: Scope) -> Value:
+        data, sources = value = await operand(run, scope)
+        if kind is ast.USub and type(data) in NUMBERS:
+            return -data, sources
+        return run.apply(op, (value,), f"`{operators.SIGNS[kind]}`", node.lineno)
+
+    return go
 
 
 def _binary(apply: Op, left: Code, right: Code) -> Code:
@@ -219,7 +226,7 @@ def _compare(c: Compiler, node: ast.Compare) -> Code:
     searches = [isinstance(kind, ast.In | ast.NotIn) for kind in node.ops]
     if searches == [False]:
         return _binary(tests[0], first, others[0])
-    skips = [skipping(c, node.lineno, *node.comparators[at + 1 :]) for at in range(len(others))]
+    skip_after = cache(lambda at: skipping(c, node.lineno, *node.comparators[at + 1 :]))
 
     async def go(run: Execution, scope: Scope) -> Value:
         left, sources, control = await first(run, scope), NONE, run.control
@@ -231,7 +238,7 @@ def _compare(c: Compiler, node: ast.Compare) -> Code:
             verdict, more = tests[at](run, left, right)
             left, sources = right, join(sources, more)
             if verdict is UNKNOWN:
-                return skips[at](run, scope)
+                return skip_after(at)(run, scope)
             if not verdict:
                 break
         return verdict, sources
@@ -270,7 +277,8 @@ def _subscript(c: Compiler, node: ast.Subscript) -> Code:
     async def field(run: Execution, scope: Scope) -> Value:  # `row["name"]` is most of what programs do
         data, around = value = await holder(run, scope)
         if type(data) is Dict and not data.order and (item := data.get(name)):
-            return item[0], join(join(around, c.literal), item[1])
+            around = join(around, c.literal)
+            return item[0], join(around, item[1]) if item[1] else around
         return run.apply(operators.index, (value, (name, c.literal)), "`[]`", node.lineno)
 
     return field
@@ -342,9 +350,9 @@ def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
                 named[how] = gaining(value, c.literal)
         if program:
             run.path, run.line = (path, site, None), line if program is run.allowance.program else run.line
-        elif calls_back and path:  # each call that a built-in makes is a round of the built-in's site
+        elif calls_back:
             scope["<calls>"] = count = scope.get("<calls>", -1) + 1
-            run.path = path[0], path[1], count
+            run.path = in_round(path, count)
         outer = run.again
         if again:  # only this call is meant twice, and not those that gave its arguments
             run.again = outer or (await again(run, scope))[0] is library.BUILT_INS["again"]

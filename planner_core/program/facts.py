@@ -226,11 +226,8 @@ class Reach:
     def outside_calls(self, whole: Facts) -> frozenset[str]:
         return frozenset((whole.calls & self.outside.keys()) | (whole.reads & self._tools()))
 
-    def kinds(self, whole: Facts) -> set[str]:
-        return {self.outside[name].kind for name in self.outside_calls(whole)}
-
     def only_looks(self, whole: Facts) -> bool:
         """Whether code waits for look-ups or models, and does nothing whose order could be seen."""
-        kinds = self.kinds(whole)
+        kinds = {self.outside[name].kind for name in self.outside_calls(whole)}
         ordered = whole.mutates or whole.opaque or _SHOWN & (whole.calls | whole.reads)
         return bool(kinds) and kinds <= {"lookup", "model"} and not ordered

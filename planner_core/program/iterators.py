@@ -11,10 +11,11 @@ from planner_core.core.sources import NONE, join
 from planner_core.program import containers, operators, prelude
 from planner_core.program.calls import CALLABLE, call, cursor, feed, iterate, lazy, over, pull, written
 from planner_core.program.containers import Container, Counter, Deque, Dict, Iter, List, Set, Tuple
-from planner_core.program.run import ITEM, Execution
+from planner_core.program.run import ITEM, Execution, in_round
 from planner_core.program.values import NOTHING, NotKnown, Op, Value, gaining
 
 EMPTY: Value = (Tuple(), NONE)
+_IN_HAND, _KEY, _NUMBER = 3, 4, 5  # in the state of `groupby`: an item and its key; the group's key and number
 
 
 def decided(run: Execution, value: Value) -> bool:
@@ -51,28 +52,27 @@ async def _peek(run: Execution, state: Iter) -> bool:
     """Whether `groupby` has an item in hand that is in the present group. It takes one if it has none."""
     run.touch(state)
     count, key, source = state[:3]
-    if state[3] is None and (item := await pull(run, source, state)):
-        run.path, run.control = state.path and (state.path[0], state.path[1], count), join(run.control, state.extent)
-        state[0], state[3] = count + 1, (item, item if key[0] is None else await call(run, key, [item]))
+    if state[_IN_HAND] is None and (item := await pull(run, source, state)):
+        run.path, run.control = in_round(state.path, count), join(run.control, state.extent)
+        state[0], state[_IN_HAND] = count + 1, (item, item if key[0] is None else await call(run, key, [item]))
     run.seen = state.order
-    is_in = bool(state[3] and state[4]) and run.plain(state[3][1]) == run.plain(state[4])
+    is_in = bool(state[_IN_HAND] and state[_KEY]) and run.plain(state[_IN_HAND][1]) == run.plain(state[_KEY])
     state.order = run.seen
     return is_in
 
 
 async def _next_group(run: Execution, state: Iter) -> Value | None:
-    """Its state ends with the item in hand and its key, the present group's key, and that group's number."""
-    state[5] += 1
+    state[_NUMBER] += 1
     while await _peek(run, state):
-        state[3] = None
-    state[4] = state[3] and state[3][1]
-    return (Tuple((state[4], (lazy(run, _next_in_group, state, state[5]), NONE))), NONE) if state[3] else None
+        state[_IN_HAND] = None
+    key = state[_KEY] = state[_IN_HAND] and state[_IN_HAND][1]
+    return (Tuple((key, (lazy(run, _next_in_group, state, state[_NUMBER]), NONE))), NONE) if key else None
 
 
 async def _next_in_group(run: Execution, state: Iter) -> Value | None:
-    groups, item = state[0], None
-    if groups[5] == state[1] and await _peek(run, groups):
-        item, groups[3] = groups[3][0], None
+    (groups, number), item = state, None
+    if groups[_NUMBER] == number and await _peek(run, groups):
+        item, groups[_IN_HAND] = groups[_IN_HAND][0], None
     state.order = join(state.order, join(groups.order, groups.extent))
     return item
 
@@ -149,7 +149,7 @@ async def _with_keys(run: Execution, iterable: Value, key: Value, take: Callable
         while item := await pull(run, items, chosen) if isinstance(items, Iter) else next(items, None):
             if run.spend(2 * ITEM):
                 await run.rest()
-            run.path, run.control, count = path and (path[0], path[1], count), join(control, chosen.extent), count + 1
+            run.path, run.control, count = in_round(path, count), join(control, chosen.extent), count + 1
             note(item, await call(run, key, [item]))
     run.path, run.control, run.seen = path, control, join(chosen.extent, chosen.order)
 

@@ -47,7 +47,7 @@ def _append(run: Execution, holder: Value, item: Value, /) -> Value:
     if run.later is None or holder[0].owner is run.undo:
         run.change(holder).append(item)
     else:
-        run.defer(lambda run, scope: _append(run, holder, item))
+        run.defer(lambda run, scope, *given: _append(run, *given), holder, item)
     return NOTHING
 
 

@@ -306,12 +306,11 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
 def _attached(run: Execution, found: Value, holder: Value) -> Value:
     """What a member of a class is to the object, or the class, that it was reached by."""
     data, is_class = found[0], type(holder[0]) is Class
-    how = (
-        data.how if type(data) is Function else "" if type(data) is Builtin and data.name[0] == "." else "staticmethod"
-    )
+    is_ours = type(data) is Builtin and data.name[0] == "."
+    how = data.how if type(data) is Function else "" if is_ours else "staticmethod"
     if type(data) is Field:
         raise run.refuse("a field of {} has no value yet", holder)
-    if how == "classmethod" or getattr(data, "name", "") == "._make":
+    if how == "classmethod" or (is_ours and data.name == "._make"):
         return Method(found, holder if is_class else (kind_of(holder[0]), holder[1])), NONE
     if how == "staticmethod" or is_class:
         return found
@@ -359,15 +358,16 @@ def caught(run: Execution, error: ProgramError) -> Any:
     kind = _error_class(*names) if names else ERRORS.get(error.kind, ERRORS["Exception"])
     if "KeyError" in names and re.fullmatch(r"'[^'\\]*'", argument[0]):  # its text is its key, quoted
         kind, argument = _error_class(*names, quotes=True), (argument[0][1:-1], NONE)
-    elif "ToolError" in names and re.fullmatch(r"\(.{1,999},.{1,999}\)", argument[0]):  # the text of several arguments
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            if repr(given := ast.literal_eval(argument[0])) == argument[0] and set(map(type, given)) <= {
-                str,
-                int,
-                float,
-            }:
-                return instance(run, kind, args=(run.wrap(given), NONE))[0]
+    elif "ToolError" in names and (several := _arguments_in(argument[0])):
+        return instance(run, kind, args=(run.wrap(several), NONE))[0]
     return instance(run, kind, args=(Tuple([argument]), NONE))[0]
+
+
+def _arguments_in(words: str) -> Any:
+    """The text of an error that has several arguments is their tuple."""
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        given = ast.literal_eval(words) if re.fullmatch(r"\(.{1,999},.{1,999}\)", words) else ()
+        return repr(given) == words and set(map(type, given)) <= {str, int, float} and given
 
 
 def throw(run: Execution, value: Value) -> Value:

@@ -120,7 +120,7 @@ async def _search(name: str, run: Execution, pattern: Value, string: Value, flag
     if type(text := run.plain(string)) is not str:
         raise run.fail("TypeError", "re takes a text, and not {}", string)
     run.room_for_items(len(await spans(run, name, ways, text)) * (compiled.groups + 3))
-    return run.apply(partial(_result, name, compiled), (string, pattern, *more), f"re.{name}()", 0)
+    return run.apply(partial(_result, name, compiled), (string, pattern, *more), f"re.{name}()")
 
 
 def _result(name: str, compiled: re.Pattern[str], run: Execution, string: Value, pattern: Value, *more: Value) -> Value:
@@ -137,23 +137,20 @@ def _result(name: str, compiled: re.Pattern[str], run: Execution, string: Value,
     return run.made(native(given[0], text, given[1]) if name.startswith("sub") else native(text, *given))
 
 
-def _functions(name: str) -> Op:
-    async def find(run: Execution, pattern: Value, string: Value, flags: Value = _ZERO) -> Value:
-        return await _search(name, run, pattern, string, flags)
-
-    async def split(
-        run: Execution, pattern: Value, string: Value, maxsplit: Value = _ZERO, flags: Value = _ZERO
-    ) -> Value:
-        return await _search(name, run, pattern, string, flags, maxsplit)
-
-    async def sub(
-        run: Execution, pattern: Value, repl: Value, string: Value, count: Value = _ZERO, flags: Value = _ZERO
-    ) -> Value:
-        return await _search(name, run, pattern, string, flags, repl, count)
-
-    return sub if name.startswith("sub") else split if name == "split" else find
+def _find(name: str, run: Execution, /, pattern: Value, string: Value, flags: Value = _ZERO) -> Any:
+    return _search(name, run, pattern, string, flags)
 
 
-_NAMES = ("search", "match", "fullmatch", "findall", "finditer", "split", "sub", "subn")
-METHODS = {name: _functions(name) for name in _NAMES}
+def _split(run: Execution, pattern: Value, string: Value, maxsplit: Value = _ZERO, flags: Value = _ZERO) -> Any:
+    return _search("split", run, pattern, string, flags, maxsplit)
+
+
+def _sub(
+    name: str, run: Execution, /, pattern: Value, repl: Value, string: Value, count: Value = _ZERO, flags: Value = _ZERO
+) -> Any:
+    return _search(name, run, pattern, string, flags, repl, count)
+
+
+METHODS: dict[str, Op] = {it: partial(_find, it) for it in ("search", "match", "fullmatch", "findall", "finditer")}
+METHODS |= {"split": _split, "sub": partial(_sub, "sub"), "subn": partial(_sub, "subn")}
 FUNCTIONS = METHODS | {"compile": lambda run, pattern, flags=_ZERO: run.made(_compiled(run, pattern, flags)[0])}

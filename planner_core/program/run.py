@@ -285,7 +285,7 @@ class Execution:
             if size := len(data) >> 6 if kind is str else data.bit_length() >> 6:
                 self.spend(size)
             return data
-        if not isinstance(self.open(value), Container | Object):
+        if not isinstance(self.open(value), (Container, Object)):
             self.room_for_items(len(data) if kind is range else 1 + (len(data) >> 8 if kind is bytes else 0))
             return data
         return self._copied(value, depth)
@@ -353,7 +353,7 @@ class Execution:
         if self.later is None or getattr(shared, "owner", None) is self.undo:
             add(item)
         else:
-            self.defer(lambda run, scope: run.add(shared, add, item))
+            self.defer(lambda run, scope, *given: run.add(*given), shared, add, item)
 
     def defer(self, action: Op, *arguments: Any) -> None:
         assert self.later is not None
@@ -485,6 +485,11 @@ def is_hashable(key: Any) -> bool:
     if isinstance(key, tuple):
         return all(map(is_hashable, key))
     return key.__hash__ is not None and type(key) not in (Members, slice, Outside, type({}.values()))
+
+
+def in_round(path: Path, count: int) -> Path:
+    """Each call that a built-in makes is a round of the built-in's site."""
+    return path and (path[0], path[1], count)
 
 
 def spelled(path: Path) -> str:

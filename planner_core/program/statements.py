@@ -53,14 +53,13 @@ def block(c: Compiler, nodes: Sequence[ast.stmt]) -> Code:
 
 
 def _target(c: Compiler, node: Any) -> Target:
-    if isinstance(node, ast.List | ast.Tuple):
-        return _unpack(c, node)
-
     async def assign(run: Execution, scope: Scope, value: Value) -> None:
-        c.changing(run, scope, node.id)[node.id] = gaining(value, run.control)
+        c.changing(run, scope, node.id)[node.id] = value if value[1] is run.control else gaining(value, run.control)
 
     if isinstance(node, ast.Name):
         return assign
+    if isinstance(node, ast.List | ast.Tuple):
+        return _unpack(c, node)
     holder, key, _, put = _place(c, node)
 
     async def store(run: Execution, scope: Scope, value: Value) -> None:

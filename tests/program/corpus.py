@@ -33,6 +33,9 @@ xs["a"]
 xs[::0]
 [None][0][0]
 {[1]: 2}
+[*xs, xs.pop()], (lambda *given: given)(*xs, xs.pop()), dict(**d, z=d.pop('a'))
+dict(**d, a=1)
+{**xs}
 [*xs, *"ab", *d, *(n for n in range(2))], (*xs,), {**d, "a": 5, **{"c": 0}}, d | {"a": 0}, xs * 2, 2 * (1,), xs + xs
 f"{1234.5:,.2f}|{7:>5}|{'a':*^7}|{0.256:.1%}|{255:#x}|{3:+03d}|{s!r}|{xs}|{d}|{None}|{1e22}|{5:{'<'}{4}}|{xs[0]=}"
 f"{day:%d %B %Y, %a %b}|{at:%I:%M %p %j %%}|{day}|{at}|{day:%-d/%-m %A}|{at:%F %T}|{timedelta(days=1, hours=2)}"
@@ -373,7 +376,7 @@ def fib(n):
 out = depth(300), fib(10)
 ---
 kept = copy.deepcopy(rows)
-del xs[0], xs[1:2], d["a"], rows[1]["tags"][0], s
+del xs[0], (xs[1:2], [d["a"]]), (), rows[1]["tags"][0], s
 out = xs, d, rows[1], kept[1]
 ---
 del d["z"]
