@@ -44,6 +44,10 @@ class Compiler:
         places = {name: depth + 1 for name, depth in self.places.items() if not outer.get(name)}
         return replace(self, places=places | dict.fromkeys(own, 0), in_function=True, in_generator=in_generator)
 
+    def owns(self, name: str) -> bool:
+        """Whether a variable is in the present scope."""
+        return not self.in_function or self.places.get(name) == 0
+
     def holder(self, run: Execution, scope: Scope, name: str) -> Scope:
         """The scope that has a variable."""
         if (depth := self.places.get(name)) is None:
@@ -54,7 +58,7 @@ class Compiler:
 
     def changing(self, run: Execution, scope: Scope, name: str) -> Scope:
         """The scope that has a variable, ready for a change to it."""
-        if self.in_function and self.places.get(name) != 0:
+        if not self.owns(name):
             scope = self.holder(run, scope, name)
             if run.later is None:  # otherwise the prelude has made it for this very item
                 run.touch(scope)
@@ -180,13 +184,19 @@ def _display(kind: Any, c: Compiler, node: ast.List | ast.Tuple | ast.Set) -> Co
 
 
 def _dict(c: Compiler, node: ast.Dict) -> Code:
+    def as_it_is_now(run: Execution, value: Value) -> Value:  # a later part may change what `**` was given
+        return methods.copy(run, value) if isinstance(value[0], Dict) else value
+
     def op(run: Execution, *values: Value) -> Value:
         entries = []
         for written, key, item in zip(node.keys, values[::2], values[1::2], strict=True):
             entries += [(key, item)] if written else operators.pairs(run, item)
         return operators.fill(run, Dict(), entries)
 
-    return operation(op, "a dict", node.lineno, *map(c, itertools.chain(*zip(node.keys, node.values, strict=True))))
+    parts = []
+    for key, item in zip(node.keys, node.values, strict=True):
+        parts += [c(key), c(item) if key else operation(as_it_is_now, "`**`", node.lineno, c(item))]
+    return operation(op, "a dict", node.lineno, *parts)
 
 
 def _formatted(c: Compiler, node: ast.FormattedValue) -> Code:
@@ -274,11 +284,16 @@ def _subscript(c: Compiler, node: ast.Subscript) -> Code:
     if not isinstance(node.slice, ast.Constant) or type(name := node.slice.value) is not str:
         return operation(operators.index, "`[]`", node.lineno, holder, c(node.slice))
 
+    own = node.value.id if isinstance(node.value, ast.Name) and c.owns(node.value.id) else None
+    last, with_name = NONE, c.literal  # the sources of the last row, which the next will mostly share
+
     async def field(run: Execution, scope: Scope) -> Value:  # `row["name"]` is most of what programs do
-        data, around = value = await holder(run, scope)
+        nonlocal last, with_name
+        data, around = value = scope.get(own) or await holder(run, scope)
         if type(data) is Dict and not data.order and (item := data.get(name)):
-            around = join(around, c.literal)
-            return item[0], join(around, item[1]) if item[1] else around
+            if around is not last:
+                last, with_name = around, join(around, c.literal)
+            return item[0], join(with_name, item[1]) if item[1] else with_name
         return run.apply(operators.index, (value, (name, c.literal)), "`[]`", node.lineno)
 
     return field

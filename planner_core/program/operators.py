@@ -71,7 +71,9 @@ def _is_text(data: Any) -> bool:
 
 def _is_union(a: Any, b: Any) -> bool:
     """As in `str | None` and `list[str] | None`, for extract and isinstance."""
-    return bool({Builtin, Class} & {type(a), type(b)}) or (b is None and type(a) in (List, Tuple, Dict))
+    kinds = {type(a), type(b)}
+    has_type = bool(kinds & {Builtin, Class}) or (b is None and a is not None)
+    return has_type and kinds <= {Builtin, Class, List, Tuple, Dict, type(None)}
 
 
 def compare(kind: type, run: Execution, left: Value, right: Value) -> Value:

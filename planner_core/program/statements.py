@@ -53,10 +53,13 @@ def block(c: Compiler, nodes: Sequence[ast.stmt]) -> Code:
 
 
 def _target(c: Compiler, node: Any) -> Target:
-    async def assign(run: Execution, scope: Scope, value: Value) -> None:
-        c.changing(run, scope, node.id)[node.id] = value if value[1] is run.control else gaining(value, run.control)
-
     if isinstance(node, ast.Name):
+        name, is_own = node.id, c.owns(node.id)
+
+        async def assign(run: Execution, scope: Scope, value: Value) -> None:
+            holder = scope if is_own else c.changing(run, scope, name)
+            holder[name] = value if value[1] is run.control else gaining(value, run.control)
+
         return assign
     if isinstance(node, ast.List | ast.Tuple):
         return _unpack(c, node)

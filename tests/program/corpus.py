@@ -36,6 +36,8 @@ xs[::0]
 [*xs, xs.pop()], (lambda *given: given)(*xs, xs.pop()), dict(**d, z=d.pop('a'))
 dict(**d, a=1)
 {**xs}
+5 | str
+{**d, "z": d.pop("a")}, d
 [*xs, *"ab", *d, *(n for n in range(2))], (*xs,), {**d, "a": 5, **{"c": 0}}, d | {"a": 0}, xs * 2, 2 * (1,), xs + xs
 f"{1234.5:,.2f}|{7:>5}|{'a':*^7}|{0.256:.1%}|{255:#x}|{3:+03d}|{s!r}|{xs}|{d}|{None}|{1e22}|{5:{'<'}{4}}|{xs[0]=}"
 f"{day:%d %B %Y, %a %b}|{at:%I:%M %p %j %%}|{day}|{at}|{day:%-d/%-m %A}|{at:%F %T}|{timedelta(days=1, hours=2)}"
@@ -424,6 +426,8 @@ g, h = map(int, "1 2".split())
 out = a, b, c, d, e, f, xs, g, h
 ---
 a, b = xs
+---
+d |= None
 ---
 xs.sort(key=lambda x: -x); xs.insert(1, 9); xs.remove(1); xs.extend(x for x in (7, 8)); xs.reverse()
 ys = xs.copy()
