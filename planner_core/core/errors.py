@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from planner_core.core.usage import Tokens
 
@@ -33,7 +34,7 @@ _URL_QUERY = re.compile(
     re.VERBOSE,
 )
 _FIELD_NAME = re.compile(r"[^=]*=(?=[^=])")  # not a token that ends in base64's padding
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$")
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
 
@@ -52,18 +53,27 @@ def secrets_in(given: Mapping[str, object]) -> list[str]:
     return [part for value in map(str, given.values()) for part in (value, *re.split(r"""[\s"';,]""", value))]
 
 
-def describe(error: BaseException) -> str:
+def secrets_of(holder: object) -> list[str]:
+    """The texts that `deps` or headers hold under names such as `api_key`. A bare text may be a key itself."""
+    fields = holder if isinstance(holder, Mapping) else getattr(holder, "__dict__", {"key": holder})
+    texts = {name: value for name, value in fields.items() if isinstance(value, str)}
+    return secrets_in({name: text for name, text in texts.items() if _SECRET_NAME.search(str(name).upper())})
+
+
+def describe(error: BaseException, *secrets: str) -> str:
     """An exception as text that is safe to store and to show to a model. Any value in a URL's query may be a key."""
-    text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    if (body := _http_body(error)) and body not in text and not hasattr(error, "body"):  # an SDK quotes it by itself
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(describe(each, *secrets) for each in error.exceptions[:3])
+    text, known = f"{type(error).__name__}: {error}".removesuffix(": "), [*secrets, *_credentials(error)]
+    if (body := _http_body(error, known)) and body not in text and not hasattr(error, "body"):  # an SDK quotes it
         text += f"\nThe response said: {body}"
-    return without_secrets(text, error.links if isinstance(error, SignInError) else ())
+    return without_secrets(text, *known, links=error.links if isinstance(error, SignInError) else ())
 
 
-def without_secrets(text: str, links: Sequence[str] = ()) -> str:
+def without_secrets(text: str, *secrets: str, links: Sequence[str] = ()) -> str:
     """An error's text, scrubbed and with no value in any URL's query. Only the `links` stay whole."""
     parts = re.split(rf"""((?:{"|".join(map(re.escape, links))})(?![^\s"']))""", text) if links else [text]
-    return scrub("".join(part if part in links else _URL_QUERY.sub(_without_values, part) for part in parts))
+    return scrub("".join(part if part in links else _URL_QUERY.sub(_without_values, part) for part in parts), *secrets)
 
 
 def _without_values(found: re.Match[str]) -> str:
@@ -75,10 +85,19 @@ def _without_values(found: re.Match[str]) -> str:
     return mark + "&".join(f"{name}***" for name in names) + found[0][1 + len(query) :]
 
 
-def _http_body(error: BaseException) -> str:
+def _credentials(error: Any) -> list[str]:
+    """Those of the request that has failed, which a service may quote in its answer."""
+    try:
+        query = parse_qsl(urlsplit(str(error.request.url)).query)
+        return secrets_of({**error.request.headers, **dict(query)})
+    except Exception:
+        return []
+
+
+def _http_body(error: BaseException, secrets: Sequence[str]) -> str:
     """The errors of httpx and requests leave out the body, where a service gives its reason."""
     try:
-        return " ".join(scrub(error.response.text[:10_000]).split())[:500]  # type: ignore[attr-defined]
+        return " ".join(scrub(error.response.text[:10_000], *secrets).split())[:500]  # type: ignore[attr-defined]
     except Exception:
         return ""
 

@@ -13,7 +13,7 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.conversions import to_recorded
 from planner_core.core.copies import is_small
 from planner_core.core.doubt import leaves_doubt
-from planner_core.core.errors import InDoubtError, RefusedError, describe, without_secrets
+from planner_core.core.errors import InDoubtError, RefusedError, describe, scrub, secrets_of, without_secrets
 from planner_core.core.retry import retrying
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
@@ -37,7 +37,8 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
             raise
-        outcome = await _failure(tool, shorten(to_value(describe(error))), [*errors, error])
+        said = shorten(to_value(describe(error, *secrets_of(turn.caller.deps))))
+        outcome = await _failure(turn, tool, said, [*errors, error])
         outcome["raised"] = _class_names(error)
         if isinstance(error, asyncio.CancelledError):
             outcome["gave_up"] = True
@@ -51,23 +52,24 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
         if "output" in outcome:
             is_refusal = bool(tool.refused_if) and await _is_refusal(tool, result)
             if is_refusal or reports_an_error(tool, outcome["output"]):
-                outcome = await _failure(
-                    tool, without_secrets(shorten(outcome["output"])), errors, may_have_acted=not is_refusal
-                )
+                said = without_secrets(shorten(outcome["output"]), *secrets_of(turn.caller.deps))
+                outcome = await _failure(turn, tool, said, errors, may_have_acted=not is_refusal)
+            elif tool.read_only and _reads_as_an_error(outcome["output"]):  # it stays data, but may quote a key
+                outcome["output"] = _scrubbed(outcome["output"], secrets_of(turn.caller.deps))
     if context.warnings:
         outcome["warnings"] = to_value([str(warning) for warning in context.warnings])
     return outcome
 
 
 async def _failure(
-    tool: Tool, message: str, errors: list[BaseException], *, may_have_acted: bool = False
+    turn: Turn, tool: Tool, message: str, errors: list[BaseException], *, may_have_acted: bool = False
 ) -> kinds.Outcome:
     """To call a lost reply a failure would let a program say "declined", though the bank may have paid."""
     for error in errors:
         if not await _is_refusal(tool, error):
             may_have_acted = True
             if _is_lost(tool, error):
-                raise ReplyLost(describe(error)) from None
+                raise ReplyLost(describe(error, *secrets_of(turn.caller.deps))) from None
     return {"error": message} if may_have_acted else {"error": message, "refused": True}
 
 
@@ -103,7 +105,7 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
             raise LookupError(shorten(outcome["output"], 300))
         return {**outcome, "found": True}
     except Exception as error:
-        context.warnings.append(f"Its find failed: {describe(error)}.")
+        context.warnings.append(f"Its find failed: {describe(error, *secrets_of(turn.caller.deps))}.")
         return None
 
 
@@ -121,8 +123,10 @@ async def _is_refusal(tool: Tool, ended: object) -> bool:
 
 def reports_an_error(tool: Tool, output: Json) -> bool:
     """A look-up's result is data, whatever it says."""
-    if tool.read_only or not tool._reports_errors:
-        return False
+    return not tool.read_only and tool._reports_errors and _reads_as_an_error(output)
+
+
+def _reads_as_an_error(output: Json) -> bool:
     if isinstance(output, str):
         if not (text := output.lstrip()).startswith("{"):
             return text[:6].lower() == "error:"
@@ -131,6 +135,12 @@ def reports_an_error(tool: Tool, output: Json) -> bool:
     if isinstance(output, dict):
         return bool(output.get("error")) or output.get("ok") is False or output.get("success") is False
     return False
+
+
+def _scrubbed(value: Json, secrets: list[str]) -> Json:
+    if isinstance(value, dict):
+        return {name: _scrubbed(each, secrets) for name, each in value.items()}
+    return scrub(value, *secrets) if isinstance(value, str) else value
 
 
 def _class_names(error: BaseException) -> list[str]:

@@ -1,9 +1,11 @@
 """Defaults that must neither leak nor mislead."""
 
+from types import SimpleNamespace
+
 import httpx
 import pytest
 
-from planner_core import Agent, ConfigError, Limits, PlanAndExecuteAgent, Reply, StoreError, ToolCall
+from planner_core import Agent, ConfigError, Limits, PlanAndExecuteAgent, Reply, StoreError, ToolCall, tool
 from planner_core.storage import MemoryStore
 from planner_core.testing import ScriptedModel
 from tests.machine.office import Office
@@ -80,3 +82,29 @@ def test_an_agents_parts_can_be_read():
     model, office, helper = ScriptedModel([]), Office(), Agent("helper")
     agent = Agent(model=model, tools=office.tools, agents_as_tool=[helper], output_type=int)
     assert (agent.model, agent.tools, agent.agents_as_tool, agent.output_type) == (model, office.tools, [helper], int)
+
+
+def _echoed(key):
+    request = httpx.Request("GET", "http://localhost/", headers={"Authorization": f"Bearer {key}"})
+    httpx.Response(401, text=f"bad key {key}", request=request).raise_for_status()
+
+
+def _in_the_path(key):
+    raise ExceptionGroup("tasks", [ValueError(f"bad key in /bot{key}/send")])
+
+
+@pytest.mark.parametrize(
+    ("fail", "deps"),
+    [
+        (_echoed, None),
+        (_in_the_path, SimpleNamespace(bot_token="s3cret-s3cret")),
+        (lambda key: {"error": f"bad key {key}"}, {"api_key": "s3cret-s3cret"}),
+        (lambda key: f"Error: bad key {key}", "s3cret-s3cret"),
+    ],
+)
+async def test_a_key_that_an_error_quotes_is_hidden_and_its_reason_is_kept(fail, deps):
+    look = tool(lambda: fail("s3cret-s3cret"), name="look", read_only=True)
+    agent = Agent(model=ScriptedModel([ToolCall("look"), "Sorry."]), tools=[look])
+    await agent.run("Go", "u", thread_id="t", deps=deps)
+    stored = "".join(await agent.store.read("t"))
+    assert "bad key" in stored and "s3cret" not in stored
