@@ -38,6 +38,7 @@ T = TypeVar("T")
 Move: TypeAlias = "Callable[[], Awaitable[Result[Any]]]"  # quoted, or importing would build a validator
 
 GRACE_SECONDS = 2.0
+_DECISIVE = (kinds.INTENT, kinds.PLAN)  # code that passes by one of these could repeat a call, or make a dropped one
 
 
 class Runner:
@@ -93,7 +94,7 @@ class Runner:
             fault.result = result_of(self.journal, conclude(self.journal, report))
             raise fault
 
-    async def retrace(self, mode: Mode = Mode.OFFLINE, must_reach: tuple[Kind[Any], ...] = (kinds.INTENT,)) -> Report:
+    async def retrace(self, mode: Mode = Mode.OFFLINE, must_reach: tuple[Kind[Any], ...] = _DECISIVE) -> Report:
         """Run the turn from its records alone. Passing by a recorded call is a mismatch like any other."""
         report = await self._play(mode)
         if isinstance(report.halt, Exception):

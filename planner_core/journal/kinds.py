@@ -212,6 +212,7 @@ class Adopted(TypedDict):
     replan: bool
     approval: bool
     untyped: NotRequired[bool]  # it was written for results that are plain JSON: only in upgraded records
+    other_waves: NotRequired[bool]  # likewise: other rules chose which of its steps ran together
 
 
 BLOB = Kind[Blob]("blob")

@@ -26,7 +26,7 @@ def upgraded(header: Object, body: Object) -> Object:
         case "intent" | "ask":
             body["as_asked"] = True
         case "plan":
-            body["untyped"] = True
+            body["untyped"] = body["other_waves"] = True
         case "turn" | "value":
             effects = body.get("undo") or body.get("value")
             for effect in effects if isinstance(effects, list) else ():

@@ -194,9 +194,11 @@ class ToolLoop:
     async def _run_calls(self, scope: Scope, calls: Sequence[ToolCall], is_cut_off: bool, loop: str) -> Handoff | None:
         """`scope` is that of the reply that asks for them."""
         branches, results = [], []
-        scope = scope.listing_for(scope.key)
+        scope, is_waiting = scope.listing_for(scope.key), len(calls) > 1 and scope.past.has_an_open_list
 
         async def run(result: StepResult, call: ToolCall, scope: Scope) -> None:
+            if is_waiting and not scope.has_begun:
+                raise Unlisted(None)
             failure = await tracked(result, partial(self._call, call, is_cut_off, loop), scope)
             if isinstance(failure, RepeatRefused):
                 raise failure  # it fails the plan that this loop is part of

@@ -19,7 +19,7 @@ from planner_core.machine.progress import Progress
 from planner_core.machine.workers import Task, delegate, previewed, tools_of, use_tool
 from planner_core.plan.output import OutputType
 from planner_core.runtime.conversation import Conversation
-from planner_core.runtime.halts import Rejected, StruckOut
+from planner_core.runtime.halts import StruckOut
 from planner_core.runtime.passage import Proposal
 from planner_core.runtime.scope import Scope
 
@@ -145,6 +145,6 @@ class NodeCalls:
         self._own_scopes()  # any other task could outlive a pause
         try:
             return await work()
-        except (Rejected, StruckOut):
+        except StruckOut:
             self.progress.verdict = "failed"  # if the node catches it, and does not vouch for its work
             raise

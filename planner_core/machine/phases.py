@@ -11,6 +11,7 @@ from planner_core.core.messages import Message
 from planner_core.core.prompts import fill
 from planner_core.core.sources import NONE, Source, join, joined
 from planner_core.core.values import as_text, dumps, shorten
+from planner_core.journal import kinds
 from planner_core.journal.calls import Call, in_words
 from planner_core.journal.results import some
 from planner_core.machine.deciding import May, decide
@@ -80,7 +81,8 @@ async def replan(run: Run) -> str:
         progress.drop_todo()
         _mention_failed_items(progress)
         return "done"
-    if options.on_error == "undo" and has_failure and (not progress.has_feedback or run.scope.at("@undo").has_begun):
+    is_rolling_back = run.scope.at("@1").recall(kinds.VALUE)  # what has begun goes on as it began
+    if options.on_error == "undo" and has_failure and (is_rolling_back or not progress.has_feedback):
         return await roll_back(run)
     has_steps_left = options.replan == "every_step" and bool(progress.todo) and not (amended and is_struck)
     if progress.brief.without_model:

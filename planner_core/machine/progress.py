@@ -59,6 +59,7 @@ class Progress:
         self.ledger: Ledger | None = None
         self.is_searched = False  # a search found it, and no model: it means each of its steps
         self.is_untyped = False  # it expects Decimals and keys as text, and no text to be parsed
+        self.has_other_waves = False  # only the records say which of its steps ran together
         self.planned: list[StepState] = []  # every step of every revision
         self.shown: list[StepState] = []  # those that the caller is told of
         self.by_id: dict[str, StepState] = {}  # the latest with each id

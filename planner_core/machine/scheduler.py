@@ -19,7 +19,8 @@ async def execute(progress: Progress, form: Format, scope: Scope, *, one_wave: b
     """Run the plan in force, or only the steps that could start now, and return those that ended."""
     if progress.todo and progress.standing is Standing.HELD:
         raise ConfigError("This strategy reaches 'execute' with a plan that is not approved. Go through 'approve'.")
-    wanted = {state.step.id for state in (one_wave and _next_wave(progress, form)) or progress.todo}
+    wave = _as_recorded(_next_wave(progress, form), progress, scope) if one_wave else []
+    wanted = {state.step.id for state in wave or progress.todo}
     scope = scope.chosen_after(progress.plan_sources).listing_for(progress.plan_key)
     if (key := scope.past.latest_start(progress.plan_key)) != scope.key:
         wanted |= {state.step.id for state in progress.ended if state.revision == progress.revision}
@@ -62,6 +63,12 @@ def _next_wave(progress: Progress, form: Format) -> list[StepState]:
         if waiting.isdisjoint(state.inputs):
             wave.append(state)
     return wave
+
+
+def _as_recorded(wave: list[StepState], progress: Progress, scope: Scope) -> list[StepState]:
+    """The replanner may have dropped a step that today's rule would add to the wave. A skipped one has no record."""
+    begun = [state for state in progress.todo if progress.has_other_waves and scope.at(state.step.id).has_begun]
+    return [*begun, *(state for state in wave if set(state.inputs) - progress.outputs.keys())] if begun else wave
 
 
 async def _preview(progress: Progress, form: Format, scope: Scope, unlisted: Unlisted) -> None:

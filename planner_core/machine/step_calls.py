@@ -24,6 +24,7 @@ from planner_core.plan.references import (
     resolve_text,
     whole_reference,
 )
+from planner_core.runtime.allowed import STRUCK
 from planner_core.runtime.halts import RepeatRefused, StruckOut, Undecided
 from planner_core.runtime.passage import Proposal
 from planner_core.runtime.past import Whole
@@ -44,6 +45,8 @@ async def run_step(progress: Progress, state: StepState, scope: Scope) -> Json:
         state.items = [only := Item(scope.key, "", progress.revision)]
         if failure := await calls.run_item(only, progress.outputs, scope):
             raise failure
+        if progress.is_searched and any(call.is_struck for call in scope.past.calls):
+            raise StruckOut(STRUCK)  # or the search would take a worker's apology for the action's effects
         return only.output
     finally:
         if step.agent or isinstance(progress.config.tools.get(step.tool or ""), WorkerTool):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import count
+from itertools import compress, count
 from typing import Any, NamedTuple, cast
 
 from planner_core.core.sources import Unknown
@@ -79,14 +79,15 @@ class Approvals:
         return (Grant(wait, *each) for wait in self._lists.values() for each in enumerate(wait.entries))
 
     def _overruled(self) -> Iterator[str]:
-        """The origins of the entries whose place in the work has been struck or edited in a later list."""
-        places = set()
-        for grant in reversed(list(self._grants())):
-            place = grant.entry["key"].partition("/")[2]  # what comes before changes when a plan starts afresh
-            if place in places and "struck" not in grant.entry:
-                yield grant.origin
-            if "struck" in grant.entry or "before" in grant.entry:
-                places.add(place)
+        """The origins of the entries whose tool has been struck or edited for their item, in a later list."""
+        overruled = set[tuple[str, str | None]]()
+        for wait in reversed(self._lists.values()):
+            labels = {key: label for key, label, *_ in wait.shown.get("items", ())}
+            places = [(entry["tool"], labels.get(entry.get("item"))) for entry in wait.entries]
+            for position, entry in enumerate(wait.entries):
+                if places[position] in overruled and "struck" not in entry:
+                    yield Grant(wait, position, entry).origin
+            overruled.update(compress(places, ("struck" in entry or "before" in entry for entry in wait.entries)))
 
     def find(self, call: Asked, care: Object) -> Grant | None:
         """An entry that covers the call's `care` comes first: the call was listed again because the other did not."""

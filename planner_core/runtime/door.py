@@ -228,7 +228,7 @@ class Door:
             raise Undecided
         turn.insist_on_live(key, kinds.DOUBT)
         if is_repeat := "of" in doubt:
-            turn.admit(key, call.policy, kinds.DOUBT, None)
+            turn.admit(key, call.policy._replace(unit=None), kinds.DOUBT, None)  # no limit refuses a question
         if tool and tool.find and sent:
             context = turn.context(call.policy, sent["id"])
             with contextlib.suppress(ArgumentError):

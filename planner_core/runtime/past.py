@@ -13,7 +13,7 @@ from planner_core.journal.results import has_restarted, is_rejection, items_of, 
 from planner_core.journal.waits import restarted_at
 from planner_core.preview import ItemResult
 from planner_core.runtime.already_done import words_for
-from planner_core.runtime.approvals import lists_of
+from planner_core.runtime.approvals import is_open, lists_of
 from planner_core.runtime.door import Door
 from planner_core.runtime.halts import Pause
 from planner_core.runtime.identity import announce_undo, free
@@ -57,6 +57,10 @@ class Past(NamedTuple):
         """Or struck."""
         decisions = self.door.turn.journal.all(kinds.DECISION, self.key)
         return any(is_rejection(said.body) for said in decisions) or any(call.is_struck for call in self.calls)
+
+    @property
+    def has_an_open_list(self) -> bool:
+        return is_open(lists_of(self.door.turn.journal, self.key))
 
     @property
     def has_acted(self) -> bool:
@@ -129,10 +133,10 @@ class Past(NamedTuple):
             outside.update(names)
 
     def note_rejected_plan(self, tools: Iterable[Tool]) -> None:
-        """If a person has rejected the last plan of a worker with these `tools`, nobody may use them unasked."""
+        """If a person has rejected a plan of a worker with these `tools`, nobody may use them unasked."""
         turn = self.door.turn
-        asks = [ask for ask in turn.journal.all(kinds.ASK, self.key) if ask.body["kind"] == "plan"]
-        if asks and (said := turn.journal.body(kinds.DECISION, asks[-1].key)) and is_rejection(said):
+        rejected = (said.key for said in turn.journal.all(kinds.DECISION, self.key) if is_rejection(said.body))
+        if any((ask := turn.journal.body(kinds.ASK, key)) and ask["kind"] == "plan" for key in rejected):
             turn.turned_down.update(tool.name for tool in tools)
 
     def is_outside(self, name: str) -> bool:

@@ -3,6 +3,8 @@
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
+
 from planner_core.audit import load_thread
 from planner_core.storage import MemoryStore
 from tests.journal.format_2 import record_corners as corners
@@ -64,3 +66,15 @@ async def test_prune_keeps_a_lost_call_that_has_no_label():
     thread = agent.thread("t", user_id="u")
     await thread.settle((await thread.result()).pending[0].id, error="It never arrived.")
     assert await agent.prune(timedelta(0)) == 1
+
+
+async def test_a_step_that_the_replanner_dropped_does_not_join_an_earlier_wave():
+    thread, made = await loaded(corners.dropped_step, ["Over."])
+    assert ((await approved(thread)).status, made) == ("done", [3])
+
+
+@pytest.mark.parametrize("make", [corners.feedback_rolled_back, corners.look_up_behind_a_rejected_call])
+async def test_what_followed_a_rejection_in_a_worker_stands(make):
+    thread, made = await loaded(make)
+    assert ((await approved(thread)).status, made) == ("done", [3])
+    assert (await thread.replay()).status == "done"

@@ -16,6 +16,7 @@ from planner_core import (
     Plan,
     PlanAndExecuteAgent,
     RefusedError,
+    ReplayError,
     Require,
     Step,
     StepError,
@@ -23,6 +24,7 @@ from planner_core import (
     ToolCall,
     tool,
 )
+from planner_core.goap import GOAPAction, GOAPGoal, GOAPPlanner
 from planner_core.storage import MemoryStore
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays, call, plan
@@ -719,7 +721,7 @@ async def test_a_refusal_holds_for_a_plan_that_was_approved_before_it():
     assert ((await office.checked(refuse(office.thread, paused, False))).status, office.log) == ("needs_approval", [])
 
 
-async def test_feedback_on_a_workers_plan_is_a_refusal_unless_another_is_approved():
+async def test_feedback_on_a_workers_plan_is_a_refusal():
     office = Office()
     model = ScriptedModel([Plan.from_code("pay('a')"), "I did not pay."])
     inner = PlanAndExecuteAgent(name="inner", model=model, tools=office.tools, plan_format="code", approval="plan")
@@ -744,3 +746,39 @@ async def test_an_approved_batch_that_meets_a_limit_replays():
     due += "xy"
     result = await office.approve(paused)
     assert (result.stop_reason, office.log) == ("steps", ["pay a"])
+
+
+async def test_a_strike_in_a_further_list_leaves_the_approval_of_a_row_that_has_moved():
+    office = office_with(due := ["a", "b"]).hire(approval="effects")
+    paused = await office.ask(code=PAY_ALL)
+    due.insert(0, "new")
+    further = await office.approve(paused)
+    result = await office.approve(further, strike=keys(further, 0))
+    assert (result.status, office.log) == ("done", ["pay a", "pay b"])
+
+
+async def test_a_repeat_at_the_limit_of_steps_is_put_to_a_person():
+    office = Office(failing=["pay a"])
+    clerk = office.clerk(pay("a"), pay("a"), limits=Limits(steps=1))
+    result = await clerk.run("Pay", "u", thread_id="t")
+    assert (result.status, office.log) == ("in_doubt", ["pay a"])
+    await assert_replays(clerk, result, "u")
+
+
+async def test_a_search_does_not_take_an_action_for_done_whose_call_was_struck():
+    office = Office()
+    actions = [GOAPAction("pay_it", {}, {"paid": True}, run=office.clerk(pay("a"), "It was struck."))]
+    strategy = GOAPPlanner(actions, GOAPGoal("settled", {"paid": True})).as_strategy({})
+    paused = await office.run(strategy=strategy, approval="effects", plan_format="steps")
+    assert (await office.approve(paused, strike=keys(paused, 0))).status == "stopped"
+
+
+async def test_a_deploy_that_would_bring_back_a_dropped_step_is_refused():
+    office, steps = Office(), plan(call("a", "pay", what="a"), call("b", "pay", what="b"))
+    office.having(office.effect("mail", needs_approval=True))
+    options = {"plan_format": "steps", "replan": "every_step"}
+    paused = await office.run(steps, plan(call("c", "mail", what="c")), **options)
+    office.having(office.effect("pay", sequential=False)).hire("Over.", store=office.agent.store, **options)
+    with pytest.raises(ReplayError):
+        await office.thread.approve(paused.pending[0].digest)
+    assert office.log == ["pay a"]

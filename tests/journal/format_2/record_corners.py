@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from planner_core import Plan, PlanAndExecuteAgent, ProviderError, tool
+from planner_core import Agent, Plan, PlanAndExecuteAgent, ProviderError, ToolCall, tool
 from planner_core.audit import export_thread
 from planner_core.goap import GOAPAction, GOAPGoal, GOAPPlanner
 from planner_core.storage import MemoryStore
@@ -88,14 +88,52 @@ def lost_and_cancelled(made, store):
     return PlanAndExecuteAgent(tools=[pay], store=store), Plan.from_code("pay(1)")
 
 
+def wire(made):
+    return tool(paying(made), name="wire", needs_approval=True)
+
+
+def one_each(*calls):
+    return {"steps": [{"id": f"{name}{n}", "tool": name, "args": {"invoice": n}} for name, n in calls]}
+
+
+def dropped_step(made, store, replies=None):
+    model = ScriptedModel(replies or [one_each(("wire", 3))])
+    tools = [tool(paying(made), sequential=False), wire(made)]
+    agent = PlanAndExecuteAgent(model=model, tools=tools, approval="effects", replan="every_step", store=store)
+    return agent, one_each(("pay", 1), ("pay", 2))
+
+
+def around(clerk, made, store):
+    model, tools = ScriptedModel(["Over."]), [paying(made), wire(made)]
+    agent = PlanAndExecuteAgent(model=model, tools=tools, workers=[clerk], plan_format="code", store=store)
+    return agent, Plan.from_code("try:\n    clerk('Pay')\nexcept ToolError:\n    pass\npay(2)\nwire(3)")
+
+
+def feedback_rolled_back(made, store):
+    options = {"tools": [paying(made)], "approval": "effects", "on_error": "undo"}
+    return around(PlanAndExecuteAgent(name="clerk", model=ScriptedModel([steps("s1")]), **options), made, store)
+
+
+def look_up_behind_a_rejected_call(made, store):
+    tools = [tool(paying(made), sequential=False), tool(lambda: "unpaid", name="look", read_only=True)]
+    model = ScriptedModel([[ToolCall("pay", {"invoice": 1}), ToolCall("look")], "Sorry."])
+    return around(Agent("clerk", model=model, tools=tools, approval="effects"), made, store)
+
+
 async def record(folder):
     makers = [two_tools_of_one_name, goap_preview, json_as_text, decimal_as_number, generated_value]
-    for make in (*makers, results_as_text, lost_and_cancelled):
+    rejected = [feedback_rolled_back, look_up_behind_a_rejected_call]
+    for make in (*makers, results_as_text, lost_and_cancelled, dropped_step, *rejected):
         agent, plan = make([], store := MemoryStore())
+        thread = agent.thread("t", user_id="u")
         with contextlib.suppress(ProviderError):
-            await agent.run("Go", "u", thread_id="t", plan=plan)
+            result = await agent.run("Go", "u", thread_id="t", plan=plan)
         if make is lost_and_cancelled:
-            await agent.thread("t", user_id="u").cancel()
+            await thread.cancel()
+        elif make is dropped_step:
+            await thread.approve(result.pending[0].digest)
+        elif make in rejected:
+            await thread.reject(result.pending[0].digest, feedback="No.")
         (folder / f"{make.__name__}.jsonl").write_text(await export_thread(store, "t"))
 
 
