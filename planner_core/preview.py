@@ -68,7 +68,8 @@ class ListedCall(Data):
 
     An argument in `unknown` is None in `args`: it will come from an earlier call of the list, as the text says.
     `untrusted` names the arguments for which quarantine holds the call. `edited` has the earlier values of those that
-    a person has changed. `made_as` is the key of the call that has used this entry.
+    a person has changed. One that `repeats` may have been made before. `made_as` is the key of the call that has used
+    this entry.
     """
 
     key: str
@@ -78,6 +79,7 @@ class ListedCall(Data):
     unknown: dict[str, str] = Field(default_factory=dict)
     untrusted: list[str] = Field(default_factory=list)
     needs_approval: bool = False
+    repeats: bool = False
     struck: bool = False
     edited: dict[str, Any] = Field(default_factory=dict)
     made_as: str | None = None
@@ -95,7 +97,8 @@ def listed(entry: Mapping[str, Any], made_as: str | None = None) -> ListedCall:
     if "before" in entry:
         before = entry["before"]
         fields["edited"] = {name: before.get(name) for name, now in entry["args"].items() if before.get(name) != now}
-    return ListedCall(**fields, needs_approval="needs_approval" in entry, struck="struck" in entry)
+    fields |= {mark: True for mark in ("needs_approval", "repeats", "struck") if mark in entry}
+    return ListedCall(**fields)
 
 
 def _in_words(origin: Object | None) -> str:
@@ -150,9 +153,9 @@ def _without_calls(items: Sequence[ItemResult], status: str, rows: int | None) -
 
 
 def _marks(call: ListedCall) -> str:
-    if not (call.struck or call.edited or call.needs_approval):
+    if not (call.struck or call.edited or call.needs_approval or call.repeats):
         return ""
-    marks = {"STRUCK": call.struck, "EDITED": call.edited, "NEEDS APPROVAL": call.needs_approval}
+    marks = {"STRUCK": call.struck, "EDITED": call.edited, "NEEDS APPROVAL": call.needs_approval, "AGAIN": call.repeats}
     return ", ".join(mark for mark, holds in marks.items() if holds)
 
 

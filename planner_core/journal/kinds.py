@@ -255,6 +255,7 @@ class Entry(Proposal):
     unknown: NotRequired[dict[str, Object | None]]  # the `fields` of the result `of` an entry; None if it is computed
     untrusted: NotRequired[list[str]]
     needs_approval: NotRequired[bool]
+    repeats: NotRequired[bool]  # it was made before, or may have been, and a person has said to make it again
     needs_a_person: NotRequired[bool]  # a gate holds it that is not the policy's own
     struck: NotRequired[bool]  # these two are not stored in the list, but come from its votes and its decision
     before: NotRequired[Object]  # the `args` before an edit

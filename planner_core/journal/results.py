@@ -152,6 +152,8 @@ def _status(journal: Journal, call: Call) -> Any:
     if (outcome := call.outcome) is not None:
         if "error" in outcome:
             return "struck" if "struck" in outcome else "failed"
+        if call.doubt and not call.intent and not journal.calls.under(call.doubt.get("of", "")):
+            return "reused"  # it was asked for again, and what another turn made stands
         return "undone" if call.is_undone else "done"
     if call.reuse:
         return "reused"

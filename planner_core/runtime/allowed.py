@@ -158,6 +158,8 @@ async def _is_guarded(call: Passage) -> bool:
 def _care(call: Passage, is_guarded: bool) -> Object:
     care: Object = {"needs_approval": True} if is_guarded else {}
     gate, sources = call.policy.gate, call.asked.sources
+    if call.past and call.past.retry:
+        care["repeats"] = True
     if gate.quarantine and (untrusted := gate.untrusted(call.tool, sources)):
         care["untrusted"] = untrusted
     if gate.policies and gate.needs_a_person(call.tool, sources):

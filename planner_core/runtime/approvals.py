@@ -180,10 +180,13 @@ def covers(grant: Grant, care: Object) -> bool:
     """Whether an approval reaches a call that needs care: a person has seen its real values, and knew or chose."""
     if not care or "struck" in grant.entry:
         return True
+    unknown_then = care.keys() - grant.entry.keys()
+    if "repeats" in unknown_then and grant.wait.require:  # one person's retry is not what the policy asks for
+        return False
     unseen = grant.entry.get("unknown", {})
     if (unseen and "needs_approval" in care) or not unseen.keys().isdisjoint(care.get("untrusted", ())):
         return False
-    return care.keys() <= grant.entry.keys() or cast(Object, grant.wait.decision).keys().isdisjoint(("policy", "input"))
+    return unknown_then <= {"repeats"} or cast(Object, grant.wait.decision).keys().isdisjoint(("policy", "input"))
 
 
 def _parts(unknown: Unknown) -> list[Unknown]:

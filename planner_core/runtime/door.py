@@ -162,7 +162,7 @@ class Door:
         if verdict.why == "retraces":
             body["retraces"] = True
         if body["of"] != earlier.key:  # it is of another turn
-            body["outcome"] = outcome
+            body |= {"outcome": outcome, "asked": call.asked.args, "args": earlier.proposal["args"]}  # as really sent
         await self.turn.once(call.key, call.policy, kinds.REUSE, body)
         if not call.tool.read_only:
             self.history.note(call.policy, body, earlier)

@@ -782,3 +782,32 @@ async def test_a_deploy_that_would_bring_back_a_dropped_step_is_refused():
     with pytest.raises(ReplayError):
         await office.thread.approve(paused.pending[0].digest)
     assert office.log == ["pay a"]
+
+
+async def test_a_repeat_that_one_person_allows_is_listed_again_and_marked():
+    office = Office()
+    office.having(office.effect("pay", identity=("what",))).hire(policy=lambda *_: Require(approvers=2))
+    previews = {name: await office.ask(code="pay('a')", thread_id=name) for name in ("first", "t")}
+    for name, paused in previews.items():
+        for by in "xy":
+            result = await office.agent.thread(name, user_id="u").approve(paused.pending[0].digest, by=by)
+    result = await office.settle(result, retry=True, by="u")
+    assert (office.log, result.pending[0].calls[0].repeats, "AGAIN" in result.response) == (["pay a"], True, True)
+    await office.approve(result, by="x")
+    assert ((await office.approve(result, by="y")).ok, office.log) == (True, ["pay a"] * 2)
+
+
+async def test_a_call_that_another_turn_made_is_reused_with_the_arguments_that_were_sent():
+    office = Office()
+    office.having(office.effect("pay", identity=("what",), once="user")).hire(approval="effects")
+    paused = await office.ask(code="pay('a', 'wrong')")
+    await office.approve(paused, edits={keys(paused, 0)[0]: {"memo": "right"}})
+    (reused,) = (await office.ask(code="pay('a', 'wrong')", thread_id="next")).calls
+    assert (reused.status, reused.args["memo"]) == ("reused", "right")
+
+
+async def test_a_repeat_that_is_settled_with_another_turns_result_is_not_counted_as_made():
+    office = Office()
+    office.having(office.effect("pay", identity=("what",))).hire()
+    await office.ask(code="pay('a')", thread_id="first")
+    assert (await office.settle(await office.ask(code="pay('a')"), output="r1")).calls[0].status == "reused"

@@ -72,7 +72,7 @@ class Row:
     @property
     def state(self) -> str:
         states = [action.state for action in self.actions] + ["failed"] * bool(self.failure)
-        return min(states, key=_STATES.index, default="nothing")
+        return min(states, key=_STATES.index, default="failed" if self.error else "nothing")
 
     @property
     def values(self) -> list[Value]:
@@ -214,6 +214,8 @@ def rows_of(item: Pending, actions: list[Action], ran: Iterable[ItemResult] = ()
 def _cares(action: Action, usual: Mapping[tuple[str, str, str], Decimal]) -> Iterator[str]:
     if action.call.needs_approval:
         yield "This action always needs a person's approval."
+    if action.call.repeats:
+        yield "This was done before, or may have been. Someone has asked for it to be done again."
     for value in action.values:
         if value.path[0] in action.call.untrusted:
             yield f"{value.name} comes from text that an outsider could have written."

@@ -93,3 +93,11 @@ def test_a_correction_keeps_the_kind_of_its_value_and_the_fields_beside_it(old, 
 
 def test_a_total_in_cents_does_not_pass_for_one_in_euros():
     assert total(listing({"amount_cents": 250, "currency": "EUR"})).sums == {("Amount cents", "EUR cents"): 250}
+
+
+def test_a_call_that_was_made_before_needs_care():
+    assert "done before" in listing({"amount": 5}, repeats=True)[0].cares[0]
+
+
+def test_a_row_that_could_not_be_worked_out_has_failed():
+    assert [sheet.Row("a", [], error).state for error in (None, "no amount")] == ["nothing", "failed"]
