@@ -121,7 +121,8 @@ class Database:
             elif is_file and read_start(data, 16) == b"SQLite format 3\0":
                 self._attach(data)
             else:
-                for table in from_file(data, name, spelling):
+                found = from_file(data, name, spelling)
+                for table in [table for table in found if table.columns] or found:
                     self._create(table)
         except (sqlite3.Error, UnicodeError) as error:
             raise ConfigError(f"'{data if is_path else name}' cannot be loaded: {error}. Check the data.") from None

@@ -27,6 +27,7 @@ class Table:
     name: str
     columns: list[Column]
     doubts: list[str] = field(default_factory=list)
+    fault: str = ""  # why a sheet cannot be read. It then has no columns
 
     def warnings(self) -> list[str]:
         parts = [("", self.doubts), *((f", column '{column.name}'", column.doubts) for column in self.columns)]
@@ -44,6 +45,8 @@ def read_rows(
     own = next(iter(found)) if len(found) == 1 else identifier(Path(path).stem, "data")
     if not (chosen := found.get(table or own)):
         raise ConfigError(f"'{path}' holds the tables {', '.join(found)}. Choose one with table=.")
+    if chosen.fault:
+        raise ConfigError(chosen.fault)
     for text in chosen.warnings():
         warn(text)
     return _by_row({column.name: column.cells for column in chosen.columns})
@@ -117,7 +120,7 @@ def identifier(label: str, fallback: str) -> str:
 
 
 def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, left_out: list[str]) -> list[Table]:
-    """A sheet that is hidden or holds no table, such as a page of notes, is left out."""
+    """A sheet that cannot be read may be a page of notes, or the very one that is meant."""
     sheets = read_sheets(data, path, left_out)
     names = distinct_names(identifier(f"{name} {title}", name) if len(sheets) > 1 else name for title, *_ in sheets)
     tables = []
@@ -126,8 +129,9 @@ def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, l
             tables.append(_from_grid(rows, f"{path}[{title}]", own, spelling, "."))
             tables[-1].doubts += doubts
         except ConfigError as error:
-            if own == names[-1] and not tables:
+            if own == names[-1] and all(table.fault for table in tables):
                 raise ConfigError(". ".join([*left_out, str(error)])) from None
+            tables.append(Table(own, [], fault=str(error)))
             left_out.append(f"a sheet was left out: {str(error).removesuffix('.')}")
     return tables
 

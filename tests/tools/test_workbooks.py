@@ -9,6 +9,7 @@ import openpyxl
 import pytest
 
 from planner_core import ConfigError
+from planner_core.tools import read_rows
 from planner_core.tools.database import Database
 
 SALES = [["Day", "Shop", "Amount"], [datetime.date(2026, 2, 1), "Mill", 1.234], [datetime.date(2026, 2, 3), "Depot", 5]]
@@ -194,3 +195,15 @@ def test_currencies_that_only_formats_show_are_not_added_up(other, ask):
     for same in (other, "[$-409]0", "0\\ _€"):
         book["S"]["B2"].number_format = same
         assert ask(book, "SELECT sum(n) AS n FROM book") == ([{"n": 594.875}], "")
+
+
+@pytest.mark.parametrize("titles", [("March", "February"), ("February", "March")])
+def test_read_rows_never_takes_another_sheet_for_one_that_is_refused(titles, tmp_path):
+    sheets = {"March": [["name", "due"], ["new", "01/03/2026"]], "February": SALES}
+    workbook(**{title: sheets[title] for title in titles}).save(path := tmp_path / "pay.xlsx")
+    with pytest.raises(ConfigError, match="pay_march.*Choose one with table="):
+        read_rows(path)
+    with pytest.raises(ConfigError, match=r"March\]', line 2, column 'due'.*day_first"):
+        read_rows(path, table="pay_march")
+    assert read_rows(path, table="pay_march", day_first=True) == [{"name": "new", "due": "2026-03-01"}]
+    assert read_rows(path, table="pay_february", warn=print) == ROWS
