@@ -65,11 +65,11 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
         groups = groups if index else [range(1, len(rows))]
         is_unlike = index in named and (_filled(rows[index]) < fewest or any(map(_NO_NAME.fullmatch, rows[index])))
         standing = (_stands_out(*each) for group in groups for each in figures(index, right or left, group))
-        if any(_adds_up(rows[index], figures(index, right, group)) for group in groups):
-            proven.add(index)
+        if adds_up := any(_adds_up(rows[index], figures(index, right, group)) for group in groups):
+            (unclear if _has_own_name(rows[index], rows[index - 1 if index else min(1, last)]) else proven).add(index)
         elif (right and is_unlike) or any(standing):
             unclear.add(index)
-        starts = [*starts, index + 1] if index in proven else [starts[-1], index + 1]
+        starts = [*starts, index + 1] if adds_up else [starts[-1], index + 1]
     for index in range(max(2, last - _CLOSING_ROWS), last + 1) if last <= _REPORT_ROWS else ():
         found = [] if _is_dated(rows[index]) else figures(index, _places(rows[index])[1], range(index))
         may_follow = index - 1 in proven | unclear or any(map(_AVERAGE.fullmatch, rows[index]))
@@ -88,6 +88,12 @@ def _places(cells: list[str]) -> tuple[list[int], list[int]]:
     name = next(map(cells.index, _words(cells)), -1)
     places = [place for place, cell in enumerate(cells) if is_value(cell)]
     return [place for place in places if place < name], [place for place in places if place > name]
+
+
+def _has_own_name(cells: list[str], beside: list[str]) -> bool:
+    """As in `A-3,Total,100`. Left of its label, a total has at most a date, or the name of its group."""
+    label = next((place for place, cell in enumerate(cells) if _is_named([cell])), 0)
+    return any(not (is_missing(cell) or cell in beside or kind_of(cell) == "date") for cell in cells[:label])
 
 
 def _adds_up(cells: list[str], figures: list[tuple[float, list[float], float]]) -> bool:

@@ -647,3 +647,23 @@ def test_digits_that_sqlite_cannot_read_are_not_summed_as_zero(load):
 
 def test_a_total_with_no_name_closes_a_table_of_any_length(rows):
     assert len(rows("name,n\n" + "a,1\n" * 3000 + ",3000\n", max_rows=5000)) == 3000
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,access,n\nAnn,Read,1\nBob,All,1\n",
+        "order,type,n\nA-1,Partial,50\nA-2,Partial,50\nA-3,Total,100\n",
+        "order,type,n\n1001,Partial,50\n1002,Partial,50\n1003,Total,100\n",
+        "item,n,summary,value\na,10,Rent,10\nb,25,Food,50\nc,20,Total,60\n",
+    ],
+)
+def test_a_row_with_a_name_of_its_own_is_never_dropped_as_a_total(text, rows):
+    with pytest.raises(ConfigError, match=f"line {len(text.split())}: .* may be a total"):
+        rows(text)
+    assert len(rows(text, totals=False)) == len(text.split()) - 1
+
+
+def test_a_total_may_follow_the_name_of_its_group(rows):
+    text = "region,city,n\nN,a,10\nN,b,20\nN,Total,30\nS,c,5\nS,Total,5\nAll,Total,35\n"
+    assert [row["n"] for row in rows(text)] == [10, 20, 5]
