@@ -18,6 +18,11 @@ from planner_core.tools.grids import Row, find_grid, read_csv
 from planner_core.tools.workbooks import Repeat, read_sheets
 
 MAX_COLUMNS = 2_000  # SQLite's own limit
+# The keys under which a service's answer has its rows, and those of what it says about them.
+_PAYLOAD = re.compile(r"data|results?|records|rows|value", re.IGNORECASE)
+_ENVELOPE = re.compile(
+    r"count|total|page|next|prev|more|offset|limit|cursor|status|success|^ok$|meta|links|errors|warnings", re.IGNORECASE
+)
 
 
 @dataclass
@@ -28,6 +33,7 @@ class Table:
     columns: list[Column]
     doubts: list[str] = field(default_factory=list)
     fault: str = ""  # why a sheet cannot be read. It then has no columns
+    is_envelope: bool = False  # it only tells about the file's other table
 
     def warnings(self) -> list[str]:
         parts = [("", self.doubts), *((f", column '{column.name}'", column.doubts) for column in self.columns)]
@@ -42,8 +48,8 @@ def read_rows(
     `table` chooses among several sheets or lists. `warn` is told what was assumed or left out.
     """
     found = {each.name: each for each in from_file(path, None, Spelling(**options))}
-    own = next(iter(found)) if len(found) == 1 else identifier(Path(path).stem, "data")
-    if not (chosen := found.get(table or own)):
+    meant = [table] if table else [name for name, each in found.items() if not each.is_envelope]
+    if len(meant) > 1 or not (chosen := found.get(meant[0])):
         raise ConfigError(f"'{path}' holds the tables {', '.join(found)}. Choose one with table=.")
     if chosen.fault:
         raise ConfigError(chosen.fault)
@@ -83,9 +89,10 @@ def _from_text(text: str, path: FilePath, name: str, spelling: Spelling) -> list
         points = separator == "," or (separator != ";" and not re.search(r"\d,\d", text))
         return [_from_grid(rows, path, name, spelling, "." if points else None)] if rows else []
     tables, reading = [], None if spelling.keeps_quoted else spelling
-    for part, records in _json_tables(value, name, path):
-        columns = _by_column([dict(_leaves(row)) for row in records], path).items()
-        tables.append(Table(part, _typed(columns, reading, ".", lambda index: f"'{path}', row {index + 1}")))
+    for part, records, is_envelope in _json_tables(value, name, path):
+        cells = _by_column([dict(_leaves(row)) for row in records], path).items()
+        columns = _typed(cells, reading, ".", lambda index: f"'{path}', row {index + 1}")
+        tables.append(Table(part, columns, is_envelope=is_envelope))
     return tables
 
 
@@ -164,24 +171,28 @@ def _typed(
     return columns
 
 
-def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object]]]:
+def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object], bool]]:
+    """Each table's name and rows, and whether it is an envelope."""
     if _is_rows(value) or value == []:
-        return [(name, value)]
+        return [(name, value, False)]
     if not value or not isinstance(value, dict):
         raise ConfigError(f"'{path}' holds no table. It needs a list of objects, one for each row.")
+    are_flat = all(isinstance(item, dict) and not any(map(_is_rows, item.values())) for item in value.values())
     if all(isinstance(item, list) and not _is_rows(item) for item in value.values()):
         if len({len(cells) for cells in value.values()}) == 1:  # a list for each column
-            return [(name, _by_row(value))]
-    elif len(value) > 1 and all(isinstance(o, dict) and not any(map(_is_rows, o.values())) for o in value.values()):
+            return [(name, _by_row(value), False)]
+    elif len(value) > 1 and are_flat and "data" not in value:  # an object for each row or column
         keys = dict.fromkeys(key for item in value.values() for key in item)
         if all(re.fullmatch(r"\d+|\d{4}-\d\d-\d\d.*", key) for key in keys):  # they label rows, as pandas writes them
             value = {key: {column: cells.get(key) for column, cells in value.items()} for key in keys}
-        return [(name, [{"key" if "key" not in row else "row key": key, **row} for key, row in value.items()])]
+        return [(name, [{"key" if "key" not in row else "row key": key, **row} for key, row in value.items()], False)]
     leaves = dict(_leaves(value))
-    lists = {key: rows for key, rows in leaves.items() if _is_rows(rows)}
-    tables = [(identifier(key, name) if len(lists) > 1 else name, rows) for key, rows in lists.items()]
-    if rest := {key: item for key, item in leaves.items() if key not in lists}:
-        tables.append((f"{name}_info" if lists else name, [rest]))
+    lists = {key: rows for key, rows in leaves.items() if _is_rows(rows) or (rows == [] and not _ENVELOPE.search(key))}
+    tables = [(identifier(key, name) if len(lists) > 1 else name, rows, False) for key, rows in lists.items()]
+    if rest := {key: item for key, item in leaves.items() if not _is_rows(item)}:
+        # Otherwise the object may itself be the row, as a user with a list of roles is.
+        wraps = any(map(_PAYLOAD.fullmatch, value)) or all(map(_ENVELOPE.search, rest.keys() - lists))
+        tables.append((f"{name}_info" if lists else name, [rest], bool(lists) and wraps))
     return tables
 
 

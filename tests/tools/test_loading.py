@@ -667,3 +667,32 @@ def test_a_row_with_a_name_of_its_own_is_never_dropped_as_a_total(text, rows):
 def test_a_total_may_follow_the_name_of_its_group(rows):
     text = "region,city,n\nN,a,10\nN,b,20\nN,Total,30\nS,c,5\nS,Total,5\nAll,Total,35\n"
     assert [row["n"] for row in rows(text)] == [10, 20, 5]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"orders": [], "count": 0}', []),
+        ('{"value": [], "@odata.context": "x"}', []),
+        ('{"data": {"orders": []}, "meta": {"count": 0}}', []),
+        ('{"orders": [{"id": 1}], "has_more": false, "errors": []}', [{"id": 1}]),
+        ('{"id": 1, "name": "Ann"}', [{"id": 1, "name": "Ann"}]),
+        ('{"orders": [], "errors": [{"msg": "denied"}]}', "orders, errors"),
+        ('{"id": 1, "name": "Ann", "roles": [{"r": "admin"}]}', "a, a_info"),
+        ('{"id": 1, "name": "Ann", "roles": []}', "a, a_info"),
+    ],
+)
+def test_the_rows_of_a_json_object_are_plain_or_asked_about(text, expected, tmp_path):
+    (path := tmp_path / "a.json").write_text(text)
+    if isinstance(expected, list):
+        assert read_rows(path) == expected
+    else:
+        with pytest.raises(ConfigError, match=f"holds the tables {expected}.*Choose one"):
+            read_rows(path)
+
+
+def test_an_empty_list_makes_up_no_row_for_a_query(load):
+    sql, _ = load('{"orders": [], "count": 0}', "data.json")
+    with pytest.raises(ValueError, match="no such table: data"):
+        sql("SELECT count(*) FROM data")
+    assert sql("SELECT * FROM data_info") == [{"orders": "[]", "count": 0}]
