@@ -17,7 +17,7 @@ _GROUPS = 13  # a year's total closes twelve months
 _CLOSING_ROWS = 6  # a total, and below it an average, a count and the like
 _NEAR, _LARGE = 0.1, 1.5  # a figure stands out within this share of the sum, or at over so many times the largest
 _WORDS = "total[set]?|totaal|sum|summe|summa|suma|somme|gesamt(?:summe)?|insgesamt"
-_WORDS += "|celkem|razem|yhteensä|összesen|합계|итого|всего|[合总總小][計计]"
+_WORDS += "|(?:gesamt|teil)?ergebnis|zwischensumme|celkem|razem|yhteensä|összesen|합계|итого|всего|[合总總小][計计]"
 _WORD = rf"(?:grand |sub-? ?)?(?:{_WORDS})"
 _ANYWHERE = re.compile(rf"{_WORDS}|all")
 _LABEL = re.compile(rf"(?:\b{_WORD}|^(?:over)?all)\W*$|^{_WORD}(?: for | ?[(:-])", re.IGNORECASE)  # "North total"
@@ -34,10 +34,11 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
     """
     last = next((index for index in reversed(range(len(rows))) if len(rows[index]) > 1), 0)  # above any footer
     # Between the rows, one with a date is a transaction, whatever the shop is called.
-    named = {index for index, row in enumerate(rows) if _is_named(row) and (index == last or not _is_dated(row))}
-    suspects = {index for index in named if index == last or any(map(_LABEL.search, rows[index]))}
-    may_close = last >= 2 and not _is_dated(rows[last])
-    if may_close and not _words(rows[last]) and all(map(_words, rows[:last])):  # it alone has no name
+    named = {index for index, row in enumerate(rows) if _is_named(row)}
+    shops = {i for i in named if i != last and _is_dated(rows[i]) and not any(map(_NO_NAME.fullmatch, rows[i]))}
+    named -= shops
+    suspects = {i for i in named if i == last or any(map(_LABEL.search, rows[i])) or _holes(rows[i], rows[i - 1])}
+    if last >= 2 and _is_nameless(rows[last]) and not any(map(_is_nameless, rows[:last])):
         suspects.add(last)
     fewest = min((_filled(rows[index]) for index in range(last + 1) if named and index not in suspects), default=0)
     proven: set[int] = set()
@@ -58,15 +59,28 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
         return [(numbers[index], [numbers[i] for i in ordinary if i in numbers], top) for numbers, top in found]
 
     starts = [0]  # where each group begins
-    for index in sorted(suspects):
-        left, right = _places(rows[index])
+    full = next((row for row in rows if _filled(row) > 1), [])  # less the cells that an ordinary row has lacked
+    for index, row in enumerate(rows):
+        # Such a row is data unless it adds up: a shop named Total, "All customers", or one that lacks a name or date.
+        is_odd = index < _REPORT_ROWS and (index in shops or row[0].lower().startswith("all "))
+        if not (index in suspects or is_odd or (_holes(row, full) and not _is_dated(row))):
+            continue
+        left, right = _places(row)
         # A total closes its group, the last few groups or the whole table; or it heads the table.
         groups = [range(start, index) for start in starts[: -_GROUPS - 1 : -1] + [0] * (index == last)]
         groups = groups if index else [range(1, len(rows))]
-        is_unlike = index in named and (_filled(rows[index]) < fewest or any(map(_NO_NAME.fullmatch, rows[index])))
+        if index not in suspects:
+            sums = (figures(index, right, group) for group in groups)
+            if any(_adds_up(row, each) and (_has_parts(each, 2) or not _words(row)) for each in sums):
+                unclear.add(index)
+                starts.append(index + 1)
+            else:
+                full = ["" if place in _holes(row, full) else cell for place, cell in enumerate(full)]
+            continue
+        is_unlike = index in named and (_filled(row) < fewest or any(map(_NO_NAME.fullmatch, row)))
         standing = (_stands_out(*each) for group in groups for each in figures(index, right or left, group))
-        if adds_up := any(_adds_up(rows[index], figures(index, right, group)) for group in groups):
-            (unclear if _has_own_name(rows[index], rows[index - 1 if index else min(1, last)]) else proven).add(index)
+        if adds_up := any(_adds_up(row, figures(index, right, group)) for group in groups):
+            (unclear if _has_own_name(row, rows[index - 1 if index else min(1, last)]) else proven).add(index)
         elif (right and is_unlike) or any(standing):
             unclear.add(index)
         starts = [*starts, index + 1] if adds_up else [starts[-1], index + 1]
@@ -74,7 +88,7 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
         found = [] if _is_dated(rows[index]) else figures(index, _places(rows[index])[1], range(index))
         may_follow = index - 1 in proven | unclear or any(map(_AVERAGE.fullmatch, rows[index]))
         # A total may have another name: two numbers often add up to a third, but three seldom.
-        is_sum = all(_is_sum(*each[:2]) for each in found) and any(sum(map(bool, each[1])) > 2 for each in found)
+        is_sum = _has_parts(found, 3) and all(_is_sum(*each[:2]) or _is_statistic(*each[:2]) for each in found)
         if index not in proven and (is_sum or (may_follow and found and all(_is_statistic(*f[:2]) for f in found))):
             unclear.add(index)
     # The last total closes the table. With figures below it, its own may be a row's that happens to be their sum.
@@ -103,6 +117,10 @@ def _adds_up(cells: list[str], figures: list[tuple[float, list[float], float]]) 
     return has_sum and all(min(parts, default=0) <= number <= max(parts, default=0) for number, parts in rest)
 
 
+def _has_parts(figures: list[tuple[float, list[float], float]], fewest: int) -> bool:
+    return any(_is_sum(number, parts) and sum(map(bool, parts)) >= fewest for number, parts, _ in figures)
+
+
 def _is_sum(number: float, parts: list[float]) -> bool:
     rounding = 0.005 * (len(parts) + 1) if any(part % 1 for part in parts) else 0  # each is shown to the cent
     tolerance = min(rounding, abs(number) / 200 + 1e-9)
@@ -126,6 +144,12 @@ def _filled(cells: list[str]) -> int:
     return sum(not is_missing(cell) for cell in cells)
 
 
+def _holes(cells: list[str], other: list[str]) -> list[int]:
+    """Where a row lacks what tells another one apart: its first cell, a word or a date."""
+    lacking = (place for place, cell in enumerate(cells[: len(other)]) if is_missing(cell))
+    return [p for p in lacking if not is_missing(other[p]) and (not p or kind_of(other[p]) != "number")]
+
+
 def _words(cells: list[str]) -> list[str]:
     return [cell for cell in cells if not (is_missing(cell) or cell.startswith("=") or is_value(cell))]
 
@@ -134,6 +158,10 @@ def _is_named(cells: list[str]) -> bool:
     if not _ANYWHERE.search(" ".join(cells).lower()):  # most rows
         return False
     return any(_BEGINS_SO.match(cell) or _LABEL.search(cell) for cell in cells if len(cell) < 60)
+
+
+def _is_nameless(cells: list[str]) -> bool:
+    return not (_words(cells) or _is_dated(cells))
 
 
 def _is_dated(cells: list[str]) -> bool:

@@ -696,3 +696,42 @@ def test_an_empty_list_makes_up_no_row_for_a_query(load):
     with pytest.raises(ValueError, match="no such table: data"):
         sql("SELECT count(*) FROM data")
     assert sql("SELECT * FROM data_info") == [{"orders": "[]", "count": 0}]
+
+
+@pytest.mark.parametrize(
+    ("body", "total"),
+    [
+        ("2026-01-01,5,10|2026-01-02,7,20|2026-01-03,9,35|,7.5,65", 65),
+        ("Nord,A,10|Nord,B,20|Nord Ergebnis,,30|Süd,C,5|Süd Ergebnis,,5|Gesamtergebnis,,35", 35),
+        ("Acme,,|,2026-01-02,10|,2026-01-03,20|Total Acme,,30|Bolt,,|,2026-01-05,5|Total Bolt,,5", 35),
+    ],
+)
+def test_the_totals_of_reports_are_left_out(body, total, rows):
+    assert sum(row["n"] or 0 for row in rows("a,b,n\n" + body.replace("|", "\n"))) == total
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "total"),
+    [
+        ("N,A,10|N,B,20|,,30|S,C,5|,,5|,,35", 4, 35),
+        ("N,A,10|N,B,20|N yht.,,30|S,C,5|S,D,6|S yht.,,11", 4, 41),
+        ("A,10,10|B,20,40|C,5,15|All customers,9.3,65", 5, 65),
+        ("All regions,x,60|A,x,10|B,x,20|C,x,30", 2, 60),
+        ("A,10,10|B,20,40|C,5,15|Everyone,11.67,65", 5, 65),
+        ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Subtotal,30|2026-02-01,c,5", 4, 35),
+        ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Total,30|2026-02-01,c,5|2026-02-28,Total,5", 4, 35),
+    ],
+)
+def test_a_row_that_is_unlike_the_others_and_adds_them_up_is_asked_about(body, line, total, rows):
+    text = "a,b,n\n" + body.replace("|", "\n")
+    with pytest.raises(ConfigError, match=f"line {line}: .* may be a total"):
+        rows(text)
+    assert sum(row["n"] for row in rows(text, totals=True)) == total
+
+
+@pytest.mark.parametrize(
+    "body", ["N,A,10|,B,10|S,C,5|,D,6", "A,5,1|B,7,1|C,,2|D,3,9", "A,x,10|B,x,20|All Saints,x,900", "A,x,1|B,,1|C,,2"]
+)
+def test_rows_with_holes_are_data(body, told):
+    rows, warnings = told("a,b,n\n" + body.replace("|", "\n"))
+    assert len(rows) == len(body.split("|")) and not warnings
