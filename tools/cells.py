@@ -6,7 +6,7 @@ import re
 _MISSING = {"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "nil", "\\n", "-", "--", "–", "—", "?", "."}
 _LONGEST_NUMBER = 60
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
-MONEY = r"(?:US|[ACRS]|AU|CA|HK|NZ)?\$|[€£¥₹₩₽₺₪₴₫₱฿]|USD|EUR|GBP|CHF|Kč|zł|kr"
+MONEY = r"(?:US|[ACRS]|AU|CA|HK|NZ)?\$|[€£¥₹₩₽₺₪₴₫₱฿]|USD|EUR|GBP|CHF|Kč|zł|(?:kr|Rs)\.?|円"
 MONEY += "|AUD|BRL|CAD|CNY|CZK|DKK|HKD|HUF|INR|JPY|MXN|NOK|NZD|PLN|SEK|SGD|ZAR|¤[^\\d]+"  # ¤ stands before any other
 # Groups: a sign, a currency, a sign, the digits, a unit, a minus.
 _AMOUNT = re.compile(
@@ -77,7 +77,7 @@ def read_date(cell: str, order: str) -> str | None:
 
     The order counts only where the spelling leaves it open: with dots, the day is first.
     """
-    if not (found := _DATE.fullmatch(cell)):
+    if not (found := _DATE.fullmatch(" ".join(cell.split()))):
         return None
     first, separator, second, third, hour, minute, seconds, fraction, half, zone = found.groups()
     if second.isalpha() or first.isalpha() or separator == ".":

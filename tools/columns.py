@@ -19,12 +19,20 @@ _NO_UNITS = re.compile(r"\D*[-–][.,]\d")  # half a franc is -.50 where twelve 
 _DOTTED_VERSION = re.compile(r"\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d")
 _LONG_WHOLE = re.compile(r"\D*(?:\d{16}|\d{1,3}(?:[, ]\d{3}){5})")
 _OFFSET = re.compile(r":\d\d.*[+-](?!00:?00)\d\d(:?\d\d)?$")
-_TIME = re.compile(r"\d\d(:\d\d)+")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|[eyt]|ust|t?ember|ober)?"
-_OTHER_DATE = re.compile(  # Monday, 5th Jan 2026; Jan-26; 5. März 2026; 9/2025; 2026年1月; 9:30 AM
-    rf"(\w+,? )?(\d\w* )?{_MONTH}\W+(\d\w*,? )?\d\d(\d\d)?(\W+\d+:.*)?|\d\d?\.? (de )?\w+\.? (de )?(19|20)\d\d"
-    r"|[01]?\d[-/](19|20)\d\d|\d{4}[年년].{2,8}|\d\d?(:\d\d)+( ?[ap]m)?",
-    re.IGNORECASE,
+# The shapes of text that spells a date or an amount. Ids such as INV-9 and 12A, names and addresses have none of them.
+_YEAR_LAST = re.compile(
+    rf"""(?:[^\W\d]+[.,]?\ )? (?: {_MONTH}\W+\d  # Jan-26; Monday, January 5
+    | Q?[0-3]?\d[a-z]{{0,2}}\W+(de\ )?(\w+\W+)?(de\ )?(19|20)\d\d(?!\d)  # 5. März 2026; 9/2025; Q1 2026
+    | \d\d?\W+[^\W\d]{{3,4}}\W+\d\d\b | (\d\d?\W){{3}}\W*\d\d?[:.]\d\d\b(?!\.)  # 05-Okt-26; 3/14/26 9:30
+    | [\d:]+\s?[ap]\.?m\b )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_LARGEST_FIRST = re.compile(
+    r"""\d{4}[年년] | ([\d\W]{10}\s)?-?\d+:\d\d(:\d\d)?(?![:\d])  # 2026年1月; 9:30
+    | \W*\d[\d.,' ]*(?!(?<=\d)[A-Z]$|[A-ZÀ-Þ][a-zß-ÿ]{3})[^\d\s.,'-][^\d\s]{0,9}$  # 100 kg, but not 10115 Berlin
+    | \D{0,4}\d+(,\d{3})*[.,]\d+\D{0,4}$  # RM900.00; 1.2K""",
+    re.VERBOSE,
 )
 _NUMBERS_CURE = "Write numbers as 1234.5, or pass decimal='.' or ',' (--decimal)."
 _DATES_CURE = "Write dates as 2026-12-31, or pass day_first=True or False (--dates dmy or mdy)."
@@ -97,9 +105,8 @@ class ColumnReader:
             if values is None and not is_codes:  # only numbers of one length are in order as text
                 odd = min(set(cells).difference(remarks), key=lambda cell: (is_value(cell), -len(cell), cell))
                 values = f"it has mixed formats, such as {odd!r:.40}"
-        if values is None and sum(map(bool, map(_OTHER_DATE.fullmatch, sample))) * 2 > len(sample):
-            day = next((cell for cell in cells if _OTHER_DATE.fullmatch(cell) and not _TIME.fullmatch(cell)), None)
-            values = day and f"as text, dates and times such as {day!r:.40} are not in order"
+        if values is None and (odd_one := _out_of_order(sample, cells)):
+            values = f"as text, amounts, dates and times such as {odd_one!r:.40} are not in order"
         if isinstance(values, str):
             column.unread, column.doubts = set(cells), [f"stayed text: {values}"]
         if not isinstance(values, dict):
@@ -176,6 +183,15 @@ class ColumnReader:
             stray = next((cell for cell in cells if "," in cell), "")
             return f"the comma in {stray!r} may not be a decimal mark. If it is, pass decimal=','"
         return None
+
+
+def _out_of_order(sample: list[str], cells: list[str]) -> str | None:
+    """One of the dates or amounts that most cells spell, unless all have one layout with its largest part first."""
+    if sum(bool(_YEAR_LAST.match(cell) or _LARGEST_FIRST.match(cell)) for cell in sample) * 2 <= len(sample):
+        return None
+    layouts = {re.sub(r"\d", "0", cell): cell for cell in cells if re.search(r"\d", cell)}
+    odd = (cell for cell in layouts.values() if len(layouts) > 1 or _YEAR_LAST.match(cell) or cell[0] in "-−(")
+    return next(odd, None)
 
 
 def _only(found: set[Any]) -> Any:

@@ -20,7 +20,7 @@ _MAX_TITLE_ROWS = 12
 # What stands where a number should: an error, a formula, a number with a remark, or a word that says it is missing.
 _NOT_A_NAME = re.compile(r"#[A-Z/]|=|\W*\d+\W|(-?inf|unknown|pending|tb[acd])$", re.IGNORECASE)
 _AS_FORMULA = re.compile(r'\A="([^"]*)"\Z')  # with which an export keeps Excel from dropping the zeros of 007
-_PADDING = " \t\n\xa0\u200b"
+_PADDING = " \t\n\xa0\u200b\u200e\u200f"
 
 
 class Row(NamedTuple):

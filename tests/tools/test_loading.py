@@ -97,6 +97,9 @@ def test_json_forms(form, rows):
         (["14.03.26", "01.12.24"], ["2026-03-14", "2024-12-01"]),
         (["12-31-99", "01-12-24"], ["1999-12-31", "2024-01-12"]),
         (["5-Mar-26"], ["2026-03-05"]),
+        (["3/14/2026 9:00\u202fPM", "3/14/2026  9:00:00 AM"], ["2026-03-14 21:00:00", "2026-03-14 09:00:00"]),
+        (["1.200,00 kr.", "900,00 kr."], [1200, 900]),
+        (["Rs. 1,200", "\u200eRs. 900"], [1200, 900]),
         (["20-00-00", "40-47-84"], ["20-00-00", "40-47-84"]),
         (["'-12.50", "'+3", "5"], [-12.5, 3, 5]),
         (["12.5", "3.10", "7"], [12.5, 3.1, 7]),
@@ -624,17 +627,37 @@ def test_json_as_pandas_writes_it_by_default(rows):
         "2026年9月5日|2026年10月5日|2026年11月5日",
         "9:30|10:15|11:00",
         "09:30 AM|01:15 PM|02:00 PM",
+        "05-Okt-2026|14-Dez-2025",
+        "5. Mär 26|14. Okt 25",
+        "10/5/2026 9:00 AM EST|3/14/2026 9:00 AM EST",
+        "10/15/26 09:00 EST|12/14/25 09:00 EST",
+        "March 14, 2026 at 10:15 AM|October 5, 2025 at 9:00 AM",
+        "14.03.2026 10.15|25.12.2025 09.00",
+        "Q1 2026|Q4 2025",
+        "100:00:00|25:00:00",
+        "100 kg|9 kg",
+        "120MB|64MB",
+        "3 days|12 days",
+        "RM1200.00|RM900.00",
     ],
 )
 def test_dates_that_stay_text_have_no_latest(cells, load):
     sql = load("name;at\n" + "".join(f"a;{cell}\n" for cell in cells.split("|")))[0]
     for query in ("SELECT max(at) FROM data", "SELECT name FROM data ORDER BY at DESC LIMIT 1"):
-        with pytest.raises(ValueError, match="as text, dates and times such as .* are not in order"):
+        with pytest.raises(ValueError, match="as text, amounts, dates and times such as .* are not in order"):
             sql(query)
     assert [row["at"] for row in sql("SELECT at FROM data")] == cells.split("|")
 
 
-@pytest.mark.parametrize("cells", ["09:30|10:15", "2025-12|2026-01", "Market 12|Novel 20"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *("09:30|10:15", "2025-12|2026-01", "Market 12|Novel 20", "10 kg|25 kg", "2026-01-05 09:30 EST"),
+        *("INV-10|INV-9", "INV-2026-10|INV-2026-9", "12A|3B", "Room 10|Room 9", "10.0.0.12|9.1.1.1", "555-0100|555-99"),
+        *("12 Main St|9 High Road", "12 Broadway|9 Kingsway", "10115 Berlin|80331 München", "Rue Haute 12|Via Po 9"),
+        *("12 May Street|9 June Road", "00:11:22:33:44:55|00:1A:22:33:44:5F", "Alien (1979)|Up (2009)"),
+    ],
+)
 def test_text_that_is_in_order_has_a_last(cells, load):
     sql = load("name,at\n" + "".join(f"a,{cell}\n" for cell in cells.split("|")))[0]
     assert sql("SELECT max(at) AS at FROM data") == [{"at": cells.split("|")[-1]}]
