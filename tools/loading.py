@@ -53,6 +53,11 @@ def read_rows(
         raise ConfigError(f"'{path}' holds the tables {', '.join(found)}. Choose one with table=.")
     if chosen.fault:
         raise ConfigError(chosen.fault)
+    if merged := [column.name for column in chosen.columns[1:] if column.repeats]:  # the first is the rows' key
+        raise ConfigError(
+            f"'{path}', column '{merged[0]}': a number is merged over several rows, and may count once or for each. "
+            "Unmerge it, and write it where it counts."
+        )
     for text in chosen.warnings():
         warn(text)
     return _by_row({column.name: column.cells for column in chosen.columns})

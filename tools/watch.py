@@ -50,6 +50,7 @@ class Watch:
             tree = sqlglot.parse_one(sql, "sqlite")
         except sqlglot.errors.SqlglotError:
             raise ValueError("The query cannot be checked. Put names in double quotes, or simplify it.") from None
+        repeated = repeated and _with_aliases(repeated, tree)
         numeric = {name for name, _ in read} - suspects
         stored = (numeric | suspects) - {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
         self._remarks = [column for _, column in read if column and column.unread]
@@ -147,6 +148,16 @@ class Watch:
             or (action == sqlite3.SQLITE_UPDATE and first == "sqlite_master")
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _with_aliases(names: set[str], tree: Any) -> set[str]:
+    """Those columns, and the names that a query gives them. An aggregate such as `max` takes a value only once."""
+    given = [(alias.alias, alias.this) for alias in tree.find_all(exp.Alias)]
+    given += [pair for cte in tree.find_all(exp.CTE) for pair in zip(cte.alias_column_names, cte.selects, strict=False)]
+    for name, source in given * len(given):  # one may rename another
+        if not source.find(exp.AggFunc) and any(part.name.lower() in names for part in source.find_all(exp.Column)):
+            names = names | {name.lower()}
+    return names
 
 
 def _use(node: Any, may_mix: bool = False) -> str | None:

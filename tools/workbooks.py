@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from planner_core.context.files import FilePath, tidy
 from planner_core.core.errors import ConfigError, describe, require
-from planner_core.tools.cells import MONEY
+from planner_core.tools.cells import MONEY, read_number
 from planner_core.tools.grids import Row, trimmed
 
 MAX_UNPACKED_BYTES = 100_000_000
@@ -103,7 +103,7 @@ def _sheet(book: Any, title: str, written: ElementTree.Element, formats: list[st
     own = {line: max(texts) for line, texts in lines.items()}
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
         if text := lines.get(top, {}).get(column, ""):
-            is_number = isinstance(values[top][column], int | float)
+            is_number = isinstance(values[top][column], int | float) or any(read_number(text, mark) for mark in ".,")
             for line in range(top + 1, min(bottom + 1, len(values))):
                 if line in own and (own[line] > column or not is_number):
                     lines[line][column] = Repeat(text) if is_number else text

@@ -207,3 +207,25 @@ def test_read_rows_never_takes_another_sheet_for_one_that_is_refused(titles, tmp
         read_rows(path, table="pay_march")
     assert read_rows(path, table="pay_march", day_first=True) == [{"name": "new", "due": "2026-03-01"}]
     assert read_rows(path, table="pay_february", warn=print) == ROWS
+
+
+@pytest.mark.parametrize("amounts", [(5, 7), ("$5.00", "$7.00")])
+def test_a_merged_amount_is_never_counted_twice(amounts, ask, tmp_path):
+    book = workbook(S=[["no", "ship", "item"], [1001, amounts[0], "x"], [None, None, "y"], [1002, amounts[1], "z"]])
+    book["S"].merge_cells("A2:A3")
+    ask(book)
+    assert [row["no"] for row in read_rows(tmp_path / "book.xlsx")] == [1001, 1001, 1002]
+    book["S"].merge_cells("B2:B3")
+    for query in (
+        "SELECT sum(ship) FROM book",
+        "SELECT sum(s) FROM (SELECT t AS s FROM (SELECT ship * 1 AS t FROM book))",
+        "WITH a(s) AS (SELECT ship FROM book) SELECT avg(s) FROM a",
+    ):
+        with pytest.raises(ValueError, match="repeats a merged cell"):
+            ask(book, query)
+    assert ask(book, "SELECT sum(s) AS n FROM (SELECT max(ship) AS s FROM book GROUP BY no)")[0] == [{"n": 12}]
+    with pytest.raises(ConfigError, match="column 'ship': a number is merged"):
+        read_rows(tmp_path / "book.xlsx")
+    book = workbook(S=[["item", "ship"], ["x", amounts[0]], ["y"], ["z", amounts[1]]])
+    book["S"].merge_cells("B2:B3")
+    assert ask(book, "SELECT sum(ship) AS n FROM book")[0] == [{"n": 12}]
