@@ -8,7 +8,7 @@ from typing import Any
 
 from planner_core.context.files import check_encoding
 from planner_core.core.errors import ConfigError
-from planner_core.tools.cells import ORDERS, is_missing, is_value, read_date, read_number
+from planner_core.tools.cells import ORDERS, Verbatim, is_missing, is_value, read_date, read_number
 
 _BOOLEANS = {"true": True, "false": False}
 _CODE = re.compile(r"(?=.*\d)[\w.,/:+-]+")  # such as 85123A: its column holds ids, not amounts
@@ -156,7 +156,7 @@ class ColumnReader:
         if unclear and not (self._given.decimal or (self._usual and self._point_is_shown and "," not in unclear)):
             told = f"{unclear!r} was read as {numbers[unclear]}, and the others likewise; decimal= changes that"
             column.doubts.append(told)
-        column.note = column.note or "".join(units)
+        column.note = column.note or "".join(units).removeprefix("¤")
         return numbers
 
     def _choose(self, column: Column, ways: Ways, known: Any, cure: str) -> tuple[dict[str, Any], str | None]:
@@ -176,7 +176,8 @@ class ColumnReader:
             return f"the dash in {c!r} may be a minus or a zero. Write the zero"
         if self._given.decimal != "." and all(map(_VERSION.fullmatch, cells)):
             short = {cell[:-1] for cell in cells if cell[-2:-1] == "." and cell[-1] != "0"}
-            if version := next((cell for cell in cells if cell[:-2] in short and cell[-1] == "0"), None):
+            tens = (cell for cell in cells if re.search(r"\.\d0", cell))
+            if version := next((cell for cell in tens if cell[:-2] in short or isinstance(cell, Verbatim)), None):
                 return f"{version!r} may be a version. If it is a number, pass decimal='.'"
         are_lists = all(map(_LIST.fullmatch, cells)) and any(cell.isdigit() and cell != "0" for cell in cells)
         if "." not in ways and (self._given.decimal or self._usual) == "." and are_lists:

@@ -13,6 +13,7 @@ from planner_core.context.files import FilePath, decode, parse_json, read_bytes,
 from planner_core.core.conversions import distinct_names, table_rows
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Json, Object, as_text, shorten, to_value
+from planner_core.tools.cells import Verbatim
 from planner_core.tools.columns import Column, ColumnReader, Spelling
 from planner_core.tools.grids import Row, find_grid, read_csv
 from planner_core.tools.workbooks import Repeat, read_sheets
@@ -167,8 +168,8 @@ def _typed(
         columns.append(column := Column(name, cells, repeats=Repeat in kinds))
         if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
             column.note = shorten(" ".join(label.split()), 60)
-        if spelling and str in kinds and list not in kinds:
-            column.cells = ["" if cell is None else str(cell) for cell in cells]
+        if spelling and kinds & {str, Verbatim} and list not in kinds:
+            column.cells = [cell if isinstance(cell, str) else "" if cell is None else str(cell) for cell in cells]
             texts.append(column)
     reader = ColumnReader(spelling or Spelling(), texts, decimal, place)
     for column in texts:

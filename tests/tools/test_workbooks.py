@@ -186,7 +186,9 @@ def test_refusals(ask, monkeypatch, tmp_path):
         ask(workbook(S=SALES))
 
 
-@pytest.mark.parametrize("other", ["[$¥-411]0", '0.00 "kr"', "#,##0\\ €", "[$R-1C09] 0", "[$CHF]\\ 0"])
+@pytest.mark.parametrize(
+    "other", ["[$¥-411]0", '0.00 "kr"', "#,##0\\ €", "[$R-1C09] 0", "[$CHF]\\ 0", '#,##0 "Ft"', '"Rp"#,##0.00']
+)
 def test_currencies_that_only_formats_show_are_not_added_up(other, ask):
     book = workbook(S=[["shop", "n"], ["Mill", -5.125], ["Depot", 600]])
     book["S"]["B2"].number_format, book["S"]["B3"].number_format = '_("$"* #,##0.00_)', other
@@ -229,3 +231,26 @@ def test_a_merged_amount_is_never_counted_twice(amounts, ask, tmp_path):
     book = workbook(S=[["item", "ship"], ["x", amounts[0]], ["y"], ["z", amounts[1]]])
     book["S"].merge_cells("B2:B3")
     assert ask(book, "SELECT sum(ship) AS n FROM book")[0] == [{"n": 12}]
+
+
+@pytest.mark.parametrize(
+    ("shown_as", "cells", "values"),
+    [
+        ("0.00", [7, -2], [7.0, -2.0]),
+        ("#,##0.00", [2026, 5], [2026.0, 5.0]),
+        ("#,##0", [7, 2], [7, 2]),
+        ("0.00E+00", [7, 2], [7.0, 2.0]),
+        ('#,##0.0,"K"', [1500, 2000], [1500.0, 2000.0]),
+        (r"00000\-0000", [12345678, 902101234], ["012345678", "902101234"]),
+        (r"[<=99999]00000;00000\-0000", [1234, 12345678], ["01234", "012345678"]),
+        ('0#" "##" "##', [61234, 5], ["061234", "000005"]),
+        ("00000;@", [1067, 90210], ["01067", "90210"]),
+        ("@", ["1.10", "2.20"], ["1.10", "2.20"]),
+        ("@", ["1.10", "2.00"], [1.1, 2.0]),
+        ("@", ["10", "200"], [10, 200]),
+    ],
+)
+def test_a_format_says_what_kind_of_value_a_cell_holds(shown_as, cells, values, ask):
+    book = workbook(S=[["shop", "n"], *(["Mill", cell] for cell in cells)])
+    book["S"]["B2"].number_format = book["S"]["B3"].number_format = shown_as
+    assert repr([row["n"] for row in ask(book)[0]]) == repr(values)
