@@ -79,12 +79,12 @@ def read_number(cell: str, mark: str) -> tuple[int | float, str] | None:
 def read_date(cell: str, order: str) -> str | None:
     """A date in the form that SQLite sorts and computes with. A time that has an offset is given in UTC.
 
-    The order counts only where the spelling leaves it open: with dots, the day is first.
+    The order counts only where the spelling leaves it open: with dots, the day is first, except in "m.d.y".
     """
     if not (found := _DATE.fullmatch(" ".join(cell.split()))):
         return None
     first, separator, second, third, hour, minute, seconds, fraction, half, zone = found.groups()
-    if second.isalpha() or first.isalpha() or separator == ".":
+    if second.isalpha() or first.isalpha() or (separator == "." and order != "m.d.y"):
         order = "mdy" if first.isalpha() else "dmy"
     elif separator == " " and len(first) < 4 > len(third):  # three numbers
         return None

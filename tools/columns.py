@@ -91,7 +91,7 @@ class ColumnReader:
             orders.update(days if len(days := _readings(read_date, ORDERS, cells)) == 1 else ())
         self._point_is_shown = "." in marks
         self._decimal = given.decimal or _only(marks | {usual} if usual else marks)
-        self._order = _only(orders) if given.day_first is None else "dmy" if given.day_first else "mdy"
+        self._order = _only(orders) if given.day_first is None else "dmy" if given.day_first else "m.d.y"
 
     def read(self, column: Column) -> None:
         """A column has a type if most of its cells have it, and the others are words."""
@@ -126,7 +126,7 @@ class ColumnReader:
             return {cell: _BOOLEANS[cell.lower()] for cell in cells}
         if ways := _readings(read_number, ".,", cells):
             return self._stays_text(ways) or self._numbers(column, ways)
-        if not (ways := _readings(read_date, ORDERS, cells)):
+        if not (ways := _readings(read_date, [*ORDERS, *["m.d.y"] * (self._given.day_first is False)], cells)):
             return None
         if self._given.day_first is None and (version := next(filter(_DOTTED_VERSION.fullmatch, cells), None)):
             return f"{version!r} may be a version. If it is a date, pass day_first=True"

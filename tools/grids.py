@@ -124,15 +124,16 @@ def _rows(text: str, separator: str, path: FilePath) -> Iterator[Row]:
         ) from None
 
 
-def _fit(text: str, separator: str) -> tuple[int, int]:
-    """How many of the first rows a separator splits into the same number of cells, and that number."""
+def _fit(text: str, separator: str) -> tuple[int, bool, int]:
+    """How many of the first rows a separator splits alike, whether cells are unlikely to hold it so, and how wide."""
     try:
         reader = csv.reader(io.StringIO(text[:_SAMPLE_CHARS]), delimiter=separator, skipinitialspace=True)
         widths = Counter(len(row) for row in itertools.islice(reader, _SAMPLE) if row)
     except csv.Error:
-        return 0, 0
-    fit = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
-    return fit if fit[0] * 4 >= widths.total() else (0, 0)
+        return 0, False, 0
+    count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+    is_sure = separator in "\t;" and not widths[1] and bool(re.search(f"{separator}[^\n{separator}]", text))
+    return (count, is_sure, width) if count * 4 >= widths.total() else (0, False, 0)
 
 
 def _header(rows: list[Row], path: FilePath) -> int:

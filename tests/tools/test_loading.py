@@ -758,3 +758,16 @@ def test_a_row_that_is_unlike_the_others_and_adds_them_up_is_asked_about(body, l
 def test_rows_with_holes_are_data(body, told):
     rows, warnings = told("a,b,n\n" + body.replace("|", "\n"))
     assert len(rows) == len(body.split("|")) and not warnings
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_commas_in_every_row_do_not_outvote_the_separator(separator, rows):
+    text = "Name, Vorname;Betrag, EUR\nA, x;1,5\nB, y;2,5\n".replace(";", separator)
+    assert rows(text) == [{"name_vorname": "A, x", "betrag_eur": 1.5}, {"name_vorname": "B, y", "betrag_eur": 2.5}]
+    assert len(rows(f"a,b,c{separator}\nx,1,y{separator}\n")[0]) == 3
+
+
+def test_day_first_settles_dates_with_dots_too(rows):
+    assert rows("a,day\nx,01.02.2026\n") == [{"a": "x", "day": "2026-02-01"}]
+    for cell, day in [("01.02.2026", "2026-01-02"), ("03.14.2026", "2026-03-14"), ("14.03.2026", "2026-03-14")]:
+        assert rows(f"a,day\nx,{cell}\n", day_first=False) == [{"a": "x", "day": day}]
