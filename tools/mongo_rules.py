@@ -117,11 +117,13 @@ def _check_types(part: Json, field: str, operator: str, finds: _Finds) -> None:
         forms = values if operator == "$regex" else [*values, *map(_typed, values), *map(_as_decimal, values)]
         fitting = {name for name, kinds in _MATCHED_BY.items() if any(type(form) in kinds for form in forms)}
         own, other = ({"$match": {field: {"$type": [*some]}}} for some in (fitting, _MATCHED_BY.keys() - fitting))
-        must_fit_all = operator in _RANKING and "string" in fitting  # or dates would be passed over among texts
-        if fitting and (must_fit_all or not finds(own)) and finds(other):
+        # A text as a bound would pass over dates, and a number or date over the texts that spell one.
+        missed = other if "string" in fitting else {"$match": {field: {"$regex": r"\d"}}}
+        if fitting and ((operator in _RANKING and finds(missed)) or (not finds(own) and finds(other))):
             raise ValueError(
                 f"MongoDB could not compare {field!r:.80} with {part!r:.80}: the field has another type. Give the "
-                "value in the type that mongo_schema shows, and a date as 2026-02-01. $regex takes only text."
+                "value in the type that mongo_schema shows, and a date as 2026-02-01. $regex takes only text. "
+                "If the field mixes types, convert it in an earlier stage."
             )
 
 
@@ -185,8 +187,8 @@ def _decoded(value: Json, allowed: frozenset[str]) -> Any:
     match list(decoded.items()):
         case [(operator, [left, right])] if allowed is EXPRESSIONS and operator in _COMPARISONS:
             return _comparison(operator, left, right)
-        case [("$sum" | "$avg" as operator, str(field))]:  # they would pass over text
-            return {operator: {"$cond": [{"$eq": [{"$type": field}, "string"]}, _failure(field), field]}}
+        case [("$sum" | "$avg" as operator, str() | dict() | list() as terms)]:  # they would pass over text
+            return {operator: list(map(_without_text, terms)) if isinstance(terms, list) else _without_text(terms)}
     return decoded
 
 
@@ -217,6 +219,12 @@ def _comparison(operator: str, left: Any, right: Any) -> Object:
         compared = {"$cond": [differ, _failure("$$a"), compared]}
     aligned = {"$let": {"vars": {"a": _like("$$a", "$$b", read), "b": _like("$$b", "$$a", read)}, "in": compared}}
     return {"$let": {"vars": {"a": left, "b": right}, "in": aligned}}
+
+
+def _without_text(term: Any) -> Object:
+    """The same value, or a failure if it is text or a list that holds some."""
+    types = {"$map": {"input": {"$cond": [{"$isArray": "$$a"}, "$$a", ["$$a"]]}, "in": {"$type": "$$this"}}}
+    return {"$let": {"vars": {"a": term}, "in": {"$cond": [{"$in": ["string", types]}, _failure("$$a"), "$$a"]}}}
 
 
 def _failure(value: str) -> Object:

@@ -396,3 +396,16 @@ async def test_a_sum_that_would_pass_over_text_is_refused(ask, db):
         assert "could not compare or convert" in (await ask("aggregate", pipeline=[group])).error
     group = {"$group": {"_id": None, "n": {"$sum": {"$toInt": "$total"}}, "none": {"$sum": "$absent"}}}
     assert (await ask("aggregate", pipeline=[group])).output == [{"_id": None, "n": 42, "none": 0}]
+
+
+async def test_no_expression_or_bound_passes_over_a_number_that_is_text(ask, db):
+    db.orders.insert_many({"user_id": "u3", "n": n, "lines": [{"n": n}, {"n": 1}]} for n in (10, "500", 20))
+    for term in ({"$cond": [True, "$n", 0]}, {"$ifNull": ["$n", 0]}, {"$sum": "$lines.n"}, {"$avg": ["$n", 1]}):
+        group = {"$group": {"_id": None, "n": {"$sum": term}}}
+        assert "could not compare or convert" in (await ask("aggregate", "u3", pipeline=[group])).error
+        assert (await ask("aggregate", "u3", pipeline=[{"$match": {"n": {"$type": "int"}}}, group])).output[0]["n"] > 15
+    assert "mixes types" in (await ask("count", "u3", filter={"n": {"$gt": 15}})).error
+    converted = [{"$set": {"n": {"$toDouble": "$n"}}}, {"$match": {"n": {"$gt": 15}}}, {"$count": "n"}]
+    assert (await ask("aggregate", "u3", pipeline=converted)).output == [{"n": 2}]
+    db.orders.update_one({"n": "500"}, {"$set": {"n": "open"}})
+    assert (await ask("count", "u3", filter={"n": {"$gt": 15}})).output == 1
