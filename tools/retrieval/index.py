@@ -18,7 +18,7 @@ from planner_core.tools.retrieval.passages import SUFFIXES, is_document, read_pa
 from planner_core.tools.retrieval.stores import VectorIndex, WordIndex
 
 _OTHER_DOCUMENTS = (".doc", ".docx", ".epub", ".odt", ".ppt", ".pptx", ".rtf", ".xls", ".xlsx")
-_READING = 4  # raise it when files are read or indexed in a new way, so that stored indexes catch up
+_READING = 5  # raise it when files are read or indexed in a new way, so that stored indexes catch up
 
 
 class Changes(Data):
