@@ -71,6 +71,7 @@ class Column:
     doubts: list[str] = field(default_factory=list)
     unread: set[str] = field(default_factory=set)
     is_numeric: bool = False  # it is known to hold no text
+    holds_dates: bool = False
     repeats: bool = False  # it has a merged cell's number in each row beside that cell
 
 
@@ -138,6 +139,7 @@ class ColumnReader:
             column.doubts.append(f"{shown!r} was read as {dates[shown]}, and the others likewise")
         if any(map(_OFFSET.search, dates)):
             column.doubts.append("times were converted to UTC")
+        column.holds_dates = True
         return dates
 
     def _numbers(self, column: Column, ways: Ways) -> dict[str, Any] | str:

@@ -73,7 +73,7 @@ class Database:
             self._watch.read, self._watch.fault = set(), ""
             try:
                 rows = self._run(sql, values | lists, max_rows or self.max_rows)
-                if checked := self._watch.checked(sql, set(lists)):
+                if checked := self._watch.checked(sql, values):
                     self._run(checked, values | lists, sys.maxsize)  # not for its rows: the checks rename the columns
             except sqlite3.Error as error:
                 raise ValueError(self._watch.fault or self._explain(error, sql)) from None

@@ -8,6 +8,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
+from planner_core.tools.cells import is_missing
 from planner_core.tools.columns import Column
 from planner_core.tools.loading import Table
 
@@ -16,6 +17,8 @@ _READING_PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_versi
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 _ARITHMETIC = "add|sub|mul|div|mod|neg|avg|abs|round|pow|sign|ceil|floor|trunc|sqrt|exp|ln|log|a?(sin|cos|tan)[h2]?"
 _RANKING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
+_COMPARING = (*_RANKING, exp.EQ, exp.NEQ, exp.In)
+_DATE = re.compile(r"\d{4}(-\d\d){0,2}([ T].*)?\Z")
 _CHECK = "planner_check"
 _NUMBER = r"(?a:\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"  # SQLite knows no other digits
 # The text that each use reads correctly. A cast may be meant to take the 12 of "12 kg", and a blank adds nothing.
@@ -39,8 +42,8 @@ class Watch:
         connection.create_function(_CHECK, 3, self._check)
         connection.create_function(_CHECK, 5, self._compare)
 
-    def checked(self, sql: str, lists: set[str]) -> str | None:
-        """The query that has just run, with checks; None if it needs none. `lists` are the parameters that are such."""
+    def checked(self, sql: str, params: dict[str, Any]) -> str | None:
+        """The query that has just run, with checks; None if it needs none."""
         read = [(name.lower(), self._columns.get((table, name))) for table, name in self.read if name]
         suspects = {name for name, column in read if not (column and column.is_numeric)}
         repeated = {name for name, column in read if column and column.repeats}
@@ -61,11 +64,11 @@ class Watch:
                 self._mark_sorting(node)
             elif isinstance(node, exp.And) and not any(_use(p) or isinstance(p, _RANKING) for p in node.right.walk()):
                 node.replace(exp.And(this=node.right, expression=node.left))  # a plain filter may leave the text out
-            elif isinstance(node, exp.Placeholder) and node.name in lists and isinstance(node.parent, exp.Predicate):
-                raise ValueError(f"{node} is not one value. Write IN (SELECT value FROM json_each({node})).")
+            elif isinstance(node, exp.Predicate):
+                _check_values(node, [(name, column) for name, column in read if name in stored], params)
         plain = tree.sql("sqlite")
         for node in reversed(list(tree.walk())):
-            use, compares = _use(node, may_mix), isinstance(node, (*_RANKING, exp.EQ, exp.NEQ, exp.In))
+            use, compares = _use(node, may_mix), isinstance(node, _COMPARING)
             parts = list(node.walk()) if use or compares else []
             names = {part.name.lower() for part in parts if isinstance(part, exp.Column)}
             if use and node.find_ancestor(exp.Sum, exp.Avg) and (merged := names & repeated):
@@ -148,6 +151,28 @@ class Watch:
             or (action == sqlite3.SQLITE_UPDATE and first == "sqlite_master")
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _check_values(test: Any, read: list[tuple[str, Column | None]], params: dict[str, Any]) -> None:
+    """A list would just match nothing. So would '$5.00' or '03/14/2026', once they are stored as a number or a date."""
+    sides = list(test.iter_expressions())
+    named = [column for name, column in read for side in sides if side.key == "column" and side.name.lower() == name]
+    for side in sides:
+        value = side.name if side.is_string else params.get(side.name) if side.key == "placeholder" else None
+        if isinstance(value, list | dict):
+            raise ValueError(f"{side} is not one value. Write IN (SELECT value FROM json_each({side})).")
+        if named and isinstance(test, _COMPARING) and all(_never_holds(column, value) for column in named):
+            raise ValueError(
+                f"{test.this} is compared with text, such as {value!r:.40}, which is not as it is stored. "
+                "Write a number as 1234.5, true as 1, and a date as '2026-12-31'."
+            )
+
+
+def _never_holds(column: Column | None, text: Any) -> bool:
+    if not (column and isinstance(text, str)) or is_missing(text) or text in column.unread:
+        return False
+    is_numeric = column.is_numeric or (bool(column.unread) and column.kind != "TEXT")
+    return not _DATE.match(text) if column.holds_dates else is_numeric and not _READS["arithmetic"].match(text)
 
 
 def _with_aliases(names: set[str], tree: Any) -> set[str]:

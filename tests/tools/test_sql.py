@@ -368,3 +368,14 @@ def test_a_column_that_stayed_text_is_refused_with_its_odd_cell(tmp_path):
     for query in ("SELECT * FROM t ORDER BY 2 LIMIT 1", "SELECT n FROM t UNION SELECT 1 ORDER BY n LIMIT 1"):
         with pytest.raises(ValueError, match="order cannot be checked"):
             database.query(query)
+
+
+def test_a_value_in_the_files_own_spelling_never_just_matches_nothing(tmp_path):
+    (tmp_path / "t.csv").write_text("name,active,d,v\na,TRUE,03/14/2026,$5.00\nb,FALSE,03/15/2026,ask us\nc,,,$7.00\n")
+    database = Database(tmp_path / "t.csv", {"other": [{"v": "$5.00"}]})
+    for test in ("active = 'TRUE'", "d = '03/14/2026'", "d > '03/14/2026'", "v IN (1, '$5.00')", ":v != t.v"):
+        with pytest.raises(ValueError, match="not as it is stored. Write a number as"):
+            database.query(f"SELECT name FROM t WHERE {test}", {"v": "$5.00"})
+    for test in ("active = TRUE", "d = '2026-03-14'", "d > '2026-03-14 09:00'", "v = '5'", "v = 'ask us'"):
+        assert len(database.query(f"SELECT name FROM t WHERE {test} AND d != '' AND active != 'n/a'")) == 1
+    assert database.query("SELECT name FROM t, other WHERE other.v = '$5.00' AND t.v = 5") == [{"name": "a"}]
