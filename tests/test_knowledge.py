@@ -60,7 +60,7 @@ def test_bad_arguments(tmp_path):
     endless.append(endless)
     for path, knowledge, cause in [
         (tmp_path / "absent.json", None, "absent.json.*No such file"),
-        (FACTS, None, "Expected the path"),
+        (FACTS, None, "Give the path of a file"),
         (None, Path("kb.json"), "pass kb_path"),
         (None, endless, "contains itself"),
         (None, "x" * (MAX_KNOWLEDGE + 1), "longer than"),

@@ -36,10 +36,6 @@ ORDERS = ("dmy", "mdy", "ymd")
 _MONTHS = "january february march april may june july august september october november december"
 
 
-class Verbatim(str):
-    """A cell that its author has marked as text."""
-
-
 def kind_of(cell: str) -> str:
     """What a cell holds, in any spelling: "year", "number", "date" or "text"."""
     if cell.isdigit():

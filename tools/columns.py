@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from planner_core.context.files import check_encoding
 from planner_core.core.errors import ConfigError
-from planner_core.tools.cells import ORDERS, Verbatim, is_missing, is_value, read_date, read_number
+from planner_core.tools.cells import ORDERS, is_missing, is_value, read_date, read_number
 
 _BOOLEANS = {"true": True, "false": False}
 _CODE = re.compile(r"(?=.*\d)[\w.,/:+-]+")  # such as 85123A: its column holds ids, not amounts
@@ -21,19 +20,12 @@ _LONG_WHOLE = re.compile(r"\D*(?:\d{16}|\d{1,3}(?:[, ]\d{3}){5})")
 _OFFSET = re.compile(r":\d\d.*[+-](?!00:?00)\d\d(:?\d\d)?$")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|[eyt]|ust|t?ember|ober)?"
 # The shapes of text that spells a date or an amount. Ids such as INV-9 and 12A, names and addresses have none of them.
-_YEAR_LAST = re.compile(
-    rf"""(?:[^\W\d]+[.,]?\ )? (?: {_MONTH}\W+\d  # Jan-26; Monday, January 5
-    | Q?[0-3]?\d[a-z]{{0,2}}\W+(de\ )?(\w+\W+)?(de\ )?(19|20)\d\d(?!\d)  # 5. März 2026; 9/2025; Q1 2026
-    | \d\d?\W+[^\W\d]{{3,4}}\W+\d\d\b | (\d\d?\W){{3}}\W*\d\d?[:.]\d\d\b(?!\.)  # 05-Okt-26; 3/14/26 9:30
-    | [\d:]+\s?[ap]\.?m\b )""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_LARGEST_FIRST = re.compile(
-    r"""\d{4}[年년] | ([\d\W]{10}\s)?-?\d+:\d\d(:\d\d)?(?![:\d])  # 2026年1月; 9:30
-    | \W*\d[\d.,' ]*(?!(?<=\d)[A-Z]$|[A-ZÀ-Þ][a-zß-ÿ]{3})[^\d\s.,'-][^\d\s]{0,9}$  # 100 kg, but not 10115 Berlin
-    | \D{0,4}\d+(,\d{3})*[.,]\d+\D{0,4}$  # RM900.00; 1.2K""",
-    re.VERBOSE,
-)
+_YEAR_LAST = rf"(?i)(?:[^\W\d]+[.,]? )?(?:{_MONTH}\W+\d|[\d:]+\s?[ap]\.?m\b"  # Jan-26; Monday, January 5; 9:30 AM
+_YEAR_LAST += r"|Q?[0-3]?\d[a-z]{0,2}\W+(de )?(\w+\W+)?(de )?(19|20)\d\d(?!\d)"  # 5. März 2026; 9/2025; Q1 2026
+_YEAR_LAST += r"|\d\d?\W+[^\W\d]{3,4}\W+\d\d\b|\d\d?(\W\d\d?){2},? +\d\d?[:.]\d\d)"  # 5-Okt-26; 3/14/26 9:30
+_LARGEST_FIRST = r"\d{4}[年년]|([\d\W]{10}\s)?-?\d+:\d\d(:\d\d)?(?![:\d])"  # 2026年1月; 9:30
+_LARGEST_FIRST += r"|\W*\d[\d.,' ]*(?!(?<=\d)[A-Z]$|[A-ZÀ-Þ][a-zß-ÿ]{3})[^\d\s.,'-][^\d\s]{0,9}$"  # 9 kg; not 75 Paris
+_LARGEST_FIRST += r"|\D{0,4}\d+(,\d{3})*[.,]\d+\D{0,4}$"  # RM900.00; 1.2K
 _NUMBERS_CURE = "Write numbers as 1234.5, or pass decimal='.' or ',' (--decimal)."
 _DATES_CURE = "Write dates as 2026-12-31, or pass day_first=True or False (--dates dmy or mdy)."
 
@@ -54,10 +46,6 @@ class Spelling:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ConfigError(f"decimal must be '.' or ',', got {self.decimal!r}.")
-        lines = self.header.values() if isinstance(self.header, Mapping) else [self.header]
-        if not all(line is None or (type(line) is int and line > 0) for line in lines):
-            raise ConfigError(f"header must be a line number from 1, or a dict of them by table, got {self.header!r}.")
-        check_encoding(self.encoding)
 
 
 @dataclass
@@ -71,7 +59,7 @@ class Column:
     doubts: list[str] = field(default_factory=list)
     unread: set[str] = field(default_factory=set)
     is_numeric: bool = False  # it is known to hold no text
-    holds_dates: bool = False
+    respelt: set[str] = field(default_factory=set)  # cells such as $5.00, which are stored in another form
     repeats: bool = False  # it has a merged cell's number in each row beside that cell
 
 
@@ -91,8 +79,8 @@ class ColumnReader:
             marks.update(ways if len(ways) == 1 and not self._stays_text(ways) else ())
             orders.update(days if len(days := _readings(read_date, ORDERS, cells)) == 1 else ())
         self._point_is_shown = "." in marks
-        self._decimal = given.decimal or _only(marks | {usual} if usual else marks)
-        self._order = _only(orders) if given.day_first is None else "dmy" if given.day_first else "m.d.y"
+        self._decimal = given.decimal or "".join(marks | {usual or ""})  # two ways together name none
+        self._order = "".join(orders) if given.day_first is None else "dmy" if given.day_first else "m.d.y"
 
     def read(self, column: Column) -> None:
         """A column has a type if most of its cells have it, and the others are words."""
@@ -106,13 +94,17 @@ class ColumnReader:
             if values is None and not is_codes:  # only numbers of one length are in order as text
                 odd = min(set(cells).difference(remarks), key=lambda cell: (is_value(cell), -len(cell), cell))
                 values = f"it has mixed formats, such as {odd!r:.40}"
-        if values is None and (odd_one := _out_of_order(sample, cells)):
-            values = f"as text, amounts, dates and times such as {odd_one!r:.40} are not in order"
+        shaped = (re.match(_YEAR_LAST, cell) or re.match(_LARGEST_FIRST, cell) for cell in sample)
+        if values is None and sum(map(bool, shaped)) * 2 > len(sample):
+            layouts = {re.sub(r"\d", "0", cell): cell for cell in cells if re.search(r"\d", cell)}
+            if len(layouts) > 1 or re.match(f"{_YEAR_LAST}|[-−(]", min(layouts.values())):
+                values = f"as text, amounts, dates and times such as {min(layouts.values())!r:.40} are not in order"
         if isinstance(values, str):
             column.unread, column.doubts = set(cells), [f"stayed text: {values}"]
         if not isinstance(values, dict):
             column.cells = [cell or None for cell in column.cells]
             return
+        column.respelt = {c for c in values if c != values[c] and not re.fullmatch(r"-?\d*\.?\d*", c)}
         if markers := sorted(set(column.cells).difference(cells, [""])):
             column.doubts.append(f"{', '.join(map(repr, markers))} was read as NULL")
         if remarks:
@@ -124,7 +116,7 @@ class ColumnReader:
         """Each cell's value, all of one type; or why they have to stay text, though they look like such values."""
         if cells and all(cell.lower() in _BOOLEANS for cell in cells):
             column.note = column.note or "1 is true"
-            return {cell: _BOOLEANS[cell.lower()] for cell in cells}
+            return _BOOLEANS | {cell: _BOOLEANS[cell.lower()] for cell in cells}
         if ways := _readings(read_number, ".,", cells):
             return self._stays_text(ways) or self._numbers(column, ways)
         if not (ways := _readings(read_date, [*ORDERS, *["m.d.y"] * (self._given.day_first is False)], cells)):
@@ -139,7 +131,6 @@ class ColumnReader:
             column.doubts.append(f"{shown!r} was read as {dates[shown]}, and the others likewise")
         if any(map(_OFFSET.search, dates)):
             column.doubts.append("times were converted to UTC")
-        column.holds_dates = True
         return dates
 
     def _numbers(self, column: Column, ways: Ways) -> dict[str, Any] | str:
@@ -178,27 +169,13 @@ class ColumnReader:
             return f"the dash in {c!r} may be a minus or a zero. Write the zero"
         if self._given.decimal != "." and all(map(_VERSION.fullmatch, cells)):
             short = {cell[:-1] for cell in cells if cell[-2:-1] == "." and cell[-1] != "0"}
-            tens = (cell for cell in cells if re.search(r"\.\d0", cell))
-            if version := next((cell for cell in tens if cell[:-2] in short or isinstance(cell, Verbatim)), None):
+            if version := next((cell for cell in cells if cell[:-2] in short and cell[-1] == "0"), None):
                 return f"{version!r} may be a version. If it is a number, pass decimal='.'"
         are_lists = all(map(_LIST.fullmatch, cells)) and any(cell.isdigit() and cell != "0" for cell in cells)
         if "." not in ways and (self._given.decimal or self._usual) == "." and are_lists:
             stray = next((cell for cell in cells if "," in cell), "")
             return f"the comma in {stray!r} may not be a decimal mark. If it is, pass decimal=','"
         return None
-
-
-def _out_of_order(sample: list[str], cells: list[str]) -> str | None:
-    """One of the dates or amounts that most cells spell, unless all have one layout with its largest part first."""
-    if sum(bool(_YEAR_LAST.match(cell) or _LARGEST_FIRST.match(cell)) for cell in sample) * 2 <= len(sample):
-        return None
-    layouts = {re.sub(r"\d", "0", cell): cell for cell in cells if re.search(r"\d", cell)}
-    odd = (cell for cell in layouts.values() if len(layouts) > 1 or _YEAR_LAST.match(cell) or cell[0] in "-−(")
-    return next(odd, None)
-
-
-def _only(found: set[Any]) -> Any:
-    return found.pop() if len(found) == 1 else None
 
 
 def _present(column: Column) -> list[str]:

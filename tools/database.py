@@ -100,8 +100,6 @@ class Database:
             return f"The query ran for more than {self.seconds:g} s. Make it simpler, or check its joins."
         if code in (sqlite3.SQLITE_AUTH, sqlite3.SQLITE_READONLY):
             return "The data is read-only: only SELECT is allowed."
-        if code == sqlite3.SQLITE_TOOBIG:
-            return f"A value is larger than {MAX_CELL_BYTES:,} bytes. Select less."
         if "no such function" in str(error):
             return f"{error}. This is SQLite: for parts of a date, use strftime('%Y-%m', column)."
         names = sorted(self.tables, key=lambda table: table.lower() not in sql.lower())

@@ -62,9 +62,9 @@ def find_grid(
     rows: list[Row], path: FilePath, header: int | None, totals: bool | None, mark: str
 ) -> tuple[list[str], list[Row], list[str]]:
     """The column names, the rows of data, and what was assumed or left out. The options are those of `tables`."""
-    start = next((i for i, row in enumerate(rows) if row.line == header), None) if header else _header(rows, path)
+    start = _header(rows, path) if header is None else next((i for i, r in enumerate(rows) if r.line == header), None)
     if start is None:
-        raise ConfigError(f"'{path}' has no column names at line {header}. Correct header=.")
+        raise ConfigError(f"'{path}' has no column names at line {header!r}. Give header= a line number from 1.")
     if not header and _is_data(rows[start], rows[start + 1 : start + 20]):
         raise ConfigError(
             f"'{path}' has no header: line {rows[start].line} holds data. Add a row of column names, or pass their "

@@ -13,17 +13,13 @@ from planner_core.context.files import FilePath, decode, parse_json, read_bytes,
 from planner_core.core.conversions import distinct_names, table_rows
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import Json, Object, as_text, shorten, to_value
-from planner_core.tools.cells import Verbatim
 from planner_core.tools.columns import Column, ColumnReader, Spelling
 from planner_core.tools.grids import Row, find_grid, read_csv
 from planner_core.tools.workbooks import Repeat, read_sheets
 
 MAX_COLUMNS = 2_000  # SQLite's own limit
-# The keys under which a service's answer has its rows, and those of what it says about them.
-_PAYLOAD = re.compile(r"data|results?|records|rows|value", re.IGNORECASE)
-_ENVELOPE = re.compile(
-    r"count|total|page|next|prev|more|offset|limit|cursor|status|success|^ok$|meta|links|errors|warnings", re.IGNORECASE
-)
+# What a service's answer says about its rows. With other fields, the object may itself be the row.
+_ENVELOPE = re.compile(r"(^|_)count$|total|page|next|prev|more|offset|limit|status|success|^ok$|meta|odata|errors")
 
 
 @dataclass
@@ -33,8 +29,6 @@ class Table:
     name: str
     columns: list[Column]
     doubts: list[str] = field(default_factory=list)
-    fault: str = ""  # why a sheet cannot be read. It then has no columns
-    is_envelope: bool = False  # it only tells about the file's other table
 
     def warnings(self) -> list[str]:
         parts = [("", self.doubts), *((f", column '{column.name}'", column.doubts) for column in self.columns)]
@@ -49,16 +43,13 @@ def read_rows(
     `table` chooses among several sheets or lists. `warn` is told what was assumed or left out.
     """
     found = {each.name: each for each in from_file(path, None, Spelling(**options))}
-    meant = [table] if table else [name for name, each in found.items() if not each.is_envelope]
-    if len(meant) > 1 or not (chosen := found.get(meant[0])):
-        raise ConfigError(f"'{path}' holds the tables {', '.join(found)}. Choose one with table=.")
-    if chosen.fault:
-        raise ConfigError(chosen.fault)
+    own = next(iter(found)) if len(found) == 1 else identifier(Path(path).stem, "data")
+    faults = [f" Also, {doubt}." for doubt in next(iter(found.values())).doubts if "a sheet was left out" in doubt]
+    others = [column.name for name in found.keys() - {own} for column in found[name].columns]
+    if not (chosen := found.get(table or own)) or (not table and (faults or not all(map(_ENVELOPE.search, others)))):
+        raise ConfigError(f"'{path}' holds the tables {', '.join(found)}. Choose one with table=.{''.join(faults)}")
     if merged := [column.name for column in chosen.columns[1:] if column.repeats]:  # the first is the rows' key
-        raise ConfigError(
-            f"'{path}', column '{merged[0]}': a number is merged over several rows, and may count once or for each. "
-            "Unmerge it, and write it where it counts."
-        )
+        raise ConfigError(f"'{path}': a merged number in '{merged[0]}' would count in each of its rows. Unmerge it.")
     for text in chosen.warnings():
         warn(text)
     return _by_row({column.name: column.cells for column in chosen.columns})
@@ -95,10 +86,9 @@ def _from_text(text: str, path: FilePath, name: str, spelling: Spelling) -> list
         points = separator == "," or (separator != ";" and not re.search(r"\d,\d", text))
         return [_from_grid(rows, path, name, spelling, "." if points else None)] if rows else []
     tables, reading = [], None if spelling.keeps_quoted else spelling
-    for part, records, is_envelope in _json_tables(value, name, path):
-        cells = _by_column([dict(_leaves(row)) for row in records], path).items()
-        columns = _typed(cells, reading, ".", lambda index: f"'{path}', row {index + 1}")
-        tables.append(Table(part, columns, is_envelope=is_envelope))
+    for part, records in _json_tables(value, name, path):
+        columns = _by_column([dict(_leaves(row)) for row in records], path).items()
+        tables.append(Table(part, _typed(columns, reading, ".", lambda index: f"'{path}', row {index + 1}")))
     return tables
 
 
@@ -133,7 +123,7 @@ def identifier(label: str, fallback: str) -> str:
 
 
 def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, left_out: list[str]) -> list[Table]:
-    """A sheet that cannot be read may be a page of notes, or the very one that is meant."""
+    """A sheet that is hidden or holds no table, such as a page of notes, is left out."""
     sheets = read_sheets(data, path, left_out)
     names = distinct_names(identifier(f"{name} {title}", name) if len(sheets) > 1 else name for title, *_ in sheets)
     tables = []
@@ -142,9 +132,8 @@ def _from_workbook(data: bytes, path: FilePath, name: str, spelling: Spelling, l
             tables.append(_from_grid(rows, f"{path}[{title}]", own, spelling, "."))
             tables[-1].doubts += doubts
         except ConfigError as error:
-            if own == names[-1] and all(table.fault for table in tables):
+            if own == names[-1] and not tables:
                 raise ConfigError(". ".join([*left_out, str(error)])) from None
-            tables.append(Table(own, [], fault=str(error)))
             left_out.append(f"a sheet was left out: {str(error).removesuffix('.')}")
     return tables
 
@@ -168,8 +157,8 @@ def _typed(
         columns.append(column := Column(name, cells, repeats=Repeat in kinds))
         if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
             column.note = shorten(" ".join(label.split()), 60)
-        if spelling and kinds & {str, Verbatim} and list not in kinds:
-            column.cells = [cell if isinstance(cell, str) else "" if cell is None else str(cell) for cell in cells]
+        if spelling and str in kinds and list not in kinds:
+            column.cells = ["" if cell is None else str(cell) for cell in cells]
             texts.append(column)
     reader = ColumnReader(spelling or Spelling(), texts, decimal, place)
     for column in texts:
@@ -177,28 +166,25 @@ def _typed(
     return columns
 
 
-def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object], bool]]:
-    """Each table's name and rows, and whether it is an envelope."""
+def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object]]]:
     if _is_rows(value) or value == []:
-        return [(name, value, False)]
+        return [(name, value)]
     if not value or not isinstance(value, dict):
         raise ConfigError(f"'{path}' holds no table. It needs a list of objects, one for each row.")
     are_flat = all(isinstance(item, dict) and not any(map(_is_rows, item.values())) for item in value.values())
     if all(isinstance(item, list) and not _is_rows(item) for item in value.values()):
         if len({len(cells) for cells in value.values()}) == 1:  # a list for each column
-            return [(name, _by_row(value), False)]
+            return [(name, _by_row(value))]
     elif len(value) > 1 and are_flat and "data" not in value:  # an object for each row or column
         keys = dict.fromkeys(key for item in value.values() for key in item)
         if all(re.fullmatch(r"\d+|\d{4}-\d\d-\d\d.*", key) for key in keys):  # they label rows, as pandas writes them
             value = {key: {column: cells.get(key) for column, cells in value.items()} for key in keys}
-        return [(name, [{"key" if "key" not in row else "row key": key, **row} for key, row in value.items()], False)]
+        return [(name, [{"key" if "key" not in row else "row key": key, **row} for key, row in value.items()])]
     leaves = dict(_leaves(value))
-    lists = {key: rows for key, rows in leaves.items() if _is_rows(rows) or (rows == [] and not _ENVELOPE.search(key))}
-    tables = [(identifier(key, name) if len(lists) > 1 else name, rows, False) for key, rows in lists.items()]
-    if rest := {key: item for key, item in leaves.items() if not _is_rows(item)}:
-        # Otherwise the object may itself be the row, as a user with a list of roles is.
-        wraps = any(map(_PAYLOAD.fullmatch, value)) or all(map(_ENVELOPE.search, rest.keys() - lists))
-        tables.append((f"{name}_info" if lists else name, [rest], bool(lists) and wraps))
+    lists = {key: rows for key, rows in leaves.items() if _is_rows(rows) or (rows == [] and key != "errors")}
+    tables = [(identifier(key, name) if len(lists) > 1 else name, rows) for key, rows in lists.items()]
+    if rest := {key: item for key, item in leaves.items() if key not in lists}:
+        tables.append((f"{name}_info" if lists else name, [rest]))
     return tables
 
 

@@ -184,14 +184,13 @@ def _sign_in_links(error: Any) -> list[str]:
 
 
 async def _list(client: Any) -> list[Any]:
-    """Any text is a cursor, even "". The list also ends where it starts to repeat itself."""
+    """Any text is a cursor, even "". The list also ends at a cursor that has come before."""
     specs: dict[str, Any] = {}
     cursors: list[str | None] = [None]
     while len(cursors) <= MAX_PAGES:
         page = await client.list_tools(cursor=cursors[-1])
-        is_repeat = page.tools and all(spec.name in specs for spec in page.tools)
         specs |= {spec.name: spec for spec in page.tools}
-        if is_repeat or page.next_cursor in cursors:
+        if page.next_cursor in cursors:
             return list(specs.values())
         cursors.append(page.next_cursor)
     raise ValueError(f"its list of tools has more than {MAX_PAGES} pages")

@@ -14,7 +14,6 @@ from planner_core.core.tool import Tool
 from planner_core.core.values import Object
 
 MAX_ANSWER_BYTES = 10_000_000
-MAX_FIELDS = 1_000
 _SAMPLED_DOCUMENTS = 50
 _NOT_ON_A_VIEW, _CONVERSION_FAILED = 167, 241  # the server's error codes
 # The server may merge neighbouring filters and try the model's on other users' documents, but not across a limit.
@@ -117,10 +116,6 @@ class _Reader:
             for document in self._read(context, collection, [{"$limit": _SAMPLED_DOCUMENTS}]):
                 for path, kind in _fields(document, ""):
                     types.setdefault(path, set()).add(kind)
-                if len(types) > MAX_FIELDS:
-                    raise ValueError(
-                        f"'{collection}' has more than {MAX_FIELDS:,} fields. Look at one document instead."
-                    )
             listing[collection] = {path: " | ".join(sorted(kinds)) for path, kinds in types.items()}
         return listing
 

@@ -122,8 +122,7 @@ def _check_types(part: Json, field: str, operator: str, finds: _Finds) -> None:
         if fitting and ((operator in _RANKING and finds(missed)) or (not finds(own) and finds(other))):
             raise ValueError(
                 f"MongoDB could not compare {field!r:.80} with {part!r:.80}: the field has another type. Give the "
-                "value in the type that mongo_schema shows, and a date as 2026-02-01. $regex takes only text. "
-                "If the field mixes types, convert it in an earlier stage."
+                "type that mongo_schema shows, a date as 2026-02-01, and $regex only text. Convert mixed types first."
             )
 
 
@@ -216,20 +215,19 @@ def _comparison(operator: str, left: Any, right: Any) -> Object:
     else:
         kinds = [{"$cond": [{"$isNumber": name}, "number", {"$type": name}]} for name in ("$$a", "$$b")]
         differ = {"$gt": [{"$size": {"$setDifference": [kinds, ["null", "missing"]]}}, 1]}
-        compared = {"$cond": [differ, _failure("$$a"), compared]}
+        compared = _failing_if(differ, compared)
     aligned = {"$let": {"vars": {"a": _like("$$a", "$$b", read), "b": _like("$$b", "$$a", read)}, "in": compared}}
     return {"$let": {"vars": {"a": left, "b": right}, "in": aligned}}
 
 
 def _without_text(term: Any) -> Object:
-    """The same value, or a failure if it is text or a list that holds some."""
     types = {"$map": {"input": {"$cond": [{"$isArray": "$$a"}, "$$a", ["$$a"]]}, "in": {"$type": "$$this"}}}
-    return {"$let": {"vars": {"a": term}, "in": {"$cond": [{"$in": ["string", types]}, _failure("$$a"), "$$a"]}}}
+    return {"$let": {"vars": {"a": term}, "in": _failing_if({"$in": ["string", types]}, "$$a")}}
 
 
-def _failure(value: str) -> Object:
-    """A conversion that always fails. A constant one would fail before it is reached."""
-    return {"$toInt": {"$type": value}}
+def _failing_if(condition: Object, value: Any) -> Object:
+    """The value, or a conversion that fails. In a branch of its own, a constant one would fail before it is reached."""
+    return {"$cond": [{"$toInt": {"$cond": [condition, "no number", 1]}}, value, None]}
 
 
 def _like(value: str, other: str, read: list[str]) -> Object:

@@ -38,7 +38,8 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
     shops = {i for i in named if i != last and _is_dated(rows[i]) and not any(map(_NO_NAME.fullmatch, rows[i]))}
     named -= shops
     suspects = {i for i in named if i == last or any(map(_LABEL.search, rows[i])) or _holes(rows[i], rows[i - 1])}
-    if last >= 2 and _is_nameless(rows[last]) and not any(map(_is_nameless, rows[:last])):
+    nameless = (index for index, row in enumerate(rows) if not (_words(row) or _is_dated(row)))
+    if last >= 2 and not _words(rows[last]) and next(nameless, None) == last:  # it alone has no name
         suspects.add(last)
     fewest = min((_filled(rows[index]) for index in range(last + 1) if named and index not in suspects), default=0)
     proven: set[int] = set()
@@ -61,36 +62,37 @@ def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int
     starts = [0]  # where each group begins
     full = next((row for row in rows if _filled(row) > 1), [])  # less the cells that an ordinary row has lacked
     for index, row in enumerate(rows):
-        # Such a row is data unless it adds up: a shop named Total, "All customers", or one that lacks a name or date.
-        is_odd = index < _REPORT_ROWS and (index in shops or row[0].lower().startswith("all "))
-        if not (index in suspects or is_odd or (_holes(row, full) and not _is_dated(row))):
+        closes = max(2, last - _CLOSING_ROWS) <= index <= last <= _REPORT_ROWS and not _is_dated(row)
+        holes = _holes(row, full)
+        is_odd = index < _REPORT_ROWS if index in shops else holes and not _is_dated(row)
+        if not (index in suspects or is_odd or closes or holes):
             continue
         left, right = _places(row)
         # A total closes its group, the last few groups or the whole table; or it heads the table.
         groups = [range(start, index) for start in starts[: -_GROUPS - 1 : -1] + [0] * (index == last)]
         groups = groups if index else [range(1, len(rows))]
         if index not in suspects:
-            sums = (figures(index, right, group) for group in groups)
-            if any(_adds_up(row, each) and (_has_parts(each, 2) or not _words(row)) for each in sums):
+            found = figures(index, right, range(index)) if closes else []
+            may_follow = index - 1 in proven | unclear or any(map(_AVERAGE.fullmatch, row))
+            # A total may have another name: two numbers often add up to a third, but three seldom.
+            sums_up = found and all(_is_summary(*f[:2]) for f in found) and (may_follow or _adds_up(row, found, 3))
+            parts = 2 if _words(row) else 1
+            if sums_up or (is_odd and any(_adds_up(row, figures(index, right, group), parts) for group in groups)):
                 unclear.add(index)
                 starts.append(index + 1)
             else:
-                full = ["" if place in _holes(row, full) else cell for place, cell in enumerate(full)]
+                full = ["" if place in holes else cell for place, cell in enumerate(full)]
             continue
         is_unlike = index in named and (_filled(row) < fewest or any(map(_NO_NAME.fullmatch, row)))
         standing = (_stands_out(*each) for group in groups for each in figures(index, right or left, group))
         if adds_up := any(_adds_up(row, figures(index, right, group)) for group in groups):
-            (unclear if _has_own_name(row, rows[index - 1 if index else min(1, last)]) else proven).add(index)
+            # Left of its label, a total has at most a date or its group's name. "A-3,Total,100" may be an order.
+            label = next((place for place, cell in enumerate(row) if _is_named([cell])), 0)
+            own = set(row[:label]).difference(rows[index - 1 if index else min(1, last)])
+            (proven if all(is_missing(cell) or kind_of(cell) == "date" for cell in own) else unclear).add(index)
         elif (right and is_unlike) or any(standing):
             unclear.add(index)
         starts = [*starts, index + 1] if adds_up else [starts[-1], index + 1]
-    for index in range(max(2, last - _CLOSING_ROWS), last + 1) if last <= _REPORT_ROWS else ():
-        found = [] if _is_dated(rows[index]) else figures(index, _places(rows[index])[1], range(index))
-        may_follow = index - 1 in proven | unclear or any(map(_AVERAGE.fullmatch, rows[index]))
-        # A total may have another name: two numbers often add up to a third, but three seldom.
-        is_sum = _has_parts(found, 3) and all(_is_sum(*each[:2]) or _is_statistic(*each[:2]) for each in found)
-        if index not in proven and (is_sum or (may_follow and found and all(_is_statistic(*f[:2]) for f in found))):
-            unclear.add(index)
     # The last total closes the table. With figures below it, its own may be a row's that happens to be their sum.
     if (final := max(proven, default=0)) and any(any(map(is_value, row[1:])) for row in rows[final + 1 : last + 1]):
         unclear = unclear or {final}
@@ -104,21 +106,12 @@ def _places(cells: list[str]) -> tuple[list[int], list[int]]:
     return [place for place in places if place < name], [place for place in places if place > name]
 
 
-def _has_own_name(cells: list[str], beside: list[str]) -> bool:
-    """As in `A-3,Total,100`. Left of its label, a total has at most a date, or the name of its group."""
-    label = next((place for place, cell in enumerate(cells) if _is_named([cell])), 0)
-    return any(not (is_missing(cell) or cell in beside or kind_of(cell) == "date") for cell in cells[:label])
-
-
-def _adds_up(cells: list[str], figures: list[tuple[float, list[float], float]]) -> bool:
-    """Whether one of a row's figures is a sum, and any that is not may be an average."""
+def _adds_up(cells: list[str], figures: list[tuple[float, list[float], float]], fewest: int = 1) -> bool:
+    """Whether one of a row's figures is a sum of so many parts, and any that is no sum may be an average."""
     rest = [(number, parts) for number, parts, _ in figures if not _is_sum(number, parts)]
-    has_sum = len(rest) < len(figures) or any(map(_UNSAVED_SUM.match, cells))
+    has_sum = any(_is_sum(number, parts) and sum(map(bool, parts)) >= fewest for number, parts, _ in figures)
+    has_sum = has_sum or (fewest == 1 and any(map(_UNSAVED_SUM.match, cells)))
     return has_sum and all(min(parts, default=0) <= number <= max(parts, default=0) for number, parts in rest)
-
-
-def _has_parts(figures: list[tuple[float, list[float], float]], fewest: int) -> bool:
-    return any(_is_sum(number, parts) and sum(map(bool, parts)) >= fewest for number, parts, _ in figures)
 
 
 def _is_sum(number: float, parts: list[float]) -> bool:
@@ -127,10 +120,10 @@ def _is_sum(number: float, parts: list[float]) -> bool:
     return any(parts) and math.isclose(number, math.fsum(parts), rel_tol=1e-12, abs_tol=tolerance)
 
 
-def _is_statistic(number: float, parts: list[float]) -> bool:
+def _is_summary(number: float, parts: list[float]) -> bool:
     rounding = 0.51 / 10 ** len(str(number).partition(".")[2].rstrip("0"))
     ways = (statistics.fmean, statistics.median, min, max, len)
-    return bool(parts) and any(abs(way(parts) - number) < rounding for way in ways)
+    return _is_sum(number, parts) or (bool(parts) and any(abs(way(parts) - number) < rounding for way in ways))
 
 
 def _stands_out(number: float, parts: list[float], largest: float) -> bool:
@@ -158,10 +151,6 @@ def _is_named(cells: list[str]) -> bool:
     if not _ANYWHERE.search(" ".join(cells).lower()):  # most rows
         return False
     return any(_BEGINS_SO.match(cell) or _LABEL.search(cell) for cell in cells if len(cell) < 60)
-
-
-def _is_nameless(cells: list[str]) -> bool:
-    return not (_words(cells) or _is_dated(cells))
 
 
 def _is_dated(cells: list[str]) -> bool:

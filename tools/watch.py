@@ -8,7 +8,6 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from planner_core.tools.cells import is_missing
 from planner_core.tools.columns import Column
 from planner_core.tools.loading import Table
 
@@ -17,8 +16,6 @@ _READING_PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_versi
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 _ARITHMETIC = "add|sub|mul|div|mod|neg|avg|abs|round|pow|sign|ceil|floor|trunc|sqrt|exp|ln|log|a?(sin|cos|tan)[h2]?"
 _RANKING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
-_COMPARING = (*_RANKING, exp.EQ, exp.NEQ, exp.In)
-_DATE = re.compile(r"\d{4}(-\d\d){0,2}([ T].*)?\Z")
 _CHECK = "planner_check"
 _NUMBER = r"(?a:\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"  # SQLite knows no other digits
 # The text that each use reads correctly. A cast may be meant to take the 12 of "12 kg", and a blank adds nothing.
@@ -53,7 +50,10 @@ class Watch:
             tree = sqlglot.parse_one(sql, "sqlite")
         except sqlglot.errors.SqlglotError:
             raise ValueError("The query cannot be checked. Put names in double quotes, or simplify it.") from None
-        repeated = repeated and _with_aliases(repeated, tree)
+        for alias in (aliases := list(tree.find_all(exp.Alias, exp.CTE))) * len(aliases) if repeated else ():
+            # One name may stand for another. An aggregate such as `max` takes a merged cell only once.
+            if any(c.name.lower() in repeated and not c.find_ancestor(exp.AggFunc) for c in alias.find_all(exp.Column)):
+                repeated.update(map(str.lower, alias.alias_column_names or [alias.alias]))
         numeric = {name for name, _ in read} - suspects
         stored = (numeric | suspects) - {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
         self._remarks = [column for _, column in read if column and column.unread]
@@ -64,11 +64,16 @@ class Watch:
                 self._mark_sorting(node)
             elif isinstance(node, exp.And) and not any(_use(p) or isinstance(p, _RANKING) for p in node.right.walk()):
                 node.replace(exp.And(this=node.right, expression=node.left))  # a plain filter may leave the text out
-            elif isinstance(node, exp.Predicate):
-                _check_values(node, [(name, column) for name, column in read if name in stored], params)
+            elif isinstance(node.parent, exp.Predicate) and (node.is_string or node.key == "placeholder"):
+                value = node.name if node.is_string else params.get(node.name)
+                beside = {part.name.lower() for part in node.parent.iter_expressions() if part.key == "column"} & stored
+                if isinstance(value, list | dict):
+                    raise ValueError(f"{node} is not one value. Write IN (SELECT value FROM json_each({node})).")
+                if beside and all(column and value in column.respelt for name, column in read if name in beside):
+                    raise ValueError(f"No value is stored as {value!r:.40}. Write 1234.5, 1 for true, or '2026-12-31'.")
         plain = tree.sql("sqlite")
         for node in reversed(list(tree.walk())):
-            use, compares = _use(node, may_mix), isinstance(node, _COMPARING)
+            use, compares = _use(node, may_mix), isinstance(node, (*_RANKING, exp.EQ, exp.NEQ, exp.In))
             parts = list(node.walk()) if use or compares else []
             names = {part.name.lower() for part in parts if isinstance(part, exp.Column)}
             if use and node.find_ancestor(exp.Sum, exp.Avg) and (merged := names & repeated):
@@ -151,38 +156,6 @@ class Watch:
             or (action == sqlite3.SQLITE_UPDATE and first == "sqlite_master")
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
-
-
-def _check_values(test: Any, read: list[tuple[str, Column | None]], params: dict[str, Any]) -> None:
-    """A list would just match nothing. So would '$5.00' or '03/14/2026', once they are stored as a number or a date."""
-    sides = list(test.iter_expressions())
-    named = [column for name, column in read for side in sides if side.key == "column" and side.name.lower() == name]
-    for side in sides:
-        value = side.name if side.is_string else params.get(side.name) if side.key == "placeholder" else None
-        if isinstance(value, list | dict):
-            raise ValueError(f"{side} is not one value. Write IN (SELECT value FROM json_each({side})).")
-        if named and isinstance(test, _COMPARING) and all(_never_holds(column, value) for column in named):
-            raise ValueError(
-                f"{test.this} is compared with text, such as {value!r:.40}, which is not as it is stored. "
-                "Write a number as 1234.5, true as 1, and a date as '2026-12-31'."
-            )
-
-
-def _never_holds(column: Column | None, text: Any) -> bool:
-    if not (column and isinstance(text, str)) or is_missing(text) or text in column.unread:
-        return False
-    is_numeric = column.is_numeric or (bool(column.unread) and column.kind != "TEXT")
-    return not _DATE.match(text) if column.holds_dates else is_numeric and not _READS["arithmetic"].match(text)
-
-
-def _with_aliases(names: set[str], tree: Any) -> set[str]:
-    """Those columns, and the names that a query gives them. An aggregate such as `max` takes a value only once."""
-    given = [(alias.alias, alias.this) for alias in tree.find_all(exp.Alias)]
-    given += [pair for cte in tree.find_all(exp.CTE) for pair in zip(cte.alias_column_names, cte.selects, strict=False)]
-    for name, source in given * len(given):  # one may rename another
-        if not source.find(exp.AggFunc) and any(part.name.lower() in names for part in source.find_all(exp.Column)):
-            names = names | {name.lower()}
-    return names
 
 
 def _use(node: Any, may_mix: bool = False) -> str | None:

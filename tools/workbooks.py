@@ -11,15 +11,15 @@ from xml.etree import ElementTree
 
 from planner_core.context.files import FilePath, tidy
 from planner_core.core.errors import ConfigError, describe, require
-from planner_core.tools.cells import MONEY, Verbatim, read_number
+from planner_core.tools.cells import MONEY, read_number
 from planner_core.tools.grids import Row, trimmed
 
 MAX_UNPACKED_BYTES = 100_000_000
 MAX_CELLS = 20_000_000  # calamine makes every cell up to the furthest one that holds something
 
 _NOT_SHOWN = re.compile(r'"[^"]*"|[\\_*].|\[.*?\]')  # a format's own text, padding and colors
-_BUILT_IN = {"9": "0%", "10": "0.00%", "49": "@"} | dict.fromkeys(map(str, (2, 4, 7, 8, 11, 39, 40, 43, 44)), "0.00")
-_WITH_A_WORD = re.compile(r"(?=.*(?:,##0|\.0))(?:([^\W\d]+)[#0,. ]+|[#0,.]+0 *([^\W\d]+)\.?)")  # an amount: #,##0 Ft
+_BUILT_IN = {"9": "0%", "10": "0.00%"} | dict.fromkeys(map(str, (2, 4, 7, 8, 11, 39, 40, 43, 44)), "0.00")
+_WITH_A_WORD = re.compile(r"^(?=.*(?:,##0|\.0))(?:([^\W\d]+)[#0,. ]+|[#0,.]+0 *([^\W\d]+)\.?)$")  # an amount: #,##0 Ft
 _RECALCULATE = "Open the file in a spreadsheet program, recalculate it and save it"
 
 
@@ -92,9 +92,8 @@ def _sheet(book: Any, title: str, written: ElementTree.Element, formats: list[st
             value = value if saved else f"={formula}"  # as text, so that it is never taken for an empty cell
         if isinstance(value, float) and saved and saved.isdigit():  # a float would lose a long one's last digits
             value = int(saved)
-        shown_as = formats[style] if style < len(formats) else ""
-        if text := "".join(trimmed([_text(value, shown_as)])):
-            lines.setdefault(line, {})[column] = Verbatim(text) if shown_as == "@" else text
+        if text := "".join(trimmed([_text(value, formats[style] if style < len(formats) else "")])):
+            lines.setdefault(line, {})[column] = text
     if unsaved := [name for name, saved in results.items() if not saved]:
         warnings.append(f"formulas have no saved result, in {len(unsaved):,} cells from {unsaved[0]}. {_RECALCULATE}")
     elif set(results.values()) == {"0"}:  # what some libraries save for every formula
@@ -129,17 +128,8 @@ def _unit(shown_as: str) -> str:
     if named := re.search(r"\[\$([^-\]\d]+)", shown_as):
         return named[1] if re.fullmatch(MONEY, named[1]) else f"¤{named[1]}"
     money = re.search(MONEY, shown := re.sub(r'[_*].|\[.*?\]|[\\"]', "", shown_as))
-    word = _WITH_A_WORD.fullmatch(shown.partition(";")[0])
-    return (
-        "%" if "%" in _NOT_SHOWN.sub("", shown_as) else money[0] if money else f"¤{word[1] or word[2]}" if word else ""
-    )
-
-
-@functools.lru_cache(256)
-def _masks(shown_as: str) -> list[int]:
-    """How many digits each part of a format such as `00000\\-0000` fills with zeros."""
-    parts = re.sub(r'\[.*?\]|\\\W|"[-./ ]+"|[- ()]', "", shown_as).split(";")
-    return [len(part) for part in parts if re.fullmatch("0[0#]+", part) and not _unit(shown_as)]
+    word = "".join(map("".join, _WITH_A_WORD.findall(shown.partition(";")[0])))
+    return "%" if "%" in _NOT_SHOWN.sub("", shown_as) else money[0] if money else word and f"¤{word}"
 
 
 def _text(value: Any, shown_as: str) -> str:
@@ -149,8 +139,8 @@ def _text(value: Any, shown_as: str) -> str:
         case datetime.timedelta():
             minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
             return f"{'-' * (value.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-        case int() if widths := _masks(shown_as):  # such as a postal code, whose zeros only the format holds
-            return str(value).zfill(next((width for width in widths if width >= len(str(value))), 0))
+        case int() if mask := re.match(r"(0[0#]+)(;|$)", re.sub(r'\\[-./ ]|"[-./ ]+"|[- ]', "", shown_as)):
+            return str(value).zfill(len(mask[1]))  # such as a postal code, whose zeros only the format holds
         case int() | float():  # a fraction to the 15 digits that Excel shows
             value *= 100 if (unit := _unit(shown_as)) == "%" else 1
             number = str(value) if isinstance(value, int) else f"{value:.15g}"

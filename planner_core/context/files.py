@@ -63,16 +63,11 @@ def decode(data: bytes, path: FilePath, encoding: Encoding = ..., warn: Callable
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"'{path}' is not text in the encoding '{used}' (line {line}). Save {cure}.") from None
+    except LookupError:
+        raise ConfigError(f"There is no encoding {used!r:.80}. Give a name such as 'cp1250'.") from None
     if "\0" in text:
         raise ConfigError(f"'{path}' is not text: it holds NUL bytes. Export it as CSV, JSON or text.")
     return re.sub(r"\r\r?\n|\r", "\n", text)
-
-
-def check_encoding(encoding: str | None) -> None:
-    try:
-        b"text".decode("utf-8" if encoding is None else encoding, "replace")
-    except (LookupError, TypeError, ValueError):
-        raise ConfigError(f"There is no encoding {encoding!r:.80}. Give a name such as 'cp1250'.") from None
 
 
 def pdf_pages(data: bytes) -> list[str]:
@@ -89,12 +84,10 @@ def read_bytes(path: FilePath, max_bytes: int = MAX_FILE_BYTES) -> bytes:
 
 
 def read_start(path: FilePath, most: int) -> bytes:
-    if not isinstance(path, str | os.PathLike):
-        raise ConfigError(f"Expected the path of a file, got {path!r:.80}.")
     try:
         with Path(path).expanduser().open("rb") as file:
             return file.read(most)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, TypeError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(f"Cannot read '{path!s:.300}': {cause}. Give the path of a file.") from None
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, TypeAlias
 
-from planner_core.context.files import check_encoding
 from planner_core.core.errors import ConfigError
 
 Embedder: TypeAlias = Callable[[list[str]], Sequence[Sequence[float]]]
@@ -37,7 +36,6 @@ class RAGSettings:
     trusted: bool = False
 
     def __post_init__(self) -> None:
-        check_encoding(self.encoding)
         for name in ("source_path", "chroma_db_path", "index_path"):
             path = getattr(self, name)
             if (path is not None or name == "source_path") and not (path and isinstance(path, str | os.PathLike)):

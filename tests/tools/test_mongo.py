@@ -382,13 +382,6 @@ async def test_in_an_expression_a_text_equals_the_number_that_it_spells(ask):
         assert (await ask("aggregate", pipeline=total_where(condition))).output == [{"_id": None, "total": total}]
 
 
-async def test_a_schema_of_too_many_fields_is_refused(ask, db):
-    db.orders.insert_one({"user_id": "u3", "visits": {f"page{n}": n for n in range(998)}})
-    assert len((await ask("schema", "u3")).output["orders"]) == 1_000
-    db.orders.insert_one({"user_id": "u3", "one_more": 1})
-    assert "'orders' has more than 1,000 fields" in (await ask("schema", "u3")).error
-
-
 async def test_a_sum_that_would_pass_over_text_is_refused(ask, db):
     db.orders.insert_many({"user_id": "u1", "total": total} for total in (None, "30"))
     for operator in ("$sum", "$avg"):
@@ -404,7 +397,7 @@ async def test_no_expression_or_bound_passes_over_a_number_that_is_text(ask, db)
         group = {"$group": {"_id": None, "n": {"$sum": term}}}
         assert "could not compare or convert" in (await ask("aggregate", "u3", pipeline=[group])).error
         assert (await ask("aggregate", "u3", pipeline=[{"$match": {"n": {"$type": "int"}}}, group])).output[0]["n"] > 15
-    assert "mixes types" in (await ask("count", "u3", filter={"n": {"$gt": 15}})).error
+    assert "Convert mixed types" in (await ask("count", "u3", filter={"n": {"$gt": 15}})).error
     converted = [{"$set": {"n": {"$toDouble": "$n"}}}, {"$match": {"n": {"$gt": 15}}}, {"$count": "n"}]
     assert (await ask("aggregate", "u3", pipeline=converted)).output == [{"n": 2}]
     db.orders.update_one({"n": "500"}, {"$set": {"n": "open"}})

@@ -311,11 +311,7 @@ def test_wrong_settings_are_named(options):
         ('<h2>Refunds <a><svg><path d="M0"/></svg></a></h2><p>Five days', "Refunds", "Refunds\nFive days"),
         ("<span>$19</span><span>99</span>, <b>1</b>0 <span>k</span>g", "", "$19 99, 10 kg"),
         ("<p>Desk: <del>$100</del><ins>$80</ins></p>", "", "Desk: [deleted: $100] $80"),
-        (
-            "<div hidden><div>a</div>b</div>c<p hidden>d<p>e<input hidden>f",
-            "",
-            "[hidden: a]\n[hidden: b]\nc\n[hidden: d]\ne\nf",
-        ),
+        ("<p hidden>Old price<p>New price", "", "[hidden] Old price\nNew price"),
         ('<table><tr><td>Wrap<td><img alt="no"><td><img alt="yes"></table>', "", "Wrap | no | yes"),
         ("<h2>Late<br>refunds<img></h2>Never", "Late refunds", "Late refunds\nNever"),
         ("<h2>Cover</h2><p><svg><title>icon</title><text>2</text></svg>years", "Cover", "Cover\n2 years"),

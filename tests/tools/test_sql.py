@@ -122,7 +122,7 @@ def test_nothing_but_reading_is_possible(statement, sales, shop, tmp_path):
         ("-- nothing", "empty"),
         (ENDLESS + "SELECT i FROM n", "more than 100 rows"),
         (ENDLESS + "SELECT zeroblob(900000) FROM n", "more than 10,000,000 characters"),
-        ("SELECT zeroblob(2000000000)", "larger than"),
+        ("SELECT zeroblob(2000000000)", "too big"),
     ],
 )
 def test_errors_say_what_to_change(query, cause, sales):
@@ -182,7 +182,7 @@ def test_bad_sources_are_refused_at_once(sales, tmp_path):
         ([tmp_path], {}, "Is a directory"),
         ([tmp_path / "torn.db"], {}, "torn.db' cannot be loaded"),
         ([sales, sales], {}, "Two tables are named 'sales_2026'"),
-        ([[sales]], {}, "Expected the path"),
+        ([[sales]], {}, "Give the path of a file"),
         ([{"t": [1, 2]}], {}, "no column names"),
         ([sales], {"max_rows": 0}, "positive"),
     ]:
@@ -373,9 +373,17 @@ def test_a_column_that_stayed_text_is_refused_with_its_odd_cell(tmp_path):
 def test_a_value_in_the_files_own_spelling_never_just_matches_nothing(tmp_path):
     (tmp_path / "t.csv").write_text("name,active,d,v\na,TRUE,03/14/2026,$5.00\nb,FALSE,03/15/2026,ask us\nc,,,$7.00\n")
     database = Database(tmp_path / "t.csv", {"other": [{"v": "$5.00"}]})
-    for test in ("active = 'TRUE'", "d = '03/14/2026'", "d > '03/14/2026'", "v IN (1, '$5.00')", ":v != t.v"):
-        with pytest.raises(ValueError, match="not as it is stored. Write a number as"):
+    for test in (
+        "active = 'TRUE'",
+        "active = 'true'",
+        "d = '03/14/2026'",
+        "d > '03/14/2026'",
+        "v IN (1, '$5.00')",
+        ":v != t.v",
+    ):
+        with pytest.raises(ValueError, match="No value is stored as .* Write 1234.5"):
             database.query(f"SELECT name FROM t WHERE {test}", {"v": "$5.00"})
     for test in ("active = TRUE", "d = '2026-03-14'", "d > '2026-03-14 09:00'", "v = '5'", "v = 'ask us'"):
         assert len(database.query(f"SELECT name FROM t WHERE {test} AND d != '' AND active != 'n/a'")) == 1
+    assert database.query("SELECT name FROM t WHERE active = :flag", {"flag": True}) == [{"name": "a"}]
     assert database.query("SELECT name FROM t, other WHERE other.v = '$5.00' AND t.v = 5") == [{"name": "a"}]

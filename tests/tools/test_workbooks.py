@@ -203,7 +203,7 @@ def test_currencies_that_only_formats_show_are_not_added_up(other, ask):
 def test_read_rows_never_takes_another_sheet_for_one_that_is_refused(titles, tmp_path):
     sheets = {"March": [["name", "due"], ["new", "01/03/2026"]], "February": SALES}
     workbook(**{title: sheets[title] for title in titles}).save(path := tmp_path / "pay.xlsx")
-    with pytest.raises(ConfigError, match="pay_march.*Choose one with table="):
+    with pytest.raises(ConfigError, match=r"Choose one with table=.*March\]', line 2"):
         read_rows(path)
     with pytest.raises(ConfigError, match=r"March\]', line 2, column 'due'.*day_first"):
         read_rows(path, table="pay_march")
@@ -226,7 +226,7 @@ def test_a_merged_amount_is_never_counted_twice(amounts, ask, tmp_path):
         with pytest.raises(ValueError, match="repeats a merged cell"):
             ask(book, query)
     assert ask(book, "SELECT sum(s) AS n FROM (SELECT max(ship) AS s FROM book GROUP BY no)")[0] == [{"n": 12}]
-    with pytest.raises(ConfigError, match="column 'ship': a number is merged"):
+    with pytest.raises(ConfigError, match="a merged number in 'ship'"):
         read_rows(tmp_path / "book.xlsx")
     book = workbook(S=[["item", "ship"], ["x", amounts[0]], ["y"], ["z", amounts[1]]])
     book["S"].merge_cells("B2:B3")
@@ -242,12 +242,8 @@ def test_a_merged_amount_is_never_counted_twice(amounts, ask, tmp_path):
         ("0.00E+00", [7, 2], [7.0, 2.0]),
         ('#,##0.0,"K"', [1500, 2000], [1500.0, 2000.0]),
         (r"00000\-0000", [12345678, 902101234], ["012345678", "902101234"]),
-        (r"[<=99999]00000;00000\-0000", [1234, 12345678], ["01234", "012345678"]),
         ('0#" "##" "##', [61234, 5], ["061234", "000005"]),
         ("00000;@", [1067, 90210], ["01067", "90210"]),
-        ("@", ["1.10", "2.20"], ["1.10", "2.20"]),
-        ("@", ["1.10", "2.00"], [1.1, 2.0]),
-        ("@", ["10", "200"], [10, 200]),
     ],
 )
 def test_a_format_says_what_kind_of_value_a_cell_holds(shown_as, cells, values, ask):

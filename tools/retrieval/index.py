@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from planner_core.context.files import read_bytes
 from planner_core.context.rag import RAGSettings
 from planner_core.core.errors import ConfigError, describe
 from planner_core.core.signatures import ToolContext
@@ -43,8 +44,6 @@ class DocumentIndex:
     """The documents of a folder. Nothing is read before the first search, and each search sees the folder as it is."""
 
     def __init__(self, settings: RAGSettings) -> None:
-        if not isinstance(settings, RAGSettings):
-            raise ConfigError(f"Expected RAGSettings(source_path=...), got {settings!r:.80}.")
         self.settings = settings
         self._source = Path(settings.source_path).expanduser().absolute()
         place = settings.chroma_db_path or settings.index_path
@@ -137,8 +136,6 @@ class DocumentIndex:
 
 def _digest(path: Path) -> str:
     """Only its content tells whether a file has changed: its times can be coarse, and a copy has new ones."""
-    with contextlib.suppress(OSError):  # reading it will say why
-        if is_document(path):
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+    with contextlib.suppress(ConfigError):  # reading it will say why
+        return hashlib.sha256(read_bytes(path)).hexdigest() if is_document(path) else ""
     return ""

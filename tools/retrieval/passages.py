@@ -96,8 +96,7 @@ class _Page(HTMLParser):
 
     _UNSEEN = ("script", "style", "template")
     _HEADINGS = ("title", "h1", "h2", "h3", "h4", "h5", "h6")
-    _DELETED = ("del", "s", "strike")
-    _INLINE = ("a", "abbr", "b", "code", "em", "font", "i", "ins", "kbd", "mark", "strong", "u", "wbr", *_DELETED)
+    _INLINE = ("a", "abbr", "b", "code", "em", "font", "i", "ins", "kbd", "mark", "strong", "u", "wbr")
 
     def __init__(self, html: str) -> None:
         super().__init__()
@@ -107,7 +106,6 @@ class _Page(HTMLParser):
         self._number = 0  # of the line on which the block's first word stands
         self._heading = self._between_digits = ""
         self._in_heading = False
-        self._hidden = ("", 0)  # the open element that is hidden: its tag, and how many of those are open
         self._span: tuple[int, int] | None = None  # the rows and columns of the open cell
         self._row: list[tuple[str, int]] = []  # each column's text, and how many rows it covers from here
         self._above: list[tuple[str, int]] = []
@@ -117,28 +115,25 @@ class _Page(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._open[tag] += 1
-        if tag == self._hidden[0] and tag in ("p", "li", "tr", "td", "th", "option"):  # these need no end tag
-            self._hidden = ("", 0)
-        if "hidden" in dict(attrs) and not self._hidden[0] and tag not in ("input", "img", "br", "hr", "link", "meta"):
-            self._hidden = tag, self._open[tag]
         if tag in ("td", "th"):
             self._end_cell()
             sizes = {name: min(int(size), 1000) for name, size in attrs if size and re.fullmatch("[0-9]{1,9}", size)}
             self._span = sizes.get("rowspan", 1) or 1000, sizes.get("colspan", 1)
         elif tag == "sup":
             self.handle_data("^")
-        elif tag == "sub":
-            self._between_digits = "_"  # H2O stays one word
+        elif tag in ("sub", "span", "small"):  # H2O stays one word, and a price's cents stay apart
+            self._between_digits = "_" if tag == "sub" else " "
         else:
             self._separate(tag, opens=True)
             self.handle_data(f"{alt} " if (alt := dict(attrs).get("alt")) else "")
+        if "hidden" in dict(attrs):  # it is kept, as a page also hides the answers that a click unfolds
+            self.handle_data("[hidden] ")
 
     def handle_endtag(self, tag: str) -> None:
-        if tag in ("sup", "sub"):
+        if tag in ("sup", "sub", "span", "small"):
             self._between_digits = " "
         else:
             self._separate(tag, opens=False)
-        self._hidden = ("", 0) if self._hidden == (tag, self._open[tag]) else self._hidden
         self._open[tag] -= self._open[tag] > 0
 
     def handle_data(self, data: str) -> None:
@@ -146,9 +141,6 @@ class _Page(HTMLParser):
         if data and not any(self._open[tag] for tag in unseen):
             if data.strip() and not self._number:
                 self._number = self.getpos()[0] + data.removesuffix(data.lstrip()).count("\n")
-            # Such text is not current, but it is kept: a page also hides the answers that a click unfolds.
-            if data.strip() and (self._hidden[0] or any(self._open[tag] for tag in self._DELETED)):
-                data = f" [{'hidden' if self._hidden[0] else 'deleted'}: {data.strip()}] "
             is_joined = self._pieces and self._pieces[-1][-1].isdigit() and data[0].isdigit()
             self._pieces.append(self._between_digits + data if is_joined else data)
             self._between_digits = ""
@@ -161,8 +153,8 @@ class _Page(HTMLParser):
         elif tag in ("tr", "table", "thead", "tbody"):
             self._end_block()
             self._above, self._in_heading = self._above if tag == "tr" else [], False
-        elif tag in ("span", "small"):  # such as the cents of a price
-            self._between_digits = self._between_digits or " "
+        elif tag in ("del", "s", "strike"):
+            self.handle_data(" [deleted: " if opens else "] ")
         elif tag not in self._INLINE and (self._in_heading or self._span or self._open["svg"]):
             self.handle_data(" ")
         elif tag not in self._INLINE:

@@ -22,6 +22,8 @@ from planner_core.tools.roles.workflow import Workflow
 
 __all__ = ["analyst", "code_assistant", "developer", "guide", "process", "visualizer", "writer"]
 
+_PURE = {"read_only": True, "trusted": True, "accepts_untrusted": True}  # a result of arguments and settings alone
+
 
 def guide(docs: FilePath | RAGSettings, **options: Any) -> Agent:
     """`docs` is the folder of the platform's documentation."""
@@ -63,7 +65,7 @@ def process(workflow: FilePath | Sequence[str] | Mapping[str, Sequence[str]], **
         "Walks the user through a workflow, and checks that its steps are done in the required order.",
         "Check what the user has done with check_steps, point out what is out of order, and explain the next step. "
         + "\n".join(["The steps:", *steps.titles.values()]),
-        _pure(steps.explain_step, steps.check_steps),
+        _tools(steps.explain_step, steps.check_steps, **_PURE),
         options,
     )
 
@@ -101,7 +103,7 @@ def code_assistant(root: FilePath | None = None, **options: Any) -> Agent:
         "Writes, refactors and debugs Python from source, tracebacks and profiles, and returns a checked diff.",
         "Read the code before you change it. Have a tool check each change, and answer with the diff that it returns. "
         "You cannot run code, so never say that you tested it.",
-        [*_pure(check_code), *([] if root is None else _tools(*Sources(root).tools(), read_only=True))],
+        [*_tools(check_code, **_PURE), *_tools(*([] if root is None else Sources(root).tools()), read_only=True)],
         options,
     )
 
@@ -121,11 +123,6 @@ def writer(*, folder: FilePath | None = None, **options: Any) -> Agent:
 
 def _tools(*functions: Callable[..., Any], **options: Any) -> list[Tool]:
     return [Tool(function=function, idempotent=True, **options) for function in functions]
-
-
-def _pure(*functions: Callable[..., Any]) -> list[Tool]:
-    """Tools whose result comes from their arguments and the caller's settings alone."""
-    return _tools(*functions, read_only=True, trusted=True, accepts_untrusted=True)
 
 
 def _role(name: str, description: str, rules: str, tools: list[Tool], options: dict[str, Any]) -> Agent:

@@ -41,8 +41,6 @@ def check_nodes(
         raise ValueError(f"There is no node '{min(unknown)}' to remove.")
     ids = (graph.keys() - set(remove)) | formulas.keys()
     for name, code in formulas.items():
-        if name not in graph and not name.isidentifier():
-            raise ValueError(f"'{name}' cannot be a new node's id, because no formula could name it.")
         if unknown := _undefined(code, name) - ids - given:
             raise ValueError(f"{name} uses {', '.join(sorted(unknown))}. The nodes are: {', '.join(sorted(ids))}.")
         graph[name] = sorted(_free_names(code, name) & ids)
@@ -99,8 +97,6 @@ class Sources:
             name = next((name for name in names if self._is_same_file(name, file)), None)
             code = self.read_source(name, int(line) - 5, 9) if name else None
             frames.append({"file": name or file, "line": int(line), "function": function, "code": code})
-        if not frames:
-            raise ValueError('That has no lines such as: File "app.py", line 3, in main')
         return frames
 
     def read_profile(self, path: str, by: Literal["own_seconds", "total_seconds"] = "own_seconds") -> list[Object]:
