@@ -66,10 +66,7 @@ def find_grid(
     if start is None:
         raise ConfigError(f"'{path}' has no column names at line {header!r}. Give header= a line number from 1.")
     if not header and _is_data(rows[start], rows[start + 1 : start + 20]):
-        raise ConfigError(
-            f"'{path}' has no header: line {rows[start].line} holds data. Add a row of column names, or pass their "
-            "line as header=."
-        )
+        raise ConfigError(f"'{path}' has no header: line {rows[start].line} holds data. Add one, or pass header=.")
     top, end = rows[start], _footnotes(rows, start)
     names, body = _names(rows[: start + 1]), [row for row in rows[start + 1 : end] if row.cells != top.cells]
     warnings = [f"line {top.line} was read as column names, though it holds values"] * (top.has_values and not header)

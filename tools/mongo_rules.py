@@ -89,9 +89,7 @@ def _filter(query: Json) -> Object:
         if field in ("$and", "$or", "$nor") and isinstance(condition, list):
             clauses.append({field: [_filter(part) for part in condition]})
         elif field.startswith("$"):
-            raise ValueError(
-                f"{field!r:.60} is not allowed here. A filter has fields, and lists under $and, $or, $nor."
-            )
+            raise ValueError(f"{field!r:.60} is not allowed here. A filter has fields, $and, $or and $nor.")
         elif isinstance(condition, dict) and condition.keys() & CONDITIONS and "$options" not in condition:
             for operator, operand in condition.items():
                 _allow(operator, CONDITIONS)

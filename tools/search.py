@@ -30,6 +30,8 @@ def web_search(
     key = (os.environ.get("TAVILY_API_KEY", "") if api_key is None else api_key).strip()
     if not key:
         raise ConfigError("Web search needs a Tavily key. Set TAVILY_API_KEY, or pass api_key.")
+    if not isinstance(max_results, int) or max_results < 1:
+        raise ConfigError(f"max_results must be a positive whole number, got {max_results!r}.")
     settings |= {"max_results": max_results, "include_raw_content": include_raw_content}
     for option, domains in {"include_domains": include_domains, "exclude_domains": exclude_domains}.items():
         settings[option] = [domains] if isinstance(domains, str) else list(domains) or None

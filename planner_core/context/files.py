@@ -59,12 +59,13 @@ def decode(data: bytes, path: FilePath, encoding: Encoding = ..., warn: Callable
     elif not (data.isascii() or used.lower().startswith("utf")):
         warn(f"'{path}' is not UTF-8, and was read as {used}. If letters look wrong, save {cure}")
     try:
+        b"text".decode(encoding if isinstance(encoding, str) else used, "replace")  # a wrong name fails for any file
         text = data.decode(used).lstrip("\ufeff").rstrip("\x1a\0")  # DOS's end of file, and padding
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"'{path}' is not text in the encoding '{used}' (line {line}). Save {cure}.") from None
     except LookupError:
-        raise ConfigError(f"There is no encoding {used!r:.80}. Give a name such as 'cp1250'.") from None
+        raise ConfigError(f"There is no encoding {encoding!r:.80}. Give a name such as 'cp1250'.") from None
     if "\0" in text:
         raise ConfigError(f"'{path}' is not text: it holds NUL bytes. Export it as CSV, JSON or text.")
     return re.sub(r"\r\r?\n|\r", "\n", text)

@@ -501,7 +501,7 @@ def test_an_encoding_is_given_or_said_to_be_assumed(told, load):
     with pytest.raises(ConfigError, match=r"'ascii' \(line 2\).*encoding="):
         load(czech.encode("cp1250"), encoding="ascii")
     with pytest.raises(ConfigError, match="no encoding 'czech'"):
-        load(czech.encode("cp1250"), encoding="czech")
+        load(czech, encoding="czech")
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,8 @@ class DocumentIndex:
     """The documents of a folder. Nothing is read before the first search, and each search sees the folder as it is."""
 
     def __init__(self, settings: RAGSettings) -> None:
+        if not isinstance(settings, RAGSettings):
+            raise ConfigError(f"Expected RAGSettings(source_path=...), got {settings!r:.80}.")
         self.settings = settings
         self._source = Path(settings.source_path).expanduser().absolute()
         place = settings.chroma_db_path or settings.index_path
