@@ -193,8 +193,9 @@ class ToolLoop:
 
     async def _run_calls(self, scope: Scope, calls: Sequence[ToolCall], is_cut_off: bool, loop: str) -> Handoff | None:
         """`scope` is that of the reply that asks for them."""
-        branches, results = [], []
-        scope, is_waiting = scope.listing_for(scope.key), len(calls) > 1 and scope.past.has_an_open_list
+        branches, results, is_waiting = [], [], False
+        if len(calls) > 1 or scope.may_hold_calls:  # the first of several may be a worker, whom a person refuses
+            scope, is_waiting = scope.listing_for(scope.key), scope.past.has_an_open_list
 
         async def run(result: StepResult, call: ToolCall, scope: Scope) -> None:
             if is_waiting and not scope.has_begun:

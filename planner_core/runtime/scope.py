@@ -133,7 +133,7 @@ class Scope(NamedTuple):
         door, key, policy = self
         if policy.rehearsal and not self.recall(kinds.MODEL):
             key, policy = place_in_rehearsal(key, policy)
-        earlier = door.earlier_replies if policy.gate.is_shut or door.turn.turned_down else None
+        earlier = door.earlier_replies if self.may_hold_calls else None
         return ModelCall(door.turn, key, policy, conversation, prompt, earlier).reply()
 
     async def ask_person(
@@ -220,6 +220,10 @@ class Scope(NamedTuple):
     @property
     def past(self) -> Past:
         return Past(*self)
+
+    @property
+    def may_hold_calls(self) -> bool:
+        return self.policy.gate.is_shut or bool(self.door.turn.turned_down)
 
     @property
     def has_begun(self) -> bool:
