@@ -15,7 +15,7 @@ _ADDRESS = re.compile(r"[12]?\d?\d(\.[12]?\d?\d){3}")
 _VERSION = re.compile(r"\d+(\.(0|[1-9]\d?))?")
 _LIST = re.compile(r"\d+(,\d+)?")
 _NO_UNITS = re.compile(r"\D*[-–][.,]\d")  # half a franc is -.50 where twelve are 12.-
-_DOTTED_VERSION = re.compile(r"\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d")
+_VERSION_OR_CODE = re.compile(r"\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d|\d\d-\d\d-\d\d")
 _LONG_WHOLE = re.compile(r"\D*(?:\d{16}|\d{1,3}(?:[, ]\d{3}){5})")
 _OFFSET = re.compile(r":\d\d.*[+-](?!00:?00)\d\d(:?\d\d)?$")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|[eyt]|ust|t?ember|ober)?"
@@ -121,8 +121,8 @@ class ColumnReader:
             return self._stays_text(ways) or self._numbers(column, ways)
         if not (ways := _readings(read_date, [*ORDERS, *["m.d.y"] * (self._given.day_first is False)], cells)):
             return None
-        if self._given.day_first is None and (version := next(filter(_DOTTED_VERSION.fullmatch, cells), None)):
-            return f"{version!r} may be a version. If it is a date, pass day_first=True"
+        if self._given.day_first is None and (code := next(filter(_VERSION_OR_CODE.fullmatch, cells), None)):
+            return f"{code!r} may be a version or a code. If it is a date, pass day_first=True"
         dates, unclear = self._choose(column, ways, self._order, _DATES_CURE)
         if far := next((c for c, date in dates.items() if "2040" <= date < "2069" and date[:4] not in c), None):
             return f"the century of {far!r} is not clear. Write years with four digits"
@@ -169,7 +169,7 @@ class ColumnReader:
             return f"the dash in {c!r} may be a minus or a zero. Write the zero"
         if self._given.decimal != "." and all(map(_VERSION.fullmatch, cells)):
             short = {cell[:-1] for cell in cells if cell[-2:-1] == "." and cell[-1] != "0"}
-            if version := next((cell for cell in cells if cell[:-2] in short and cell[-1] == "0"), None):
+            if version := next((cell for cell in cells if cell[:-2] in short and cell.endswith(".10")), None):
                 return f"{version!r} may be a version. If it is a number, pass decimal='.'"
         are_lists = all(map(_LIST.fullmatch, cells)) and any(cell.isdigit() and cell != "0" for cell in cells)
         if "." not in ways and (self._given.decimal or self._usual) == "." and are_lists:

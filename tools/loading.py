@@ -18,8 +18,7 @@ from planner_core.tools.grids import Row, find_grid, read_csv
 from planner_core.tools.workbooks import Repeat, read_sheets
 
 MAX_COLUMNS = 2_000  # SQLite's own limit
-# What a service's answer says about its rows. With other fields, the object may itself be the row.
-_ENVELOPE = re.compile(r"(^|_)count$|total|page|next|prev|more|offset|limit|status|success|^ok$|meta|odata|errors")
+_REMARKS = ("errors", "warnings")  # lists of a service's answer that are not its rows
 
 
 @dataclass
@@ -45,8 +44,8 @@ def read_rows(
     found = {each.name: each for each in from_file(path, None, Spelling(**options))}
     own = next(iter(found)) if len(found) == 1 else identifier(Path(path).stem, "data")
     faults = [f" Also, {doubt}." for doubt in next(iter(found.values())).doubts if "a sheet was left out" in doubt]
-    others = [column.name for name in found.keys() - {own} for column in found[name].columns]
-    if not (chosen := found.get(table or own)) or (not table and (faults or not all(map(_ENVELOPE.search, others)))):
+    may_be_the_row = any(c.name in ("id", "name") for name in found.keys() - {own} for c in found[name].columns)
+    if not (chosen := found.get(table or own)) or (not table and (faults or may_be_the_row)):
         raise ConfigError(f"'{path}' holds the tables {', '.join(found)}. Choose one with table=.{''.join(faults)}")
     if merged := [column.name for column in chosen.columns[1:] if column.repeats]:  # the first is the rows' key
         raise ConfigError(f"'{path}': a merged number in '{merged[0]}' would count in each of its rows. Unmerge it.")
@@ -181,7 +180,8 @@ def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list
             value = {key: {column: cells.get(key) for column, cells in value.items()} for key in keys}
         return [(name, [{"key" if "key" not in row else "row key": key, **row} for key, row in value.items()])]
     leaves = dict(_leaves(value))
-    lists = {key: rows for key, rows in leaves.items() if _is_rows(rows) or (rows == [] and key != "errors")}
+    lists = {key: rows for key, rows in leaves.items() if _is_rows(rows)}
+    lists |= {key: [] for key in leaves if leaves[key] == [] and key not in _REMARKS and lists.keys() <= {*_REMARKS}}
     tables = [(identifier(key, name) if len(lists) > 1 else name, rows) for key, rows in lists.items()]
     if rest := {key: item for key, item in leaves.items() if key not in lists}:
         tables.append((f"{name}_info" if lists else name, [rest]))

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from planner_core.core.usage import Tokens
+from planner_core.core.values import at_most
 
 _PACKAGE = __name__.removesuffix(".core.errors")  # a vendored copy has another name
 _URL_PASSWORD = re.compile(
@@ -54,8 +55,11 @@ def secrets_in(given: Mapping[str, object]) -> list[str]:
 
 
 def secrets_of(holder: object) -> list[str]:
-    """The texts that `deps` or headers hold under names such as `api_key`. A bare text may be a key itself."""
-    fields = holder if isinstance(holder, Mapping) else getattr(holder, "__dict__", {"key": holder})
+    """The texts that `deps` or headers hold under names such as `api_key`. A long word may be a key itself."""
+    if isinstance(holder, str):
+        return re.findall(r"\S{20,}", holder)
+    names = [*getattr(holder, "__dict__", ()), *getattr(holder, "__slots__", ())]
+    fields = holder if isinstance(holder, Mapping) else {name: getattr(holder, name, None) for name in names}
     texts = {name: value for name, value in fields.items() if isinstance(value, str)}
     return secrets_in({name: text for name, text in texts.items() if _SECRET_NAME.search(str(name).upper())})
 
@@ -63,7 +67,7 @@ def secrets_of(holder: object) -> list[str]:
 def describe(error: BaseException, *secrets: str) -> str:
     """An exception as text that is safe to store and to show to a model. Any value in a URL's query may be a key."""
     if isinstance(error, BaseExceptionGroup):
-        return "; ".join(describe(each, *secrets) for each in error.exceptions[:3])
+        return "; ".join(at_most(3, [describe(each, *secrets) for each in error.exceptions]))
     text, known = f"{type(error).__name__}: {error}".removesuffix(": "), [*secrets, *_credentials(error)]
     if (body := _http_body(error, known)) and body not in text and not hasattr(error, "body"):  # an SDK quotes it
         text += f"\nThe response said: {body}"

@@ -157,11 +157,11 @@ async def delegate(scope: Scope, name: str, worker: Worker | None, task: Task, t
         output = await scope.spanned("worker", name, task.request, partial(_work, worker, task, began))
     except StepError:
         scope.past.close()
-        scope.past.note_rejected_plan(worker._tools_in_reach())
+        scope.past.note_rejected_plan(tools_of(worker))
         raise
     finally:
         scope.past.note_outside_text(name, tool or name, read=scope.chosen_after(task.sources).policy.gate.exposed)
-    scope.past.note_rejected_plan(worker._tools_in_reach())
+    scope.past.note_rejected_plan(tools_of(worker))
     if scope.past.unmended:
         scope.past.close()
     return output

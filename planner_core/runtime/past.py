@@ -11,6 +11,7 @@ from planner_core.journal import kinds
 from planner_core.journal.calls import Call, unmended
 from planner_core.journal.results import has_restarted, is_rejection, items_of, reversible
 from planner_core.journal.waits import restarted_at
+from planner_core.plan.programs import identifiers
 from planner_core.preview import ItemResult
 from planner_core.runtime.already_done import words_for
 from planner_core.runtime.approvals import is_open, lists_of
@@ -132,12 +133,13 @@ class Past(NamedTuple):
         if read or any(call.proposal["tool"] in outside for call in self.calls):
             outside.update(names)
 
-    def note_rejected_plan(self, tools: Iterable[Tool]) -> None:
-        """If a person has rejected a plan of a worker with these `tools`, nobody may use them unasked."""
+    def note_rejected_plan(self, tools: Sequence[Tool]) -> None:
+        """Nobody may use unasked those of a worker's `tools` that a rejected plan of its names."""
         turn = self.door.turn
-        rejected = (said.key for said in turn.journal.all(kinds.DECISION, self.key) if is_rejection(said.body))
-        if any((ask := turn.journal.body(kinds.ASK, key)) and ask["kind"] == "plan" for key in rejected):
-            turn.turned_down.update(tool.name for tool in tools)
+        for said in turn.journal.all(kinds.DECISION, self.key):
+            if is_rejection(said.body) and (ask := turn.journal.body(kinds.ASK, said.key)) and ask["kind"] == "plan":
+                plan = dumps(ask["shown"]["plan"])
+                turn.turned_down.update(t.name for t in tools if t.name in plan or identifiers([t.name])[0] in plan)
 
     def is_outside(self, name: str) -> bool:
         return name in self.door.turn.outside

@@ -1,6 +1,6 @@
 """Defaults that must neither leak nor mislead."""
 
-from types import SimpleNamespace
+from dataclasses import dataclass
 
 import httpx
 import pytest
@@ -84,6 +84,11 @@ def test_an_agents_parts_can_be_read():
     assert (agent.model, agent.tools, agent.agents_as_tool, agent.output_type) == (model, office.tools, [helper], int)
 
 
+@dataclass(slots=True)
+class Keys:
+    bot_token: str
+
+
 def _echoed(key):
     request = httpx.Request("GET", "http://localhost/", headers={"Authorization": f"Bearer {key}"})
     httpx.Response(401, text=f"bad key {key}", request=request).raise_for_status()
@@ -97,13 +102,13 @@ def _in_the_path(key):
     ("fail", "deps"),
     [
         (_echoed, None),
-        (_in_the_path, SimpleNamespace(bot_token="s3cret-s3cret")),
-        (lambda key: {"error": f"bad key {key}"}, {"api_key": "s3cret-s3cret"}),
-        (lambda key: f"Error: bad key {key}", "s3cret-s3cret"),
+        (_in_the_path, Keys("s3cret-s3cret-s3cret")),
+        (lambda key: {"error": f"bad key {key}"}, {"api_key": "s3cret-s3cret-s3cret"}),
+        (lambda key: f"Error: bad key {key}", "s3cret-s3cret-s3cret"),
     ],
 )
 async def test_a_key_that_an_error_quotes_is_hidden_and_its_reason_is_kept(fail, deps):
-    look = tool(lambda: fail("s3cret-s3cret"), name="look", read_only=True)
+    look = tool(lambda: fail("s3cret-s3cret-s3cret"), name="look", read_only=True)
     agent = Agent(model=ScriptedModel([ToolCall("look"), "Sorry."]), tools=[look])
     await agent.run("Go", "u", thread_id="t", deps=deps)
     stored = "".join(await agent.store.read("t"))

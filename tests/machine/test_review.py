@@ -811,3 +811,12 @@ async def test_a_repeat_that_is_settled_with_another_turns_result_is_not_counted
     office.having(office.effect("pay", identity=("what",))).hire()
     await office.ask(code="pay('a')", thread_id="first")
     assert (await office.settle(await office.ask(code="pay('a')"), output="r1")).calls[0].status == "reused"
+
+
+async def test_a_rejected_plan_holds_no_tool_that_it_did_not_name():
+    office = Office()
+    model = ScriptedModel([Plan.from_code("pay('a')"), "I did not pay."])
+    inner = PlanAndExecuteAgent(name="inner", model=model, tools=office.tools, plan_format="code", approval="plan")
+    paused = await office.run("inner('Pay')\nmail('a')\nanswer(1)", workers=[inner])
+    result = await office.checked(office.thread.reject(paused.pending[0].digest, feedback="No, do not."))
+    assert (result.status, office.log) == ("done", ["mail a"])
