@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from planner_core.core.usage import Usage, add_up
 from planner_core.core.values import Object, at_most
@@ -14,6 +14,7 @@ from planner_core.journal.records import Record
 from planner_core.preview import ItemResult, sources_in
 from planner_core.result import CallResult
 
+_Setback = TypeVar("_Setback", bound=Call | Record[Any])  # a failure, or a rejection
 _PAID = {kinds.MODEL, kinds.SPENT}
 _NAMED = 10  # calls, in one warning
 _KEPT_FOR_UNDO = ("tool", "args", "owner", "asked", "generated", "changes", "claim", "as_asked")
@@ -29,8 +30,9 @@ def usage_of(records: Iterable[Record[Any]]) -> Usage:
 
 def left_failing(journal: Journal) -> list[Call]:
     """The unmended failures that no planner has answered with a new plan."""
-    failures = unmended(journal.calls.under("")) if journal.calls.has_failures else []
-    return [call for call in failures if not _is_replanned(journal, call.key, call.seq)]
+    if not journal.calls.has_failures:
+        return []
+    return _not_replanned(journal, unmended(journal.calls.under("")))
 
 
 def is_rejection(said: Mapping[str, Any]) -> bool:
@@ -39,21 +41,27 @@ def is_rejection(said: Mapping[str, Any]) -> bool:
 
 def left_rejected(journal: Journal, *, by_any_call: bool = True) -> list[kinds.Entry]:
     """The same for the calls of rejected lists, which have no outcomes. `by_any_call` is as for `unmended`."""
+    rejections = [said for said in journal.all(kinds.DECISION) if is_rejection(said.body)]
+    if not rejections:
+        return []
+    standing = journal.calls.made(journal.calls.values())
     left: list[kinds.Entry] = []
-    for said in journal.all(kinds.DECISION):
-        if is_rejection(said.body) and not _is_replanned(journal, said.key, said.seq):
-            since = [call for call in journal.calls.made(journal.calls.values()) if call.seq > said.seq]
-            made, agent = {form for call in since for form in forms(call.proposal)}, _worker_key(journal, said.key)
-            corrected = {call.proposal["tool"] for call in since if by_any_call and is_under(call.key, agent)}
-            for entry in cast(kinds.Ask, journal.body(kinds.ASK, said.key))["shown"].get("calls", ()):
-                if made.isdisjoint(forms(entry)) and entry["tool"] not in corrected and "read_only" not in entry:
-                    left.append(entry)
+    for said in _not_replanned(journal, rejections):
+        since = [call for call in standing if call.seq > said.seq]
+        made = {form for call in since for form in forms(call.proposal)}
+        agent = _worker_key(journal, said.key)
+        corrected = {call.proposal["tool"] for call in since if by_any_call and is_under(call.key, agent)}
+        for entry in cast(kinds.Ask, journal.body(kinds.ASK, said.key))["shown"].get("calls", ()):
+            if made.isdisjoint(forms(entry)) and entry["tool"] not in corrected and "read_only" not in entry:
+                left.append(entry)
     return left
 
 
-def _is_replanned(journal: Journal, key: str, seq: int) -> bool:
-    later = (plan.body for plan in journal.all(kinds.PLAN) if plan.seq > seq)
-    return any(plan["replan"] and is_under(key, plan["scope"]) for plan in later)
+def _not_replanned(journal: Journal, setbacks: Iterable[_Setback]) -> list[_Setback]:
+    latest = {plan.body["scope"]: plan.seq for plan in journal.all(kinds.PLAN) if plan.body["replan"]}
+    return [
+        each for each in setbacks if not any(seq > each.seq and is_under(each.key, at) for at, seq in latest.items())
+    ]
 
 
 def warnings_of(journal: Journal, *, is_done: bool) -> list[str]:

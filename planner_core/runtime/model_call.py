@@ -8,7 +8,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
 from typing import Literal, NamedTuple
 
 from planner_core.core.errors import ConfigError, PlannerError, ProviderError, describe
@@ -109,8 +108,9 @@ class EarlierReplies:
         replies = self._replies[request]
         if for_good:
             return replies.popleft() if replies else None
+        position = self._foreseen[request]
         self._foreseen[request] += 1
-        return next(islice(replies, self._foreseen[request] - 1, None), None)
+        return replies[position] if position < len(replies) else None
 
 
 @dataclass(slots=True)

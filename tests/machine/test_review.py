@@ -721,13 +721,16 @@ async def test_a_refusal_holds_for_a_plan_that_was_approved_before_it():
     assert ((await office.checked(refuse(office.thread, paused, False))).status, office.log) == ("needs_approval", [])
 
 
-async def test_feedback_on_a_workers_plan_is_a_refusal():
+@pytest.mark.parametrize(
+    ("then", "expected"), [("pay('a')", ("needs_approval", [])), ("mail('a')\nanswer(1)", ("done", ["mail a"]))]
+)
+async def test_feedback_on_a_workers_plan_refuses_only_the_tools_that_it_named(then, expected):
     office = Office()
     model = ScriptedModel([Plan.from_code("pay('a')"), "I did not pay."])
     inner = PlanAndExecuteAgent(name="inner", model=model, tools=office.tools, plan_format="code", approval="plan")
-    paused = await office.run("inner('Pay')\npay('a')", workers=[inner])
+    paused = await office.run(f"inner('Pay')\n{then}", workers=[inner])
     result = await office.checked(office.thread.reject(paused.pending[0].digest, feedback="No, do not."))
-    assert (result.status, office.log) == ("needs_approval", [])
+    assert (result.status, office.log) == expected
 
 
 async def test_another_items_payment_does_not_mend_a_rejected_one():
@@ -811,12 +814,3 @@ async def test_a_repeat_that_is_settled_with_another_turns_result_is_not_counted
     office.having(office.effect("pay", identity=("what",))).hire()
     await office.ask(code="pay('a')", thread_id="first")
     assert (await office.settle(await office.ask(code="pay('a')"), output="r1")).calls[0].status == "reused"
-
-
-async def test_a_rejected_plan_holds_no_tool_that_it_did_not_name():
-    office = Office()
-    model = ScriptedModel([Plan.from_code("pay('a')"), "I did not pay."])
-    inner = PlanAndExecuteAgent(name="inner", model=model, tools=office.tools, plan_format="code", approval="plan")
-    paused = await office.run("inner('Pay')\nmail('a')\nanswer(1)", workers=[inner])
-    result = await office.checked(office.thread.reject(paused.pending[0].digest, feedback="No, do not."))
-    assert (result.status, office.log) == ("done", ["mail a"])
