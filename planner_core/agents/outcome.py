@@ -9,7 +9,7 @@ from planner_core.core.values import Object, as_text, at_most, dumps, shorten
 from planner_core.core.visible import visible
 from planner_core.journal.endings import effects_in_words
 from planner_core.journal.log import Journal
-from planner_core.journal.results import left_failing, left_rejected
+from planner_core.journal.setbacks import left_undone
 from planner_core.journal.waits import CURES, OPEN, PAUSED, PAUSING, Wait, open_wait, pending_of
 from planner_core.machine.brief import Report
 from planner_core.preview import ROWS
@@ -36,7 +36,7 @@ def conclude(journal: Journal, work: Report) -> Object:
     else:
         response = "\n".join([message or "Done.", *_what_was_done(journal, work)])
     # A program or a worker may have passed over a payment that was declined.
-    is_whole = work.verdict == "ok" and not (left_rejected(journal) or any(c.is_effect for c in left_failing(journal)))
+    is_whole = work.verdict == "ok" and not any(call.is_effect for call in left_undone(journal))
     return {
         "status": status,
         "response": response,

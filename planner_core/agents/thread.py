@@ -195,7 +195,7 @@ class Thread(Generic[Output]):
             own = await from_store(journal.store.threads({"user_id": self.user_id or ""}))
             if all(info.thread_id != self.thread_id for info in own):
                 raise ThreadAccessError(f"Thread '{self.thread_id}' belongs to another user.")
-        if not await keeping.delete(journal.store, self.thread_id, journal.last and journal.last.seq + 1):
+        if not await keeping.delete(journal.store, self.thread_id, journal.last.seq + 1 if journal.last else None):
             raise ThreadBusyError(f"Thread '{self.thread_id}' has just been written to, and was not deleted.")
 
     async def erase(self) -> None:

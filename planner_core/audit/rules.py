@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from planner_core.audit.approvals import Approvals
@@ -119,7 +120,7 @@ class Rules:
         demand(is_lost, "it settles a call that was not left in doubt")
         if body["turn"] == self._start.seq:
             key = body["key"]
-            outcome = self._latest["intent", key]._replace(kind="outcome", body=body["outcome"])
+            outcome = replace(self._latest["intent", key], kind="outcome", body=body["outcome"])
             at = position(key, self._agents)
             self._outcome(outcome, at, self._agents[at.scope])
             self._latest["outcome", key] = outcome

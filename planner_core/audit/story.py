@@ -6,6 +6,7 @@ import base64
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from itertools import groupby, pairwise
 from typing import Any
@@ -163,7 +164,7 @@ class Story:
                 self._outcome(record)
             case "settled":  # a call that this turn, or an earlier one, had left behind is told in its own turn
                 for story in (story for story in self._turns if story.seq == body["turn"] and story.opening):
-                    story._outcome(record._replace(key=body["key"], body=body["outcome"]))
+                    story._outcome(replace(record, key=body["key"], body=body["outcome"]))
                     if story is not self:
                         story._journal.calls.settle(body)
             case "doubt":

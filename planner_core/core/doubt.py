@@ -61,7 +61,8 @@ def _has_server_error(error: BaseException) -> bool:
         statuses = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
     else:
         statuses = [getattr(response, "status_code", None)]
-    statuses += (getattr(error, name, None) for name in ("status_code", "status", "http_status", "code"))
+    own = (getattr(error, name, None) for name in ("status_code", "status", "http_status", "code"))
+    statuses.append(next((status for status in own if isinstance(status, int)), None))
     return any(isinstance(status, int) and 500 <= status < 600 for status in statuses)
 
 

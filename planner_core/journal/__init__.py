@@ -21,6 +21,7 @@ append, which comes before its next side effect.
     legacy.py     records of earlier formats, upgraded as they are read
     log.py        `Journal`: one turn's records, to look up and to append to
     calls.py      `Call`: what the records at one key say of a call
+    setbacks.py   what has failed or was rejected, and was not mended
     waits.py      `Wait`: what they say of an approval, a question or a doubt
     endings.py    the `Result` that a pause or an end stores (`results.py` reads the rest of it from the records)
     memory.py     what one turn hands to the next (`files.py` does so for attachments)

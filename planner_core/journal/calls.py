@@ -11,6 +11,7 @@ An effect ends in one of four ways:
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from planner_core.core.arguments import without_generated
@@ -22,23 +23,24 @@ _OF_A_CALL = {kinds.INTENT, kinds.OUTCOME, kinds.REUSE, kinds.DOUBT, kinds.RETRY
 _EQUAL_AS_THEY_ARE = frozenset([str, int, float, type(None)])
 
 
+@dataclass(slots=True, eq=False)
 class Call:
     """The latest records of one call. `seq` and `time` are those of its first."""
 
+    key: str
+    seq: int
+    time: float
     proposal: Any = None  # the tool and its arguments: as they were sent, or else as they were asked for
     intent: kinds.Intent | None = None
     outcome: kinds.Outcome | None = None
     reuse: kinds.Reuse | None = None
     doubt: kinds.Doubt | None = None  # only about the latest attempt
     retry: kinds.Retry | None = None  # only while it is unused
-    attempt = 0  # the number of the record with which the latest attempt began
-    was_retried = False
-    was_asked = False  # whether a person was asked to approve it
-    was_edited = False  # as a guarded call
-    undone_by = ""  # the key of its undo, once that is done
-
-    def __init__(self, key: str, seq: int, time: float) -> None:
-        self.key, self.seq, self.time = key, seq, time
+    attempt: int = 0  # the number of the record with which the latest attempt began
+    was_retried: bool = False
+    was_asked: bool = False  # whether a person was asked to approve it
+    was_edited: bool = False  # as a guarded call
+    undone_by: str = ""  # the key of its undo, once that is done
 
     @property
     def ending(self) -> Literal["done", "refused", "failed", "lost"] | None:
@@ -122,12 +124,12 @@ class Calls(dict[str, Call]):
         return key in self._places or key in self
 
     def note(self, record: Record[Any]) -> None:
-        seq, _, kind, key, time, _, body, _ = record
+        seq, kind, key, body = record.seq, record.kind, record.key, record.body
         if (call := self.get(key)) is None:
             if kind not in _OF_A_CALL or (kind == kinds.ASK and body["kind"] != "tool"):
                 self._place(key)
                 return
-            call = self[key] = Call(key, seq, time)
+            call = self[key] = Call(key, seq, record.time)
             for calls in self._places.get(key) or self._place(_parent(key)):
                 calls.append(call)
         if kind == kinds.INTENT:
@@ -215,64 +217,6 @@ def _frozen(value: Json, leaf: Callable[[Json], Hashable] | None) -> Hashable:
     if isinstance(value, list):
         return (list, *[_frozen(item, leaf) for item in value])
     return leaf(value) if leaf else (bool, value) if isinstance(value, bool) else value  # or true would be 1
-
-
-class Failures:
-    """The effects that have failed or were refused, until the same call is done or a person has ruled on it."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls, self._read = calls, 0
-        self._open: dict[Hashable, list[Call]] = {}
-
-    def like(self, call: Mapping[str, Any]) -> Call | None:
-        for ended in self._calls.ended[self._read :]:
-            if ended.is_effect and "repeat" not in (ended.outcome or ()) and (self._open or ended.error):
-                self._take_in(ended)
-        self._read = len(self._calls.ended)
-        alike = [failure for form in forms(call) for failure in self._open.get(form, ())]
-        return next((failure for failure in alike if failure.ending == "failed"), alike[0] if alike else None)
-
-    def _take_in(self, ended: Call) -> None:
-        is_ruled_on, own = ended.was_retried or "by" in (ended.outcome or ()), forms(ended.proposal)
-        alike = [each for form in own for each in self._open.get(form, ())]
-        attempts = [each for each in alike if each.intent and ended.intent and each.intent["id"] == ended.intent["id"]]
-        if alike and (attempts or is_ruled_on or not ended.error):
-            mended = (attempts or alike)[0]
-            for form in forms(mended.proposal):  # however the two were spelled
-                self._open[form].remove(mended)
-        if ended.error:
-            for form in own:
-                self._open.setdefault(form, []).append(ended)
-
-
-def unmended(calls: Sequence[Call], *, by_any_call: bool = True) -> list[Call]:
-    """The calls that failed or were refused, unless the same call has succeeded since.
-
-    A loop that tries again stops at its success. So if a batch went on after that, the equal call was another row's.
-    With `by_any_call`, a tool loop also mends one by any later success of the same tool.
-    """
-    left: list[Call] = []
-    succeeded: dict[Hashable, list[tuple[str, str] | None]] = {}  # in which batch and item, if that went on
-    last_items: dict[str, str] = {}  # by batch
-    later: dict[str, list[str]] = {}  # for each tool, the keys of its successes
-    for call in reversed(calls):
-        if call.proposal is None or "rehearsal" in call.proposal:
-            continue
-        batch, _, rest = call.key.partition("#")
-        item = rest.partition(":")[0].partition("/")[0]
-        went_on = last_items.setdefault(batch, item) != item
-        if call.reuse or call.ending == "done":
-            for form in forms(call.proposal):
-                succeeded.setdefault(form, []).append((batch, item) if went_on else None)
-            later.setdefault(call.proposal["tool"], []).append(call.key)
-        elif (outcome := call.outcome) and "struck" not in outcome:
-            places = (place for form in forms(call.proposal) for place in reversed(succeeded.get(form, ())))
-            if any(place is None or place[0] != batch or place[1] == item for place in places):
-                continue
-            corrections = later.get(call.proposal["tool"], ()) if by_any_call and "loop" in outcome else ()
-            if not any(is_under(key, outcome["loop"]) for key in reversed(corrections)):
-                left.append(call)
-    return left[::-1]
 
 
 def _parent(key: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar, cast
 
 from planner_core.core.arguments import Path
 from planner_core.core.values import Json, Object
@@ -13,9 +13,7 @@ MEMORY = "memory"  # in a model record's `after`: the conversation goes on from 
 
 
 class Kind(str, Generic[B]):
-    """A kind's name. It tells the type checker what `journal.get(kind, key)` holds."""
-
-    __slots__ = ()
+    """A kind's name. It tells the type checker what `journal.get(kind, key)` holds. The values are plain text."""
 
 
 # The frame of a turn.
@@ -146,12 +144,12 @@ class Variable(TypedDict):
     sources: list[list[str | bool]]
 
 
-TURN = Kind[Start]("turn")
-CLAIM = Kind[Claim]("claim")
-PAUSE = Kind[Paused]("pause")
-END = Kind[End]("end")
-SETTLED = Kind[Settled]("settled")
-VARIABLE = Kind[Variable]("variable")
+TURN = cast(Kind[Start], "turn")
+CLAIM = cast(Kind[Claim], "claim")
+PAUSE = cast(Kind[Paused], "pause")
+END = cast(Kind[End], "end")
+SETTLED = cast(Kind[Settled], "settled")
+VARIABLE = cast(Kind[Variable], "variable")
 
 # Models.
 
@@ -215,11 +213,11 @@ class Adopted(TypedDict):
     other_waves: NotRequired[bool]  # likewise: other rules chose which of its steps ran together
 
 
-BLOB = Kind[Blob]("blob")
-MODEL = Kind[ModelCall]("model")
-SPENT = Kind[Spent]("spent")
-FAULTS = Kind[Faults]("faults")
-PLAN = Kind[Adopted]("plan")
+BLOB = cast(Kind[Blob], "blob")
+MODEL = cast(Kind[ModelCall], "model")
+SPENT = cast(Kind[Spent], "spent")
+FAULTS = cast(Kind[Faults], "faults")
+PLAN = cast(Kind[Adopted], "plan")
 
 # Tools.
 
@@ -325,11 +323,11 @@ class Reuse(TypedDict):
     outcome: NotRequired[Outcome]  # if `of` is in another turn
 
 
-INTENT = Kind[Intent]("intent")
-OUTCOME = Kind[Outcome]("outcome")
-DOUBT = Kind[Doubt]("doubt")
-RETRY = Kind[Retry]("retry")
-REUSE = Kind[Reuse]("reuse")
+INTENT = cast(Kind[Intent], "intent")
+OUTCOME = cast(Kind[Outcome], "outcome")
+DOUBT = cast(Kind[Doubt], "doubt")
+RETRY = cast(Kind[Retry], "retry")
+REUSE = cast(Kind[Reuse], "reuse")
 
 # People.
 
@@ -384,10 +382,10 @@ class Decision(TypedDict):
     turn_id: NotRequired[str | None]
 
 
-ASK = Kind[Ask]("ask")
-MESSAGE = Kind[Said]("message")
-VOTE = Kind[Decision]("vote")
-DECISION = Kind[Decision]("decision")
+ASK = cast(Kind[Ask], "ask")
+MESSAGE = cast(Kind[Said], "message")
+VOTE = cast(Kind[Decision], "vote")
+DECISION = cast(Kind[Decision], "decision")
 
 # Choices that a later run of the turn must make in the same way.
 
@@ -423,8 +421,8 @@ class Refusal(TypedDict):
     worker: NotRequired[str]  # the key of the worker whose own limit it is
 
 
-ITEMS = Kind[Items]("items")
-WORKER = Kind[Delegation]("worker")
-HANDOFF = Kind[Handover]("handoff")
-VALUE = Kind[Value]("value")
-REFUSAL = Kind[Refusal]("refusal")
+ITEMS = cast(Kind[Items], "items")
+WORKER = cast(Kind[Delegation], "worker")
+HANDOFF = cast(Kind[Handover], "handoff")
+VALUE = cast(Kind[Value], "value")
+REFUSAL = cast(Kind[Refusal], "refusal")

@@ -200,11 +200,15 @@ class Journal:
         if self.broken is not None:
             raise self.broken
         last, audit_key = self._queued[-1] if self._queued else self.last, self._audit_key
-        seq, turn, _, _, _, previous, _, key_id = last or (-1, -1, "", "", 0, chain_start(self.thread_id), None, None)
-        if key_id and key_id != (audit_key and audit_key.id):
+        if last is None:
+            seq, turn, previous = 0, 0, chain_start(self.thread_id)
+        elif last.key_id and last.key_id != (audit_key and audit_key.id):
             raise other_key(self.thread_id)
-        turn, now = turn + (kind == kinds.TURN), self._clock.time()
-        record, text = write_record(seq + 1, turn, kind, key, now, body, next(self._salts), previous, audit_key)
+        else:
+            seq, turn, previous = last.seq + 1, last.turn + 1 if kind == kinds.TURN else last.turn, last.hash
+        record, text = write_record(
+            seq, turn, kind, key, self._clock.time(), body, next(self._salts), previous, audit_key
+        )
         if len(text) > self.longest:
             self.longest = len(text)
         self._queued.append(record)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from hashlib import sha256 as _sha256
+from json.encoder import encode_basestring
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
+
+from pydantic_core import to_json
 
 from planner_core.core.errors import ConfigError, StoreError
 from planner_core.core.values import dumps_quickly, loads, sha256
@@ -23,12 +26,12 @@ _LINE = re.compile(
     r'(?:,"key_id":"(?P<key_id>[0-9a-f]{16})","mac":"(?P<mac>[0-9a-f]{64}|[0-9a-f]{128})")?(?:,"body":(?P<body>\{.*\}))?\}'
 )
 _PLACE = itemgetter("seq", "turn", "kind", "key", "time")
-_quoted = json.encoder.encode_basestring
 ENCRYPTED = "The store is encrypted. Open it as EncryptedStore(store, key, keys=...)."
 _VERSION = re.compile(r'\{"header":\{"v":([0-9]{1,9}),')
 
 
-class Record(NamedTuple, Generic[B]):
+@dataclass(slots=True)
+class Record(Generic[B]):
     seq: int
     turn: int
     kind: str
@@ -58,12 +61,12 @@ def write_record(
 ) -> tuple[Record[B], str]:
     # The hash covers only the body's digest, so a body can be withheld. The salt keeps it from being guessed.
     salted = f'{{"salt":"{salt}","data":{dumps_quickly(body)}}}'
-    quoted = _quoted(key) if key.isascii() else dumps_quickly(key)
+    quoted = encode_basestring(key) if key.isascii() else dumps_quickly(key)
     header = (
         f'{{"v":{FORMAT},"seq":{seq},"turn":{turn},"kind":"{kind}","key":{quoted},'
-        f'"time":{now},"sha256":"{hashlib.sha256(salted.encode()).hexdigest()}"}}'
+        f'"time":{to_json(now).decode()},"sha256":"{_sha256(salted.encode()).hexdigest()}"}}'
     )
-    link = hashlib.sha256((previous + header).encode()).hexdigest()
+    link = _sha256((previous + header).encode()).hexdigest()
     signature = f',"key_id":"{audit_key.id}","mac":"{audit_key.sign(link)}"' if audit_key else ""
     text = f'{{"header":{header},"hash":"{link}"{signature},"body":{salted}}}'
     return Record(seq, turn, kind, key, now, link, body, audit_key.id if audit_key else None), text

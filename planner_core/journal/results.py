@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, cast
 
 from planner_core.core.usage import Usage, add_up
 from planner_core.core.values import Object, at_most
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, forms, in_words, is_under, unmended
+from planner_core.journal.calls import Call, in_words, is_under
 from planner_core.journal.log import Journal
 from planner_core.journal.records import Record
+from planner_core.journal.setbacks import REJECTED, is_rejection, left_undone, unmended, worker_at
 from planner_core.preview import ItemResult, sources_in
 from planner_core.result import CallResult
 
-_Setback = TypeVar("_Setback", bound=Call | Record[Any])  # a failure, or a rejection
 _PAID = {kinds.MODEL, kinds.SPENT}
 _NAMED = 10  # calls, in one warning
 _KEPT_FOR_UNDO = ("tool", "args", "owner", "asked", "generated", "changes", "claim", "as_asked")
@@ -28,55 +28,19 @@ def usage_of(records: Iterable[Record[Any]]) -> Usage:
     return add_up([record.body for record in records if is_paid_for(record)])
 
 
-def left_failing(journal: Journal) -> list[Call]:
-    """The unmended failures that no planner has answered with a new plan."""
-    if not journal.calls.has_failures:
-        return []
-    return _not_replanned(journal, unmended(journal.calls.under("")))
-
-
-def is_rejection(said: Mapping[str, Any]) -> bool:
-    return not (said["approved"] or "expired" in said)
-
-
-def left_rejected(journal: Journal, *, by_any_call: bool = True) -> list[kinds.Entry]:
-    """The same for the calls of rejected lists, which have no outcomes. `by_any_call` is as for `unmended`."""
-    rejections = [said for said in journal.all(kinds.DECISION) if is_rejection(said.body)]
-    if not rejections:
-        return []
-    standing = journal.calls.made(journal.calls.values())
-    left: list[kinds.Entry] = []
-    for said in _not_replanned(journal, rejections):
-        since = [call for call in standing if call.seq > said.seq]
-        made = {form for call in since for form in forms(call.proposal)}
-        agent = _worker_key(journal, said.key)
-        corrected = {call.proposal["tool"] for call in since if by_any_call and is_under(call.key, agent)}
-        for entry in cast(kinds.Ask, journal.body(kinds.ASK, said.key))["shown"].get("calls", ()):
-            if made.isdisjoint(forms(entry)) and entry["tool"] not in corrected and "read_only" not in entry:
-                left.append(entry)
-    return left
-
-
-def _not_replanned(journal: Journal, setbacks: Iterable[_Setback]) -> list[_Setback]:
-    latest = {plan.body["scope"]: plan.seq for plan in journal.all(kinds.PLAN) if plan.body["replan"]}
-    return [
-        each for each in setbacks if not any(seq > each.seq and is_under(each.key, at) for at, seq in latest.items())
-    ]
-
-
 def warnings_of(journal: Journal, *, is_done: bool) -> list[str]:
     warnings = [text for record in journal.records if "warnings" in record.body for text in record.body["warnings"]]
     calls = journal.calls
     reused = [calls[each.key] for each in journal.all(kinds.REUSE) if "read_only" not in each.body]
     reused = [call for call in reused if not _was_abandoned(journal, call) and (call.proposal or calls.made([call]))]
     warnings += some("Already done, and so not made again", [_reused_in_words(journal, each) for each in reused])
-    if is_done and journal.calls.has_failures:
+    if is_done and calls.has_failures:
         # A later call may have been its correction, or the next payment. Only a reader can tell.
-        left = {call: None for call in unmended(journal.calls.under(""), by_any_call=False) if _was_sent_effect(call)}
-        left |= {call: None for call in left_failing(journal) if call.is_effect or worker_at(journal, call.key)}
-        warnings += map(_not_made, left)
-    rejected = left_rejected(journal, by_any_call=False) if is_done else []
-    warnings += some("Rejected by a person, and not made", list(map(in_words, rejected)))
+        left = [call for call in unmended(calls.under(""), by_any_call=False) if call.intent and call.is_effect]
+        left += (call for call in left_undone(journal) if call.is_effect or worker_at(journal, call.key))
+        warnings += (_not_made(call) for call in left if call.error != REJECTED)
+    rejected = [call for call in left_undone(journal, by_any_call=False) if call.error == REJECTED] if is_done else []
+    warnings += some("Rejected by a person, and not made", [in_words(call.proposal) for call in rejected])
     return list(dict.fromkeys(warnings))
 
 
@@ -102,23 +66,8 @@ def _not_made(call: Call) -> str:
     return f"{call.told()}, and was not made later with these arguments."
 
 
-def _was_sent_effect(call: Call) -> bool:
-    return call.intent is not None and call.is_effect
-
-
 def some(title: str, calls: Sequence[str]) -> list[str]:
     return [f"{title}: {'; '.join(at_most(_NAMED, calls))}."] if calls else []
-
-
-def worker_at(journal: Journal, key: str) -> str | None:
-    worker = journal.body(kinds.WORKER, _worker_key(journal, key))
-    return worker["agent"] if worker else None
-
-
-def _worker_key(journal: Journal, key: str) -> str:
-    """That of the innermost worker around this key, or "" if there is none."""
-    outer = key.rpartition("/")[0]
-    return outer if not outer or journal.get(kinds.WORKER, outer) else _worker_key(journal, outer)
 
 
 def calls_of(journal: Journal, under: str = "") -> list[CallResult]:

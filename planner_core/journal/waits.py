@@ -11,7 +11,8 @@ from planner_core.core.values import Object, fingerprint
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call
 from planner_core.journal.log import Journal
-from planner_core.journal.results import is_rejection, item_status
+from planner_core.journal.results import item_status
+from planner_core.journal.setbacks import is_rejection
 from planner_core.plan.graph import Plan
 from planner_core.preview import ItemResult, Require, listed
 from planner_core.result import Pending, Status

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
@@ -92,6 +92,17 @@ class Batch(Generic[T]):
             if worst:
                 raise (worst.__cause__ or worst) if isinstance(worst, NotStarted) else worst
         return self._failures[min(self._failures)] if self._failures else None
+
+    async def run_listed(
+        self: Batch[int], items: Sequence[Item], work: Callable[[Item, int, Scope], Awaitable[Exception | None]]
+    ) -> Exception | None:
+        """For items that are all known. `work` is given each one's number."""
+
+        async def numbers() -> AsyncIterator[int]:
+            for number in range(len(items)):
+                yield number
+
+        return await self.run(numbers(), items.__getitem__, work)
 
     def _may_finish(self, number: int) -> bool:
         if self._last is None:

@@ -73,35 +73,6 @@ async def run_all(branches: Sequence[Branch]) -> None:
         raise halt
 
 
-async def run_passes(passes: Sequence[Callable[[], Awaitable[Exception | None]]], scope: Scope) -> None:
-    """The same for a loop of look-ups. Each pass has the key of the `scope` and its number, and gives its failure.
-
-    Only as many are begun as can be in flight. After a failure, a pass counts only if it has a record.
-    """
-    waiting, failed_at = iter(range(len(passes))), len(passes)
-    halts: dict[int, BaseException | None] = {}
-
-    def counts(number: int) -> bool:
-        return number <= failed_at or scope.with_key(f"{scope.key}{number}").has_begun
-
-    async def run(number: int) -> None:
-        nonlocal failed_at
-        await scope.yield_to_loop()
-        if await passes[number]():
-            failed_at = min(number, failed_at)
-
-    async def take_passes() -> None:
-        for number in waiting:
-            if counts(number):
-                halts[number] = await attempt(run, number)
-
-    async with asyncio.TaskGroup() as group:
-        for _ in range(min(scope.limits.parallel, len(passes))):
-            group.create_task(take_passes())
-    if halt := strongest(halts[number] for number in sorted(halts) if counts(number)):
-        raise halt
-
-
 async def attempt(work: Callable[..., Awaitable[object]], *args: object) -> BaseException | None:
     try:
         await work(*args)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from types import MappingProxyType
@@ -12,6 +12,7 @@ from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ConfigError
 from planner_core.core.messages import Message
 from planner_core.core.sources import NONE, Sources
+from planner_core.core.tool import Tool
 from planner_core.core.values import Json
 from planner_core.journal.kinds import Variable
 from planner_core.journal.memory import Summary
@@ -98,4 +99,5 @@ class Report:
     summary: Summary | None = None
     items: list[Any] = field(default_factory=list)
     variables: Callable[[], dict[str, Variable]] | None = None  # those of its program, if one ran
+    turned_down: Collection[Tool] = ()  # those of its plans that a person has rejected
     way: list[str] | None = None  # the codes of the agents through which the conversation has come to `agent`

@@ -59,6 +59,7 @@ async def approve(run: Run) -> str:
             run.conversation.say(fill(prompts.edited, plan=run.plan))
         progress.standing = Standing.FIXED
         return "execute"
+    run.turned_down |= run.tools_in(run.plan)
     if decision["feedback"] and not progress.brief.without_model:
         run.conversation.say(fill(prompts.feedback, feedback=decision["feedback"]))
         return "plan"

@@ -11,7 +11,6 @@ from planner_core.core.sources import Source, Sources, Unknown, join, joined
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten, to_value
 from planner_core.machine.batches import Batch, Item
-from planner_core.machine.branches import run_passes
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
 from planner_core.machine.progress import Progress
 from planner_core.machine.workers import Task, Worker, WorkerTool, delegate, tools_of, use_tool
@@ -37,7 +36,10 @@ class StatementCalls:
         self.show = printed.append
 
     async def together(self, path: str, passes: list[Callable[[], Awaitable[Exception | None]]]) -> None:
-        await run_passes(passes, self._scope.at(f"@{path}#"))
+        """A loop of look-ups is a batch whose items nobody is told of."""
+        scope = self._scope.at(f"@{path}#")
+        items = [Item(f"{scope.key}{number}", "", self._progress.revision) for number in range(len(passes))]
+        await Batch[int](scope, None, len(items), has_effects=False).run_listed(items, lambda _, at, __: passes[at]())
 
     async def batch(
         self, path: str, line: int, items: AsyncIterator[program.Item], in_order: str | None, size: int | None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -58,6 +58,7 @@ class Run(NodeCalls):
         self.last_steps: list[StepResult] = []
         self.summary: Summary | None = None
         self.is_rolled_back = False
+        self.turned_down: set[Tool] = set()  # those of the plans that a person has rejected
         self._formats: dict[str, Format] = {}
         self._unreported: list[StepState] = []
         self._trail_after: str | None = None  # the key of the first plan since the last that did not fail
@@ -173,10 +174,17 @@ class Run(NodeCalls):
     def report(self, halt: BaseException | None) -> Report:
         progress, program = self.progress, self._formats.get("code")
         variables = getattr(program, "variables", None) if any(s.step.code for s in progress.ended) else None
-        items = [item.as_stored() for item in progress.items]
-        steps, agent = self.steps, progress.brief.agent
         return Report(
-            progress.verdict, progress.answer, halt, steps, progress.plan, agent, self.summary, items, variables
+            verdict=progress.verdict,
+            answer=progress.answer,
+            halt=halt,
+            steps=self.steps,
+            plan=progress.plan,
+            agent=progress.brief.agent,
+            summary=self.summary,
+            items=[item.as_stored() for item in progress.items],
+            variables=variables,
+            turned_down=self.turned_down,
         )
 
     # A new plan.
@@ -232,14 +240,14 @@ class Run(NodeCalls):
         self.progress.put_in_force(plan)
         gate = scope.chosen_after(self.progress.plan_sources).policy.gate
         if gate.unplanned and not gate.exposed:
-            self.announce(self.format(plan).names(plan))
+            self.announced |= self.tools_in(plan)
         scope.emit(PlanMade, path=scope.policy.path, revision=self.progress.revision, plan=plan)
 
-    def announce(self, names: Collection[str]) -> None:
-        """Naming a worker announces its tools."""
+    def tools_in(self, plan: Plan) -> set[Tool]:
+        """Those that it calls or announces. Naming a worker names its tools."""
         config = self.progress.config
-        named = (config.tools.get(name) or config.workers.get(name) for name in names)
-        self.announced |= {tool for each in named if each for tool in tools_of(each)}
+        named = (config.tools.get(name) or config.workers.get(name) for name in self.format(plan).names(plan))
+        return {tool for each in named if each for tool in tools_of(each)}
 
     # Running it.
 

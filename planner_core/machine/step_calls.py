@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from planner_core.core.errors import StepError
@@ -87,16 +87,12 @@ class _StepCalls:
             is_passed_over = item.key in struck or (goes_on and not isinstance(failure, RepeatRefused))
             return None if is_passed_over else failure
 
-        async def numbers() -> AsyncIterator[int]:
-            for number in range(len(values)):
-                yield number
-
         tools = self._config.reach(self._step)
         in_turn = None if all(tool.parallel for tool in tools) else next((t for t in tools if t.runs_alone), None)
         in_order = f"{in_turn.name} does not declare parallel" if in_turn else None
         try:
             batch = Batch[int](scope.with_key(f"{scope.key}/#"), in_order, len(values), has_effects=self._has_effects)
-            failure = await batch.run(numbers(), state.items.__getitem__, run)
+            failure = await batch.run_listed(state.items, run)
         finally:
             state.result.output = [item.output for item in state.items if item.key not in struck]
         if shortfall := _shortfall(state.items):

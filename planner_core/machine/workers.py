@@ -157,11 +157,9 @@ async def delegate(scope: Scope, name: str, worker: Worker | None, task: Task, t
         output = await scope.spanned("worker", name, task.request, partial(_work, worker, task, began))
     except StepError:
         scope.past.close()
-        scope.past.note_rejected_plan(tools_of(worker))
         raise
     finally:
         scope.past.note_outside_text(name, tool or name, read=scope.chosen_after(task.sources).policy.gate.exposed)
-    scope.past.note_rejected_plan(tools_of(worker))
     if scope.past.unmended:
         scope.past.close()
     return output
@@ -173,6 +171,8 @@ async def _work(worker: Worker, task: Task, began: kinds.Delegation, scope: Scop
         prompt_for(scope, worker, request), Options(**began["options"]), sources=task.sources, files=task.files
     )
     report = await worker._perform(scope.for_worker(began.get("limits", {})), brief)
+    if isinstance(report.halt, Stop | None):  # until then, the person who rejected a plan is shown the next one
+        scope.past.turn_down(report.turned_down)
     if "lenient" in began and report.agent:
         report = replace(report, verdict="ok")
     said, output, output_type, _ = _answer_in(report, worker.name, scope.key)

@@ -12,10 +12,10 @@ from planner_core.core.signatures import ArgumentError
 from planner_core.core.tool import Tool
 from planner_core.core.values import dumps, shorten
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, Failures, in_words, is_under
+from planner_core.journal.calls import Call, in_words, is_under
 from planner_core.journal.log import Journal
 from planner_core.runtime.identity import Identities
-from planner_core.runtime.ledger import MAKE, Ledger, Verdict, judge
+from planner_core.runtime.ledger import MAKE, Failures, Ledger, Verdict, judge
 from planner_core.runtime.passage import Passage
 from planner_core.runtime.policy import Policy
 

@@ -17,7 +17,7 @@ from planner_core.core.values import Json, Object, as_text
 from planner_core.journal import kinds
 from planner_core.journal.calls import forms
 from planner_core.journal.log import Journal
-from planner_core.journal.results import is_rejection
+from planner_core.journal.setbacks import is_rejection
 from planner_core.journal.waits import Wait, entries_used, wait_at
 from planner_core.runtime.ledger import Asked
 

@@ -8,7 +8,8 @@ from typing import Any
 from planner_core.core.tool import Tool
 from planner_core.journal.calls import Call
 from planner_core.journal.endings import turn_at
-from planner_core.journal.results import undos, worker_at
+from planner_core.journal.results import undos
+from planner_core.journal.setbacks import worker_at
 from planner_core.runtime.ledger import Ledger
 from planner_core.runtime.turn import Turn
 

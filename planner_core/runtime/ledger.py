@@ -25,7 +25,7 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from planner_core.core.values import Json
-from planner_core.journal.calls import Call, forms, is_same
+from planner_core.journal.calls import Call, Calls, forms, is_same
 
 Asked: TypeAlias = Mapping[str, Any]  # a `kinds.Proposal`
 # Whether the caller says that it means a second call. A search means every step, even one that has just failed.
@@ -185,6 +185,34 @@ class Ledger:
         twin._next, twin._keys_used = (None, set()) if from_the_start else (self._next, set(self._keys_used))
         twin._passed = {} if from_the_start else dict(self._passed)
         return twin
+
+
+class Failures:
+    """For rule 1: each failed effect stands against the same call, until one success or a person has answered it."""
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls, self._read = calls, 0
+        self._open: dict[Hashable, list[Call]] = {}
+
+    def like(self, call: Mapping[str, Any]) -> Call | None:
+        for ended in self._calls.ended[self._read :]:
+            if ended.is_effect and "repeat" not in (ended.outcome or ()) and (self._open or ended.error):
+                self._take_in(ended)
+        self._read = len(self._calls.ended)
+        alike = [failure for form in forms(call) for failure in self._open.get(form, ())]
+        return next((failure for failure in alike if failure.ending == "failed"), alike[0] if alike else None)
+
+    def _take_in(self, ended: Call) -> None:
+        is_ruled_on, own = ended.was_retried or "by" in (ended.outcome or ()), forms(ended.proposal)
+        alike = [each for form in own for each in self._open.get(form, ())]
+        attempts = [each for each in alike if each.intent and ended.intent and each.intent["id"] == ended.intent["id"]]
+        if alike and (attempts or is_ruled_on or not ended.error):
+            mended = (attempts or alike)[0]
+            for form in forms(mended.proposal):  # however the two were spelled
+                self._open[form].remove(mended)
+        if ended.error:
+            for form in own:
+                self._open.setdefault(form, []).append(ended)
 
 
 def _batch(lane: str) -> str | None:

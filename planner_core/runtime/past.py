@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object, dumps, shorten
 from planner_core.journal import kinds
-from planner_core.journal.calls import Call, unmended
-from planner_core.journal.results import has_restarted, is_rejection, items_of, reversible
+from planner_core.journal.calls import Call
+from planner_core.journal.results import has_restarted, items_of, reversible
+from planner_core.journal.setbacks import is_rejection, unmended
 from planner_core.journal.waits import restarted_at
-from planner_core.plan.programs import identifiers
 from planner_core.preview import ItemResult
 from planner_core.runtime.already_done import words_for
 from planner_core.runtime.approvals import is_open, lists_of
@@ -133,13 +133,9 @@ class Past(NamedTuple):
         if read or any(call.proposal["tool"] in outside for call in self.calls):
             outside.update(names)
 
-    def note_rejected_plan(self, tools: Sequence[Tool]) -> None:
-        """Nobody may use unasked those of a worker's `tools` that a rejected plan of its names."""
-        turn = self.door.turn
-        for said in turn.journal.all(kinds.DECISION, self.key):
-            if is_rejection(said.body) and (ask := turn.journal.body(kinds.ASK, said.key)) and ask["kind"] == "plan":
-                plan = dumps(ask["shown"]["plan"])
-                turn.turned_down.update(t.name for t in tools if t.name in plan or identifiers([t.name])[0] in plan)
+    def turn_down(self, tools: Iterable[Tool]) -> None:
+        """A person has rejected a plan that has these, so nobody may use them unasked."""
+        self.door.turn.turned_down.update(tool.name for tool in tools)
 
     def is_outside(self, name: str) -> bool:
         return name in self.door.turn.outside

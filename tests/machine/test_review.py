@@ -674,6 +674,16 @@ async def test_a_turn_is_not_ok_if_a_worker_passes_over_a_rejected_list(tries_ag
     assert result.ok == tries_again and "Rejected by a person" in result.warnings[0]
 
 
+async def test_a_program_that_passes_over_a_worker_s_rejected_plan_is_not_ok_and_only_its_tools_wait():
+    office, job = Office(), "try:\n    clerk('Pay')\nexcept ToolError:\n    pass\nbook('a')\nanswer('Paid')"
+    script = ScriptedModel([Plan.from_code("pay('the bookkeeper')")])
+    clerk = PlanAndExecuteAgent(name="clerk", model=script, tools=office.tools, plan_format="code", approval="plan")
+    paused = await office.run(job, workers=[clerk])
+    result = await office.checked(office.thread.reject(paused.pending[0].digest))
+    assert (result.status, result.ok, office.log) == ("done", False, ["book a"])
+    assert "Rejected by a person, and not made: clerk(" in result.warnings[0]
+
+
 async def test_a_turn_replays_whose_policy_allowed_one_branch_and_forbade_the_next():
     def policy(calls, _):
         if len(calls) > 1:
