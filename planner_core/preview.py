@@ -35,6 +35,16 @@ class Require:
             raise ConfigError(f"Require.expires must be a positive timedelta, got {self.expires!r:.80}.")
 
 
+def objection(by: str, approved_by: Sequence[str], requester: str | None) -> str | None:
+    """Why this person's approval cannot count. A `requester` is given only if the policy wants somebody else."""
+    name = by.strip().casefold()
+    if requester is not None and name == requester.strip().casefold():
+        return f"{by!r:.80} has asked for these calls, and the policy wants somebody else to approve them."
+    if any(name == other.strip().casefold() for other in approved_by):
+        return f"{by!r:.80} has approved this already, and it takes different people."
+    return None
+
+
 class ItemResult(Data):
     """One pass of a batch. `label` is the loop's value, shortened, and `calls` are the keys of its calls."""
 

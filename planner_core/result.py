@@ -13,7 +13,7 @@ from planner_core.core.usage import Usage
 from planner_core.core.values import Data, dumps
 from planner_core.core.visible import visible
 from planner_core.plan.graph import Plan
-from planner_core.preview import ItemResult, ListedCall, Require, Source, table
+from planner_core.preview import ItemResult, ListedCall, Require, Source, objection, table
 
 if TYPE_CHECKING:  # before Python 3.13, only type checkers know of a default
     import typing_extensions
@@ -82,6 +82,11 @@ class Pending(Data):
         """The `calls` for a person to read: all of them, or at most `rows` for each tool."""
         return table(self.calls, self.items, rows)
 
+    def bars(self, by: str, requester: str | None = None) -> bool:
+        """Whether this person has approved it already, or has asked for what only others may approve."""
+        is_excluded = self.require is not None and self.require.not_requester
+        return self.digest is not None and bool(objection(by, self.approved_by, requester if is_excluded else None))
+
     def _preview(self, rows: int | None = None) -> str:
         """The table, between a heading and a word on what follows."""
         count = sum(not call.struck for call in self.calls)
@@ -106,7 +111,8 @@ class Pending(Data):
 class Result(Data, Generic[Output]):
     """The outcome of a turn so far. `ok` means done, with no failure left unrepaired.
 
-    `trusted` says that outsiders could have written no part of the response.
+    `trusted` says that outsiders could have written no part of the response. `answer` is the response without what the
+    engine has written of errors and calls, and so is fit for an end user. It is empty unless the turn is done.
     """
 
     type: Literal["result"] = "result"
@@ -127,6 +133,7 @@ class Result(Data, Generic[Output]):
     warnings: list[str] = Field(default_factory=list)
     trusted: bool = False
     items: list[ItemResult] = Field(default_factory=list)
+    answer: str = ""
 
     def _repr_html_(self) -> str:
         status = self.status + " (with failures)" * (self.status == "done" and not self.ok)

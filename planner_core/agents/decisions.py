@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Callable
 from typing import Any, cast
 
 from planner_core.agents.runner import Runner
@@ -15,8 +16,10 @@ from planner_core.journal import kinds
 from planner_core.journal.endings import last_ending, lost_calls, write_settled
 from planner_core.journal.kinds import Kind
 from planner_core.journal.log import Journal
-from planner_core.journal.waits import OPEN, PAUSED, Wait, open_wait
-from planner_core.result import Result
+from planner_core.journal.waits import OPEN, PAUSED, Wait, open_wait, pending_of
+from planner_core.preview import objection
+from planner_core.result import Pending, Result
+from planner_core.runtime.asking import UnfitEdit
 from planner_core.runtime.identity import free
 from planner_core.runtime.turn import EditCheck
 
@@ -55,7 +58,14 @@ def awaiting(journal: Journal, digest: str) -> Wait:
     raise ApprovalError(f"Nothing pending has the digest {digest!r:.80}. Take it from thread.result().pending.")
 
 
-async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag: str | None = None) -> Result[Any]:
+async def decide(
+    runner: Runner,
+    wait: Wait,
+    said: Object,
+    edit: Any = None,
+    tag: str | None = None,
+    check: Callable[[Pending], object] | None = None,
+) -> Result[Any]:
     if said["approved"] and wait.has_expired(runner.caller.clock.time()):
         raise ApprovalError("That list has expired. Call resume() for a fresh one.")
     speaker = runner.agent._speakers().get(last_ending(runner.journal)["result"]["agent"], runner.agent)
@@ -73,19 +83,23 @@ async def decide(runner: Runner, wait: Wait, said: Object, edit: Any = None, tag
     if wait.kind == "question" and said["approved"]:
         said = said | {"value": _chosen(runner.journal, wait, edit)}
     elif edit is not None:
-        said = said | await checked_edit(runner, wait, edit)
+        said = said | await _checked_edit(runner, wait, edit)
     body = to_value({**said, "digest": wait.name})
     is_decided = not said["approved"] or _is_enough(runner.journal, wait, body)
+    if check:
+        await awaited(check(pending_of(runner.journal, wait)))
     await runner.take_over(kinds.DECISION if is_decided else kinds.VOTE, wait.key, body, tag)
     return await runner.finish()
 
 
-async def checked_edit(runner: Runner, wait: Wait, edit: Any) -> Object:
+async def _checked_edit(runner: Runner, wait: Wait, edit: Any) -> Object:
     """What a decision records of an edit."""
     try:
         return cast(Object, await awaited(cast(EditCheck, runner.turn.edit_checks[wait.key])(edit)))
     except ValueError as error:
-        raise InvalidEditError(f"The edit is not valid, so the item is still pending: {error}") from None
+        refusal = InvalidEditError(f"The edit is not valid, so the item is still pending: {error}")
+        refusal.faults = error.faults if isinstance(error, UnfitEdit) else {}
+        raise refusal from None
 
 
 def _chosen(journal: Journal, wait: Wait, reply: Any) -> Json:
@@ -114,13 +128,9 @@ def _is_enough(journal: Journal, wait: Wait, approval: Any) -> bool:
         return True
     if not isinstance(by, str) or not by.strip():
         raise ApprovalError("The policy asks who approves. Pass by='...'.")
-    *others, name = (each.strip().casefold() for each in wait.approved_by)
-    if name == (journal.user_id or "").strip().casefold() and any(r and r["not_requester"] for r in (before, require)):
-        raise ApprovalError(
-            f"{by!r:.80} has asked for these calls, and the policy wants somebody else to approve them."
-        )
-    if name in others:
-        raise ApprovalError(f"{by!r:.80} has approved this already. It takes {require['approvers']} different people.")
+    requester = journal.user_id if any(each and each["not_requester"] for each in (before, require)) else None
+    if why := objection(by, wait.approved_by[:-1], requester):
+        raise ApprovalError(why)
     return len(wait.approved_by) >= require["approvers"]
 
 

@@ -29,19 +29,22 @@ def conclude(journal: Journal, work: Report) -> Object:
         for step in work.steps:
             if step.status == "waiting":
                 step.status = "stopped"
+    answer: str | None = ""
     if pending:
         response = "\n".join(_question(journal, waits[key], item) for key, item in pending.items())
     elif status == "done" and work.answer.response:
-        response = work.answer.response
+        response, answer = work.answer.response, work.answer.without_account
     else:
         response = "\n".join([message or "Done.", *_what_was_done(journal, work)])
     # A program or a worker may have passed over a payment that was declined.
     is_whole = work.verdict == "ok" and not any(call.is_effect for call in left_undone(journal))
+    ok = status == "done" and (is_whole or work.verdict == "vouched for")
     return {
         "status": status,
         "response": response,
+        "answer": response if answer is None and not ok else answer,  # None stands for the whole response
         "output": work.answer.output if status == "done" else None,
-        "ok": status == "done" and (is_whole or work.verdict == "vouched for"),
+        "ok": ok,
         "stop_reason": halt.reason if isinstance(halt, Stop) else None,
         "agent": work.agent,
         "way": work.way or journal.start.body.get("way", []),
@@ -71,12 +74,15 @@ async def screened(fields: Object, check: Check | None, *, is_typed: bool = Fals
         output = None if fields["output"] is None else output_after(text, is_typed=is_typed)
         if fields["status"] not in PAUSED and (message := fields["user_facing_status_message"]):
             fields = fields | {"user_facing_status_message": await checked(check, message)}
-        return fields | {"response": text, "output": output, "pending": pending}, None
+        answer = fields["answer"]
+        if answer:
+            answer = text if answer == fields["response"] else await checked(check, answer)
+        return fields | {"response": text, "answer": answer, "output": output, "pending": pending}, None
     except Exception as refusal:
         why = refused_by("check_output", refusal)
         for item in questions:
             item.question, item.choices = why, None
-        withheld: Object = {"response": why, "output": None, "ok": False, "pending": pending}
+        withheld: Object = {"response": why, "answer": "", "output": None, "ok": False, "pending": pending}
         return fields | withheld | ({} if pending else {"status": "failed", "user_facing_status_message": why}), refusal
 
 

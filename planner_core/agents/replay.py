@@ -40,7 +40,8 @@ async def replay(runner: Runner, records: list[Record[Any]], turn: int, *, stric
         raise ReplayError(f"At '{halt.key}', the code now asks for a '{halt.kind}' record that the journal lacks.")
     stored = last_ending(journal)["result"]  # an earlier release stored fewer fields
     result = result_of(journal, {name: each for name, each in conclude(journal, report).items() if name in stored})
-    result.trusted, result.ok = recorded.trusted, recorded.ok  # by the rules of the release that ran it
+    # By the rules of the release that ran it.
+    result.trusted, result.ok, result.answer = recorded.trusted, recorded.ok, recorded.answer
     if "checked" in last_ending(journal):  # the check may call a service, so it is not run again
         result.response, result.output, result.pending = recorded.response, recorded.output, recorded.pending
         result.user_facing_status_message = recorded.user_facing_status_message

@@ -83,7 +83,7 @@ class Runner:
 
     def require_deps(self, error: type[PlannerError]) -> None:
         if "has_deps" in self.journal.start.body and self.caller.deps is None:
-            raise error("This turn began with deps, so its tools need them. Pass deps=... to agent.thread or run.")
+            raise error("This turn began with deps, so its tools need them. Pass deps=, or --deps to a command.")
 
     async def prepare(self) -> None:
         """Make sure that the turn can go on, before a person's word is spent on it."""
@@ -249,7 +249,8 @@ class Runner:
         except (Halt, Exception) as halt:
             return Report(halt=halt, agent=brief.agent)
         quoted = frozenset([Source("undo", "undo", "undo.1", trusted=False)])  # it quotes the calls' arguments
-        return Report("ok" if is_whole else "failed", Answer(said, sources=quoted), agent=brief.agent)
+        answer = Answer(said, sources=quoted, without_account="")
+        return Report("ok" if is_whole else "failed", answer, agent=brief.agent)
 
 
 def as_fault(error: Exception) -> PlannerError:

@@ -35,6 +35,7 @@ class Overview(NamedTuple):
     reviews: list[Pending]
     settled_by: list[str]
     result: Result[Any] | None
+    effects: set[str]  # the keys of the calls that were sent as effects, undos aside
 
 
 class Thread(Generic[Output]):
@@ -67,10 +68,12 @@ class Thread(Generic[Output]):
         args: Object | None = None,
         strike: Sequence[str] = (),
         edits: Mapping[str, Object] | None = None,
+        check: Callable[[Pending], object] | None = None,
     ) -> Result[Output]:
         """Approve one pending item, and go on once it has enough approvers.
 
         `plan` edits a plan, and `args` a guarded call. `strike` and `edits` name the calls of a list by their keys.
+        `check` is given the item as it would be approved, with its edits validated, and raises to leave it pending.
         """
 
         async def move(runner: Runner) -> Result[Output]:
@@ -84,7 +87,7 @@ class Thread(Generic[Output]):
                 )
             if strike or edits or args is not None:
                 edit = {"strike": strike, "edits": edits or {} if args is None else {wait.key: args}}
-            return await decisions.decide(runner, wait, {"approved": True, "by": by}, edit)
+            return await decisions.decide(runner, wait, {"approved": True, "by": by}, edit, check=check)
 
         return await self._do(move)
 
@@ -157,12 +160,16 @@ class Thread(Generic[Output]):
         said: list[Any] = [each.body for each in journal.records if each.kind in (kinds.OUTCOME, kinds.RETRY)]
         said += [each.body["outcome"] for each in journal.all(kinds.SETTLED)]
         settled_by = list(dict.fromkeys(each["by"] for each in said if each.get("by")))
-        return Overview(journal.start.body["input"], reviews, settled_by, result)
+        sent = (call for call in journal.calls.values() if call.intent and call.is_effect)
+        effects = {call.key for call in sent if "undoes" not in call.proposal}
+        return Overview(journal.start.body["input"], reviews, settled_by, result, effects)
 
-    async def result(self) -> Result[Output]:
-        """The last turn's result so far. Nothing is run."""
+    async def result(self, *, renew: bool = False) -> Result[Output]:
+        """The last turn's result so far. Nothing is run, except that `renew` replaces a list that has expired."""
         runner = self._runner()
         await runner.journal.load(whole=True, seq=self._earlier)
+        if renew and any(wait.has_expired(self._agent._clock.time()) for wait in decisions.open_waits(runner.journal)):
+            return await self.resume()
         if self._existing(runner).journal.status != "running":
             return self._agent._typed(runner.last_result())
         so_far = conclude(runner.journal, replace(await runner.retrace(), halt=Unrecorded(kinds.END, "")))

@@ -37,10 +37,7 @@ async def load_thread(path: str | os.PathLike[str], store: str | Store) -> str:
             raise ConfigError(f"The store holds a different thread '{export.thread_id}'. Load into another store.")
         journal = Journal(target, export.thread_id, records[0].body["user_id"], None, SYSTEM_CLOCK)
         for record, text in zip(records, export.lines, strict=True):
-            if record.seq >= len(present):
-                labels = journal._labels(status, record) if (status := _status(record)) else None
-                await from_store(target.append(export.thread_id, record.seq, text, labels=labels, tag=_tag(record)))
-            journal._note(record)
+            await journal.copy_in(record, text if record.seq >= len(present) else None, _status(record), _tag(record))
     return export.thread_id
 
 

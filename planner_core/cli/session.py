@@ -25,7 +25,6 @@ from planner_core.cli.terminal import note, one_line
 from planner_core.core.errors import ApprovalError, ConfigError, PlannerError, scrub
 from planner_core.core.limits import Limits
 from planner_core.core.values import fingerprint
-from planner_core.integrations.approving import is_barred, renewed
 from planner_core.journal.log import from_store
 from planner_core.journal.results import reversible
 from planner_core.journal.waits import PAUSED
@@ -129,7 +128,7 @@ class Session:
         if (last := self.last_turn(PAUSED)) is None or last.status not in PAUSED:
             return None
         note("The thread's last turn must be decided first.")
-        last = self.follow(renewed(last, self.thread))
+        last = self.follow(self.thread.result(renew=True))
         return last if last.status in PAUSED else None
 
     def one_turn(self, text: str, plan: Plan | None = None, inputs: dict[str, Any] | None = None) -> Result[Any]:
@@ -170,7 +169,7 @@ class Session:
 
     def _decided(self, result: Result[Any]) -> Result[Any]:
         by, changes = login_name(), None
-        while self._asks and result.status in PAUSED and not is_barred(by, result.pending[0], self.thread.user_id):
+        while self._asks and result.status in PAUSED and not result.pending[0].bars(by, self.thread.user_id):
             self._progress.warn(result)  # before the decision, which a warning may change
             if changes is None or changes.item != result.pending[0]:  # one bad edit must not cost the others
                 changes = Changes(result.pending[0])
@@ -180,7 +179,7 @@ class Session:
                 result = self.wait(decision)
             except ApprovalError as error:
                 note(one_line(str(error)))
-                result = self.wait(renewed(self.wait(self.thread.result()), self.thread))
+                result = self.wait(self.thread.result(renew=True))
         return result
 
     def _resume_line(self) -> str:

@@ -26,7 +26,6 @@ _FLAGS = {
     r"`keys`": "--key-store",
     r"`key`": "PLANNER_ENCRYPTION_KEY",
     r"Open it as EncryptedStore.*": "Set PLANNER_ENCRYPTION_KEY, and pass --key-store URL.",
-    r"Pass deps=\.\.\. to agent.*?run\.": "Name a function that gives them, with --deps MODULE:NAME.",
     r" If nothing else is running it, call .*": "",
 }
 _CURES: dict[type, str] = {

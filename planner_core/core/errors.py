@@ -165,6 +165,8 @@ class ThreadAccessError(PlannerError):
 class ApprovalError(PlannerError):
     """The decision matches nothing that is pending, or its edit is not valid."""
 
+    faults: Mapping[str, str] = {}  # what is wrong with an edit, by the key of its call
+
 
 class ReplayError(PlannerError):
     """The code now asks for something other than what the journal recorded."""

@@ -146,7 +146,7 @@ def result_of(journal: Journal, fields: Object) -> Result[Any]:
             if call.status == "waiting":
                 call.status = "stopped"
     items = items_of(journal, fields.get("items", ()), is_paused=status in PAUSED)
-    fields = fields | {"pending": pending, "items": items}
+    fields = fields | {"pending": pending, "items": items, "answer": answer_in(fields)}
     fields.pop("way", None)  # it is for the next turn
     return Result(
         **fields,
@@ -156,6 +156,13 @@ def result_of(journal: Journal, fields: Object) -> Result[Any]:
         thread_id=journal.thread_id,
         head=journal.records[-1].hash,
     )
+
+
+def answer_in(fields: Object) -> str:
+    """The response of a turn that is `ok` is all answer, unless it says otherwise. That is not stored twice."""
+    if fields.get("answer") is not None:
+        return str(fields["answer"])
+    return str(fields["response"]) if fields.get("ok") else ""
 
 
 def _left_in_doubt(lost: kinds.Lost) -> Pending:

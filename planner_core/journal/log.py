@@ -234,6 +234,13 @@ class Journal:
                     written.set_result(None)
         return record
 
+    async def copy_in(self, record: Record[Any], text: str | None, status: str | None, tag: str | None) -> None:
+        """Take a record that was written elsewhere. Without its `text`, the store has it already."""
+        if text is not None:
+            labels = self._labels(status, record) if status else None
+            await from_store(self.store.append(self.thread_id, record.seq, text, labels=labels, tag=tag))
+        self._note(record)
+
     async def _is_written_by_another(self, record: Record[Any]) -> bool:
         """Wait for the commits under way. The first waiter that they leave behind commits for all the others."""
         while self._is_writing:

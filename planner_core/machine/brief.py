@@ -81,6 +81,7 @@ class Answer(NamedTuple):
     output: Json = None
     output_type: OutputType | None = None
     sources: Sources = NONE
+    without_account: str | None = None  # what is left of the response without the engine's account of errors and calls
 
 
 @dataclass

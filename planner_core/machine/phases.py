@@ -134,8 +134,8 @@ def _mention_failed_items(progress: Progress) -> None:
         and progress.answer.response
     ):
         (said,) = some(f"{len(failed):,} of {len(items):,} items failed", [f"{i.label} ({i.error})" for i in failed])
-        response, sources = f"{progress.answer.response}\n{said}", join(progress.answer.sources, _QUOTED)
-        progress.answer = progress.answer._replace(response=response, sources=sources)
+        own, sources = progress.answer.response, join(progress.answer.sources, _QUOTED)
+        progress.answer = progress.answer._replace(response=f"{own}\n{said}", sources=sources, without_account=own)
 
 
 async def roll_back(run: Run) -> str:
@@ -144,6 +144,7 @@ async def roll_back(run: Run) -> str:
     if progress.brief.without_model:
         raise Stop(StopReason.NO_PROGRESS, f"{_failure(progress)}.\n{said}")
     run.answer(f"Failed, and rolled back: {_failure(progress)}.\n{said}", ok=False)
+    progress.answer = progress.answer._replace(without_account="")
     return "done"
 
 

@@ -175,7 +175,7 @@ async def _work(worker: Worker, task: Task, began: kinds.Delegation, scope: Scop
         scope.past.turn_down(report.turned_down)
     if "lenient" in began and report.agent:
         report = replace(report, verdict="ok")
-    said, output, output_type, _ = _answer_in(report, worker.name, scope.key)
+    said, output, output_type, *_ = _answer_in(report, worker.name, scope.key)
     response = await passed(scope.at("check_output"), worker._output_check(report.agent), said)
     if output is not None and response != said:
         output = output_after(response, is_typed=output_type is not None)

@@ -16,6 +16,12 @@ from planner_core.runtime.policy import Policy
 from planner_core.runtime.turn import EditCheck, Turn
 
 
+class UnfitEdit(ValueError):
+    def __init__(self, message: str, faults: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.faults = faults
+
+
 def ask_body(turn: Turn, key: str, kind: kinds.Asked, shown: Object, *, chat: bool) -> kinds.Ask:
     # The digest binds the answer to this thread, turn, place and content, so it can release nothing else.
     return {"kind": kind, "shown": shown, "digest": fingerprint(turn.journal.start.hash, key, shown), "chat": chat}
@@ -51,7 +57,7 @@ def checked_amendment(
         try:
             said["edits"][str(positions[key])] = _edited(entry, to_value(changes), tool_named(entry["tool"]))
         except ValueError as error:
-            raise ValueError(f"call {positions[key] + 1} ({entry['tool']}): {error}") from None
+            raise UnfitEdit(f"call {positions[key] + 1} ({entry['tool']}): {error}", {key: str(error)}) from None
     return {name: value for name, value in said.items() if value}
 
 

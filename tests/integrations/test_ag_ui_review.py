@@ -6,9 +6,8 @@ from datetime import timedelta
 import jsonschema
 import pytest
 
-from planner_core import Require, Result
+from planner_core import Require, Tool
 from planner_core.integrations import ag_ui
-from planner_core.integrations.ag_ui.messages import text_of
 from planner_core.testing import InstantClock
 from tests.integrations.web import Page, Shop, body, cancelled, resolved, run, user_says
 
@@ -174,7 +173,7 @@ async def test_an_answer_that_passes_over_a_failure_is_not_all_that_the_user_is_
     assert (await shop.say()).text == '{"paid":1}\nNot all of the work was done.'
 
 
-@pytest.mark.parametrize(("then", "said"), [("", "Done.\n"), ("broken()", "Done.\nNot all of the work was done.")])
+@pytest.mark.parametrize(("then", "said"), [("", "Done."), ("broken()", "Not all of the work was done.")])
 async def test_an_empty_answer_does_not_show_the_calls(then, said):
     shop = Shop(f"for n in [4711]:\n    pay(n)\n    {then}\nanswer('')", on_error="skip")
     assert (await shop.say()).text == said
@@ -201,4 +200,18 @@ async def test_a_refused_message_is_not_called_work_that_may_have_been_done():
 
 
 async def test_an_undo_does_not_show_the_calls():
-    assert text_of(Result(status="done", ok=True, response='Undone:\n- pay({"n":4711})')) == "Done.\n"
+    class Hotel(Shop):
+        def tools(self):
+            return [Tool("book", function=lambda room: "Booked.", undo=lambda output, room: None)]
+
+    hotel = Hotel("answer(book(4711))")
+    await hotel.say()
+    assert "4711" in (await hotel.thread().undo()).response
+    assert (await run(hotel.app, body())).text == "Done."
+
+
+async def test_an_answer_beside_failures_is_sent_whole_and_as_check_output_has_left_it():
+    program = "for n in [1]:\n    pay(n)\n    broken()\nanswer('Undone:\\nann@example.com')"
+    shop = Shop(program, on_error="skip", check_output=lambda text: text.replace("ann@example.com", "[hidden]"))
+    for events in (await shop.say(), await run(shop.app, body())):
+        assert events.text == "Undone:\n[hidden]\nNot all of the work was done."

@@ -17,11 +17,11 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import fingerprint
 from planner_core.core.visible import visible
-from planner_core.integrations.approving import amended, is_barred
 from planner_core.result import Pending, Result
 
 Payload = TypeVar("Payload", bound=BaseModel)
 
+_NO_CHANGE = "You may not make that change. Approve it as it is, or reject it."
 _REASONS = {"tool": "tool_call", "question": "input_required", "in_doubt": "planner:in_doubt"}
 
 
@@ -95,16 +95,21 @@ class Settlement(BaseModel, strict=True, extra="forbid", defer_build=True):
 
 
 async def may_decide(user: User, item: Pending) -> bool:
-    if is_barred(user.id, item, user._owner):
+    if item.bars(user.id, user._owner):
         return False
     if item.kind in ("question", "in_doubt"):
         return user._owner == user.id if item.kind == "question" else user.may_settle
+    return await _may_approve(user, item)
+
+
+async def _may_approve(user: User, item: Pending) -> bool:
     return (await awaited(user.may_approve(item)) if callable(user.may_approve) else user.may_approve) is True
 
 
 def id_of(item: Pending, user: User) -> str:
     """It names one list or one attempt. It changes once this user has approved, so that a repeat is no second vote."""
-    return fingerprint(item.digest or [item.id, str(item.asked_at)], *["approved"] * is_barred(user.id, item))[:32]
+    name = item.digest or [item.id, str(item.asked_at)]
+    return (fingerprint(name, "approved") if item.bars(user.id) else fingerprint(name))[:32]
 
 
 async def interrupt_for(item: Pending, user: User) -> Interrupt:
@@ -186,16 +191,18 @@ async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> An
     strike, edits = getattr(verdict, "strike", []), getattr(verdict, "edits", {})
     if args := getattr(verdict, "edited_args", None):
         edits = {item.calls[0].key: args}
-    is_allowed = user.may_edit or not edits
-    # The change is judged too, or a limit on the amount would hold only for the amount that the agent proposed.
-    if is_allowed and (strike or edits) and callable(user.may_approve):
-        changed = await amended(thread, item.digest, {"strike": strike, "edits": edits})
-        # A call that lacks an argument is converted only when it is made, so its edit cannot be judged now.
-        is_known = not any(call.unknown for call in item.calls if call.key in edits)
-        is_allowed = is_known and await may_decide(user, changed)
-    if not is_allowed:
-        raise Refusal("not_allowed", "You may not make that change. Approve it as it is, or reject it.")
-    return Answer(item, partial(thread.approve, item.digest, by=user.id, strike=strike, edits=edits), is_yes=True)
+    # A call that lacks an argument is converted only when it is made, so a rule cannot judge its edit now.
+    is_beyond_rule = callable(user.may_approve) and any(call.unknown for call in item.calls if call.key in edits)
+    if edits and (is_beyond_rule or not user.may_edit):
+        raise Refusal("not_allowed", _NO_CHANGE)
+
+    async def judge(changed: Pending) -> None:
+        """Or a limit on the amount would hold only for the amount that the agent proposed."""
+        if not await _may_approve(user, changed):
+            raise Refusal("not_allowed", _NO_CHANGE)
+
+    changes: Any = {"strike": strike, "edits": edits, "check": judge} if strike or edits else {}
+    return Answer(item, partial(thread.approve, item.digest, by=user.id, **changes), is_yes=True)
 
 
 def _read(form: type[Payload], payload: Any) -> Payload:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import json
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,15 +12,11 @@ from ag_ui import core as ui
 from planner_core.core.attachments import Attachment
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import fingerprint
+from planner_core.journal.endings import answer_in
 from planner_core.journal.records import Record
 from planner_core.result import Result
 
 _RESTORED = "planner:turn:"  # how the id of a message from the store begins
-# Where a finished turn's response stops being its answer, and becomes the engine's account of errors and results.
-_ACCOUNT = re.compile(
-    r"\d[\d,]* of [\d,]+ items failed: |Failed, and rolled back: "
-    r"|(?:Undone|Could not be undone|Left as they are|Finished so far|Calls with side effects):\n"
-)
 
 
 class Said(NamedTuple):
@@ -61,11 +56,9 @@ def text_of(result: Result[object]) -> str:
         return "The agent stopped before it had finished. Some of the work may have been done."
     if result.status != "done":
         return result.user_facing_status_message or ""
-    answer = _ACCOUNT.split(result.response)[0]
-    if result.ok:  # an answer may use such words of its own; the engine's come only in place of one
-        is_account = answer == "Done.\n" or result.response.startswith(("Undone:\n", "Left as they are:\n"))
-        return "Done.\n" if is_account else result.response
-    return f"{answer.rstrip()}\nNot all of the work was done.".lstrip()
+    if result.ok:
+        return result.answer or "Done."
+    return f"{result.answer.rstrip()}\nNot all of the work was done.".lstrip()
 
 
 def conversation(records: Iterable[Record[Any]], said: Said | None) -> list[ui.Message]:
@@ -78,8 +71,10 @@ def conversation(records: Iterable[Record[Any]], said: Said | None) -> list[ui.M
                 break
             messages.append(ui.UserMessage(id=id, content=body["input"]))
         elif kind == "end":
-            told = {name: body["result"][name] for name in ("status", "ok", "response", "user_facing_status_message")}
-            messages.append(ui.AssistantMessage(id=id, content=text_of(Result(**told))))
+            told = {name: body["result"][name] for name in ("status", "ok", "user_facing_status_message")}
+            messages.append(
+                ui.AssistantMessage(id=id, content=text_of(Result(**told, answer=answer_in(body["result"]))))
+            )
     return messages[:-1] if not said and messages and messages[-1].role == "assistant" else messages
 
 

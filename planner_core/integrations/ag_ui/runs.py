@@ -22,7 +22,6 @@ from planner_core.events import Event, detailed
 from planner_core.integrations.ag_ui.interrupts import Refusal, User, answers_in, id_of, interrupt_for
 from planner_core.integrations.ag_ui.messages import Said, conversation, requests_in, said_in
 from planner_core.integrations.ag_ui.stream import Stream
-from planner_core.integrations.approving import renewed
 from planner_core.journal.waits import OPEN, PAUSED
 from planner_core.result import Result
 
@@ -134,11 +133,11 @@ class ClientRun:
     async def _at_rest(self, *, is_watching: bool = True) -> Result[Any]:
         """The last turn's result once nobody is running it."""
         try:
-            result = await self._thread.result()
+            result = await self._thread.result(renew=True)
         except ConfigError:
             raise Refusal("no_thread", _NO_THREAD) from None
         if result.status != "running":
-            return await renewed(result, self._thread)
+            return result
         try:
             async with asyncio.timeout(LINGER_SECONDS if self.client_has_left else None) as self._patience:
                 async for event in self._thread.follow():

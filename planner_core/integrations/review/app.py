@@ -33,7 +33,6 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError, PlannerError, StoreError
 from planner_core.core.store import ThreadInfo
 from planner_core.core.visible import visible
-from planner_core.integrations.approving import is_barred
 from planner_core.integrations.review import sheet
 from planner_core.integrations.review.desk import Desk, LastTurn, Page, id_of, name_of
 
@@ -245,6 +244,6 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters |= {"words": sheet.words, "figure": sheet.figure, "text": sheet.text_of, "of": _count}
     templates.filters |= {"from_now": _from_now, "n": "{:,}".format}
-    templates.globals |= {"sheet": sheet, "link": _link, "id_of": id_of, "name_of": name_of, "is_barred": is_barred}
+    templates.globals |= {"sheet": sheet, "link": _link, "id_of": id_of, "name_of": name_of}
     templates.globals["as_json"] = lambda draft: json.dumps(draft.model_dump(mode="json"))
     return templates

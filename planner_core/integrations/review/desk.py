@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
-import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -188,13 +187,12 @@ class Page:
     def refuse(self, error: Exception) -> None:
         """Show why a decision was not recorded: beside the value, if it is a correction that the tool does not take."""
         self.refusal = str(error) if isinstance(error, PlannerError) else describe(error)
-        self.refusal = re.sub(r"Pass deps=.*", "Whoever serves these pages must set `deps`, or --deps.", self.refusal)
-        named = re.search(r": call (\d+) \(.*?\): (.*)", self.refusal) if isinstance(error, ApprovalError) else None
-        if named and self.is_current:
-            action = self.actions[int(named[1]) - 1]
+        if isinstance(error, ApprovalError) and error.faults and self.is_current:
+            action = next(action for action in self.actions if action.call.key in error.faults)
+            fault = error.faults[action.call.key]
             changed = [at for at, value in enumerate(action.values) if value.before is not None]
-            blamed = [at for at in changed if action.values[at].path[-1] in named[2]] or changed
-            self.errors = {f"value-{action.number}-{at}": named[2] for at in blamed}
+            blamed = [at for at in changed if action.values[at].path[-1] in fault] or changed
+            self.errors = {f"value-{action.number}-{at}": fault for at in blamed}
             self.editing = next(row.number for row in self.rows if action in row.actions)
             self.refusal = f"The correction in row {self.editing:,} is not accepted."
 

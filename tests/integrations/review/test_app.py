@@ -263,7 +263,7 @@ async def test_pages_that_lack_a_turns_deps_say_who_can_mend_that(tmp_path):
     office = Office(tmp_path, MemoryStore(), require=Require())
     await office.agent.run("Mail", "clerk", thread_id="t", deps=1, plan=Plan.from_code("mail('a', 'b')"))
     browser = client(office, "ann")
-    assert "Whoever serves these pages" in (await browser.post(RUN, json=await form_of(browser), headers=OWN)).text
+    assert "or --deps to a command" in (await browser.post(RUN, json=await form_of(browser), headers=OWN)).text
 
 
 async def test_a_row_that_fails_after_its_effect_is_shown_as_failed():
