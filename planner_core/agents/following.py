@@ -114,11 +114,11 @@ class _Reader:
         """A step that is more than one call has no record of its own end, so only a pause or an end tells of it."""
         seen: Counter[tuple[str, str]] = Counter()
         for step in stored_steps(self._journal, ending):
-            which = step["id"], step["status"]
+            which = step.id, step.status
             seen[which] += 1
-            if step["status"] != "waiting" and seen[which] > self._finished[which]:
+            if step.status != "waiting" and seen[which] > self._finished[which]:
                 self._finished[which] += 1
-                yield StepFinished(path="", step=StepResult(**copied(step)))
+                yield StepFinished(path="", step=step.model_copy(deep=True))
 
 
 def _result_of(step: Step, **fields: Any) -> StepResult:

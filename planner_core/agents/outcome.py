@@ -52,7 +52,7 @@ def conclude(journal: Journal, work: Report) -> Object:
         "user_facing_status_message": message,
         "plan": work.plan and work.plan.to_value(),
         "pending": pending,
-        "steps": [vars(step) for step in work.steps],
+        "steps": work.steps,
         "items": work.items,
     }
 

@@ -156,7 +156,7 @@ class Runner:
 
     def interrupt(self, *, effects: bool = False) -> None:
         self._interrupted = True
-        if self._turn is not None and self._turn.mode is Mode.LIVE:
+        if self._turn is not None and self._turn.is_live:
             self._turn.interrupt(Interrupted(), effects=effects)
 
     async def give_way(self, turn_id: str | None = None) -> None:

@@ -69,7 +69,7 @@ class ToolSpec:
     parameters: Object
 
 
-@dataclass(frozen=True, slots=True, weakref_slot=True)
+@dataclass(slots=True, weakref_slot=True)
 class Request:
     """One model call.
 
@@ -88,7 +88,7 @@ class Request:
     grammar: Object | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     """A model's reply. `truncated` says that it hit the output cap, so none of its calls may run."""
 

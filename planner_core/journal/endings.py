@@ -15,7 +15,7 @@ from planner_core.journal.memory import Summary, memory_after, store_variables
 from planner_core.journal.records import Line
 from planner_core.journal.results import calls_of, items_of, some, usage_of, warnings_of
 from planner_core.journal.waits import OPEN, PAUSED, attempt_id, entries_used, open_wait, pending_of, reason_of, wait_at
-from planner_core.result import Pending, Result
+from planner_core.result import Pending, Result, StepResult
 
 CARRIED_BLOBS = 64
 _SHORT = 80  # characters: such a value takes no more room than a pointer to it
@@ -123,7 +123,7 @@ def stored_fields(journal: Journal) -> Object:
     return {**ending["result"], "steps": stored_steps(journal, ending), "pending": pending}
 
 
-def stored_steps(journal: Journal, ending: kinds.Paused) -> list[Object]:
+def stored_steps(journal: Journal, ending: kinds.Paused) -> list[StepResult]:
     def unpack(packed: Object) -> Json:
         if "items" in packed:
             return [unpack(item) for item in packed["items"]]
@@ -132,7 +132,7 @@ def stored_steps(journal: Journal, ending: kinds.Paused) -> list[Object]:
         return packed["value"]
 
     steps = ending["result"]["steps"]
-    return [{**step, "args": unpack(step["args"]), "output": unpack(step["output"])} for step in steps]
+    return [StepResult(**step | {"args": unpack(step["args"]), "output": unpack(step["output"])}) for step in steps]
 
 
 def result_of(journal: Journal, fields: Object) -> Result[Any]:
@@ -199,7 +199,7 @@ def _packed(journal: Journal, fields: Object) -> Object:
             return source
         return {"items": [pack(item) for item in value]} if isinstance(value, list) else {"value": value}
 
-    steps = [{**step, "args": pack(step["args"]), "output": pack(step["output"])} for step in fields["steps"]]
+    steps = [{**vars(step), "args": pack(step.args), "output": pack(step.output)} for step in fields["steps"]]
     return fields | {"steps": steps, "pending": [_stored(key, item) for key, item in fields["pending"].items()]}
 
 

@@ -63,7 +63,7 @@ class Batch(Generic[T]):
         if self._has_effects:
             scope.emit(BatchStarted, path=scope.policy.path, size=self._size, in_order=self._in_order)
         slots = asyncio.Semaphore(scope.limits.parallel)
-        async with asyncio.TaskGroup() as group:
+        async with asyncio.TaskGroup() if self._in_order else scope.side_by_side() as group:
             try:
                 async for value in values:
                     number = len(taken)

@@ -37,8 +37,8 @@ async def run_branches(branches: Sequence[Branch]) -> list[BaseException | None]
 
     A branch is never cancelled because another has failed: a payment that is cut short would be in doubt.
     """
-    if len(branches) == 1:
-        return [await attempt(branches[0].work, branches[0].scope)]
+    if len(branches) <= 1:
+        return [await attempt(branch.work, branch.scope) for branch in branches]
     tasks: list[asyncio.Task[BaseException | None]] = []
 
     async def run(branch: Branch, after: Sequence[int], needs: Sequence[int]) -> BaseException | None:
@@ -49,7 +49,7 @@ async def run_branches(branches: Sequence[Branch]) -> list[BaseException | None]
                 return NotStarted()
         return await attempt(branch.work, branch.scope.in_lane(branch.lane) if branch.lane else branch.scope)
 
-    async with asyncio.TaskGroup() as group:
+    async with branches[0].scope.side_by_side() as group:
         last_alone: list[int] = []
         for index, branch in enumerate(branches):
             # The trail is retraced in order, so until its end, effects that could overlap take turns.
@@ -99,8 +99,8 @@ async def tracked(
 
     It starts with its first live work, or else `at_once`: a statement may need none.
     """
-    path, listener = scope.policy.path.rpartition("/")[0], scope.caller.listener
-    has_started = at_once
+    listener, has_started = scope.caller.listener, at_once
+    path = scope.policy.path.rpartition("/")[0] if listener else ""
 
     def announce(kind: str) -> None:
         nonlocal has_started

@@ -21,7 +21,7 @@ from planner_core.runtime.ledger import Verdict
 from planner_core.runtime.passage import Passage
 from planner_core.runtime.policy import Policy
 from planner_core.runtime.requirements import Exposure
-from planner_core.runtime.turn import Mode, Turn
+from planner_core.runtime.turn import Turn
 
 STRUCK = "A person struck this call, so it was not made. Do not ask for it again."
 
@@ -39,7 +39,7 @@ class Allowing:
         if not call.is_held:
             return bool(tool.needs_approval or (call.past and call.past.was_asked))
         has_met_a_limit = self._turn.journal.get(kinds.REFUSAL, call.key)
-        if not has_met_a_limit and (self._turn.mode is not Mode.LIVE or self._lists(call.policy).is_open):
+        if not has_met_a_limit and (not self._turn.is_live or self._lists(call.policy).is_open):
             raise Unlisted(None)
         return True
 

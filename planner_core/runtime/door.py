@@ -34,7 +34,7 @@ from planner_core.runtime.mismatch import expect
 from planner_core.runtime.model_call import EarlierReplies
 from planner_core.runtime.passage import Passage, Proposal, failure_of
 from planner_core.runtime.policy import Gate, Policy
-from planner_core.runtime.turn import Mode, Turn
+from planner_core.runtime.turn import Turn
 
 _KEY_LAPSED = f"{NO_OUTCOME} The service may have forgotten its idempotency key by now."
 
@@ -100,7 +100,7 @@ class Door:
             await self._recorded(call, call.past)
         await call.validate()
         self._allowing.take_shown_arguments(call)
-        is_new = self.turn.mode is Mode.LIVE and not self.turn.journal.get(kinds.WORKER, key)
+        is_new = self.turn.is_live and not self.turn.journal.get(kinds.WORKER, key)
         if is_new:
             await self._allowing.allow(call)
         if call.arguments is None:

@@ -195,8 +195,9 @@ class ModelCall:
                     why = f"the {role}'s prompt is too long for its model, and none of it may be left out. {error}"
                     raise Stop(StopReason.PROMPT_CHARS, why.rstrip(".")) from error
         body = self._body(model, setup, fitted, reply)
-        for name, blob_id in body.get("setup", {}).items():
-            await self.turn.store_blob(blob_id, setup.pieces[name])
+        if "setup" in body:
+            for name, blob_id in setup.ids.items():
+                await self.turn.store_blob(blob_id, setup.pieces[name])
         body["seconds"] = (time.monotonic_ns() - started) // 1000 / 1e6
         if budget is not None and budget != self.conversation.budget:
             body["budget"] = budget

@@ -120,11 +120,11 @@ class Past(NamedTuple):
         return reversible(self.door.turn.journal, self.key)
 
     async def announce_undo(self, effect: kinds.Reversible) -> None:
-        if self.door.turn.mode is Mode.LIVE and not (self.call and self.call.ending):
+        if self.door.turn.is_live and not (self.call and self.call.ending):
             await announce_undo(self.door.turn.journal, effect, self.key)
 
     async def free_identity(self, effect: kinds.Reversible) -> None:
-        if self.door.turn.mode is Mode.LIVE:
+        if self.door.turn.is_live:
             await free(self.door.turn.journal, effect.get("claim"))
 
     def note_outside_text(self, *names: str, read: bool = False) -> None:

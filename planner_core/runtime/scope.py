@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from datetime import UTC, datetime
@@ -184,6 +185,11 @@ class Scope(NamedTuple):
     def interruptibly(self, wait: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """Wait for something slow and harmless, which a cancel or a time limit may cut short."""
         return self.door.turn.interruptibly(wait)
+
+    def side_by_side(self) -> asyncio.TaskGroup:
+        """All work that overlaps is started in one of these. Until then no call need wait for a slot."""
+        self.door.turn.has_branched = True
+        return asyncio.TaskGroup()
 
     def yield_to_loop(self) -> Awaitable[None]:
         return self.door.turn.yield_to_loop()

@@ -67,7 +67,8 @@ class Turn:
     def __init__(self, journal: Journal, caller: Caller) -> None:
         self.journal = journal
         self.caller = caller
-        self.mode = Mode.OFFLINE
+        self.mode, self.is_live = Mode.OFFLINE, False
+        self.has_branched = False  # until then, no two calls can be in flight
         self.spending = Spending(journal, recorded_limits(**journal.start.body["limits"]))
         self.memory = [Message.from_value(each) for each in journal.before.body["memory"]] if journal.before else []
         self.files: dict[str, Attachment] = {}  # by id
@@ -92,9 +93,9 @@ class Turn:
 
     @contextmanager
     def in_mode(self, mode: Mode) -> Iterator[None]:
-        self.mode, deadline = mode, None
+        self.mode, self.is_live, deadline = mode, mode is Mode.LIVE, None
         self.turned_down |= refused_tools(self.journal)
-        if mode is Mode.LIVE and (seconds := self.spending.limits.seconds) is not None:
+        if self.is_live and (seconds := self.spending.limits.seconds) is not None:
             left, stop = seconds - self.spending.seconds(), self.spending.spent(StopReason.SECONDS)
             deadline = asyncio.get_running_loop().call_later(left, self.interrupt, stop)
             if left <= 0:
@@ -130,7 +131,7 @@ class Turn:
         journal, held = self.journal, []
         try:
             if spends in ("tool", "model"):
-                for spending in policy.spending:
+                for spending in policy.spending if self.has_branched else ():
                     await spending.slots.acquire()
                     held.append(spending.slots)
                 self._calls += 1
@@ -170,7 +171,7 @@ class Turn:
         """The journal lacks this record. Halt, unless the work may be done now."""
         if refusal := self.journal.body(kinds.REFUSAL, key):
             raise Stop(StopReason(refusal["reason"]), refusal["message"], refusal.get("worker"))
-        if self.mode is not Mode.LIVE:
+        if not self.is_live:
             raise Unrecorded(kind, key)
 
     def admit(self, key: str, policy: Policy, kind: str, spends: Spends | None) -> None:
@@ -288,7 +289,7 @@ class Turn:
         if self.caller.listener is None:
             return
         is_news = key is None or (kind, key) not in self._reported
-        if self.mode is Mode.LIVE or self._is_first_pass:  # a later offline pass meets what a person has just settled
+        if self.is_live or self._is_first_pass:  # a later offline pass meets what a person has just settled
             self._reported.add((kind, key))
-        if is_news and self.mode is Mode.LIVE:
+        if is_news and self.is_live:
             self.caller.listener(kind(**copy.deepcopy(fields)))  # a listener must not change what steps see
