@@ -20,8 +20,8 @@ from planner_core.context.rag import RAGSettings
 from planner_core.core.errors import ConfigError, ReplayError, require
 from planner_core.core.limits import Limits
 from planner_core.core.messages import ToolSpec
-from planner_core.core.prompts import fill
-from planner_core.core.sources import NONE, Source
+from planner_core.core.prompts import Prompts, fill
+from planner_core.core.sources import Source
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, as_text, dumps, shorten
 from planner_core.journal import kinds
@@ -105,38 +105,13 @@ class Agent(BaseAgent[Output]):
         report = Report(agent=brief.agent)
         scope = scope.gated(brief.options.approval, self._policy_for(brief))
         try:
-            agent = await self._speaker(scope, brief.agent)
+            agent, note = await self._speaker(scope, brief.agent), list[Part]()
             fallback = self._models.get("agent", scope.policy.model)
             report.summary = await condense(scope.at("summarize.1"), brief, fallback, self._prompts)
-            note: list[Part] = []
-            speakers, way = self._speakers(), scope.start.get("way", [])
-            for here in scope.numbered("agent."):
-                report.agent = next(code for code, each in speakers.items() if each is agent)
-                earlier = takewhile(report.agent.__ne__, way) if agent is not self else ()
-                way = report.way = [*(code for code in earlier if code in speakers), report.agent]
-                # The caller's nodes are those of the agent that was run, unless the run replaced them.
-                own_nodes = agent._nodes if scope.policy.depth or agent is not self else None
-                nodes = NodeView(agent.context_node_ids, scope.caller.nodes, own_nodes)
-                here = here.with_policy(model=agent._models.get("agent", fallback), nodes=nodes)
-                request = brief.request
-                if agent is not self:
-                    for each in (speakers[code] for code in way if speakers[code] is not self):
-                        here = here.gated(each.approval, each.policy)
-                    here, checking = here.within(agent.limits._as_given()), here.at("check_input")
-                    if checking.has_begun or not here.has_begun:
-                        request = await passed(checking, agent._check_input, request)
-                    request = prompt_for(scope, agent, request)
+            for here in scope.with_policy(model=fallback).numbered("agent."):
+                here, request = await self._give_the_floor(here, agent, brief.request, report)
                 loop = agent._loop(here, brief, report)
-                briefing = await agent._briefing(here, brief, report.steps)
-                searched = (Source(_SEARCH, _SEARCH, None, False) for step in report.steps if step.tool == _SEARCH)
-                loop.conversation.has_read(frozenset(searched))
-                loop.conversation.has_read(_CONTEXT if briefing else NONE)
-                if brief.files and any(tool._takes_attachments for tool in agent._tools.values()):
-                    briefing.append(
-                        fill(self._prompts.attachments, attachments=dumps([f.reference() for f in brief.files]))
-                    )
-                loop.conversation.say("\n\n".join([*briefing, request]), files=brief.files)
-                loop.conversation.has_read(ATTACHMENTS if brief.files else NONE)
+                await agent._open_conversation(loop, here, brief, request, self._prompts)
                 if note:
                     loop.conversation.say(*note)
                 answer = await loop.answer(here, stream=True)
@@ -148,12 +123,43 @@ class Agent(BaseAgent[Output]):
         except (Halt, Exception) as halt:
             return replace(report, halt=halt)
         # "Sorry, I could not search" is no result.
-        ok = not loop.last_calls_failed and not any(
-            c.intent and not c.intent["idempotent"] for c in scope.past.unmended
-        )
-        report.verdict, sources = "ok" if ok else "failed", loop.conversation.sources
-        report.answer = Answer(as_text(answer), answer if agent._output else None, agent._output, sources)
+        may_have_acted = any(call.intent and not call.intent["idempotent"] for call in scope.past.unmended)
+        report.verdict = "failed" if loop.last_calls_failed or may_have_acted else "ok"
+        output = answer if agent._output else None
+        report.answer = Answer(as_text(answer), output, agent._output, loop.conversation.sources)
         return report
+
+    async def _give_the_floor(self, scope: Scope, agent: Agent, request: str, report: Report) -> tuple[Scope, str]:
+        """The scope and the request of the agent that speaks next. It has the gates of all that were on its way."""
+        speakers, way = self._speakers(), report.way or scope.start.get("way", [])
+        report.agent = next(code for code, each in speakers.items() if each is agent)
+        earlier = [] if agent is self else takewhile(lambda code: code != report.agent, way)
+        report.way = [*(code for code in earlier if code in speakers), report.agent]
+        # The caller's nodes are those of the agent that was run, unless the run replaced them.
+        own_nodes = agent._nodes if scope.policy.depth or agent is not self else None
+        nodes = NodeView(agent.context_node_ids, scope.caller.nodes, own_nodes)
+        scope = scope.with_policy(model=agent._models.get("agent", scope.policy.model), nodes=nodes)
+        if agent is self:
+            return scope, request
+        for each in (speakers[code] for code in report.way if speakers[code] is not self):
+            scope = scope.gated(each.approval, each.policy)
+        if (checking := scope.at("check_input")).has_begun or not scope.has_begun:
+            request = await passed(checking, agent._check_input, request)
+        return scope.within(agent.limits._as_given()), prompt_for(scope, agent, request)
+
+    async def _open_conversation(
+        self, loop: ToolLoop, scope: Scope, brief: Brief, request: str, prompts: Prompts
+    ) -> None:
+        conversation, briefing = loop.conversation, await self._briefing(scope, brief, loop.steps)
+        if any(step.tool == _SEARCH for step in loop.steps):
+            conversation.has_read(frozenset([Source(_SEARCH, _SEARCH, None, trusted=False)]))
+        if briefing:
+            conversation.has_read(_CONTEXT)
+        if brief.files:
+            conversation.has_read(ATTACHMENTS)
+            if any(tool._takes_attachments for tool in self._tools.values()):
+                briefing.append(fill(prompts.attachments, attachments=dumps([f.reference() for f in brief.files])))
+        conversation.say("\n\n".join([*briefing, request]), files=brief.files)
 
     def _options(self) -> Object:
         return super()._options() | ({} if self.approval == "never" else {"approval": self.approval})
@@ -208,7 +214,7 @@ class Agent(BaseAgent[Output]):
         identity = fill(prompts.agent, name=self.name, description=self.description).strip()
         background = self._background(brief)
         citing = self.rag_settings.instructions if self.rag_settings else ""
-        system = "\n\n".join(filter(None, [identity, citing * (citing not in background), background]))
+        system = "\n\n".join(filter(None, [identity, "" if citing in background else citing, background]))
         if zone := brief.options.timezone:
             system = prompts.dated(system, brief.options.local(scope.now), zone)
         handoffs = [

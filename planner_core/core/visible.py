@@ -6,12 +6,14 @@ import re
 
 # Printable by Python's reckoning, but drawn as nothing: fillers, and variation selectors.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+_UNUSUAL = re.compile(r"[^ -~\n\t]")
 
 
 def visible(text: str) -> str:
     """Control, direction and other invisible characters as escapes. Line breaks and tabs stay."""
-    shown = (
-        char if char in "\n\t" or (char.isprintable() and not _BLANK.match(char)) else ascii(char)[1:-1]
-        for char in text
-    )
-    return text if text.isascii() and text.isprintable() else "".join(shown)
+    return _UNUSUAL.sub(_shown, text)
+
+
+def _shown(found: re.Match[str]) -> str:
+    char = found[0]
+    return char if char.isprintable() and not _BLANK.match(char) else ascii(char)[1:-1]

@@ -52,7 +52,8 @@ class StatementCalls:
                 failure, stops = await each.run(skips), False
             except ProgramError as error:
                 failure, stops = error, True
-                self.stoppers += [item] * (error.kind != "ToolError")
+                if error.kind != "ToolError":
+                    self.stoppers.append(item)
             finally:
                 del self._items[each.path]
             if failure:

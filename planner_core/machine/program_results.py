@@ -100,9 +100,9 @@ def remembered_in_words(remembered: Mapping[str, Remembered], *, quarantine: boo
     """Names, shapes and ages. No value is shown, so the planner has read no outside text yet."""
     lines = []
     for name, (variable, seconds) in remembered.items():
-        has_fields = not quarantine or all(trusted for _, trusted, _ in variable["sources"])
+        depth = 2 if not quarantine or all(trusted for _, trusted, _ in variable["sources"]) else 0  # of fields shown
         unit, size = next((each for each in (("d", 86_400), ("h", 3_600)) if seconds >= each[1]), ("min", 60))
-        lines.append(f"{name}: {_shape(variable['value'], 2 * has_fields)} ({seconds // size:.0f} {unit} old)")
+        lines.append(f"{name}: {_shape(variable['value'], depth)} ({seconds // size:.0f} {unit} old)")
     return "\n".join(lines)
 
 

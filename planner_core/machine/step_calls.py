@@ -52,7 +52,7 @@ async def run_step(progress: Progress, state: StepState, scope: Scope) -> Json:
         if step.agent or isinstance(progress.config.tools.get(step.tool or ""), WorkerTool):
             # A worker's own words may leave out a payment, or a failure.
             noted = (call for call in scope.past.calls if call.error or (call.intent and call.is_effect))
-            state.notes = [f"had called {c.told(scope.key)}" + f" ({c.error})" * bool(c.error) for c in noted]
+            state.notes = [f"had called {c.told(scope.key)}" + (f" ({c.error})" if c.error else "") for c in noted]
 
 
 class _StepCalls:

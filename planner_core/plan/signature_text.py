@@ -36,8 +36,7 @@ def python_signature(name: str, tool: Tool) -> str:
             remarks[f"Returns: {returns['description']}"] = None
     description = _ABOUT_STEPS.sub("", tool.description)
     comment = f"{description} {'; '.join(remark.rstrip('. ') for remark in remarks)}".strip()
-    *others, last = (call + arrow for call in calls)
-    return "\n".join(map(_one_line, others)) + "\n" * bool(others) + _one_line(last) + _comment(comment)
+    return "\n".join(_one_line(call + arrow) for call in calls) + _comment(comment)
 
 
 def _as_shown(schema: Json) -> Json:

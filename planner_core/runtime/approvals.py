@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import compress, count
+from itertools import compress
 from typing import Any, NamedTuple, cast
 
 from planner_core.core.sources import Unknown
@@ -47,8 +47,10 @@ def list_key(owner: str, number: int) -> str:
 
 def lists_of(journal: Journal, owner: str) -> list[Wait]:
     """Those that were shown for a plan, a model's reply or a node's call. They all lapse with it."""
-    numbers = count(1)
-    return list(iter(lambda: wait_at(journal, list_key(owner, next(numbers))), None))
+    lists: list[Wait] = []
+    while wait := wait_at(journal, list_key(owner, len(lists) + 1)):
+        lists.append(wait)
+    return lists
 
 
 def is_open(lists: Sequence[Wait]) -> bool:
