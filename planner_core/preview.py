@@ -95,6 +95,21 @@ class ListedCall(Data):
     made_as: str | None = None
 
 
+class Draft(Data):
+    """What an approver has struck and edited, by the calls' keys, and has not yet approved."""
+
+    strikes: set[str] = Field(default_factory=set)
+    edits: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    def applied_to(self, call: ListedCall) -> ListedCall:
+        """The call itself, if the draft leaves it alone."""
+        edit, is_struck = self.edits.get(call.key, {}), call.key in self.strikes
+        if not (edit or is_struck):
+            return call
+        edited = {name: call.args.get(name) for name in edit} | call.edited
+        return call.model_copy(update={"args": call.args | edit, "edited": edited, "struck": call.struck or is_struck})
+
+
 def listed(entry: Mapping[str, Any], made_as: str | None = None) -> ListedCall:
     """From an entry of a recorded list."""
     fields = {"key": entry["key"], "tool": entry["tool"], "args": entry["args"], "made_as": made_as}

@@ -33,8 +33,9 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError, PlannerError, StoreError
 from planner_core.core.store import ThreadInfo
 from planner_core.core.visible import visible
-from planner_core.integrations.review import sheet
-from planner_core.integrations.review.desk import Desk, LastTurn, Page, id_of, name_of
+from planner_core.integrations.review import values
+from planner_core.integrations.review.desk import Desk, LastTurn, id_of
+from planner_core.integrations.review.page import Page, name_of
 
 RUNS_A_PAGE = 20
 _HERE = Path(__file__).parent
@@ -113,8 +114,8 @@ class App:
             raise ConfigError(f"authenticate must return a review.Reviewer or None, not {type(reviewer).__name__}.")
         return reviewer
 
-    def _page(self, template: str, status: int = 200, **values: Any) -> Response:
-        return HTMLResponse(_templates().get_template(template).render(values), status, _HEADERS)
+    def _page(self, template: str, status: int = 200, **given: Any) -> Response:
+        return HTMLResponse(_templates().get_template(template).render(given), status, _HEADERS)
 
     async def _refused(self, _: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
@@ -188,7 +189,7 @@ class App:
             else:
                 return RedirectResponse(_link("run", info), 303, _HEADERS)
         is_ours = info.thread_id in self._desk.tasks.values()
-        return self._page("run.jinja", reviewer=reviewer, page=page, table=page.table(), is_ours=is_ours)
+        return self._page("run.jinja", reviewer=reviewer, page=page, shown=page.turn_to_rows(), is_ours=is_ours)
 
     async def _report(self, request: Request) -> Response:
         info = await self._info(request, await self._reviewer(request))
@@ -242,8 +243,8 @@ def _templates() -> jinja2.Environment:
         autoescape=True,
         finalize=lambda value: value if isinstance(value, Markup) else visible("" if value is None else str(value)),
     )
-    templates.filters |= {"words": sheet.words, "figure": sheet.figure, "text": sheet.text_of, "of": _count}
+    templates.filters |= {"words": values.words, "figure": values.figure, "text": values.text_of, "of": _count}
     templates.filters |= {"from_now": _from_now, "n": "{:,}".format}
-    templates.globals |= {"sheet": sheet, "link": _link, "id_of": id_of, "name_of": name_of}
+    templates.globals |= {"values_of": values.values_of, "link": _link, "id_of": id_of, "name_of": name_of}
     templates.globals["as_json"] = lambda draft: json.dumps(draft.model_dump(mode="json"))
     return templates

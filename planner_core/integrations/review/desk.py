@@ -1,50 +1,50 @@
-"""One run in front of one reviewer: what it is waiting for, and what a submitted form does to it."""
+"""Reading runs, and carrying out decisions on them."""
 
 from __future__ import annotations
 
 import asyncio
-import json
+import copy
 import logging
-from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from planner_core.agents.base import BaseAgent
-from planner_core.agents.thread import Thread
+from planner_core.agents.thread import Overview, Thread
 from planner_core.core.awaiting import awaited
-from planner_core.core.errors import ApprovalError, PlannerError, ThreadBusyError, describe
-from planner_core.core.store import ThreadInfo
+from planner_core.core.errors import ThreadBusyError, describe
+from planner_core.core.store import Store, ThreadInfo
 from planner_core.events import detailed
-from planner_core.integrations.review import sheet
-from planner_core.integrations.review.sheet import Draft
-from planner_core.journal.waits import OPEN
+from planner_core.integrations.review.sheet import Sheet, Total, totals_of
+from planner_core.journal import kinds
+from planner_core.journal.records import Line
 from planner_core.preview import ListedCall
 from planner_core.result import Pending, Result
 
-DECISIONS = ("approve", "reject", "answer", "happened", "did-not", "retry", "resume")
-ROWS_A_PAGE = 50
 _RUNS_KEPT, _BRIEFS_KEPT = 4, 200  # a run of 5,000 rows takes some 50 MB
 _TRIES = 20
 _BRIEF_SECONDS = 0.5  # work that ends sooner needs no page of progress
+_MORE_THAN_PROGRESS = (kinds.TURN, kinds.ASK, kinds.VOTE, kinds.DECISION, kinds.PAUSE, kinds.END)
+_NO_LIST = Pending(kind="effects", id="")
 _log = logging.getLogger("planner_core")
 
 Move = Callable[[Thread[Any]], Awaitable[Result[Any]]]
 
 
-@dataclass
 class LastTurn:
     """The last turn of a thread. One that is running has no `result`, which would take long to work out."""
 
-    info: ThreadInfo
-    request: str
-    reviews: list[Pending]
-    settled_by: list[str]
-    deciders: list[str]
-    result: Result[Any] | None
-    totals: dict[str, sheet.Total] = field(default_factory=dict)  # in place of the rows, when it is `in_brief`
-    worded: dict[int, list[sheet.Value]] = field(default_factory=dict)
+    def __init__(self, info: ThreadInfo, seen: Overview, last_record: str) -> None:
+        self.info, self.request, self.settled_by, self.result = info, seen.request, seen.settled_by, seen.result
+        doubts = [each for each in seen.result.pending if each.kind == "in_doubt"] if seen.result else []
+        self.reviews = [*_unlisted(seen), *seen.reviews, *doubts]
+        names = (name for each in self.reviews for name in (*each.approved_by, each.decided_by))
+        self.deciders = list(dict.fromkeys(filter(None, (*names, *seen.settled_by))))
+        self.mark = hash(last_record)  # the record itself may name every row
+        self.seq = None if seen.result else Line(last_record).record.seq  # how far a running turn has been read
+        self.totals: dict[str, Total] = {}
+        self._sheets: dict[int, Sheet] = {}
 
     @property
     def status(self) -> str:
@@ -63,162 +63,64 @@ class LastTurn:
     def has_expired(self, item: Pending) -> bool:
         return self.is_open(item) and item.expires_at is not None and item.expires_at < datetime.now(UTC)
 
-    def actions(self, item: Pending, draft: Draft) -> list[sheet.Action]:
-        made = {call.key: call for call in self.result.calls} if self.result else {}
-        is_over = self.result is not None and self.status not in OPEN
-        return sheet.actions_of(item, draft, made, self.worded, is_over=is_over)
+    def sheet(self, item: Pending | None) -> Sheet:
+        if id(item) not in self._sheets:
+            self._sheets[id(item)] = Sheet(item or _NO_LIST, self.result)
+        return self._sheets[id(item)]
 
-    def done(self) -> dict[str, sheet.Total]:
-        lists = (each for each in self.reviews if each.status == "approved")
-        return sheet.totals_of((action for each in lists for action in self.actions(each, Draft())), ("done",))
+    @cached_property
+    def done(self) -> dict[str, Total]:
+        sheets = (self.sheet(each) for each in self.reviews if each.status == "approved")
+        return totals_of(action for sheet in sheets for action in sheet.actions if action.state == "done")
+
+    async def keeps_up(self, store: Store) -> bool:
+        """Mark the listed calls that a running turn has sent since. False if anything more has happened."""
+        if self.seq is None:
+            return False
+        mark, lines = self.mark, await store.read(self.info.thread_id, self.seq)
+        if not lines or hash(lines[0]) != mark:  # it was deleted
+            return False
+        lists = {each.id: each.calls for each in self.reviews}
+        for line in lines[1:]:
+            record = Line(line).record
+            if record.kind in _MORE_THAN_PROGRESS:
+                return False
+            place = record.body.get("listed", {"list": record.key, "entry": 0})  # a guarded call is a list of one
+            if record.kind == kinds.INTENT and lists.get(place["list"]):
+                lists[place["list"]][place["entry"]].made_as = record.key
+            self.mark, self.seq = hash(line), record.seq
+        return True
 
     def in_brief(self) -> LastTurn:
-        """Only what the inbox shows."""
-        item = self.item()
+        """Only what the inbox shows, with `totals` in place of the rows."""
+        brief, item = copy.copy(self), self.item()
         is_open = item is not None and self.is_open(item)
-        totals = sheet.totals_of(self.actions(item, Draft())) if item and (is_open or not self.result) else self.done()
-        shown = [item.model_copy(update={"calls": [], "items": []})] if item else []
-        result = self.result and Result(status=self.result.status, ok=self.result.ok, pending=shown if is_open else [])
-        return replace(self, reviews=shown, result=result, totals=totals, worded={})
+        brief.totals = self.sheet(item).planned if is_open or not self.result else self.done
+        brief.reviews, brief._sheets = [item.model_copy(update={"calls": [], "items": []})] if item else [], {}
+        if self.result:
+            brief.result = Result(
+                status=self.result.status, ok=self.result.ok, pending=brief.reviews if is_open else []
+            )
+        return brief
 
 
-async def _unlisted(thread: Thread[Any], reviews: list[Pending], result: Result[Any]) -> list[Pending]:
-    """The effects that were on no list, as one more list. The records say which calls were sent as effects."""
-    listed, journal = {call.made_as for each in reviews for call in each.calls}, thread._runner().journal
-    others, tools = [call for call in result.calls if call.key not in listed], list(thread._agent._tools_in_reach())
-    look_ups = {tool.name for tool in tools if tool.read_only} - {tool.name for tool in tools if not tool.read_only}
-    if any(call.tool not in look_ups for call in others):  # a long run is slow to read again
-        await journal.load(whole=True)
-    sent = {key for key, call in journal.calls.items() if call.is_effect and call.intent}
+def _unlisted(seen: Overview) -> list[Pending]:
+    """The effects that were on no list, as one more list."""
+    keys = seen.effects - {call.made_as for each in seen.reviews for call in each.calls}
+    if seen.result is None or not keys:
+        return []
     calls = [
         ListedCall(key=call.key, made_as=call.key, tool=call.tool, args=call.args, sources=call.sources)
-        for call in others
-        if call.key in sent and "undoes" not in journal.calls[call.key].proposal
+        for call in seen.result.calls
+        if call.key in keys
     ]
-    keys = {call.key for call in calls}
-    items = [each.model_copy(update={"error": None}) for each in result.items if not keys.isdisjoint(each.calls)]
-    return [Pending(kind="effects", id="unlisted", status="approved", calls=calls, items=items)] if calls else []
+    items = [each.model_copy(update={"error": None}) for each in seen.result.items if not keys.isdisjoint(each.calls)]
+    return [Pending(kind="effects", id="unlisted", status="approved", calls=calls, items=items)]
 
 
 def id_of(item: Pending) -> str:
     """A guarded call and a doubt about it have the same `id`."""
     return f"{item.kind}:{item.id}"
-
-
-def name_of(item: Pending) -> str:
-    """An id comes again in later turns, and a digest changes with each strike. This does neither."""
-    return f"{id_of(item)} {item.asked_at}"
-
-
-class Page:
-    """A run's page after a form, which may be empty. A form acts only on the very item that it was drawn for."""
-
-    def __init__(self, run: LastTurn, form: Mapping[str, str], wanted: str | None) -> None:
-        self.run, self.form, self.item = run, {"group": "all", **form}, run.item(form.get("item") or wanted)
-        item = self.item
-        self.is_waiting = item is not None and run.is_open(item) and not run.has_expired(item)
-        self.is_same = item is not None and form.get("name") == name_of(item)
-        self.is_current = self.is_same and self.is_waiting and form["digest"] == ((item and item.digest) or "")
-        self.draft = Draft.model_validate_json(form.get("draft", "{}") if self.is_same else "{}")
-        self.had_changes = bool(self.draft.strikes or self.draft.edits)
-        self.verb, _, number = form.get("do", "").partition(":")
-        self.is_current &= self.verb != "retry" or run.status == "in_doubt"  # a run that has ended sends nothing
-        self.errors: dict[str, str] = {}
-        self.refusal: str | None = None
-        self.editing = 0
-        self.page = int(number) if self.verb == "page" else 1 if self.verb == "find" else int(form.get("page", 1))
-        self._lay_out()
-        if self.is_waiting and self.is_same:
-            self._change(int(number or 0))
-
-    def _lay_out(self) -> None:
-        self.actions = self.run.actions(self.item, self.draft) if self.item else []
-        ran = self.run.result.items if self.run.result else ()
-        self.rows = sheet.rows_of(self.item, self.actions, ran) if self.item else []
-        self.found = sheet.chosen(self.rows, *(self.form.get(name, "") for name in ("search", "group", "order")))
-
-    def _change(self, number: int) -> None:
-        was = self.draft.model_copy(deep=True)
-        # Whatever is pressed, an open correction is kept, so that the old value is never approved by mistake.
-        if (editing := int(self.form.get("editing", 0))) and self.verb != "discard":
-            for action in self.rows[editing - 1].actions:
-                self.errors |= sheet.correct(action, self.form, self.draft)
-        if self.errors:
-            self.draft, self.editing, self.verb = was, editing, ""
-        elif self.verb == "edit":
-            self.editing = self.rows[number - 1].number
-        elif self.verb == "clear":
-            self.draft = Draft()
-        elif self.verb in ("strike", "restore"):
-            rows = [self.rows[number - 1]] if number else self.found
-            keys = {action.call.key for row in rows for action in row.actions}
-            self.draft.strikes = self.draft.strikes | keys if self.verb == "strike" else self.draft.strikes - keys
-        if self.draft != was:
-            self._lay_out()
-
-    @property
-    def edits(self) -> dict[str, dict[str, Any]]:
-        return {key: edit for key, edit in self.draft.edits.items() if key not in self.draft.strikes}
-
-    def move(self, by: str) -> Move | None:
-        """The decision that the form asks for, if it can still be made."""
-        item, text = self.item, self.form.get("text", "").strip()
-        if self.verb == "resume":
-            is_stuck = self.run.status in ("running", "interrupted", "failed") and not self.run.info.alive
-            return Thread.resume if is_stuck or (item and self.run.has_expired(item)) else None
-        if item is None or not self.is_current or self.verb not in DECISIONS:
-            return None
-        digest = item.digest or ""
-        match self.verb:
-            case "approve":
-                return lambda thread: thread.approve(digest, by=by, strike=list(self.draft.strikes), edits=self.edits)
-            case "reject":
-                return lambda thread: thread.reject(digest, by=by, feedback=text or None)
-            case "answer":
-                answer = item.choices[int(self.form["choice"])] if item.choices else text
-                return lambda thread: thread.reply(answer, by=by, digest=digest)
-            case "happened":
-                output = json.loads(text) if text.startswith(("{", "[")) else text or None
-                return lambda thread: thread.settle(item.id, output=output, by=by)
-            case "did-not":
-                return lambda thread: thread.settle(item.id, error=f"{by} found that it did not happen.", by=by)
-        return lambda thread: thread.settle(item.id, retry=True, by=by)
-
-    def refuse(self, error: Exception) -> None:
-        """Show why a decision was not recorded: beside the value, if it is a correction that the tool does not take."""
-        self.refusal = str(error) if isinstance(error, PlannerError) else describe(error)
-        if isinstance(error, ApprovalError) and error.faults and self.is_current:
-            action = next(action for action in self.actions if action.call.key in error.faults)
-            fault = error.faults[action.call.key]
-            changed = [at for at, value in enumerate(action.values) if value.before is not None]
-            blamed = [at for at in changed if action.values[at].path[-1] in fault] or changed
-            self.errors = {f"value-{action.number}-{at}": fault for at in blamed}
-            self.editing = next(row.number for row in self.rows if action in row.actions)
-            self.refusal = f"The correction in row {self.editing:,} is not accepted."
-
-    def table(self) -> dict[str, Any]:
-        """What the template needs of the rows. One that is being corrected is always among those shown."""
-        if self.editing and (row := self.rows[self.editing - 1]) not in self.found:
-            self.form, self.found = {**self.form, "search": "", "group": "all", "order": ""}, self.rows
-        pages = max(1, -(-len(self.found) // ROWS_A_PAGE))
-        page = self.found.index(row) // ROWS_A_PAGE + 1 if self.editing else min(max(self.page, 1), pages)
-        shapes = {(action.call.tool, *(value.name for value in action.values)) for action in self.actions}
-        groups = Counter(row.state for row in self.rows)
-        groups["all"], groups["corrected"] = len(self.rows), sum(row.is_in("corrected") for row in self.rows)
-        groups["care"] = sum(bool(row.cares) and row.state != "struck" for row in self.rows)
-        refers = any(action.call.unknown for action in self.actions)  # to other calls, by their numbers
-        return {
-            "shown": self.found[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE],
-            "number": page,
-            "pages": pages,
-            "columns": self.actions[0].values if len(shapes) == 1 and not refers else None,
-            "refers": refers,
-            "width": max([2, *map(len, shapes)]) - 1,
-            "groups": groups,
-            "states": Counter(action.state for action in self.actions),
-            "planned": sheet.totals_of(self.actions),
-            "done": self.run.done(),
-        }
 
 
 class Desk:
@@ -227,29 +129,25 @@ class Desk:
     def __init__(self, agent: BaseAgent[Any], deps: Callable[[ThreadInfo], Any] | None) -> None:
         self._agent, self._deps = agent, deps
         self.tasks: dict[asyncio.Task[Any], str] = {}
-        self._runs: dict[str, tuple[int, LastTurn]] = {}
-        self._briefs: dict[str, tuple[int, LastTurn]] = {}
+        self._runs: dict[str, LastTurn] = {}
+        self._briefs: dict[str, LastTurn] = {}
 
     async def read(self, info: ThreadInfo, *, in_brief: bool = False) -> LastTurn:
-        """A long run is slow to read, so it is kept for as long as the store gives the same last record."""
+        """A long run is slow to read, so it is kept until it changes. Of its progress, only what is new is read."""
         recent, most = (self._briefs, _BRIEFS_KEPT) if in_brief else (self._runs, _RUNS_KEPT)
-        last = hash(tuple(await self._agent.store.read(info.thread_id, -1)))  # the record itself may name every row
-        if (kept := recent.pop(info.thread_id, None)) is None or kept[0] != last:
-            kept = last, (await self.read(info)).in_brief() if in_brief else await self._last_turn(info)
-        recent[info.thread_id] = kept
+        store, thread_id = self._agent.store, info.thread_id
+        run, last_record = recent.get(thread_id), "".join(await store.read(thread_id, -1))
+        if run is None or run.mark != hash(last_record):
+            if in_brief:
+                run = (await self.read(info)).in_brief()
+            elif run is None or not await run.keeps_up(store):
+                seen = await self._agent.thread(thread_id, user_id=info.user_id or None).overview()
+                run = LastTurn(info, seen, last_record)
+        recent.pop(thread_id, None)
+        recent[thread_id], run.info = run, info
         if len(recent) > most:
             del recent[next(iter(recent))]
-        return replace(kept[1], info=info)
-
-    async def _last_turn(self, info: ThreadInfo) -> LastTurn:
-        thread = self._agent.thread(info.thread_id, user_id=info.user_id or None)
-        seen = await thread.overview()
-        unlisted = await _unlisted(thread, seen.reviews, seen.result) if seen.result else []
-        doubts = [each for each in seen.result.pending if each.kind == "in_doubt"] if seen.result else []
-        reviews = [*unlisted, *seen.reviews, *doubts]
-        names = (name for each in reviews for name in (*each.approved_by, each.decided_by))
-        deciders = list(dict.fromkeys(filter(None, (*names, *seen.settled_by))))
-        return LastTurn(info, seen.request, reviews, seen.settled_by, deciders, seen.result)
+        return run
 
     async def decide(self, info: ThreadInfo, move: Move) -> None:
         """Return once the decision is recorded, and raise if it is refused."""

@@ -1,5 +1,6 @@
 """Who is let in, and what the inbox reads. No browser is needed."""
 
+import asyncio
 import re
 from html import unescape
 
@@ -143,6 +144,33 @@ async def test_a_run_is_read_again_only_once_it_has_changed(office, monkeypatch)
     assert "Cancelled" in (await browser.get(RUN)).text
 
 
+async def test_a_page_that_polls_reads_only_new_records_and_lays_out_no_row_again(office, monkeypatch):
+    browser, read, sizes = client(office, "ann"), office.store.read, []
+    for point in ("i1", "i3"):
+        office.hold(point)
+    # As another process would, so the pages know of the run only from the store.
+    running = asyncio.create_task(office.thread().approve((await office.thread().result()).pending[0].digest, by="bob"))
+    await office.reached("i1")
+    assert "Running: 1 of 4 sent" in await words_on(browser)
+    office.release("i1")
+    await office.reached("i3")
+
+    async def counted(*args):
+        sizes.append(len(records := await read(*args)))
+        await asyncio.sleep(0)  # so that the pages overlap
+        return records
+
+    with monkeypatch.context() as patch:
+        patch.setattr(office.store, "read", counted)
+        patch.setattr("planner_core.integrations.review.sheet.values_of", None)
+        for page in await asyncio.gather(words_on(browser), words_on(browser), words_on(browser)):
+            assert "Running: 3 of 4 sent" in page and "Not yet 1 Sent 3" in page
+    assert max(sizes) < 10 < len(await read("t"))
+    office.release("i3")
+    await running
+    assert "Done in this run 4 × Pay" in await words_on(browser)
+
+
 async def test_the_inbox_keeps_its_totals_and_lets_go_of_the_rows(office, monkeypatch):
     for number in range(9):
         await office.ask(thread=f"t{number}")
@@ -150,7 +178,7 @@ async def test_the_inbox_keeps_its_totals_and_lets_go_of_the_rows(office, monkey
     first = await words_on(browser, "")
     assert first.count("Pay × 4 · 307.00 EUR · 103.00 USD") == 10
     desk = office.pages._desk
-    assert sum(bool(run.item().calls) for _, run in (*desk._runs.values(), *desk._briefs.values())) < 10
+    assert sum(bool(run.item().calls) for run in (*desk._runs.values(), *desk._briefs.values())) < 10
     monkeypatch.setattr(office.store, "read", lambda thread, start=0: starts.append(start) or read(thread, start))
     assert (await words_on(browser, ""), starts) == (first, [-1] * 10)
     await browser.post(RUN, json=await form_of(browser), headers=OWN)

@@ -5,13 +5,14 @@ from decimal import Decimal
 import pytest
 
 from planner_core import ListedCall, Pending
-from planner_core.integrations.review import sheet
+from planner_core.integrations.review import sheet, values
+from planner_core.preview import Draft
 
 
 def listing(*each_args, **fields):
     calls = [ListedCall(key=f"k{n}", tool="pay", args=args, **fields) for n, args in enumerate(each_args)]
     item = Pending(kind="effects", id="list", calls=calls)
-    return sheet.rows_of(item, sheet.actions_of(item, sheet.Draft(), {}, {}, is_over=False))
+    return sheet.Sheet(item, None).rows
 
 
 def total(rows):
@@ -51,7 +52,7 @@ def test_an_amount_that_cannot_be_added_up_is_counted_as_left_out():
 
 
 def test_a_figure_is_never_rounded():
-    assert [sheet.figure(Decimal(n)) for n in ("1234.5", "0.125", "4000")] == ["1,234.50", "0.125", "4,000"]
+    assert [values.figure(Decimal(n)) for n in ("1234.5", "0.125", "4000")] == ["1,234.50", "0.125", "4,000"]
 
 
 def test_what_needs_care():
@@ -84,9 +85,9 @@ def test_what_needs_care():
     ],
 )
 def test_a_correction_keeps_the_kind_of_its_value_and_the_fields_beside_it(old, typed, new):
-    (row,), draft = listing({"order": {"amount": old, "to": "a\u202e\r\nb"}}), sheet.Draft()
-    boxes = {"value-1-0": typed, "value-1-1": sheet.as_typed(row.values[1])}
-    errors = sheet.correct(row.actions[0], boxes, draft)
+    (row,), draft = listing({"order": {"amount": old, "to": "a\u202e\r\nb"}}), Draft()
+    boxes = {"value-1-0": typed, "value-1-1": row.values[1].typed}
+    errors = row.actions[0].correct(boxes, draft)
     assert list(errors) == ["value-1-0"] * (new is ValueError)
     assert draft.edits["k0"] == {"order": {"amount": old if errors else new, "to": "a\u202e\r\nb"}}
 
