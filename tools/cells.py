@@ -32,8 +32,17 @@ _DATE = re.compile(
     r"(?:(?:T|,? )(\d\d?):(\d\d)(?::(\d\d)(\.\d+)?)? ?([ap]m)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?",
     re.ASCII | re.IGNORECASE,
 )
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d.*)?")
 ORDERS = ("dmy", "mdy", "ymd")
 _MONTHS = "january february march april may june july august september october november december"
+
+
+class Code(str):
+    """Such as 1.10, where the file says that it is text."""
+
+
+def saved_as_text(cell: str) -> str:
+    return Code(cell) if re.fullmatch(r"\d+\.\d*0", cell) else cell
 
 
 def kind_of(cell: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planner_core.core.errors import ConfigError
-from planner_core.tools.cells import ORDERS, is_missing, is_value, read_date, read_number
+from planner_core.tools.cells import ORDERS, Code, is_missing, is_value, read_date, read_number
 
 _BOOLEANS = {"true": True, "false": False}
 _CODE = re.compile(r"(?=.*\d)[\w.,/:+-]+")  # such as 85123A: its column holds ids, not amounts
@@ -46,6 +46,9 @@ class Spelling:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ConfigError(f"decimal must be '.' or ',', got {self.decimal!r}.")
+        lines = self.header.values() if isinstance(self.header, Mapping) else [self.header]
+        if not all(line is None or (type(line) is int and line > 0) for line in lines):
+            raise ConfigError(f"header must be a line number from 1, or a dict of them by table, got {self.header!r}.")
 
 
 @dataclass
@@ -59,7 +62,6 @@ class Column:
     doubts: list[str] = field(default_factory=list)
     unread: set[str] = field(default_factory=set)
     is_numeric: bool = False  # it is known to hold no text
-    respelt: set[str] = field(default_factory=set)  # cells such as $5.00, which are stored in another form
     repeats: bool = False  # it has a merged cell's number in each row beside that cell
 
 
@@ -102,9 +104,8 @@ class ColumnReader:
         if isinstance(values, str):
             column.unread, column.doubts = set(cells), [f"stayed text: {values}"]
         if not isinstance(values, dict):
-            column.cells = [cell or None for cell in column.cells]
+            column.cells = [str(cell) or None for cell in column.cells]
             return
-        column.respelt = {c for c in values if c != values[c] and not re.fullmatch(r"-?\d*\.?\d*", c)}
         if markers := sorted(set(column.cells).difference(cells, [""])):
             column.doubts.append(f"{', '.join(map(repr, markers))} was read as NULL")
         if remarks:
@@ -116,7 +117,7 @@ class ColumnReader:
         """Each cell's value, all of one type; or why they have to stay text, though they look like such values."""
         if cells and all(cell.lower() in _BOOLEANS for cell in cells):
             column.note = column.note or "1 is true"
-            return _BOOLEANS | {cell: _BOOLEANS[cell.lower()] for cell in cells}
+            return {cell: _BOOLEANS[cell.lower()] for cell in cells}
         if ways := _readings(read_number, ".,", cells):
             return self._stays_text(ways) or self._numbers(column, ways)
         if not (ways := _readings(read_date, [*ORDERS, *["m.d.y"] * (self._given.day_first is False)], cells)):
@@ -167,6 +168,8 @@ class ColumnReader:
         cells = next(iter(ways.values()))
         if any(re.search(r"\d[.,][-–—]", c) for c in cells) and (c := next(filter(_NO_UNITS.match, cells), None)):
             return f"the dash in {c!r} may be a minus or a zero. Write the zero"
+        if not self._given.decimal and (code := next((cell for cell in cells if isinstance(cell, Code)), None)):
+            return f"{code!r} is saved as text, and a number would lose its last zero. If it is one, pass decimal='.'"
         if self._given.decimal != "." and all(map(_VERSION.fullmatch, cells)):
             short = {cell[:-1] for cell in cells if cell[-2:-1] == "." and cell[-1] != "0"}
             if version := next((cell for cell in cells if cell[:-2] in short and cell.endswith(".10")), None):

@@ -18,7 +18,7 @@ from planner_core.core.errors import ConfigError
 from planner_core.core.values import Object, as_text, dumps, shorten
 from planner_core.tools.columns import Column, Spelling
 from planner_core.tools.loading import Table, from_file, from_rows
-from planner_core.tools.watch import Watch
+from planner_core.tools.watch import Watch, quoted
 
 MAX_CELL_BYTES = 1_000_000
 MAX_ANSWER_CHARS = 10_000_000
@@ -179,10 +179,6 @@ class Database:
 def _on_text(function: Any, *values: object) -> Any:
     texts = (value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values)
     return None if None in values else function(*texts)
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _storable(cell: Any) -> Any:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from planner_core.context.files import FilePath
 from planner_core.core.errors import ConfigError
 from planner_core.core.values import shorten
-from planner_core.tools.cells import is_missing, is_value, kind_of
-from planner_core.tools.totals import find_totals
+from planner_core.tools.cells import is_missing, is_value, kind_of, saved_as_text
+from planner_core.tools.totals import Totals
 
 _SAMPLE = 200
 _SAMPLE_CHARS = 100_000
@@ -69,7 +69,9 @@ def find_grid(
         raise ConfigError(f"'{path}' has no header: line {rows[start].line} holds data. Add one, or pass header=.")
     top, end = rows[start], _footnotes(rows, start)
     names, body = _names(rows[: start + 1]), [row for row in rows[start + 1 : end] if row.cells != top.cells]
-    warnings = [f"line {top.line} was read as column names, though it holds values"] * (top.has_values and not header)
+    warnings = []
+    if top.has_values and not header:
+        warnings.append(f"line {top.line} was read as column names, though it holds values")
     if len(body) > 1 and _is_units(body[0], body[1]):
         warnings.append(f"line {body[0].line} was read as the columns' units")
         names = [" ".join(pair).strip() for pair in itertools.zip_longest(names, body.pop(0).cells, fillvalue="")]
@@ -78,7 +80,8 @@ def find_grid(
             f"'{path}' has {len(wide.cells)} cells at line {wide.line}, but its header (line {top.line}) has "
             f"{len(top.cells)}. Name every column, quote cells that hold the separator, and give one table."
         )
-    proven, unclear, named = find_totals([row.cells for row in body] if totals is not False else [], mark)
+    found = Totals([row.cells for row in body] if totals is not False else [], mark)
+    proven, unclear, named = found.proven, found.unclear, {index for index, name in found.named.items() if name}
     if totals:
         proven |= unclear | (named & {len(body) - 1})
     elif unclear:
@@ -113,6 +116,9 @@ def _rows(text: str, separator: str, path: FilePath) -> Iterator[Row]:
     try:
         for raw in reader:
             if cells := trimmed([_AS_FORMULA.sub(r"\1", cell) for cell in raw] if is_guarded else raw):
+                cells = (
+                    [saved_as_text(cell) if f'="{cell}"' in raw else cell for cell in cells] if is_guarded else cells
+                )
                 yield Row(line, cells, len(raw), ", ".join(raw) in typed, gap)
             line, gap = reader.line_num + 1, 0 if cells else gap + 1
     except csv.Error as error:
@@ -229,7 +235,7 @@ def _footnotes(rows: list[Row], start: int) -> int:
 
 def _is_data(first: Row, below: list[Row]) -> bool:
     """Whether each column of numbers or dates begins with one of its kind. Years and 1, 2, 3 do name columns."""
-    if not below:
+    if not (below := [row for row in below if row.cells != first.cells]):  # joined files repeat their header
         return "date" in map(kind_of, first.cells)
     alike = {}
     for name, *cells in itertools.zip_longest(first.cells, *(row.cells for row in below), fillvalue=""):
@@ -242,15 +248,17 @@ def _is_data(first: Row, below: list[Row]) -> bool:
             alike[name] = True
     counts = any(list(alike) == [str(n + start) for n in range(len(alike))] for start in (0, 1))
     numbered = counts and (len(alike) > 2 or not first.cells[0])
-    return bool(alike) and all(alike.values()) and not numbered
+    if not alike:  # only words, and a column does not hold its own name
+        return any(name and row.at(column) == name for row in below for column, name in enumerate(first.cells))
+    return all(alike.values()) and not numbered
 
 
 def _shape(cell: str) -> str:
     """What a date, a mail address or a code such as `INV-17` shares with its like, whose column it never names."""
     if (kind := kind_of(cell)) != "text":
-        return "date" * (kind == "date")
+        return kind if kind == "date" else ""
     shape = re.sub(r"\d+", "#", "@" if re.fullmatch(r"[^@\s]+@\S+\.\w+", cell) else cell)
-    return shape * (shape != cell)
+    return "" if shape == cell else shape
 
 
 def _is_units(first: Row, second: Row) -> bool:

@@ -156,8 +156,8 @@ def _typed(
         columns.append(column := Column(name, cells, repeats=Repeat in kinds))
         if re.search(r"[%$€£¥₹°<>+]", label):  # the name has lost a unit or a sign
             column.note = shorten(" ".join(label.split()), 60)
-        if spelling and str in kinds and list not in kinds:
-            column.cells = ["" if cell is None else str(cell) for cell in cells]
+        if spelling and any(issubclass(kind, str) for kind in kinds) and list not in kinds:
+            column.cells = [cell if isinstance(cell, str) else "" if cell is None else str(cell) for cell in cells]
             texts.append(column)
     reader = ColumnReader(spelling or Spelling(), texts, decimal, place)
     for column in texts:

@@ -29,7 +29,6 @@ _SIGN_IN = -32042
 # No such method, bad parameters, and the protocol's own four. A tool can raise any of them half way through its work.
 _DECLINED = (-32601, -32602, -32020, -32021, -32022, _SIGN_IN)
 _TURNED_AWAY = (401, 403, 404, 405, 406, 407, 413, 415, 429)  # HTTP statuses that come before any tool runs
-_NO_OUTPUT: Object = {"outputSchema": None}
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
 # The SDK hides HTTP statuses, but sends each request in its caller's context. So a hook can collect them here.
@@ -153,7 +152,8 @@ class Connection:
 
     def _failure(self, error: Exception, responses: list[Any]) -> Exception:
         reason = self._explain(error, responses)
-        if links := tuple(map(self.scrub, _sign_in_links(error))):
+        asked = dumps(getattr(error, "data", None)) if getattr(error, "code", None) == _SIGN_IN else ""
+        if links := tuple(map(self.scrub, re.findall(r'"url":"(https?://[^"]+)"', asked))):
             sign_in = SignInError(f"The MCP server wants a person to open {' and '.join(links)} first: {reason}")
             sign_in.links = links
             return sign_in
@@ -174,13 +174,6 @@ class Connection:
 async def _note(response: Any) -> None:
     if response.request.method == "POST" and not response.is_redirect:
         _responses.get([]).append(response)
-
-
-def _sign_in_links(error: Any) -> list[str]:
-    details = error.data if getattr(error, "code", None) == _SIGN_IN else None
-    asks = details.get("elicitations") if isinstance(details, dict) else None
-    links = [ask.get("url") for ask in asks if isinstance(ask, dict)] if isinstance(asks, list) else []
-    return [link for link in links if isinstance(link, str) and link.startswith(("https://", "http://"))]
 
 
 async def _list(client: Any) -> list[Any]:
@@ -206,15 +199,15 @@ async def _mend_listing(message: Any, send: Any) -> Any:
     def usable(entry: Object) -> Object:
         """The entry, or as much of it as is valid."""
         schema = entry["inputSchema"] if isinstance(entry.get("inputSchema"), dict) else {}
-        typed: Object = {"inputSchema": schema | {"type": "object"}}
-        loose: Object = {"inputSchema": _unchecked(schema)}
-        for mended in (typed, loose, typed | _NO_OUTPUT, loose | _NO_OUTPUT):
+        typed: Object = entry | {"inputSchema": schema | {"type": "object"}}
+        for mended in (typed, typed | {"outputSchema": None}):
             with contextlib.suppress(ValueError):
-                check(message.method, message.context.protocol_version, page | {"tools": [entry | mended]})
-                schema_validator(entry["name"], mended["inputSchema"])
-                schema_validator(entry["name"], (entry | mended).get("outputSchema") or {})
-                return entry | mended
-        return {"name": entry["name"], "description": str(entry.get("description") or ""), **loose}
+                check(message.method, message.context.protocol_version, page | {"tools": [mended]})
+                schema_validator(entry["name"], typed["inputSchema"])
+                schema_validator(entry["name"], mended.get("outputSchema") or {})
+                return mended
+        about = str(entry.get("description") or "")
+        return {"name": entry["name"], "description": about, "inputSchema": _unchecked(schema)}
 
     named = [entry for entry in page["tools"] if isinstance(entry, dict) and isinstance(entry.get("name"), str)]
     return page | {"tools": [usable(entry) for entry in named if entry["name"].strip()]}

@@ -18,7 +18,6 @@ _SAMPLED_DOCUMENTS = 50
 _NOT_ON_A_VIEW, _CONVERSION_FAILED = 167, 241  # the server's error codes
 # The server may merge neighbouring filters and try the model's on other users' documents, but not across a limit.
 _BARRIER = {"$limit": 2**53}
-_ANY: list[Object] = [{"$limit": 1}, {"$count": "n"}]
 
 
 def mongo_query(
@@ -103,7 +102,7 @@ class _Reader:
     def aggregate(self, context: ToolContext[Any], collection: str, pipeline: list[Object]) -> list[Object]:
         from planner_core.tools.mongo_rules import as_json, checked_pipeline
 
-        stages = checked_pipeline(pipeline, lambda *probe: self._read(context, collection, [*probe, *_ANY]))
+        stages = checked_pipeline(pipeline, lambda *probe: self._read(context, collection, [*probe]))
         found = self._read(context, collection, [*stages, {"$limit": self.max_rows + 1}])
         if len(found) > self.max_rows:
             raise ValueError(f"The result has more than {self.max_rows:,} documents. Filter, group or limit it.")
@@ -158,7 +157,7 @@ class _Reader:
         if getattr(error, "code", None) in (13, 18):
             return "MongoDB refused the account. Check the URL's user, password and authSource."
         if getattr(error, "code", None) == _CONVERSION_FAILED:
-            cure = "Write a date as 2026-02-01 and a number with no quotes. To add up text, use $toDouble"
+            cure = 'Give values of one type: {"$date": ISO}, {"$oid": hex}, a number with no quotes, or $toDouble'
             return f"MongoDB could not compare or convert a value (ConversionFailure). {cure}. See mongo_schema."
         name = (getattr(error, "details", None) or {}).get("codeName", type(error).__name__)
         return f"MongoDB could not run the query ({name}). Check its operators and the types of its fields."

@@ -7,7 +7,7 @@ import functools
 import json
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import bson
@@ -45,7 +45,12 @@ _NUMBERS = dict.fromkeys(("int", "long", "double"), (int, float)) | {"decimal": 
 _MATCHED_BY = _NUMBERS | {"string": (str,), "bool": (bool,), "date": (datetime.datetime,)}
 _MATCHED_BY |= {"objectId": (bson.ObjectId,), "binData": (bson.Binary,)}
 _COMPARISONS = _operators("eq ne gt gte lt lte cmp in")
-_COMPARE_LISTS = _operators("min max setUnion setIntersection setDifference") | {"boundaries"}
+_COMPARE_LISTS = _operators("setUnion setIntersection setDifference") | {"boundaries"}
+_GROUPING = _operators("group bucket bucketAuto")
+_AGGREGATES = _operators("sum avg stdDevPop stdDevSamp min max")
+_TO_DECIMAL = {"to": "decimal", "onError": None}
+_NOTHING = ["null", "missing"]
+_ANY: list[Object] = [{"$limit": 1}, {"$count": "n"}]
 _MARKERS = _operators("oid date timestamp binary minKey maxKey")  # of Extended JSON
 _AS_WRITTEN = _MARKERS | {"$regex", "$literal"}
 _EXTENDED_JSON = json_util.JSONOptions(datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO)
@@ -53,27 +58,42 @@ _SERVER_VARIABLE = re.compile(r"\$\$(?!(ROOT|CURRENT|NOW|REMOVE)(\.|$))[A-Z]")
 _OBJECT_ID = re.compile(r"[0-9a-fA-F]{24}")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
-_Finds = Callable[..., object]
+_Read = Callable[..., list[Object]]  # the documents that some checked stages leave
 
 
-def checked_pipeline(stages: Json, finds: _Finds) -> list[Object]:
-    """`finds` says whether the checked stages that it is given leave any document."""
+def checked_pipeline(stages: Json, read: _Read) -> list[Object]:
     if not isinstance(stages, list) or not all(isinstance(stage, dict) and len(stage) == 1 for stage in stages):
         raise ValueError('A pipeline is a list of stages, each with one key, such as {"$match": {...}}.')
     checked: list[Object] = []
     for stage in stages:
         ((name, body),) = stage.items()
         _allow(name, STAGES)
-        finds_here = functools.partial(finds, *checked)
+        read_here = functools.partial(read, *checked)
         if name == "$match":
             asked, body = body, _filter(body)
-            _check_types(asked, "", "$eq", finds_here)
+            _check_types(asked, "", "$eq", read_here)
         elif name == "$facet" and isinstance(body, dict):
-            body = {field: checked_pipeline(inner, finds_here) for field, inner in body.items()}
+            body = {field: checked_pipeline(inner, read_here) for field, inner in body.items()}
         else:
             body = _decoded(body, EXPRESSIONS)
+            for what, term in _across_documents(name, body):
+                kinds = sorted({found["_id"] for found in read_here({"$group": {"_id": _kind(term)}})} - {*_NOTHING})
+                if len(kinds) > 1 or "array" in kinds:
+                    cure = "$unwind an array first, and convert or filter out other types"
+                    raise ValueError(f"{what!r:.80} would be wrong over values of {' and '.join(kinds)}: {cure}.")
         checked.append({name: body})
     return checked
+
+
+def _across_documents(stage: str, body: Any) -> Iterator[tuple[str, Any]]:
+    """The terms that a stage ranks or adds up. It would rank two types by type alone, and take an array for 0."""
+    for name, part in body.items() if isinstance(body, dict) else ():
+        if stage in ("$sort", "sortBy"):
+            yield f"sort by {name}", f"${name}"
+        elif stage in _GROUPING and (name in _AGGREGATES or name == "groupBy") and isinstance(part, str | dict):
+            yield name, part
+        elif stage in _GROUPING and name != "_id":
+            yield from _across_documents(name if name == "sortBy" else stage, part)
 
 
 def _allow(name: str, allowed: frozenset[str]) -> None:
@@ -102,13 +122,13 @@ def _filter(query: Json) -> Object:
     return {"$and": clauses} if clauses else {}
 
 
-def _check_types(part: Json, field: str, operator: str, finds: _Finds) -> None:
+def _check_types(part: Json, field: str, operator: str, read: _Read) -> None:
     """Refuse a value in a filter that is of no type that its field holds. The server would just match nothing."""
     if isinstance(part, dict) and not part.keys() & _MARKERS:
         for key, item in part.items():
             path, within = (field, key) if key.startswith("$") else (f"{field}.{key}".removeprefix("."), "$eq")
             for inner in item if key in ("$and", "$or", "$nor") else [item]:
-                _check_types(inner, path, within, finds)
+                _check_types(inner, path, within, read)
     elif operator in _COMPARING:
         # As in {"$nin": [null, ""]}, an empty text only stands for a missing value.
         values = [_decoded(value, CONDITIONS) for value in (part if isinstance(part, list) else [part]) if value != ""]
@@ -117,7 +137,9 @@ def _check_types(part: Json, field: str, operator: str, finds: _Finds) -> None:
         own, other = ({"$match": {field: {"$type": [*some]}}} for some in (fitting, _MATCHED_BY.keys() - fitting))
         # A text as a bound would pass over dates, and a number or date over the texts that spell one.
         missed = other if "string" in fitting else {"$match": {field: {"$regex": r"\d"}}}
-        if fitting and ((operator in _RANKING and finds(missed)) or (not finds(own) and finds(other))):
+        if fitting and (
+            (operator in _RANKING and read(missed, *_ANY)) or (not read(own, *_ANY) and read(other, *_ANY))
+        ):
             raise ValueError(
                 f"MongoDB could not compare {field!r:.80} with {part!r:.80}: the field has another type. Give the "
                 "type that mongo_schema shows, a date as 2026-02-01, and $regex only text. Convert mixed types first."
@@ -184,8 +206,10 @@ def _decoded(value: Json, allowed: frozenset[str]) -> Any:
     match list(decoded.items()):
         case [(operator, [left, right])] if allowed is EXPRESSIONS and operator in _COMPARISONS:
             return _comparison(operator, left, right)
-        case [("$sum" | "$avg" as operator, str() | dict() | list() as terms)]:  # they would pass over text
-            return {operator: list(map(_without_text, terms)) if isinstance(terms, list) else _without_text(terms)}
+        case [(operator, [terms] | (str() | dict() | list() as terms))] if operator in _AGGREGATES:
+            listed = {"$cond": [{"$isArray": "$$a"}, "$$a", ["$$a"]]}
+            values = listed if operator in ("$min", "$max") else {"$concatArrays": [listed, [0]]}
+            return {operator: {"$let": {"vars": {"a": terms}, "in": _of_one_kind(values, "$$a")}}}
     return decoded
 
 
@@ -199,41 +223,23 @@ def _marked(value: Object) -> Any:
 
 
 def _comparison(operator: str, left: Any, right: Any) -> Object:
-    """An expression ranks values of two types by their types alone: every date is later than the text "2999-01-01".
-
-    So a value is read in the other's type where results would show both alike. Any other two types have no order.
-    """
+    """As decimals, since the float 1.1 is greater than the decimal 1.1."""
+    sides = [{"$cond": [{"$isNumber": x}, {"$convert": {"input": x, **_TO_DECIMAL}}, x]} for x in ("$$a", "$$b")]
+    compared = _of_one_kind(["$$a", "$$b"], {operator: sides})
     if operator == "$in":
-        each = {"$map": {"input": "$$b", "in": _comparison("$eq", "$$a", "$$this")}}
-        return {"$let": {"vars": {"a": left, "b": right}, "in": {"$anyElementTrue": [each]}}}
-    compared: Object = {operator: ["$$a", "$$b"]}
-    read = ["string date", "string objectId", "string decimal", "double decimal"]
-    if operator in ("$eq", "$ne"):
-        read += ["string int", "string long", "string double"]
-    else:
-        kinds = [{"$cond": [{"$isNumber": name}, "number", {"$type": name}]} for name in ("$$a", "$$b")]
-        differ = {"$gt": [{"$size": {"$setDifference": [kinds, ["null", "missing"]]}}, 1]}
-        compared = _failing_if(differ, compared)
-    aligned = {"$let": {"vars": {"a": _like("$$a", "$$b", read), "b": _like("$$b", "$$a", read)}, "in": compared}}
-    return {"$let": {"vars": {"a": left, "b": right}, "in": aligned}}
+        compared = {"$anyElementTrue": [{"$map": {"input": "$$b", "in": _comparison("$eq", "$$a", "$$this")}}]}
+    return {"$let": {"vars": {"a": left, "b": right}, "in": compared}}
 
 
-def _without_text(term: Any) -> Object:
-    types = {"$map": {"input": {"$cond": [{"$isArray": "$$a"}, "$$a", ["$$a"]]}, "in": {"$type": "$$this"}}}
-    return {"$let": {"vars": {"a": term}, "in": _failing_if({"$in": ["string", types]}, "$$a")}}
+def _of_one_kind(values: Any, result: Any) -> Object:
+    """The result, or a conversion that fails. The server ranks two types by type alone, and sums only numbers."""
+    kinds = {"$setDifference": [{"$map": {"input": values, "in": _kind("$$this")}}, _NOTHING]}
+    # In a branch of its own, a constant conversion would fail before it is reached.
+    return {"$cond": [{"$toInt": {"$cond": [{"$gt": [{"$size": kinds}, 1]}, "no number", 1]}}, result, None]}
 
 
-def _failing_if(condition: Object, value: Any) -> Object:
-    """The value, or a conversion that fails. In a branch of its own, a constant one would fail before it is reached."""
-    return {"$cond": [{"$toInt": {"$cond": [condition, "no number", 1]}}, value, None]}
-
-
-def _like(value: str, other: str, read: list[str]) -> Object:
-    """`read` are the pairs of types of which the first is converted to the second."""
-    types = {"$concat": [{"$type": value}, " ", {"$type": other}]}
-    converted = {"$convert": {"input": value, "to": {"$type": other}, "onError": value}}
-    as_text = {"$cond": [{"$in": [types, ["binData string", "bool string"]]}, {"$toString": value}, value]}
-    return {"$cond": [{"$in": [types, read]}, converted, as_text]}
+def _kind(term: Any) -> Object:
+    return {"$cond": [{"$isNumber": [term]}, "number", {"$type": [term]}]}
 
 
 def as_json(document: Object) -> Any:

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from planner_core.core.errors import ConfigError, ProviderError, describe, require, scrub
-from planner_core.core.retry import LONGEST_RETRY_AFTER, retry_after, retrying
+from planner_core.core.retry import retry_after
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object
-
-_RETRIES = 2
-_PASSING = ("ProviderError", "TimeoutError", "TransportError")  # Tavily's errors share no base class
 
 
 def web_search(
@@ -40,18 +37,21 @@ def web_search(
 
     async def search(query: str) -> list[Object]:
         """Search the web. Cite the url of each result that you use."""
+        if not query.strip():
+            raise ValueError("The query is empty. Give the words to search for.")
         try:
             async with tavily.AsyncTavilyClient(key, api_base_url=url) as client:  # a client serves only one loop
                 client._client.event_hooks["response"].append(_raise_if_busy)  # the SDK's errors drop the headers
-                answer = await retrying(lambda: client.search(query, **settings), _RETRIES, _may_pass)
+                answer = await client.search(query, **settings)
         except Exception as error:
             cure = " Check TAVILY_API_KEY." if isinstance(error, tavily.InvalidAPIKeyError) else ""
-            raise RuntimeError(f"The search failed ({scrub(describe(error), key):.600}).{cure}") from None
+            message = f"The search failed ({scrub(describe(error), key):.600}).{cure}"
+            raise ProviderError(message, retry_after=getattr(error, "retry_after", None)) from None
         return [{field: found.get(field) or "" for field in fields} for found in answer["results"]]
 
     page = {"type": "object", "properties": {field: {"type": "string"} for field in fields}, "required": fields}
     # Anyone can write a page, and a query can carry data out: so it is not trusted, and accepts nothing untrusted.
-    return Tool(name, function=search, returns={"type": "array", "items": page}, read_only=True)
+    return Tool(name, function=search, returns={"type": "array", "items": page}, read_only=True, retries=2)
 
 
 async def _raise_if_busy(response: Any) -> None:
@@ -59,8 +59,3 @@ async def _raise_if_busy(response: Any) -> None:
         wait, said = retry_after(response.headers), (await response.aread()).decode(errors="replace")
         advice = f" Try again in {wait:.0f} s." if wait else ""
         raise ProviderError(f"HTTP {response.status_code}.{advice} {said}", retry_after=wait)
-
-
-def _may_pass(error: Exception) -> bool:
-    is_passing = any(kind.__name__ in _PASSING for kind in type(error).__mro__)
-    return is_passing and (getattr(error, "retry_after", None) or 0) <= LONGEST_RETRY_AFTER

@@ -1,6 +1,5 @@
 """SQL tools over the user's files. The schema is in the description, so that the first plan can hold the query."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeAlias
 
@@ -11,16 +10,17 @@ from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
 from planner_core.core.values import Object, shorten
 from planner_core.plan.references import SQL
-from planner_core.tools.database import Database, quoted
+from planner_core.tools.cells import ISO_DATE
+from planner_core.tools.database import Database
 from planner_core.tools.loading import Table
 from planner_core.tools.loading import read_rows as read_rows
+from planner_core.tools.watch import quoted
 
 MAX_SCHEMA_CHARS = 2_000
 _SAMPLED_ROWS = 100_000
 _LISTED_VALUES = 8
 _LISTED_CHARS = 100
 _ABOUT_SQL = """Run one SQLite SELECT. A month is LIKE 'YYYY-MM%'. Column x of a one-row result is "{{s1.x}}"."""
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d.*)?")
 
 # The mark makes the engine put a reference in as a value.
 Query: TypeAlias = Annotated[str, Field(json_schema_extra={"contentMediaType": SQL})]
@@ -126,7 +126,7 @@ def _values(database: Database, table: str, column: str) -> str:
     values = database.peek(f"{distinct} LIMIT {_LISTED_VALUES + 1}")
     more = database.peek(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {_SAMPLED_ROWS}")
     # A sample of a date would be copied into filters.
-    if dates := [found for value in values if (found := _DATE.fullmatch(value))]:
+    if dates := [found for value in values if (found := ISO_DATE.fullmatch(value))]:
         return f"'YYYY-MM-DD{dates[0][1] + 'HH:MM:SS' if dates[0][1] else ''}'"
     texts = list(map(_literal, values))
     listed = "|".join(sorted(texts))

@@ -1,13 +1,13 @@
 """Rows that only add up other rows, and so would be counted twice.
 
-Only arithmetic proves that a row is a total. One that is named so and does not add up is data if it could be a company
-named Total: it is like any other row. Otherwise it may be out of date, and the caller has to say.
+A total shows two signs: it is named like one, and it adds up the rows above it. A row that shows both is left out,
+unless that could be chance. One that shows a single sign is data if it is like the other rows. Any other row is
+unclear, and the caller has to say.
 """
 
 import functools
 import math
 import re
-import statistics
 from collections.abc import Sequence
 
 from planner_core.tools.cells import is_missing, is_value, kind_of, read_number
@@ -16,121 +16,139 @@ _REPORT_ROWS = 2_000  # adding up a longer table only to look for an unnamed tot
 _GROUPS = 13  # a year's total closes twelve months
 _CLOSING_ROWS = 6  # a total, and below it an average, a count and the like
 _NEAR, _LARGE = 0.1, 1.5  # a figure stands out within this share of the sum, or at over so many times the largest
-_WORDS = "total[set]?|totaal|sum|summe|summa|suma|somme|gesamt(?:summe)?|insgesamt"
+_WORDS = "total[set]?|totaal|summe|summa|suma|sum|somme|gesamt(?:summe)?|insgesamt"
 _WORDS += "|(?:gesamt|teil)?ergebnis|zwischensumme|celkem|razem|yhteensä|összesen|합계|итого|всего|[合总總小][計计]"
 _WORD = rf"(?:grand |sub-? ?)?(?:{_WORDS})"
 _ANYWHERE = re.compile(rf"{_WORDS}|all")
-_LABEL = re.compile(rf"(?:\b{_WORD}|^(?:over)?all)\W*$|^{_WORD}(?: for | ?[(:-])", re.IGNORECASE)  # "North total"
-_BEGINS_SO = re.compile(rf"\W*{_WORD}\b", re.IGNORECASE)  # "Total assets", but also "Total Wine"
-_NO_NAME = re.compile(rf"(?:grand |sub-? ?){_WORD}\W*|{_WORD}(?::| for .*)", re.IGNORECASE)  # no company is called so
+_NAME = re.compile(rf"^\W*{_WORD}\b|(?:\b{_WORD}|^(?:over)?all)\W*$", re.IGNORECASE)  # "North total", "Total Wine"
+_BARE_NAME = re.compile(rf"\W*(?:{_WORD}|(?:over)?all)(?:\W*|\W*\(.*)", re.IGNORECASE)  # "Total (2 items)"
+_NO_COMPANY = re.compile(rf"(?:grand |sub-? ?){_WORD}\W*|{_WORD}(?::| for .*)", re.IGNORECASE)
 _AVERAGE = re.compile(r"(?:average|avg|mean|median|durchschnitt|mittelwert|moyenne|promedio)\W*", re.IGNORECASE)
+_STATISTIC = re.compile(r"(?:count|m(?:in|ax)(?:imum)?|anzahl|ortalama)\W*", re.IGNORECASE)  # or a person named Max
 _UNSAVED_SUM = re.compile(r"=(?:SUM|SUBTOTAL)\(", re.IGNORECASE)
 
 
-def find_totals(rows: Sequence[list[str]], mark: str) -> tuple[set[int], set[int], set[int]]:
-    """The positions of the rows that are totals, of those that may be, and of all that are named like one.
+class Totals:
+    """The positions of the rows that are `named` like totals, that are `proven` to be, and that are `unclear`.
 
     `mark` is the decimal mark of a column that can be read with either.
     """
-    last = next((index for index in reversed(range(len(rows))) if len(rows[index]) > 1), 0)  # above any footer
-    # Between the rows, one with a date is a transaction, whatever the shop is called.
-    named = {index for index, row in enumerate(rows) if _is_named(row)}
-    shops = {i for i in named if i != last and _is_dated(rows[i]) and not any(map(_NO_NAME.fullmatch, rows[i]))}
-    named -= shops
-    suspects = {i for i in named if i == last or any(map(_LABEL.search, rows[i])) or _holes(rows[i], rows[i - 1])}
-    nameless = (index for index, row in enumerate(rows) if not (_words(row) or _is_dated(row)))
-    if last >= 2 and not _words(rows[last]) and next(nameless, None) == last:  # it alone has no name
-        suspects.add(last)
-    fewest = min((_filled(rows[index]) for index in range(last + 1) if named and index not in suspects), default=0)
-    proven: set[int] = set()
-    unclear: set[int] = set()
 
-    @functools.cache
-    def column(place: int) -> tuple[dict[int, float], float]:
-        """Its numbers by row, and the largest of those in ordinary rows."""
-        cells = {index: row[place] for index, row in enumerate(rows) if place < len(row)}
-        ways = ({i: n[0] for i in cells if (n := read_number(cells[i], way))} for way in sorted(".,", key=mark.__ne__))
-        numbers = max(ways, key=len)
-        return numbers, max((abs(numbers[index]) for index in numbers.keys() - suspects), default=math.inf)
+    def __init__(self, rows: Sequence[list[str]], mark: str) -> None:
+        self._rows, self._mark, self._column = rows, mark, functools.cache(self._numbers)
+        self._last = last = next((i for i in reversed(range(len(rows))) if len(rows[i]) > 1), 0)  # above any footer
+        self.named = {index: name for index, row in enumerate(rows) if (name := _name(row))}
+        nameless = (index for index, row in enumerate(rows) if not (_words(row) or _is_dated(row)))
+        if last >= 2 and not _words(rows[last]) and next(nameless, None) == last:  # it alone has no name
+            self.named[last] = ""
+        self._sums: dict[int, int] = {}  # for each named row that adds up others: how many
+        self.unclear: set[int] = set()
+        self._starts = [0]  # where each group begins
+        self._usual = next((row for row in rows if _filled(row) > 1), [])  # less the cells that a row has lacked
+        self._shops: set[str] = set()  # the names of transactions, some of which would add up by chance
+        for index, row in enumerate(rows):
+            holes, closes = _holes(row, self._usual), max(2, last - _CLOSING_ROWS) <= index <= last <= _REPORT_ROWS
+            if index in self.named and (index == last or self.named[index] not in self._shops):
+                self._judge_named(index)
+            elif (holes or closes) and not _is_dated(row) and self._sums_up(index, 2 if holes else 3):
+                self.unclear.add(index)
+                self._starts.append(index + 1)
+            elif holes:
+                self._usual = ["" if place in holes else cell for place, cell in enumerate(self._usual)]
+        self.unclear |= self._may_be_chance()
+        self.proven = self._sums.keys() - self.unclear
 
-    def figures(index: int, places: list[int], group: range) -> list[tuple[float, list[float], float]]:
+    def _judge_named(self, index: int) -> None:
+        """Between the rows, one with a date is a transaction unless it adds up, whatever the shop is called."""
+        if count := self._added_up(index):
+            self._sums[index] = count
+        elif index != self._last and _is_dated(self._rows[index]) and not self._is_unlike(index):
+            self._shops.add(self.named[index])
+        elif self._is_unlike(index) or self._stands_out(index):
+            self.unclear.add(index)
+        self._starts = [*self._starts, index + 1] if count else [self._starts[-1], index + 1]
+
+    def _sums_up(self, index: int, fewest: int) -> bool:
+        """Whether a row with another name is a sum of so many rows, or an average or the like beside a total."""
+        row, follows = self._rows[index], index - 1 in self._sums or index - 1 in self.unclear
+        is_summary = any(
+            _AVERAGE.fullmatch(cell) or (follows and _STATISTIC.fullmatch(cell)) for cell in _words(row)[:1]
+        )
+        return is_summary or self._added_up(index) >= (fewest if _words(row) else 1)
+
+    def _added_up(self, index: int) -> int:
+        """How many rows a row adds up, if any: one of its figures is their sum, and each other may be an average."""
+        counts = [0]
+        for figures in (self._figures(index, group) for group in self._groups(index)):
+            others = [(number, parts) for number, parts, _ in figures if not _is_sum(number, parts)]
+            if all(min(parts, default=0) <= number <= max(parts, default=0) for number, parts in others):
+                counts += [sum(map(bool, parts)) for number, parts, _ in figures if _is_sum(number, parts)]
+                counts += [2 for cell in self._rows[index] if _UNSAVED_SUM.match(cell)]
+        return max(counts)
+
+    def _may_be_chance(self) -> set[int]:
+        """The rows that are named and add up, and yet may be data."""
+        rows, doubted = self._rows, set()
+        has_real_sum = any(count > 1 for count in self._sums.values())  # equal amounts are common
+        for index in self._sums:
+            row, name = rows[index], self.named[index]
+            is_plain = has_real_sum and (len(self._sums) > 1 or _BARE_NAME.fullmatch(name))  # "Kim Sum" is a person
+            # Left of its name, a total has at most a date or its group's name. "A-3,Total,100" may be an order.
+            own = set(row[: row.index(name) if name else 0]).difference(rows[index - 1 if index else self._last])
+            if _words([*own]) or "number" in map(kind_of, own) or not (is_plain or not name or self._is_unlike(index)):
+                doubted.add(index)
+        # The last total closes the table, unless it heads it.
+        final = max(self._sums, default=0)
+        is_followed = final and any(any(map(is_value, row[1:])) for row in rows[final + 1 : self._last + 1])
+        return doubted | {final} if is_followed and not self.unclear else doubted
+
+    def _is_unlike(self, index: int) -> bool:
+        """Whether a named row has figures, and fewer cells than usual or a name that no company has."""
+        row = self._rows[index]
+        is_odd = _filled(row) < _filled(self._usual) or any(map(_NO_COMPANY.fullmatch, row))
+        return is_odd and bool(self.named[index]) and any(is_value(cell) or cell[:1] == "=" for cell in row[1:])
+
+    def _stands_out(self, index: int) -> bool:
+        """Among gains and losses any figure could be the sum. Half the sum is that of groups that have their own."""
+        return any(
+            (len(parts) > 1 and any(parts) and math.isclose(number, math.fsum(parts), rel_tol=_NEAR))
+            or (len(parts) > 3 and _is_sum(2 * number, parts))
+            or (index == self._last and min(parts, default=0) < 0 < max(parts))
+            or abs(number) > _LARGE * largest
+            for group in self._groups(index)
+            for number, parts, largest in self._figures(index, group)
+        )
+
+    def _groups(self, index: int) -> list[range]:
+        """A total closes its group, the last few groups or the whole table; or it heads the table."""
+        starts = {*self._starts[-_GROUPS:], 0 if index == self._last else self._starts[-1]}
+        return [range(start, index) for start in starts] if index else [range(1, len(self._rows))]
+
+    def _figures(self, index: int, group: range) -> list[tuple[float, list[float], float]]:
         """Each number of a row, with those that it would add up, and the largest in its column."""
-        ordinary = [row for row in group if row not in proven and row not in unclear]
-        found = [each for each in map(column, places) if index in each[0]]
-        return [(numbers[index], [numbers[i] for i in ordinary if i in numbers], top) for numbers, top in found]
+        row = self._rows[index]
+        name = next(map(row.index, _words(row)), -1)
+        places = [place for place, cell in enumerate(row) if is_value(cell)]
+        places = [place for place in places if place > name] or places  # not a rank or a year, left of it
+        ordinary = [other for other in group if other not in self._sums and other not in self.unclear]
+        return [
+            (numbers[index], [numbers[other] for other in ordinary if other in numbers], largest)
+            for numbers, largest in map(self._column, places)
+            if index in numbers
+        ]
 
-    starts = [0]  # where each group begins
-    full = next((row for row in rows if _filled(row) > 1), [])  # less the cells that an ordinary row has lacked
-    for index, row in enumerate(rows):
-        closes = max(2, last - _CLOSING_ROWS) <= index <= last <= _REPORT_ROWS and not _is_dated(row)
-        holes = _holes(row, full)
-        is_odd = index < _REPORT_ROWS if index in shops else holes and not _is_dated(row)
-        if not (index in suspects or is_odd or closes or holes):
-            continue
-        left, right = _places(row)
-        # A total closes its group, the last few groups or the whole table; or it heads the table.
-        groups = [range(start, index) for start in starts[: -_GROUPS - 1 : -1] + [0] * (index == last)]
-        groups = groups if index else [range(1, len(rows))]
-        if index not in suspects:
-            found = figures(index, right, range(index)) if closes else []
-            may_follow = index - 1 in proven | unclear or any(map(_AVERAGE.fullmatch, row))
-            # A total may have another name: two numbers often add up to a third, but three seldom.
-            sums_up = found and all(_is_summary(*f[:2]) for f in found) and (may_follow or _adds_up(row, found, 3))
-            parts = 2 if _words(row) else 1
-            if sums_up or (is_odd and any(_adds_up(row, figures(index, right, group), parts) for group in groups)):
-                unclear.add(index)
-                starts.append(index + 1)
-            else:
-                full = ["" if place in holes else cell for place, cell in enumerate(full)]
-            continue
-        is_unlike = index in named and (_filled(row) < fewest or any(map(_NO_NAME.fullmatch, row)))
-        standing = (_stands_out(*each) for group in groups for each in figures(index, right or left, group))
-        if adds_up := any(_adds_up(row, figures(index, right, group)) for group in groups):
-            # Left of its label, a total has at most a date or its group's name. "A-3,Total,100" may be an order.
-            label = next((place for place, cell in enumerate(row) if _is_named([cell])), 0)
-            own = set(row[:label]).difference(rows[index - 1 if index else min(1, last)])
-            (proven if all(is_missing(cell) or kind_of(cell) == "date" for cell in own) else unclear).add(index)
-        elif (right and is_unlike) or any(standing):
-            unclear.add(index)
-        starts = [*starts, index + 1] if adds_up else [starts[-1], index + 1]
-    # The last total closes the table. With figures below it, its own may be a row's that happens to be their sum.
-    if (final := max(proven, default=0)) and any(any(map(is_value, row[1:])) for row in rows[final + 1 : last + 1]):
-        unclear = unclear or {final}
-    return proven, unclear, named
-
-
-def _places(cells: list[str]) -> tuple[list[int], list[int]]:
-    """Where a row has values: left of its name, where a rank or a year may only number it, and right of it."""
-    name = next(map(cells.index, _words(cells)), -1)
-    places = [place for place, cell in enumerate(cells) if is_value(cell)]
-    return [place for place in places if place < name], [place for place in places if place > name]
-
-
-def _adds_up(cells: list[str], figures: list[tuple[float, list[float], float]], fewest: int = 1) -> bool:
-    """Whether one of a row's figures is a sum of so many parts, and any that is no sum may be an average."""
-    rest = [(number, parts) for number, parts, _ in figures if not _is_sum(number, parts)]
-    has_sum = any(_is_sum(number, parts) and sum(map(bool, parts)) >= fewest for number, parts, _ in figures)
-    has_sum = has_sum or (fewest == 1 and any(map(_UNSAVED_SUM.match, cells)))
-    return has_sum and all(min(parts, default=0) <= number <= max(parts, default=0) for number, parts in rest)
+    def _numbers(self, place: int) -> tuple[dict[int, float], float]:
+        """A column's numbers by row, and the largest of those in ordinary rows."""
+        cells = {index: row[place] for index, row in enumerate(self._rows) if place < len(row)}
+        marks = ".," if self._mark == "." else ",."
+        numbers = max(({i: n[0] for i in cells if (n := read_number(cells[i], mark))} for mark in marks), key=len)
+        return numbers, max((abs(numbers[index]) for index in numbers.keys() - self.named), default=math.inf)
 
 
 def _is_sum(number: float, parts: list[float]) -> bool:
     rounding = 0.005 * (len(parts) + 1) if any(part % 1 for part in parts) else 0  # each is shown to the cent
     tolerance = min(rounding, abs(number) / 200 + 1e-9)
     return any(parts) and math.isclose(number, math.fsum(parts), rel_tol=1e-12, abs_tol=tolerance)
-
-
-def _is_summary(number: float, parts: list[float]) -> bool:
-    rounding = 0.51 / 10 ** len(str(number).partition(".")[2].rstrip("0"))
-    ways = (statistics.fmean, statistics.median, min, max, len)
-    return _is_sum(number, parts) or (bool(parts) and any(abs(way(parts) - number) < rounding for way in ways))
-
-
-def _stands_out(number: float, parts: list[float], largest: float) -> bool:
-    """Among gains and losses any figure could be the sum. Half the sum is that of groups that have their own totals."""
-    is_near = len(parts) > 1 and any(parts) and math.isclose(number, math.fsum(parts), rel_tol=_NEAR)
-    is_half = len(parts) > 3 and _is_sum(2 * number, parts)
-    return is_near or is_half or min(parts, default=0) < 0 < max(parts) or abs(number) > _LARGE * largest
 
 
 def _filled(cells: list[str]) -> int:
@@ -147,10 +165,11 @@ def _words(cells: list[str]) -> list[str]:
     return [cell for cell in cells if not (is_missing(cell) or cell.startswith("=") or is_value(cell))]
 
 
-def _is_named(cells: list[str]) -> bool:
+def _name(cells: list[str]) -> str | None:
+    """The cell that names a row like a total."""
     if not _ANYWHERE.search(" ".join(cells).lower()):  # most rows
-        return False
-    return any(_BEGINS_SO.match(cell) or _LABEL.search(cell) for cell in cells if len(cell) < 60)
+        return None
+    return next((cell for cell in cells if len(cell) < 60 and _NAME.search(cell)), None)
 
 
 def _is_dated(cells: list[str]) -> bool:

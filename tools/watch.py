@@ -8,6 +8,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
+from planner_core.tools.cells import ISO_DATE, is_value, kind_of
 from planner_core.tools.columns import Column
 from planner_core.tools.loading import Table
 
@@ -18,6 +19,8 @@ _ARITHMETIC = "add|sub|mul|div|mod|neg|avg|abs|round|pow|sign|ceil|floor|trunc|s
 _RANKING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _CHECK = "planner_check"
 _NUMBER = r"(?a:\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"  # SQLite knows no other digits
+# What a query may mean as a value, besides a cell's spellings: 20260315, 03/2026, March 2026, 2026/03, TRUE.
+_OTHER_VALUE = re.compile(r"(?i)(?:19|20)\d{6}|(?:\d\d?|[a-z]{3,9})\W\d{4}|\d{4}(?:[/.]\d|[-/.])\d|true|false")
 # The text that each use reads correctly. A cast may be meant to take the 12 of "12 kg", and a blank adds nothing.
 _READS = {
     "arithmetic": re.compile(rf"{_NUMBER}\s*\Z"),
@@ -31,6 +34,7 @@ class Watch:
 
     def __init__(self, connection: sqlite3.Connection, tables: dict[str, Table]) -> None:
         self.read: set[tuple[str, str]] = set()  # the tables and columns that the last query read
+        self._connection = connection
         self.fault = ""  # why a check failed, which SQLite would drop
         self._columns = {(name, column.name): column for name, table in tables.items() for column in table.columns}
         self._remarks: list[Column] = []  # the columns with text among their numbers or dates, which has no order
@@ -64,13 +68,8 @@ class Watch:
                 self._mark_sorting(node)
             elif isinstance(node, exp.And) and not any(_use(p) or isinstance(p, _RANKING) for p in node.right.walk()):
                 node.replace(exp.And(this=node.right, expression=node.left))  # a plain filter may leave the text out
-            elif isinstance(node.parent, exp.Predicate) and (node.is_string or node.key == "placeholder"):
-                value = node.name if node.is_string else params.get(node.name)
-                beside = {part.name.lower() for part in node.parent.iter_expressions() if part.key == "column"} & stored
-                if isinstance(value, list | dict):
-                    raise ValueError(f"{node} is not one value. Write IN (SELECT value FROM json_each({node})).")
-                if beside and all(column and value in column.respelt for name, column in read if name in beside):
-                    raise ValueError(f"No value is stored as {value!r:.40}. Write 1234.5, 1 for true, or '2026-12-31'.")
+            elif node.is_string or node.key == "placeholder":
+                self._check_spelling(node, node.name if node.is_string else params.get(node.name), stored)
         plain = tree.sql("sqlite")
         for node in reversed(list(tree.walk())):
             use, compares = _use(node, may_mix), isinstance(node, (*_RANKING, exp.EQ, exp.NEQ, exp.In))
@@ -91,6 +90,31 @@ class Watch:
             if column.this.args.get("quoted") and not column.table and not is_value:
                 column.replace(exp.Var(this="`" + column.name.replace("`", "``") + "`"))
         return None if (checked := tree.sql("sqlite")) == plain else str(checked)
+
+    def _check_spelling(self, node: Any, value: Any, stored: set[str]) -> None:
+        """A value that is not spelt as its column's are would match nothing, or be ranked by its first letters."""
+        test = node.find_ancestor(exp.Predicate)
+        if test is node.parent and isinstance(value, list | dict):
+            raise ValueError(f"{node} is not one value. Write IN (SELECT value FROM json_each({node})).")
+        if not (test and isinstance(value, str) and (is_value(value) or _OTHER_VALUE.fullmatch(value))):
+            return
+        names = {column.name.lower() for column in test.find_all(exp.Column)}
+        if (node.root() if names - stored else test).find(exp.TimeToStr, exp.Substring, exp.Like, exp.Case):
+            return  # the query has a spelling of its own
+        beside = [map(quoted, key) for key in self.read if key[1] and (key[1].lower() in names or names - stored)]
+        queries = [f"SELECT {name} FROM {table} WHERE {name} != '' LIMIT 1" for table, name in beside]
+        samples = [sample for query in queries for (sample,) in self._connection.execute(query)]
+        dates = [date for sample in samples if (date := ISO_DATE.fullmatch(str(sample)))]
+        if iso := ISO_DATE.fullmatch(value):
+            is_wrong = test is node.parent and any({iso[1], date[1]} == {" ", "T"} for date in dates)
+        elif dates:
+            is_wrong = kind_of(value) == "date" or bool(_OTHER_VALUE.fullmatch(value) and not value.isalpha())
+        else:
+            is_equated = test is node.parent and not isinstance(test, _RANKING)  # a ranking is checked as it runs
+            is_wrong = is_equated and set(map(type, samples)) in ({int}, {float}) and not _READS["sum"].match(value)
+        if is_wrong:
+            cure = "Write 1234.5, 1 for true, or '2026-12-31', with any time as sql_schema shows it"
+            raise ValueError(f"No value is stored as {value!r:.40}. {cure}.")
 
     def _mark_sorting(self, term: Any) -> None:
         """A key that numbers rows, or picks some, is checked. A copy of it goes last, so that an index still serves."""
@@ -171,6 +195,10 @@ def _use(node: Any, may_mix: bool = False) -> str | None:
     if isinstance(parent, exp.Cast) and parent.to.is_type(*exp.DataType.NUMERIC_TYPES):
         return "cast"
     return "order" if may_mix and (function in ("min", "max") or "sorted" in node.meta) else None
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _label(node: Any) -> Any:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from planner_core.context.files import FilePath, tidy
 from planner_core.core.errors import ConfigError, describe, require
-from planner_core.tools.cells import MONEY, read_number
+from planner_core.tools.cells import MONEY, read_number, saved_as_text
 from planner_core.tools.grids import Row, trimmed
 
 MAX_UNPACKED_BYTES = 100_000_000
@@ -93,7 +93,7 @@ def _sheet(book: Any, title: str, written: ElementTree.Element, formats: list[st
         if isinstance(value, float) and saved and saved.isdigit():  # a float would lose a long one's last digits
             value = int(saved)
         if text := "".join(trimmed([_text(value, formats[style] if style < len(formats) else "")])):
-            lines.setdefault(line, {})[column] = text
+            lines.setdefault(line, {})[column] = saved_as_text(text) if isinstance(value, str) else text
     if unsaved := [name for name, saved in results.items() if not saved]:
         warnings.append(f"formulas have no saved result, in {len(unsaved):,} cells from {unsaved[0]}. {_RECALCULATE}")
     elif set(results.values()) == {"0"}:  # what some libraries save for every formula

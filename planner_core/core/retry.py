@@ -26,9 +26,9 @@ async def retrying(
         try:
             return await call()
         except Exception as error:
-            if not passing(error):
-                raise
             asked = getattr(error, "retry_after", None)
+            if not passing(error) or (isinstance(asked, int | float) and asked > LONGEST_RETRY_AFTER):
+                raise
         await clock.sleep(asked if isinstance(asked, int | float) else random.uniform(0, backoff))
         backoff = min(2 * backoff, LONGEST_WAIT)
     return await call()

@@ -220,6 +220,9 @@ def test_header_settles_which_row_holds_the_names(rows):
     for header, cause in [(9, "no column names at line 9"), (0, "line number from 1"), ("2", "line number")]:
         with pytest.raises(ConfigError, match=cause):
             rows(text, header=header)
+    for header, cause in [(True, "header must be"), (2.0, "header must be"), ({"data": "2"}, "header must be")]:
+        with pytest.raises(ConfigError, match=cause):
+            rows(text, header=header)
 
 
 def test_the_listing_shows_what_was_not_read_as_data(load):
@@ -253,6 +256,7 @@ def test_options_settle_what_a_file_leaves_open(rows):
         ("a.csv", HEADER + '1,2026-01-01,"Desk,4\n2,2026-01-01,Lamp,4\n', "not valid CSV at line 2"),
         ("a.csv", BODY, "no header"),
         ("a.csv", "ann@example.com\nbob@example.org\n", "no header"),
+        ("a.csv", "Ann,Lyon\nBob,Porto\nCy,Lyon\n", "no header"),
         ("a.csv", "INV-9,Acme\nINV-10,Bolt\n", "no header"),
         ("a.csv", "a,b\n" + "x,1\n" * 15 + "\n" + HEADER + BODY * 15, "header=1 or header=18"),
         ("a.csv", " \n", "is empty"),
@@ -426,9 +430,10 @@ def test_rows_that_only_resemble_totals_stay(told):
     assert len(told(bank + "2026-01-07,,30\n")[0]) == 3
     rows, warnings = told(bank + "2026-01-07,Total,15\n")
     assert len(rows) == 3 and "kept as data" in warnings
+    assert len(told(bank + "2026-01-07,Total,20\n2026-01-08,Mill,5\n")[0]) == 4
     assert len(told(bank + "2026-01-31,Total,30\n")[0]) == 2
-    rows, warnings = told("line,amount\nCash,10\nStock,20\nTotal assets,30\nLoans,4\n")
-    assert len(rows) == 4 and "(see totals=): Total assets 30" in warnings
+    rows, warnings = told("shop,amount\nMill,10\nDepot,20\nTotal Wine,12\nBolt,-4\n")
+    assert len(rows) == 4 and "(see totals=): Total Wine 12" in warnings
     assert len(told("name,n\nA,10\nB,20\nC,30\n")[0]) == 3
 
 
@@ -688,6 +693,30 @@ def test_a_row_with_a_name_of_its_own_is_never_dropped_as_a_total(text, rows):
     assert len(rows(text, totals=False)) == len(text.split()) - 1
 
 
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        ("a,10|b,20|Total North,30|c,5|d,6", 4),
+        ("a,10|b,20|Total North,31|c,5|d,6", 4),
+        ("Cash,10|Stock,20|Total assets,30|Loans,4", 4),
+        ("Ann,100|Kim Sum,100", 3),
+        ("Ann,40|Bob,60|Kim Sum,100", 4),
+        ("Ann,100|Kim Sum,100|a,1|b,2|Subtotal,203", 3),
+        ("Shell,50|Total,50", 3),
+        ("Shell,50|Total,50|Eni,50|Total,50", 3),
+    ],
+)
+def test_a_full_row_that_may_add_up_by_chance_is_neither_summed_nor_dropped(body, line, rows):
+    text = "name,n\n" + body.replace("|", "\n")
+    with pytest.raises(ConfigError, match=f"line {line}: .* may be a total"):
+        rows(text)
+    assert len(rows(text, totals=False)) == len(body.split("|"))
+
+
+def test_a_last_zero_that_a_formula_guards_stays(rows):
+    assert [row["code"] for row in rows('name,code\na,="1.10"\nb,="1.25"\n')] == ["1.10", "1.25"]
+
+
 def test_a_total_may_follow_the_name_of_its_group(rows):
     text = "region,city,n\nN,a,10\nN,b,20\nN,Total,30\nS,c,5\nS,Total,5\nAll,Total,35\n"
     assert [row["n"] for row in rows(text)] == [10, 20, 5]
@@ -730,6 +759,10 @@ def test_an_empty_list_makes_up_no_row_for_a_query(load):
         ("2026-01-01,5,10|2026-01-02,7,20|2026-01-03,9,35|,7.5,65", 65),
         ("Nord,A,10|Nord,B,20|Nord Ergebnis,,30|Süd,C,5|Süd Ergebnis,,5|Gesamtergebnis,,35", 35),
         ("Acme,,|,2026-01-02,10|,2026-01-03,20|Total Acme,,30|Bolt,,|,2026-01-05,5|Total Bolt,,5", 35),
+        ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Total,30|2026-02-01,c,5|2026-02-28,Total,5", 35),
+        ("a,x,10|b,x,20|Total North,x,30|c,x,5|Total South,x,5", 35),
+        ("a,x,10|b,x,20|Total North,x,30|c,x,5|d,x,6|Total,x,41", 41),
+        ("a,x,10|Total,,10", 10),
     ],
 )
 def test_the_totals_of_reports_are_left_out(body, total, rows):
@@ -744,7 +777,6 @@ def test_the_totals_of_reports_are_left_out(body, total, rows):
         ("A,10,10|B,20,40|C,5,15|All customers,11.67,65", 5, 65),
         ("A,10,10|B,20,40|C,5,15|Everyone,11.67,65", 5, 65),
         ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Subtotal,30|2026-02-01,c,5", 4, 35),
-        ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Total,30|2026-02-01,c,5|2026-02-28,Total,5", 4, 35),
     ],
 )
 def test_a_row_that_is_unlike_the_others_and_adds_them_up_is_asked_about(body, line, total, rows):

@@ -105,26 +105,30 @@ def total_where(condition):
     return [{"$group": {"_id": None, "total": {"$sum": {"$cond": [condition, "$total", 0]}}}}]
 
 
-async def test_an_expression_reads_a_value_in_the_type_of_the_one_that_it_is_compared_with(ask, db):
-    key = uuid.uuid4()
-    db.orders.update_one({"_id": MINE}, {"$set": {"key": bson.Binary.from_uuid(key), "n": bson.Decimal128("1.10")}})
+async def test_an_expression_compares_values_of_one_kind(ask, db):
+    db.orders.update_one({"_id": MINE}, {"$set": {"n": bson.Decimal128("1.10")}})
     for condition, total in [
-        ({"$gt": ["$at", "2026-02-01"]}, 7),
-        ({"$gte": ["2026-03-05T13:00:00+02:00", "$at"]}, 5),
-        ({"$eq": [{"$cmp": ["$at", {"$concat": ["2026-", "02-01"]}]}, -1]}, 5),
-        ({"$let": {"vars": {"b": "2026-02-01"}, "in": {"$lt": ["$$b", "$at"]}}}, 7),
-        ({"$gt": ["$day", {"$date": "2026-02-01"}]}, 7),
+        ({"$gt": ["$at", {"$date": "2026-02-01"}]}, 7),
+        ({"$let": {"vars": {"b": {"$date": "2026-02-01"}}, "in": {"$lt": ["$$b", "$at"]}}}, 7),
         ({"$gt": ["$day", "2026-02-01"]}, 7),
         ({"$gt": ["$day", None]}, 7),
-        ({"$eq": ["$_id", str(MINE)]}, 5),
-        ({"$in": ["$_id", [str(ALSO_MINE), "none"]]}, 7),
-        ({"$in": [str(THEIRS), {"$ifNull": ["$lines.sku", []]}]}, 5),
-        ({"$ne": ["$at", ""]}, 12),
-        ({"$eq": ["$key", str(key)]}, 5),
+        ({"$eq": ["$_id", {"$oid": str(MINE)}]}, 5),
+        ({"$in": ["$total", [7.0, None]]}, 7),
         ({"$gte": ["$n", 1.1]}, 5),
     ]:
         step = await ask("aggregate", pipeline=total_where(condition))
         assert (step.error, step.output) == (None, [{"_id": None, "total": total}]), condition
+    for condition in (
+        {"$gt": ["$at", "2026-02-01"]},
+        {"$eq": [{"$cmp": ["$at", {"$concat": ["2026-", "02-01"]}]}, -1]},
+        {"$gt": ["$day", {"$date": "2026-02-01"}]},
+        {"$eq": ["$_id", str(MINE)]},
+        {"$in": [str(THEIRS), {"$ifNull": ["$lines.sku", []]}]},
+        {"$ne": ["5", "$total"]},
+        {"$eq": [{"$gt": ["$total", 6]}, "true"]},
+        {"$min": ["$at", "2026-02-01"]},
+    ):
+        assert 'one type: {"$date": ISO}' in (await ask("aggregate", pipeline=total_where(condition))).error
 
 
 async def test_an_expression_that_would_rank_two_types_is_refused(ask):
@@ -132,7 +136,6 @@ async def test_an_expression_that_would_rank_two_types_is_refused(ask):
         assert "could not compare" in (await ask("aggregate", pipeline=total_where(condition))).error
     for stage in (
         {"$bucket": {"groupBy": "$at", "boundaries": ["2026-01-01", "2026-02-01"], "default": "other"}},
-        {"$set": {"due": {"$min": ["$at", "2026-02-01"]}}},
         {"$set": {"others": {"$setDifference": ["$lines.sku", [str(THEIRS)]]}}},
     ):
         assert "give the type" in (await ask("aggregate", pipeline=[stage])).error
@@ -372,16 +375,6 @@ async def test_a_field_of_several_types_takes_a_value_of_any_of_them(ask, db):
     assert (await ask("count", filter={"total": {"$nin": [None, ""]}})).output == 2
 
 
-async def test_in_an_expression_a_text_equals_the_number_that_it_spells(ask):
-    for condition, total in [
-        ({"$eq": ["$total", "5"]}, 5),
-        ({"$ne": ["5", "$total"]}, 7),
-        ({"$in": ["$total", ["7", "many"]]}, 7),
-        ({"$eq": [{"$gt": ["$total", 6]}, "true"]}, 7),
-    ]:
-        assert (await ask("aggregate", pipeline=total_where(condition))).output == [{"_id": None, "total": total}]
-
-
 async def test_a_sum_that_would_pass_over_text_is_refused(ask, db):
     db.orders.insert_many({"user_id": "u1", "total": total} for total in (None, "30"))
     for operator in ("$sum", "$avg"):
@@ -402,3 +395,37 @@ async def test_no_expression_or_bound_passes_over_a_number_that_is_text(ask, db)
     assert (await ask("aggregate", "u3", pipeline=converted)).output == [{"n": 2}]
     db.orders.update_one({"n": "500"}, {"$set": {"n": "open"}})
     assert (await ask("count", "u3", filter={"n": {"$gt": 15}})).output == 1
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        {"$sort": {"n": -1}},
+        {"$group": {"_id": None, "n": {"$max": "$n"}}},
+        {"$group": {"_id": None, "n": {"$min": {"$ifNull": ["$n", 0]}}}},
+        {"$group": {"_id": None, "n": {"$top": {"sortBy": {"n": -1}, "output": "$n"}}}},
+        {"$bucketAuto": {"groupBy": "$n", "buckets": 2}},
+        {"$project": {"n": {"$max": ["$n", 15]}}},
+        {"$project": {"n": {"$max": "$lines.n"}}},
+    ],
+)
+async def test_values_of_several_types_are_never_ranked(stage, ask, db):
+    numbers = [10, 2.5, bson.Decimal128("20"), None]
+    db.orders.insert_many({"user_id": "u3", "n": n, "lines": [{"n": n}, {"n": 1}]} for n in numbers)
+    assert (await ask("aggregate", "u3", pipeline=[stage])).output
+    db.orders.insert_one({"user_id": "u3", "n": "5", "lines": [{"n": "5"}, {"n": 1}]})
+    assert "convert" in (await ask("aggregate", "u3", pipeline=[stage])).error
+
+
+async def test_an_array_is_never_summed_as_zero(ask, db):
+    db.orders.insert_many({"user_id": "u3", "paid": True, "lines": [{"n": n}, {"n": 1}]} for n in (10, 20))
+
+    async def total(term, *first, operator="$sum"):
+        return await ask("aggregate", "u3", pipeline=[*first, {"$group": {"_id": None, "n": {operator: term}}}])
+
+    for operator in ("$sum", "$avg", "$max"):
+        assert "$unwind an array first" in (await total("$lines.n", operator=operator)).error
+    for term in ("$paid", {"$sum": ["$lines.n", 1]}):
+        assert "could not compare or convert" in (await total(term)).error
+    assert (await total("$lines.n", {"$unwind": "$lines"})).output[0]["n"] == 32
+    assert (await total({"$sum": "$lines.n"})).output[0]["n"] == 32

@@ -263,6 +263,7 @@ async def test_the_developer_checks_a_new_structure():
     [
         ({"formulas": {"profit": "revenue -"}}, "does not compile"),
         ({"formulas": {"profit": "revenue - wages"}}, "uses wages"),
+        ({"formulas": {"net profit": "revenue"}}, "cannot be a new node's id"),
         ({"formulas": {"price": "profit / 2"}}, "cycle"),
         ({"formulas": {"price": "bogus += 1"}}, "uses bogus"),
         ({"formulas": {"price": "revenue = revenue / 2\nrevenue"}}, "cycle"),

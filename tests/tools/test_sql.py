@@ -387,3 +387,29 @@ def test_a_value_in_the_files_own_spelling_never_just_matches_nothing(tmp_path):
         assert len(database.query(f"SELECT name FROM t WHERE {test} AND d != '' AND active != 'n/a'")) == 1
     assert database.query("SELECT name FROM t WHERE active = :flag", {"flag": True}) == [{"name": "a"}]
     assert database.query("SELECT name FROM t, other WHERE other.v = '$5.00' AND t.v = 5") == [{"name": "a"}]
+
+
+@pytest.mark.parametrize("date", ["03/15/2026", "15.3.26", "2026/03/15", "2026-3-5", "20260315", "March 2026"])
+def test_a_date_in_another_spelling_is_never_compared_as_text(date):
+    database = Database(
+        {"t": [{"d": "2026-03-14 10:00:00", "note": date}, {"d": "2026-04-01 09:00:00", "note": "none"}]}
+    )
+    for test in ("d > {}", "{} <= date(d)", "d = {}", "d IN ('2026-01-01', {})", "d BETWEEN '2026' AND {}"):
+        for value in (f"'{date}'", ":date"):
+            with pytest.raises(ValueError, match="No value is stored as .* '2026-12-31'"):
+                database.query(f"SELECT d FROM t WHERE {test.format(value)}", {"date": date})
+    for query in (
+        f"SELECT d FROM t WHERE julianday(d) > julianday('{date}')",
+        f"SELECT max(d) AS last FROM t GROUP BY note HAVING last > '{date}'",
+        "SELECT d FROM t WHERE d > '2026-04-01T08:00'",
+    ):
+        with pytest.raises(ValueError, match="No value is stored as"):
+            database.query(query)
+    for test in (
+        f"note = '{date}' AND d != ''",
+        "d < '2026-04'",
+        "strftime('%m/%Y', d) = '03/2026'",
+        "d > '2026-04-01 08:00'",
+        "datetime(d) > datetime('2026-04-01T08:00')",
+    ):
+        assert len(database.query(f"SELECT d FROM t WHERE {test}")) == 1

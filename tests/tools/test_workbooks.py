@@ -250,3 +250,11 @@ def test_a_format_says_what_kind_of_value_a_cell_holds(shown_as, cells, values, 
     book = workbook(S=[["shop", "n"], *(["Mill", cell] for cell in cells)])
     book["S"]["B2"].number_format = book["S"]["B3"].number_format = shown_as
     assert repr([row["n"] for row in ask(book)[0]]) == repr(values)
+
+
+def test_a_text_cell_keeps_its_last_zero(ask):
+    book = workbook(S=[["shop", "code", "n"], ["Mill", "1.10", "1.5"], ["Depot", "2.20", "7"]])
+    rows, warnings = ask(book)
+    assert [(row["code"], row["n"]) for row in rows] == [("1.10", 1.5), ("2.20", 7)] and "decimal='.'" in warnings
+    assert ask(book, "SELECT sum(code) AS n FROM book")[0] == [{"n": 3.3}]
+    assert ask(book, "SELECT max(code) AS n FROM book", decimal=".") == ([{"n": 2.2}], "")

@@ -13,9 +13,10 @@ from typing import Annotated, Any, Literal, TypeAlias
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object
-from planner_core.tools.database import Database, quoted
+from planner_core.tools.database import Database
 from planner_core.tools.loading import is_frame
 from planner_core.tools.sql import Query, sql_tools
+from planner_core.tools.watch import quoted
 
 MAX_ROWS = 1_000_000
 _MOST_ANOMALIES = 50

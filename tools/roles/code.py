@@ -41,6 +41,8 @@ def check_nodes(
         raise ValueError(f"There is no node '{min(unknown)}' to remove.")
     ids = (graph.keys() - set(remove)) | formulas.keys()
     for name, code in formulas.items():
+        if name not in graph and not name.isidentifier():
+            raise ValueError(f"'{name}' cannot be a new node's id, because no formula could name it.")
         if unknown := _undefined(code, name) - ids - given:
             raise ValueError(f"{name} uses {', '.join(sorted(unknown))}. The nodes are: {', '.join(sorted(ids))}.")
         graph[name] = sorted(_free_names(code, name) & ids)
