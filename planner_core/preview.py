@@ -12,11 +12,11 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from planner_core.core.errors import ConfigError
-from planner_core.core.values import Data, Json, Object, dumps
+from planner_core.core.values import Data, Json, Object, at_most, dumps, plural
 from planner_core.core.visible import visible
 
 ROWS = 40
-_CELL_CHARS = 2_000
+_CELL_CHARS, _COLUMN_CHARS = 2_000, 40
 _WITHOUT_CALLS = {"no_effect": "Nothing will be done for", "failed": "The rehearsal failed for"}
 
 
@@ -95,6 +95,9 @@ class ListedCall(Data):
     made_as: str | None = None
 
 
+_Numbered = list[tuple[int, ListedCall]]
+
+
 class Draft(Data):
     """What an approver has struck and edited, by the calls' keys, and has not yet approved."""
 
@@ -131,8 +134,8 @@ def _in_words(origin: Object | None) -> str:
         return "not known yet; you will be asked again"
     if "parts" in origin:
         return " + ".join(dumps(part) if isinstance(part, str) else _in_words(part) for part in origin["parts"])
-    fields = "".join(f"[{dumps(field)}]" for field in origin["fields"])
-    return f"result of call {origin['of'] + 1}{fields}" + " of an earlier list" * ("list" in origin)
+    result = f"result of call {origin['of'] + 1}" + "".join(f"[{dumps(field)}]" for field in origin["fields"])
+    return f"{result} of an earlier list" if "list" in origin else result
 
 
 def table(calls: Sequence[ListedCall], items: Sequence[ItemResult] = (), rows: int | None = ROWS) -> str:
@@ -140,80 +143,73 @@ def table(calls: Sequence[ListedCall], items: Sequence[ItemResult] = (), rows: i
 
     `rows` is the most to show of each. A call that needs care is always shown.
     """
-    numbers = {call.key: number for number, call in enumerate(calls, 1)}
-    is_by_item = any(len(item.calls) > 1 for item in items)
-    in_items = {key for item in items for key in item.calls} if is_by_item else set()
-    by_tool: dict[str, list[tuple[int, ListedCall]]] = {}
-    for call in calls:
-        by_tool.setdefault(call.tool, []).append((numbers[call.key], call))
-    parts = [_by_item(calls, numbers, items, rows)] if is_by_item else []
-    parts += (_group(tool, numbered, rows, in_items) for tool, numbered in by_tool.items())
+    numbered = {call.key: (number, call) for number, call in enumerate(calls, 1)}
+    parts = []
+    if any(len(item.calls) > 1 for item in items):
+        acting = [(item.label, [numbered.pop(key) for key in item.calls]) for item in items if item.calls]
+        parts.append(_by_item(acting, rows))
+    for tool in dict.fromkeys(call.tool for call in calls):
+        own = [call for call in calls if call.tool == tool]
+        parts.append(_by_tool(own, [numbered[call.key] for call in own if call.key in numbered], rows))
     parts += (_without_calls(items, status, rows) for status in _WITHOUT_CALLS)
     return visible("\n\n".join(filter(None, map("\n".join, parts))))
 
 
-def _by_item(
-    calls: Sequence[ListedCall], numbers: Mapping[str, int], items: Sequence[ItemResult], rows: int | None
-) -> Iterator[str]:
-    acting, hidden = [item for item in items if item.calls], 0
-    for position, item in enumerate(acting):
-        own = [calls[numbers[key] - 1] for key in item.calls]
-        if rows is not None and position >= rows and not any(map(_marks, own)):
-            hidden += 1
-            continue
-        yield f"{dumps(item.label)}:"
-        for call in own:
-            args = ", ".join(f"{_name(name)}={_cell(call, name, whole=rows is None)}" for name in call.args)
-            yield f"  {numbers[call.key]}  {_name(call.tool)}({args})  {_marks(call)}".rstrip()
-    if hidden:
+def call_text(call: ListedCall, *, whole: bool) -> str:
+    return f"{_name(call.tool)}({', '.join(f'{_name(name)}={_cell(call, name, whole=whole)}' for name in call.args)})"
+
+
+def _by_item(acting: list[tuple[str, _Numbered]], rows: int | None) -> Iterator[str]:
+    shown = acting[:rows]
+    shown += ((label, own) for label, own in acting[len(shown) :] if any(_marks(call) for _, call in own))
+    for label, own in shown:
+        yield f"{dumps(label)}:"
+        yield from (f"  {n}  {call_text(call, whole=rows is None)}  {_marks(call)}".rstrip() for n, call in own)
+    if hidden := len(acting) - len(shown):
         yield f"and {hidden:,} more items, which are approved too"
+
+
+def _by_tool(own: list[ListedCall], left: _Numbered, rows: int | None) -> Iterator[str]:
+    """`left` are those of the tool's calls that no item has shown."""
+    calls = [call for call in own if not call.struck]
+    names = list(dict.fromkeys(name for call in own for name in call.args))
+    yield f"{_name(own[0].tool)}: {plural(len(calls), 'call')}"
+    shown = left[:rows]
+    shown += ((number, call) for number, call in left[len(shown) :] if _marks(call))
+    grid = [[str(n), *(_cell(call, name, whole=rows is None) for name in names), _marks(call)] for n, call in shown]
+    if grid:
+        yield from (f"  {line}" for line in aligned([["#", *map(_name, names), ""], *grid]))
+    if hidden := len(left) - len(shown):
+        yield f"  and {hidden:,} more, which are approved too"
+    for name in names if calls else ():
+        if facts := list(_facts(calls, name, summarize=rows is not None and len(own) > rows)):
+            yield f"  - {_name(name)}: {'; '.join(facts)}"
+
+
+def aligned(grid: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Rows in columns. One long cell does not widen all the others."""
+    widths = [min(_COLUMN_CHARS, max(map(len, column))) for column in zip(*grid, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in grid)
 
 
 def _without_calls(items: Sequence[ItemResult], status: str, rows: int | None) -> Iterator[str]:
     if found := [item for item in items if item.status == status and not item.calls]:
-        yield f"{_WITHOUT_CALLS[status]} {len(found):,} item{'s' * (len(found) != 1)}:"
-        yield from (f"  {dumps(item.label)}" + f": {dumps(item.error)}" * bool(item.error) for item in found[:rows])
-        if hidden := len(found) - len(found[:rows]):
-            yield f"  and {hidden:,} more"
+        yield f"{_WITHOUT_CALLS[status]} {plural(len(found), 'item')}:"
+        lines = [f"{dumps(item.label)}: {dumps(item.error)}" if item.error else dumps(item.label) for item in found]
+        yield from (f"  {line}" for line in at_most(len(lines) if rows is None else rows, lines))
 
 
 def _marks(call: ListedCall) -> str:
-    if not (call.struck or call.edited or call.needs_approval or call.repeats):
-        return ""
     marks = {"STRUCK": call.struck, "EDITED": call.edited, "NEEDS APPROVAL": call.needs_approval, "AGAIN": call.repeats}
-    return ", ".join(mark for mark, holds in marks.items() if holds)
-
-
-def _group(tool: str, numbered: list[tuple[int, ListedCall]], rows: int | None, in_items: set[str]) -> Iterator[str]:
-    calls = [call for _, call in numbered if not call.struck]
-    names = list(dict.fromkeys(name for _, call in numbered for name in call.args))
-    yield f"{_name(tool)}: {len(calls):,} call{'s' * (len(calls) != 1)}"
-    left = [(number, call) for number, call in numbered if call.key not in in_items]
-    shown = left[:rows] + [(number, call) for number, call in left[len(left[:rows]) :] if _marks(call)]
-    grid = [["#", *map(_name, names), ""]] if shown else []
-    grid += (
-        [str(number), *(_cell(call, name, whole=rows is None) for name in names), _marks(call)]
-        for number, call in shown
-    )
-    widths = [min(40, max(map(len, column))) for column in zip(*grid, strict=True)]
-    for row in grid:
-        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-    if hidden := len(left) - len(shown):
-        yield f"  and {hidden:,} more, which are approved too"
-    for name in names if calls else ():
-        if facts := list(_facts(calls, name, summarize=rows is not None and len(numbered) > rows)):
-            yield f"  - {_name(name)}: {'; '.join(facts)}"
+    return ", ".join(filter(marks.get, marks))
 
 
 def _cell(call: ListedCall, name: str, *, whole: bool) -> str:
     if name in call.unknown:
         return f"<{call.unknown[name]}>"
     text = dumps(call.args[name]) if name in call.args else "-"
-    return (
-        text
-        if whole or len(text) <= _CELL_CHARS
-        else f"{text[:_CELL_CHARS]} <{len(text) - _CELL_CHARS:,} more characters>"
-    )
+    hidden = len(text) - _CELL_CHARS
+    return text if whole or hidden <= 0 else f"{text[:_CELL_CHARS]} <{hidden:,} more characters>"
 
 
 def _facts(calls: list[ListedCall], name: str, *, summarize: bool) -> Iterator[str]:

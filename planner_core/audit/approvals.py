@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from planner_core.audit.edits import edits_in, same
+from planner_core.audit.edits import changes_in, same
 from planner_core.audit.findings import Breach, Findings, call_text, demand
 from planner_core.audit.planned import AgentWork
 from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten
@@ -47,7 +47,8 @@ class Asked:
         for position, edit in said.get("edits", {}).items():
             entry = self.entries[int(position)]
             self.entries[int(position)] = entry | {"asked": entry.get("asked", entry["args"])} | edit
-        self.approvers += [said["by"]] * bool(said["approved"])
+        if said["approved"]:
+            self.approvers.append(said["by"])
 
 
 class Approvals:
@@ -81,7 +82,7 @@ class Approvals:
             raise Breach("its digest is not that of what was asked")
         changed = said.keys() & set().union(*_MAY_CHANGE.values())
         demand(changed <= _MAY_CHANGE[asked.kind], "it edits what cannot be edited")
-        before, edits = asked.require, edits_in(said, asked.shown, asked.entries)
+        before, edits = asked.require, [words for _, words in changes_in(said, asked.shown, asked.entries)]
         asked.hear(said)
         if said["approved"] and asked.kind != "question":
             self._note(record, edits)
@@ -152,7 +153,8 @@ class Approvals:
         listed = self.asked[place["list"]]
         entry = listed.entries[place["entry"]]
         demand("struck" in entry, "it says that a person struck a call, and nobody did")
-        listed.struck_items |= {entry["item"]} if "item" in entry else set()
+        if "item" in entry:
+            listed.struck_items.add(entry["item"])
 
     def _use(self, intent: Record[Any], agent: AgentWork) -> None:
         body, key, number = intent.body, intent.body["listed"]["list"], intent.body["listed"]["entry"]

@@ -19,35 +19,28 @@ def same(one: Json, other: Json, *, or_more: bool = False) -> bool:
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
-def amendments(said: Object, entries: Sequence[Object]) -> Iterator[tuple[int, str | None]]:
-    """The position of each call that a vote or a decision changes, and the edit in words; None for a strike."""
-    yield from ((position, None) for position in said.get("strike", ()))
+def changes_in(said: Object, shown: Object, entries: Sequence[Object]) -> Iterator[tuple[int | None, str]]:
+    """Each difference between what was shown and what was approved: the position of its call, and its words."""
+
+    def call(position: int) -> str:
+        tool = entries[position]["tool"]
+        return f"call {position + 1}, {tool}" if "calls" in shown else str(tool)
+
+    for position in said.get("strike", ()):
+        yield position, f"struck {call(position)}"
     for position, edit in said.get("edits", {}).items():
         before, after = entries[int(position)]["args"], edit["args"]
         changes = (
             f"{name} from {_spelt(before, name)} to {_spelt(after, name)}"
-            for name in {**before, **after}
+            for name in before | after
             if name not in before or name not in after or not same(before[name], after[name])
         )
-        yield int(position), "; ".join(changes) or "no change"
-
-
-def edits_in(said: Object, shown: Object, entries: Sequence[Object]) -> list[str]:
-    """A line for each difference between what was shown and what was approved."""
-    if "plan" not in said:
-        return [
-            f"{'edited' if edit else 'struck'} {f'call {at + 1}, ' * ('calls' in shown)}{entries[at]['tool']}"
-            + f": {edit}" * bool(edit)
-            for at, edit in amendments(said, entries)
-        ]
-    old, new = (str(Plan(**each["plan"])).split("\n") for each in (shown, said))
-    return [
-        f"edited the plan: {verb} {line.strip()}"
-        for tag, start, stop, new_start, new_stop in difflib.SequenceMatcher(None, old, new).get_opcodes()
-        if tag != "equal"
-        for verb, lines in (("removed", old[start:stop]), ("added", new[new_start:new_stop]))
-        for line in lines
-    ]
+        yield int(position), f"edited {call(int(position))}: {'; '.join(changes) or 'no change'}"
+    if "plan" in said:
+        old, new = (str(Plan(**each["plan"])).split("\n") for each in (shown, said))
+        for line in list(difflib.unified_diff(old, new, n=0))[2:]:  # after its heading
+            if verb := {"-": "removed", "+": "added"}.get(line[0]):
+                yield None, f"edited the plan: {verb} {line[1:].strip()}"
 
 
 def _spelt(args: Object, name: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain
@@ -27,29 +28,18 @@ class Link(NamedTuple):
 
 @dataclass
 class Row:
-    """A call on a list that a person was shown, and the entry of the call that was then made."""
+    """A call on a list, as a person was shown it. `ran` is the entry of the call that was then made."""
 
     call: str
     untrusted: list[str]
-    item: str | None = None  # the label of its item, in a batch
-    struck: str = ""  # by whom
-    edits: list[str] = field(default_factory=list)
+    item: str | None  # the label of its item, in a batch
+    is_struck: bool
+    changes: list[str] = field(default_factory=list)
     ran: Entry | None = None
 
     @property
     def status(self) -> str:
-        return self.ran.status if self.ran else "struck" if self.struck else "not run"
-
-
-@dataclass
-class Act:
-    """Something that a person, or the policy, did. It is told in the entry `seq`, and counted under `counts`."""
-
-    time: float
-    who: str
-    what: str
-    seq: int
-    counts: str = ""
+        return self.ran.status if self.ran else "struck" if self.is_struck else "not run"
 
 
 @dataclass
@@ -75,8 +65,8 @@ class Entry:
     def note(self, **details: Json) -> None:
         self.details |= {name: text_of(value) for name, value in details.items() if value is not None}
 
-    def add_line(self, label: str, text: str) -> None:
-        self.details[label] = f"{self.details[label]}\n{text}" if label in self.details else text
+    def note_each(self, **details: Sequence[object]) -> None:
+        self.details |= {name.replace("_", " "): "\n".join(map(str, each)) for name, each in details.items() if each}
 
 
 @dataclass
@@ -86,29 +76,25 @@ class PlannedStep:
     error: str | None = None
     entries: list[Entry] = field(default_factory=list)
 
-    def judge(self, result: Object | None, *, is_over: bool) -> None:
-        """By its result, if there is one, or else by its calls. Only a single direct call records its step's end."""
-        latest = list({entry.key: entry.status for entry in self.entries}.values())
+    def judge(self, result: Object | None) -> None:
+        """A step's end has no record. If the turn's result lacks it too, only its calls say that it ran."""
+        unended = [entry.status for entry in self.entries if entry.status in ("in doubt", "no outcome", "waiting")]
         if result:
             self.status, self.error = result["status"].replace("_", " "), result["error"]
-            if self.status == "in doubt" and latest and "in doubt" not in latest:  # since the turn ended
+            if self.status == "in doubt" and self.entries and not unended:  # since the turn ended
                 self.status = "settled"
-        elif latest:
-            is_single, is_direct = self.step.for_each is None, self.step.args is not None
-            latest = latest[-1:] if is_single and not is_direct else latest  # a model can get over a failed call
-            otherwise = "done" if is_over or (is_single and is_direct and "done" in latest) else "begun"
-            self.status = next((s for s in ("in doubt", "no outcome", "waiting", "failed") if s in latest), otherwise)
+        elif self.entries:
+            self.status = unended[0] if unended else "failed" if self.entries[-1].status == "failed" else "ran"
 
 
 class Revision:
-    """One plan, as it was put in force by `entry`. `scope` is the key of the worker that follows it, if any."""
+    """One plan, as it was put in force by the entry `seq`. `scope` is the key of the worker that follows it, if any."""
 
-    def __init__(self, entry: Entry, scope: str, plan: Plan, before: Revision | None) -> None:
-        self.entry, self.scope, self._plan = entry, scope, plan
+    def __init__(self, seq: int, scope: str, plan: Plan, before: Revision | None) -> None:
+        self.seq, self.scope, self._plan = seq, scope, plan
         # A statement may make no call, and a worker's has no result that says whether it ran.
         self.steps = {s.id: PlannedStep(s, "no calls" if scope and s.code else "not run") for s in plan.steps}
         self.earlier: dict[str, PlannedStep] = before.earlier | before.steps if before else {}  # it may refer to them
-        self.approval: Entry | None = None
 
     def lines(self) -> list[tuple[Line, list[Entry]]]:
         """A program, and what each line did."""
@@ -126,10 +112,6 @@ class Revision:
 
 def text_of(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def named(by: Json) -> str:
-    return text_of(by or "").strip() or "someone unnamed"
 
 
 def clock(time: float) -> str:

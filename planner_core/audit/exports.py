@@ -56,7 +56,7 @@ def read_export(path: str | os.PathLike[str]) -> Export:
         thread_id = checked_id("thread_id", (first if redacted else first["body"]["data"])["thread_id"])
     except (ValueError, LookupError, TypeError, RecursionError):
         thread_id = None
-    return Export(thread_id, lines[redacted:], redacted, lines[0].startswith(_ERASED))
+    return Export(thread_id, lines[1:] if redacted else lines, redacted, lines[0].startswith(_ERASED))
 
 
 async def read_thread(store: str | Store, thread_id: str) -> Export:

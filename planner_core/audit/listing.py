@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from planner_core.audit.entries import Entry, Link, Revision, clock, named, text_of
+from planner_core.audit.entries import Entry, Link, Revision, clock, text_of
 from planner_core.audit.prompts import prompt_parts
 from planner_core.audit.story import Story
 from planner_core.core.values import Object, shorten
@@ -24,13 +24,11 @@ def listing(story: Story, *, prompts: bool = False, full: bool = False) -> Itera
         shown = text if full or whole else shorten(text, SHOWN_CHARS)
         return f"{margin}{_line(label)}: " + shown.replace("\n", f"\n{margin}  | ")
 
-    plans = {revision.entry.seq: revision for revision in story.revisions}
+    plans = {revision.seq: revision for revision in story.revisions}
     yield f"Turn {story.number}, {clock(story.start)}: {_line(story.result['status'])}"
     for label, name in (("agent", "name"), ("user", "user_id"), ("request", "input"), ("inputs", "inputs")):
         if story.opening.get(name):
             yield labelled(label, text_of(story.opening[name]), "  ")
-    if "undo" in story.opening:
-        yield labelled("asked by", named(story.opening["by"]), "  ")
     yield from (labelled("attachment", _file(each), "  ") for each in story.opening.get("attachments", ()))
     for entry in story.entries:
         yield _heading(entry, story.start)
@@ -40,10 +38,11 @@ def listing(story: Story, *, prompts: bool = False, full: bool = False) -> Itera
                 if planned.error and not any(call.details.get("error") == planned.error for call in planned.entries):
                     yield labelled(f"error in {planned.step.id}", planned.error)
         for number, row in enumerate(entry.rows if full else entry.rows[:ROWS], 1):
-            ran = row.status + (f", record {row.ran.seq}" if row.ran else f" by {row.struck}" * bool(row.struck))
-            marks = [f"untrusted: {', '.join(row.untrusted)}"] * bool(row.untrusted)
-            marks += (f"edited by {edit}" for edit in row.edits)
-            yield labelled(f"call {number} [{ran}]", row.call + "".join(f" ({mark})" for mark in marks))
+            ran = f"{row.status}, record {row.ran.seq}" if row.ran else row.status
+            yield labelled(
+                f"call {number} [{ran}]",
+                f"{row.call} (untrusted: {', '.join(row.untrusted)})" if row.untrusted else row.call,
+            )
         if not full and len(entry.rows) > ROWS:
             yield f"{_MARGIN}and {len(entry.rows) - ROWS:,} more calls, which --full shows"
         if prompts and entry.request:
@@ -54,23 +53,23 @@ def listing(story: Story, *, prompts: bool = False, full: bool = False) -> Itera
             yield labelled(label, "; ".join(map(_link, links)))
         yield from (labelled("attachment", _file(each)) for each in entry.files)
     yield from (labelled(f"{clock(act.time)}, {act.who}", act.what, "  ") for act in story.acts)
-    if items := Counter(item.status.replace("_", " ") for item, _ in story.items()):
+    if items := Counter(item.status.replace("_", " ") for item in story.items):
         yield "  items: " + ", ".join(f"{count:,} {status}" for status, count in items.items())
     yield from (labelled("warning", text, "  ") for text in story.warnings)
     if "response" in story.result:
         yield labelled("response", story.result["response"], "  ")
-    if story.usage:
-        yield f"  usage: {story.usage}"
-        yield from (_line(f"    {role}: {usage}") for role, usage in story.usage.by_role.items())
+    yield f"  usage: {story.usage}"
+    yield from (_line(f"    {role}: {usage}") for role, usage in story.usage.by_role.items())
 
 
 def _plan(revision: Revision) -> Iterator[str]:
     for line, entries in (lines := revision.lines()):
         calls, status = Counter(f"{e.title} {e.status}".strip() for e in entries), revision.steps[line.step].status
         did = [f"{count:,} {what}" for what, count in calls.items()]
-        did += [f"{line.step} {status}"] * (line.is_first and status != "done")
-        # Ahead of the code, where no comment can pass for it.
-        yield from [f"    [line {line.number}: {', '.join(did)}]"] * bool(did)
+        if line.is_first and status != "done":
+            did.append(f"{line.step} {status}")
+        if did:  # ahead of the code, where no comment can pass for it
+            yield f"    [line {line.number}: {', '.join(did)}]"
         yield f"{line.number:>3} {line.text}"
     if not lines:
         yield from (f"[{planned.status}] {planned.step}" for planned in revision.steps.values())
@@ -91,7 +90,7 @@ def _heading(entry: Entry, start: float) -> str:
     who = entry.who if entry.who in ("", "not called") else f"by {entry.who}"
     facts = ", ".join(filter(None, [entry.status, who, f"line {entry.line}" if entry.line else "", took]))
     where = f"  [{entry.key}]" if entry.key else ""
-    return _line(f"{entry.seq:>5} {entry.start - start:>+8.2f}  {title}{': ' * bool(facts)}{facts}{where}")
+    return _line(f"{entry.seq:>5} {entry.start - start:>+8.2f}  {title}{facts and ': '}{facts}{where}")
 
 
 def _line(text: str) -> str:

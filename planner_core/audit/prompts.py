@@ -44,7 +44,7 @@ def prompt_parts(request: Request) -> Iterator[tuple[str, str]]:
     """A request as labelled pieces of text."""
     yield "system", request.system
     for message in request.messages:
-        yield message.role + " (error)" * message.is_error, message_text(message)
+        yield f"{message.role} (error)" if message.is_error else message.role, message_text(message)
     for spec in request.tools:
         yield "tool on offer", f"{spec.name}: {spec.description}\n{dumps(spec.parameters)}"
     if request.tool_choice != "auto":

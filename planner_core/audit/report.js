@@ -38,7 +38,7 @@ class TurnView {
       card("timeline", "Timeline", [legend.map(([name, text]) => el("span.pill", { "data-tone": name }, text)),
         el("label.row.soft", {}, "Zoom", zoom)], this.lanes),
       card("activity", "Activity", search, this.list),
-      turn.usage && card("usage", "Usage", [], this.usage())), this.inspector));
+      card("usage", "Usage", [], this.usage())), this.inspector));
     if (turn.plans.length) this.drawPlan(own.at(-1) ?? turn.plans[0]);
     this.drawTimeline(1);
     this.drawList();
@@ -51,11 +51,11 @@ class TurnView {
     const figures = {
       elapsed: duration(Math.max(0, end - start)),
       ...Object.fromEntries(Object.entries(turn.figures).map(([noun, number]) => [number === 1 ? noun : plural(noun), count(number)])),
-      "tokens in": count(usage?.input_tokens), "tokens out": count(usage?.output_tokens), cost: cost(usage?.cost),
+      "tokens in": count(usage.input_tokens), "tokens out": count(usage.output_tokens), cost: cost(usage.cost),
     };
     const about = [turn.name, turn.user_id && `for ${turn.user_id}`, turn.undone_by && `at the wish of ${turn.undone_by}`].filter(Boolean).join(" ");
     return card("summary", `Turn ${turn.number}`, [el("span.soft", {}, about && `${about}, `, turn.began), pill(turn.status.replace("_", " "))],
-      el("div.exchange", {}, block("Request", turn.input ?? "(withheld)"), block("Response", turn.response ?? (usage ? "(none yet)" : "(withheld)"))),
+      el("div.exchange", {}, block("Request", turn.input), block("Response", turn.response ?? "(none yet)")),
       turn.inputs && block("Inputs", turn.inputs), attachments(turn.files),
       el("div.figures.row.soft", {}, Object.entries(figures).map(([label, value]) => el("div", {}, el("b", {}, value), label))));
   }
@@ -219,7 +219,7 @@ class TurnView {
 
 const holder = el("div");
 const turns = el("select", { "aria-label": "Turn", on: { change: () => showTurn(turns.selectedIndex) } },
-  data.turns.map(turn => el("option", {}, `Turn ${turn.number}: ${(turn.input ?? "(withheld)").slice(0, 60)}`)));
+  data.turns.map(turn => el("option", {}, `Turn ${turn.number}: ${turn.input.slice(0, 60)}`)));
 
 function showTurn(index, seq) {
   turns.selectedIndex = index;

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-from planner_core.audit.entries import Entry, Revision, Row, clock, named, text_of
+from planner_core.audit.acts import named
+from planner_core.audit.entries import Entry, Revision, Row, clock, text_of
 from planner_core.audit.exports import read_thread
 from planner_core.audit.prompts import prompt_parts
 from planner_core.audit.story import Story, examine
@@ -81,11 +82,11 @@ def _turn(story: Story) -> Object:
         "undone_by": named(story.opening["by"]) if "undo" in story.opening else None,
         "files": story.opening.get("attachments", []),
         "warnings": story.warnings,
-        "usage": story.usage and story.usage.model_dump(),
+        "usage": story.usage.model_dump(),
         "entries": [vars(entry) for entry in story.entries],
         "figures": story.figures(),
         "acts": story.acts,
-        "items": [item.model_dump() | {"calls": calls} for item, calls in story.items()],
+        "items": [item.model_dump() | {"calls": story.effects_among(item.calls)} for item in story.items],
         "plans": [_plan(revision) for revision in story.revisions],
     }
 
@@ -110,7 +111,7 @@ def _plan(revision: Revision) -> Object:
         for name, planned in shown.items()
     ]
     lines = [line._asdict() | {"entries": entries} for line, entries in revision.lines()]
-    return {"seq": revision.entry, "scope": revision.scope, "steps": steps, "lines": lines}
+    return {"seq": revision.seq, "scope": revision.scope, "steps": steps, "lines": lines}
 
 
 def _hash(source: str) -> str:

@@ -5,9 +5,9 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const SHOWN_CHARS = 20000, SHOWN_ROWS = 300, DENSE_FROM = 60;
 const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\u{e0000}-\u{e007f}]/gu;
 const TONES = {
-  good: ["done", "approved", "answered"],
+  good: ["done", "ran", "approved", "answered"],
   bad: ["failed", "rejected", "stopped", "cancelled", "cut off"],
-  wait: ["waiting", "needs approval", "needs input", "in doubt", "no outcome", "running", "begun",
+  wait: ["waiting", "needs approval", "needs input", "in doubt", "no outcome", "running",
     "settled", "settled as done", "settled as not made"],
   model: ["reused", "undone", "rehearsal", "struck"],
 };

@@ -63,8 +63,7 @@ function previewCard(view, approval) {
   const line = ([at, row, isFirst]) => {
     const entry = ran(row), pick = () => entry ? view.pickEntry(entry) : view.pick([row], `Call ${at + 1}`, row.status, block("As shown", row.call));
     const untrusted = row.untrusted.length > 0 && el("span.pill", { "data-tone": "wait" }, `untrusted: ${row.untrusted.join(", ")}`);
-    const acts = [row.struck && `Struck by ${row.struck}`, ...row.edits.map(edit => `Edited by ${edit}`),
-      entry?.details.settled && `Was in doubt. Settled ${entry.details.settled}`];
+    const acts = [...row.changes, entry?.details.settled && `Was in doubt. ${entry.details.settled}`];
     const node = pickable(entry ?? row, pick, isByItem && el("td.item", { title: row.item ?? "" }, isFirst && row.item), el("td.soft", {}, count(at + 1)),
       el("td.call", {}, el("span.mono", {}, row.call.slice(0, 300), row.call.length > 300 && "…", " "), untrusted, acts.map(act => act && el("div.act", {}, act))),
       el("td", {}, pill(row.status)), el("td.mono.soft", {}, (entry?.details.error ?? entry?.details.result ?? "").slice(0, 200)));
@@ -78,7 +77,7 @@ function previewCard(view, approval) {
     fill(holder, pagedTable([...isByItem ? ["Item"] : [], "#", "As shown", "What became of it", "Result"], marked, line));
   };
   const verdict = el("button.link", { on: { click: () => view.pickEntry(approval) } }, approval.who
-    ? `${approval.status} by ${approval.who}, ${moment(approval.end, 19)}` : details.votes ? `not decided; approved so far by ${details.votes}` : "not decided");
+    ? `${approval.status} by ${approval.who}, ${moment(approval.end, 19)}` : ["not decided", details.decisions?.split("\n").at(-1)].filter(Boolean).join("; "));
   const without = passedOver.length > 0 && onDemand(`No call was listed for ${count(passedOver.length)} item${passedOver.length > 1 ? "s" : ""}`,
     () => paged(el("ul.scroll"), passedOver, ([label, error]) => el("li", {}, label, error && el("span.soft", {}, ` (the rehearsal failed: ${error})`))));
   const node = card(`preview-${approval.seq}`, "Preview", [el("span.soft", {}, `${counted(rows.map(row => row.status))}; `), verdict], holder, without,
@@ -91,8 +90,8 @@ function previewCard(view, approval) {
 /** What each person did, and the policy, in order. */
 function actsCard(view) {
   const row = act => {
-    const entry = view.entries.get(act.seq);
-    return pickable(entry ?? act, () => entry && view.pickEntry(entry),
+    const entry = act.key && view.turn.entries.find(each => each.key === act.key && (each.details.settled ?? each.details.decisions)?.includes(act.what));
+    return pickable(entry || act, () => entry && view.pickEntry(entry),
       el("td.soft", {}, moment(act.time, 19)), el("td", {}, el("b", {}, act.who)), el("td.call", {}, act.what.slice(0, 500), act.what.length > 500 && "…"));
   };
   return card("acts", "Decisions", [], el("div.scroll", {}, pagedTable(["When", "Who", "What"], view.turn.acts, row)));

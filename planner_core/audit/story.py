@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import base64
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Any
 
+from planner_core.audit.acts import Acts, approvers_of, named, status_of, subject_of
 from planner_core.audit.approvals import Asked
-from planner_core.audit.edits import amendments, edits_in
-from planner_core.audit.entries import Act, Entry, Link, Revision, Row, clock, named, text_of
+from planner_core.audit.entries import Entry, Link, Revision, Row, clock, text_of
 from planner_core.audit.exports import Export
 from planner_core.audit.keys import position
 from planner_core.audit.prompts import message_text, requests_of
@@ -22,7 +22,9 @@ from planner_core.core.attachments import Attachment
 from planner_core.core.clock import SYSTEM_CLOCK
 from planner_core.core.errors import ConfigError, StoreError, describe
 from planner_core.core.messages import Message, Request
-from planner_core.core.values import Json, Object, dumps
+from planner_core.core.values import Object, plural
+from planner_core.journal import kinds
+from planner_core.journal.calls import Call
 from planner_core.journal.files import files_in
 from planner_core.journal.log import ANYONE, Journal
 from planner_core.journal.records import Record
@@ -30,9 +32,12 @@ from planner_core.journal.results import items_of, usage_of, warnings_of
 from planner_core.journal.signing import KeyMaterial
 from planner_core.journal.waits import NO_OUTCOME, PAUSED
 from planner_core.plan.graph import Plan
-from planner_core.preview import ItemResult, listed
+from planner_core.preview import call_text, listed
 from planner_core.storage.memory import MemoryStore
 
+_OF_A_CALL = ("intent", "outcome", "doubt", "reuse")
+_UNTOLD = ("turn", "blob", "items", "variable", "vote", "retry", *_OF_A_CALL)
+_SETTLED = {"found": "by the tool's own `find`", "late": "by the runner that had been taken over"}
 _TITLES = {
     "claim": "Taken over",
     "faults": "Reply sent back",
@@ -56,59 +61,73 @@ def examine(export: Export, head: str | None, audit_key: KeyMaterial | None) -> 
 
 
 def _stories(records: Sequence[Record[Any]]) -> list[Story]:
-    complete = all(record.body for record in records if record.kind in ("blob", "model", "end"))
-    requests = requests_of(records) if complete else {}
-    stories: list[Story] = []
-    for _, turn in groupby(records, lambda record: record.turn):
-        stories.append(Story(list(turn), requests, stories))
-    for story in stories:  # only now, since a later turn can settle a call
-        story.judge_steps()
+    if not all(record.body or record.kind == "claim" for record in records):  # the bodies are withheld
+        return []
+    turns: dict[int, list[Record[Any]]] = defaultdict(list)
+    files: dict[str, Attachment] = {}
+    for before, record in pairwise([*records[:1], *records]):
+        if record.kind == "settled":  # a call that was left behind is told in its own turn
+            turn, outcome = records[record.body["turn"]].turn, record.body["outcome"] | {"left_behind": True}
+            turns[turn].append(replace(record, turn=turn, kind="outcome", key=record.body["key"], body=outcome))
+        elif not (before.kind == "settled" and record.kind in ("pause", "end")):  # which only repeats the last one
+            turns[record.turn].append(record)
+        for data in filter(None, record.body.get("attached", {}).values()):
+            # Their bytes say what they are, so no record can have a page taken for an image.
+            with contextlib.suppress(ValueError, TypeError, ConfigError):
+                file = Attachment(base64.b64decode(data))
+                files[file.id] = file
+    requests, stories = requests_of(records), list[Story]()
+    for own in turns.values():
+        stories.append(Story(own, requests, files, stories[-1] if stories else None))
     return stories
 
 
 class Story:
-    """One turn. Without the bodies, it is only the kinds, keys and times of the records."""
+    """One turn. `requests` and `files` are those of the whole thread."""
 
-    def __init__(self, records: Sequence[Record[Any]], requests: dict[int, Request], earlier: Sequence[Story]) -> None:
-        self.seq, self.number, self.start, self.end = records[0].seq, records[0].turn, records[0].time, records[-1].time
-        withheld = not all(record.body for record in records if record.kind != "claim")
-        self.opening = {} if withheld else records[0].body
-        self.result: Object = {"status": "withheld" if withheld else "running"}
-        self.usage = None if withheld else usage_of(records)
-        self.pauses = _pauses(records)
-        self.files: dict[str, Attachment] = earlier[-1].files if earlier else {}  # of the whole thread, by hash
+    def __init__(
+        self,
+        records: list[Record[Any]],
+        requests: dict[int, Request],
+        files: dict[str, Attachment],
+        before: Story | None,
+    ) -> None:
+        self.number, self.start, self.end = records[0].turn, records[0].time, records[-1].time
+        self.opening, self.usage, self.files, self._requests = records[0].body, usage_of(records), files, requests
+        moves = [record for record in records if record.kind != "message"]
+        last = next(record for record in reversed(moves) if "left_behind" not in record.body)
+        self.result: Object = last.body["result"] if last.kind in ("pause", "end") else {"status": "running"}
+        # When nothing was at work: the turn waited for a person, or to be taken over.
+        idle = (pair for pair in pairwise([*moves, records[-1]]) if "result" in pair[0].body or pair[1].kind == "claim")
+        self.pauses = [(one.time, other.time) for one, other in idle if other.time > one.time]
         self.entries: list[Entry] = []
         self.revisions: list[Revision] = []
-        self.acts: list[Act] = []
-        self._turns, self._requests = [*earlier, self], requests
-        self._agents = {"": self.opening.get("name", "")}  # these two are by the worker's key
+        self._agents = {"": self.opening["name"]}  # these two are by the worker's key
         self._plans: dict[str, Revision] = {}
         self._calls: dict[str, Entry] = {}
-        self._asked: dict[str, tuple[Entry, Asked]] = {}
-        self._approvers: dict[str, list[Json]] = {}  # of each call
-        self._undoes: dict[str, Entry] = {}
-        self._journal = Journal(MemoryStore(), "", ANYONE, None, SYSTEM_CLOCK)
-        if not withheld:
-            self._journal.select(list(records), self.number)
-        # Their bytes say what they are, so no record can have a page taken for an image.
-        for data in (data for record in records for data in record.body.get("attached", {}).values() if data):
-            with contextlib.suppress(ValueError, TypeError, ConfigError):
-                file = Attachment(base64.b64decode(data))
-                self.files[file.id] = file
-        if "undo" in self.opening:
-            self.acts.append(Act(self.start, named(self.opening["by"]), "asked to undo the turn before", self.seq))
-        for before, record in pairwise(records):
-            is_repeat = before.kind == "settled" and record.kind in ("pause", "end")
-            if record.kind not in ("blob", "items", "variable") and not is_repeat:
-                self._outline(record) if withheld else self._read(record)
-        self.warnings = warnings_of(self._journal, is_done=self.result["status"] == "done")
+        self._undoable: dict[str, Entry] = before._undoable if before and "undo" in self.opening else self._calls
+        self._lists: dict[str, Entry] = {}
+        self._plan_approvals: dict[str, Asked] = {}  # by the worker's key
+        self._journal = journal = Journal(MemoryStore(), "", ANYONE, None, SYSTEM_CLOCK)
+        journal.select(records, self.number)
+        self.acts = Acts(records, journal.calls)
+        of_calls: dict[str, list[Record[Any]]] = defaultdict(list)
+        for record in records:
+            if record.kind in _OF_A_CALL:
+                of_calls[record.key].append(record)
+        for record in records:
+            if record.kind in _OF_A_CALL and record.key not in self._calls:
+                self._call(journal.calls[record.key], of_calls[record.key])
+            elif record.kind not in _UNTOLD:
+                self._read(record)
+        self._judge_steps()
+        self.warnings = warnings_of(journal, is_done=self.result["status"] == "done")
+        self.items = items_of(journal, self.result.get("items", ()), is_paused=self.result["status"] in PAUSED)
 
-    def items(self) -> list[tuple[ItemResult, list[Entry]]]:
-        """The items of its batches, each with the entries of its effects and failures."""
-        calls, is_paused = self._journal.calls, self.result["status"] in PAUSED
-        told = {key: self._calls[key] for key in calls.keys() & self._calls if calls[key].is_effect or calls[key].error}
-        items = items_of(self._journal, self.result.get("items", ()), is_paused=is_paused)
-        return [(item, [told[key] for key in item.calls if key in told]) for item in items]
+    def effects_among(self, keys: list[str]) -> list[Entry]:
+        """The entries of those calls that are effects or failures."""
+        calls = (self._journal.calls[key] for key in keys if key in self._calls)
+        return [self._calls[call.key] for call in calls if call.is_effect or call.error]
 
     def figures(self) -> dict[str, int]:
         """How many there were of each thing."""
@@ -119,7 +138,7 @@ class Story:
         figures.update("call in doubt" for entry in self._calls.values() if entry.status == "in doubt")
         return figures
 
-    def judge_steps(self) -> None:
+    def _judge_steps(self) -> None:
         """The result lists the steps of all the agent's own plans, and a later plan may use an id again."""
         results: dict[str, list[Object]] = {}
         for step in self.result.get("steps", ()):
@@ -131,65 +150,43 @@ class Story:
                 while known and not in_force and known[-1]["status"] == "skipped":
                     known.pop()
                 is_its_own = known and (planned.entries or in_force or planned.step.code is not None)
-                is_over = self.result["status"] == "done" or not in_force
-                planned.judge(known.pop() if is_its_own else None, is_over=is_over)
-
-    def _outline(self, record: Record[Any]) -> None:
-        if record.kind in ("outcome", "decision") and record.key in self._calls:
-            self._calls.pop(record.key).end = record.time
-        elif kind := {"intent": "tool", "ask": "approval"}.get(record.kind):
-            self._calls[record.key] = self._add(record, kind, kind.capitalize())
-        else:
-            self._add(record, record.kind, record.kind.capitalize())
+                planned.judge(known.pop() if is_its_own else None)
 
     def _read(self, record: Record[Any]) -> None:
-        body, key = record.body, record.key
-        if record.kind not in ("message", "settled"):
-            self.result = body["result"] if record.kind in ("pause", "end") else {"status": "running"}
+        body = record.body
         match record.kind:
             case "model":
-                self._model(record)
+                marks = {"truncated": "cut off", "of": "reused", "rehearsal": "rehearsal"}
+                status = next((word for mark, word in marks.items() if mark in body), "")
+                entry = self._add(record, "model", body["role"], body["model"], status)
+                entry.start, entry.request = record.time - body["seconds"], self._requests[record.seq]
+                entry.note(reply=message_text(Message.from_value(body["reply"])), usage=str(usage_of([record])))
             case "plan":
-                last = next((entry for entry in reversed(self.entries) if entry.key == key), None)
-                self._plan(record, f"{last.title} ({last.who})" if last else "the caller or a strategy")
+                model = self._journal.get(kinds.MODEL, record.key)
+                self._plan(record, "{role} ({model})".format(**model.body) if model else "the caller or a strategy")
+            case "decision":
+                if "plan" in body:
+                    self._plan(record, f"{named(body['by'])}, who edited it")
             case "ask":
-                self._ask(record)
-            case "retry" | "vote" if key in self._calls:
-                self._settle(record, "send it again")
-            case "vote" | "decision":
-                self._decision(record)
-            case "intent":
-                self._intent(record)
-            case "outcome":
-                self._outcome(record)
-            case "settled":  # a call that this turn, or an earlier one, had left behind is told in its own turn
-                for story in (story for story in self._turns if story.seq == body["turn"] and story.opening):
-                    story._outcome(replace(record, key=body["key"], body=body["outcome"]))
-                    if story is not self:
-                        story._journal.calls.settle(body)
-            case "doubt":
-                entry = self._call(record, "in doubt")
-                entry.note(doubt=body["reason"])
-                entry.links += [Link("would repeat", body["of"], key=body["of"])] if "of" in body else []
-            case "reuse":
-                entry, first = self._call(record, "reused", "reuse"), self._calls.get(body["of"])
-                entry.note(call=body.get("call"), result=first and first.details.get("result"))
-                entry.links.append(Link("has the result of", body["of"], key=body["of"]))
+                self._ask(record, self.acts.asked[record.seq])
             case "worker":
-                self._add(record, "worker", f"Given to {body['agent']}", self._caller(record))
-                self._agents[key] = body["agent"]
+                self._add(record, "worker", f"Given to {body['agent']}", self._caller(record.key, body))
+                self._agents[record.key] = body["agent"]
             case "pause" | "end":
-                self._stop(record)
+                title, status = "Paused" if record.kind == "pause" else "Ended", body["result"]["status"]
+                entry = self._add(record, record.kind, title, status=status.replace("_", " "))
+                entry.note(reason=body["result"]["user_facing_status_message"], check_output=body.get("checked"))
             case _:
                 title = "Cancelled" if "cancel" in body else _TITLES.get(record.kind, record.kind)
                 entry = self._add(record, "note", title, body.get("by") or "")
                 entry.note(**{name: value for name, value in body.items() if name not in ("by", "cancel")})
-                if "cancel" in body:
-                    self.acts.append(Act(record.time, named(body.get("by")), "cancelled the turn", entry.seq))
 
     def _add(self, record: Record[Any], kind: str, title: str, who: str = "", status: str = "") -> Entry:
         entry = Entry(record.seq, kind, record.key, record.time, record.time, str(title), str(who), status)
         self.entries.append(entry)
+        if "of" in record.body:
+            label = "would repeat" if record.kind == "doubt" else "has the result of"
+            entry.links.append(Link(label, record.body["of"], key=record.body["of"]))
         key = record.key
         while key:  # it belongs to its own step, and to each step that encloses its worker
             at = position(key, self._agents)
@@ -198,206 +195,119 @@ class Story:
             key = at.scope
         return entry
 
-    def _model(self, record: Record[Any]) -> None:
-        body = record.body
-        status = "cut off" if "truncated" in body else "reused" if "of" in body else "rehearsal" * ("rehearsal" in body)
-        entry = self._add(record, "model", body["role"], body["model"], status)
-        entry.start, entry.request = record.time - body["seconds"], self._requests.get(record.seq)
-        entry.note(reply=message_text(Message.from_value(body["reply"])), usage=str(usage_of([record])))
-        entry.links += [Link("has the reply of", "an equal request", key=body["of"])] if "of" in body else []
-
     def _plan(self, record: Record[Any], author: str) -> None:
         scope = position(record.key, self._agents).scope
-        number = 1 + sum(revision.scope == scope for revision in self.revisions)
-        entry = self._add(record, "plan", f"Plan {number}" + f" of {self._agents[scope]}" * bool(scope), author)
-        self._plans[scope] = Revision(entry, scope, Plan(**record.body["plan"]), self._plans.get(scope))
+        title = f"Plan {1 + sum(revision.scope == scope for revision in self.revisions)}"
+        self._add(record, "plan", f"{title} of {self._agents[scope]}" if scope else title, author)
+        self._plans[scope] = Revision(record.seq, scope, Plan(**record.body["plan"]), self._plans.get(scope))
         self.revisions.append(self._plans[scope])
+        if record.kind == "plan":  # an approver's edit keeps its approval
+            self._plan_approvals.pop(scope, None)
 
-    def _stop(self, record: Record[Any]) -> None:
-        title = "Paused" if record.kind == "pause" else "Ended"
-        entry = self._add(record, record.kind, title, status=self.result["status"].replace("_", " "))
-        entry.note(reason=self.result["user_facing_status_message"])
-        entry.note(checked="check_output changed or withheld the response." if "checked" in record.body else None)
-        # A call that a crash cut short has no `doubt` record. The pause or end names it.
-        doubts = [item["key"] for item in self.result["pending"] if item["kind"] == "in_doubt"]
-        for key in (*doubts, *(lost["key"] for lost in record.body.get("lost", ()) if lost["turn"] == self.seq)):
-            if (call := self._calls.get(key)) and call.status == "no outcome":
-                call.status, call.details["doubt"] = "in doubt", NO_OUTCOME
-
-    # What people were asked.
-
-    def _ask(self, record: Record[Any]) -> None:
-        asked = Asked(record)
-        shown, calls = asked.shown, asked.shown.get("calls", ())
-        if asked.kind == "question":
-            entry = self._add(record, "question", "Question", status="waiting")
-            entry.note(question=shown["question"], choices=shown["choices"])
-        else:
-            entry = self._add(record, "approval", f"Approve {_subject(asked)}?", status="waiting")
-            labels, acting = {item[0]: item[1] for item in shown.get("items", ())}, {c.get("item") for c in calls}
-            entry.rows = [_row(call, labels.get(call.get("item"))) for call in calls]
-            entry.passed_over = [(label, error) for key, label, _, error in shown.get("items", ()) if key not in acting]
-            entry.note(arguments=shown.get("args"), why=shown.get("why"), requires=_requirement(asked))
-            entry.note(digest=asked.digest)
+    def _ask(self, record: Record[Any], asked: Asked) -> None:
+        shown, said = asked.shown, asked.decision
+        acts = [act for act in self.acts.about[record.key] if not act.is_about_a_doubt]
+        kind = "question" if asked.kind == "question" else "approval"
+        title = "Question" if kind == "question" else f"Approve {subject_of(asked)}?"
+        who = approvers_of(asked) if said.get("approved") and "policy" not in said else acts[-1].who if said else ""
+        self._lists[record.key] = entry = self._add(record, kind, title, who, status_of(said))
+        entry.end = acts[-1].time if said else entry.end
+        items, acting = shown.get("items", ()), {each.get("item") for each in asked.entries}
+        labels = {key: label for key, label, *_ in items}
+        for each, now in zip(Asked(record).entries, asked.entries, strict=True):
+            call = listed({"key": record.key} | each)
+            label = labels.get(each.get("item"))
+            entry.rows.append(Row(call_text(call, whole=True), call.untrusted, label, is_struck="struck" in now))
+        for act in acts:
+            if act.row is not None:
+                entry.rows[act.row].changes.append(f"{act.who} {act.what}")
+        entry.passed_over = [(label, error) for key, label, _, error in items if key not in acting]
+        entry.note(**{name: shown.get(name) for name in ("question", "choices", "why")}, answer=said.get("value"))
         if not shown.get("complete", True):
             failure = shown.get("reason") and f"After these calls, the rehearsal failed: {shown['reason']}"
             entry.note(incomplete=failure or "What would come after these calls was not known.")
-        entry.note(asked=clock(record.time))
-        self._asked[record.key] = entry, asked
-
-    def _decision(self, record: Record[Any]) -> None:
-        """Or a vote, which is not enough yet."""
-        body, (entry, asked) = record.body, self._asked[record.key]
-        who = "the policy" if "policy" in body or "expired" in body else named(body["by"])
-
-        def act(what: str, counts: str) -> None:
-            self.acts.append(Act(record.time, who, what, entry.seq, counts))
-
-        if (edits := edits_in(body, asked.shown, asked.entries)) and asked.approvers:
-            act(f"made the approval by {_names(asked)} void, by changing the list", "approval made void")
-        for text in edits:
-            act(text, "strike" if text.startswith("struck") else "edit")
-            entry.add_line("edited", f"{who} {text}")
-        for at, edit in amendments(body, asked.entries) if entry.rows else ():
-            entry.rows[at].struck = entry.rows[at].struck if edit else who
-            entry.rows[at].edits += [f"{who}: {edit}"] if edit else []
-        asked.hear(body)
-        status = "answered" if "value" in body else "approved" if body["approved"] else "rejected"
-        said = text_of(body["value"]) if "value" in body else body.get("input") or body.get("feedback")
-        counts = {"approved": "list allowed by the policy" if "policy" in body else "approval", "rejected": "rejection"}
-        if "expired" in body:
-            status = "expired"
-            act(f"let the list of {_subject(asked)} expire", "")
-        else:
-            act(f"{status} {_subject(asked)}" + f": {said}" * bool(said), counts.get(status, ""))
-        entry.note(requires=_requirement(asked), votes=_names(asked))
-        if record.kind == "decision":
-            entry.end, entry.status, names = record.time, status, entry.details.pop("votes")
-            entry.who = names if status == "approved" and asked.approvers[1:] else who
-            entry.note(**{status: f"{clock(entry.end)}, by {entry.who}"})
-            entry.note(**{"answer" if "value" in body else "message": said})
-        if "plan" in body:
-            self._plan(record, f"{who}, who edited it")
+        entry.note(requires=_requirement(asked), digest=record.body["digest"], asked=clock(record.time))
+        entry.note_each(decisions=acts)
         if asked.kind == "plan":
-            self._plans[position(record.key, self._agents).scope].approval = entry
+            self._plan_approvals[position(record.key, self._agents).scope] = asked
 
-    # Calls.
+    def _call(self, call: Call, own: list[Record[Any]]) -> None:
+        """`own` are its records."""
+        sent, outcome = call.proposal or {"tool": "Step"}, self._journal.calls.outcome_of(call) or {}
+        settlements = [act for act in self.acts.about[call.key] if act.is_about_a_doubt]
+        doubts = [record.body["reason"] for record in own if record.kind == "doubt"]
+        if not doubts and (settlements or (call.is_in_doubt and self.result["status"] != "running")):
+            doubts = [NO_OUTCOME]  # a crash cut it short
+        who = self._caller(call.key, sent) if call.intent else "not called"
+        kind, status = "reuse" if call.reuse else "tool", _status(call, has_doubt=bool(doubts))
+        self._calls[call.key] = entry = self._add(own[0], kind, sent["tool"], who, status)
+        entry.end = max((record.time for record in own if "by" not in record.body), default=entry.start)
+        entry.line = sent.get("line")
+        entry.note(arguments=sent.get("args"), call=own[0].body.get("call"))
+        settled = [*map(str, settlements), *(words for mark, words in _SETTLED.items() if mark in outcome)]
+        again = [f"{clock(record.time)}, in record {record.seq}" for record in own if record.kind == "intent"][1:]
+        entry.note_each(doubt=doubts, settled=settled, sent_again=again)
+        entry.note(error=outcome.get("error"), result=text_of(outcome["output"]) if "output" in outcome else None)
+        if "attached" in outcome:
+            entry.files = [file.reference() for file in files_in(outcome.get("output"), self.files)]
+        if call.intent:
+            self._link_approvals(entry)
+            for argument, sources in sent.get("sources", {}).items():
+                entry.links += (self._source(argument, *source) for source in sources)
+        if first := self._undoable.get(sent.get("undoes", "")):
+            entry.links.append(Link("undoes", first.title, first.seq))
+            if "output" in outcome:
+                first.status = "undone"
+                first.links.append(Link("undone by", f"{entry.title}, at {clock(entry.end)}", entry.seq))
 
-    def _call(self, record: Record[Any], status: str, kind: str = "tool") -> Entry:
-        """The entry of the call at this key, as the record leaves it."""
-        if record.key not in self._calls:
-            self._calls[record.key] = self._add(record, kind, record.body.get("tool", "Step"), "not called")
-        entry = self._calls[record.key]
-        entry.status, entry.end = status, entry.end if "by" in record.body else record.time
-        entry.note(arguments=record.body.get("args"))
-        return entry
+    def _source(self, argument: str, name: str, key: str, is_trusted: bool) -> Link:
+        what = f"the input {name}" if name == key and name in self.opening.get("inputs", ()) else name
+        what = f"{what} (many calls)" if key.endswith("*") else what
+        what = what if is_trusted else f"{what}, untrusted"
+        return Link(f"{argument} came from", what, key=None if name == key else key)
 
-    def _intent(self, record: Record[Any]) -> None:
-        body, entry = record.body, self._call(record, "no outcome")
-        if entry.who != "not called":
-            entry.add_line("sent again", f"{clock(record.time)}, in record {record.seq}")
-            return
-        entry.who, entry.line = self._caller(record), body.get("line")
-        self._link_approvals(record, entry)
-        for argument, sources in body.get("sources", {}).items():
-            for name, key, trusted in sources:
-                what = f"the input {name}" if name == key and name in self.opening.get("inputs", ()) else name
-                what += " (many calls)" * key.endswith("*") + ", untrusted" * (not trusted)
-                entry.links.append(Link(f"{argument} came from", what, key=None if name == key else key))
-        if "undoes" in body:  # an effect of the latest turn that did more than undo
-            origin = next((story for story in reversed(self._turns) if "undo" not in story.opening), self)
-            if first := origin._calls.get(body["undoes"]):
-                self._undoes[record.key] = first
-                entry.links.append(Link("undoes", first.title, first.seq))
+    def _link_approvals(self, call: Entry) -> None:
+        def link(approval: Entry, how: str, changes: Sequence[str]) -> None:
+            when = f"{approval.who}, at {clock(approval.end)} (asked at {clock(approval.start)})"
+            call.links.append(Link("approved by", when + how, approval.seq))
+            call.links += (Link("edited", words, approval.seq) for words in changes)
 
-    def _link_approvals(self, record: Record[Any], call: Entry) -> None:
-        def link(approval: Entry | None, how: str, edited: str | None, *, is_own: bool = True) -> None:
-            if approval and approval.status == "approved":
-                when = f"{approval.who}, at {clock(approval.end)} (asked at {clock(approval.start)})"
-                call.links.append(Link("approved by", when + how, approval.seq))
-                self._approvers.setdefault(call.key, []).extend(self._asked[approval.key][1].approvers)
-                call.links += [Link("edited", edited, approval.seq)] if edited else []
-                call.who += ", edited" * bool(edited and is_own)
-
+        for asked, number in self.acts.lists_of(call.key).items():
+            approval = self._lists[asked.ask.key]
+            row, count = approval.rows[number], len(approval.rows)
+            link(approval, f", as call {number + 1} of {count:,}" if count > 1 else "", row.changes)
+            row.ran, call.who = call, f"{call.who}, edited" if row.changes else call.who
         at = position(call.key, self._agents)
-        if place := record.body.get("listed"):
-            approval, number = self._asked[place["list"]][0], place["entry"]
-            approval.rows[number].ran = call
-            link(approval, f", as call {number + 1} of {len(approval.rows):,}", "\n".join(approval.rows[number].edits))
-        if call.key in self._asked:
-            link(own := self._asked[call.key][0], "", own.details.get("edited"))
-        if at.step and at.scope in self._plans and (of_plan := self._plans[at.scope].approval):
-            link(of_plan, ", as part of the plan", of_plan.details.get("edited"), is_own=False)
+        if at.step and (plan := self._plan_approvals.get(at.scope)) and plan.decision.get("approved"):
+            edits = [f"{act.who} {act.what}" for act in self.acts.about[plan.ask.key] if act.counts == "edit"]
+            link(self._lists[plan.ask.key], ", as part of the plan", edits)
 
-    def _caller(self, record: Record[Any]) -> str:
-        at = position(record.key, self._agents)
+    def _caller(self, key: str, body: Object) -> str:
+        at = position(key, self._agents)
         name: str = self._agents[at.scope]
-        if "rehearsal" in record.body:
+        if "rehearsal" in body:
             return "a rehearsal"
-        if "undoes" in record.body:
+        if "undoes" in body:
             return f"an undo that {named(self.opening['by'])} asked for" if "undo" in self.opening else "a rollback"
         if at.step:
-            plan = "the program" if "line" in record.body else "the plan"
+            plan = "the program" if "line" in body else "the plan"
             return "executor model" if at.by_model else f"{plan} of {name}" if at.scope else plan
         if not at.by_model and at.call != "search":
             return f"strategy node {at.node.rpartition('.')[0]}"
         return name if at.node == "agent.1" else f"the agent that {name} handed over to"
 
-    def _outcome(self, record: Record[Any]) -> None:
-        body = record.body
-        entry = self._call(record, "struck" if "struck" in body else "failed" if "error" in body else "done")
-        entry.note(error=body.get("error"))
-        if "output" in body:
-            entry.note(result=text_of(body["output"]))
-            entry.files = (
-                [file.reference() for file in files_in(body["output"], self.files)] if "attached" in body else []
-            )
-            if first := self._undoes.get(record.key):
-                first.status = "undone"
-                first.links.append(Link("undone by", f"{entry.title}, at {clock(record.time)}", entry.seq))
-        if "by" in body:
-            entry.status = "settled as not made" if "error" in body else "settled as done"
-            self._settle(record, "it did not happen" if "error" in body else "it happened")
-        elif "late" in body or "found" in body:
-            how = "the tool's own `find`" if "found" in body else "the runner that had been taken over"
-            entry.add_line("settled", f"by {how}, at {clock(record.time)}")
 
-    def _settle(self, record: Record[Any], verdict: str) -> None:
-        """Or a vote to send it again, which is not enough yet."""
-        who, call, is_vote = named(record.body["by"]), self._calls[record.key], record.kind == "vote"
-        also = any(each and named(each).casefold() == who.casefold() for each in self._approvers.get(record.key, ()))
-        call.add_line("settled", f"by {who}{', who also approved it' * also}, at {clock(record.time)}: {verdict}")
-        did = f"{'voted on' if is_vote else 'settled'} the doubt about {call.title}"
-        did += f"{', a call that they also approved' * also}: {verdict}"
-        self.acts.append(Act(record.time, who, did, call.seq, "" if is_vote else "doubt settled"))
-
-
-def _pauses(records: Sequence[Record[Any]]) -> list[tuple[float, float]]:
-    """When nothing was at work: the turn waited for a person, or to be taken over."""
-    moves = pairwise(record for record in records if record.kind != "message" or record is records[-1])
-    idle = ((one, other) for one, other in moves if one.kind == "pause" or other.kind in ("claim", "settled"))
-    return [(one.time, other.time) for one, other in idle if other.time > one.time]
-
-
-def _subject(asked: Asked) -> str:
-    count, struck = len(asked.entries), sum("struck" in each for each in asked.entries)
-    words = {"effects": f"{count:,} call{'s' * (count != 1)}", "plan": "the plan", "question": "a question"}
-    return str(words.get(asked.kind) or asked.shown["tool"]) + f", less {struck:,} struck" * bool(struck)
-
-
-def _names(asked: Asked) -> str:
-    return " and ".join(map(named, asked.approvers))
+def _status(call: Call, *, has_doubt: bool) -> str:
+    if call.outcome is None:
+        return "reused" if call.reuse else "in doubt" if has_doubt and call.is_in_doubt else "no outcome"
+    if "by" in call.outcome:
+        return "settled as not made" if call.error else "settled as done"
+    return "struck" if call.is_struck else "failed" if call.error else "done"
 
 
 def _requirement(asked: Asked) -> str | None:
     if not (require := asked.require):
         return None
-    count, within = require["approvers"], require["expires"] and f", within {timedelta(seconds=require['expires'])}"
-    text = f"{count} approver{'s' * (count != 1)}{', not the requester' * require['not_requester']}{within or ''}"
-    return text.removesuffix(", 0:00:00")
-
-
-def _row(entry: Object, item: str | None) -> Row:
-    call = listed(entry)
-    args = {name: dumps(value) for name, value in call.args.items()} | {n: f"<{w}>" for n, w in call.unknown.items()}
-    return Row(f"{call.tool}({', '.join(f'{name}={text}' for name, text in args.items())})", call.untrusted, item)
+    other = ", not the requester" if require["not_requester"] else ""
+    within = f", within {timedelta(seconds=require['expires'])}" if require["expires"] else ""
+    return f"{plural(require['approvers'], 'approver')}{other}{within}".removesuffix(", 0:00:00")

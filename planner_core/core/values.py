@@ -87,6 +87,10 @@ def shorten(value: Json, limit: int = PROMPT_RESULT_CHARS) -> str:
     return f"{text[:limit]}... [shortened: {limit:,} of {len(text):,} characters shown]"
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def at_most(count: int, lines: Sequence[str], more: str = "and {:,} more") -> list[str]:
     """The first lines, and then one that counts the rest."""
     return list(lines) if len(lines) <= count else [*lines[:count], more.format(len(lines) - count)]

@@ -74,7 +74,7 @@ async def test_export_then_verify(stored, capsys, monkeypatch, tmp_path):
         assert await planner("verify", *source, "--head", stored.head) == 0
         assert "Every record is signed" in capsys.readouterr().out
     assert await planner("show", "redacted.jsonl") == 0
-    assert "[execute.2/s8/#1]" in capsys.readouterr().out
+    assert "Bodies withheld" in capsys.readouterr().out
     assert await planner("verify", "run.jsonl", "--head", "0" * 64) == 1
     for key in ("another secret", ""):
         monkeypatch.setenv("PLANNER_AUDIT_KEY", key)
@@ -116,7 +116,7 @@ async def test_a_redacted_turn_with_an_open_call_can_be_shown(tmp_path, capsys):
     await (office := forgetful()).run()
     (tmp_path / "run.jsonl").write_text(Export("t1", await office.lines()).redact().text())
     assert await planner("show", tmp_path / "run.jsonl") == 0
-    assert "Doubt" in capsys.readouterr().out
+    assert "Bodies withheld" in capsys.readouterr().out
 
 
 async def test_show_tells_of_a_doubt_in_its_own_turn_when_it_is_settled_later(tmp_path, capsys):
@@ -166,7 +166,7 @@ async def test_show_tells_how_a_doubt_was_settled_and_who_cancelled(tmp_path, ca
     shown = capsys.readouterr().out
     for expected in (
         "doubt: InDoubtError: no reply",
-        "settled: by finance",
+        "settled: finance settled the doubt about pay",
         "[in doubt] s2",
         "Cancelled: by operations",
     ):
@@ -245,7 +245,7 @@ async def test_show_tells_edits_questions_reuse_undo_warnings_and_attachments(tm
         "Question: answered, by clerk",
         "answer: PT1",
         "asked: 2026-03-06 00:00:00 UTC",
-        "approved: 2026-03-07 00:00:00 UTC, by finance",
+        "finance approved pay, at 2026-03-07 00:00:00 UTC",
         "tool pay: undone, by the program, edited",
         'edited: finance edited pay: iban from "PT1" to "PT9"',
         "pay: reused, not called",

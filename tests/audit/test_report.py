@@ -136,10 +136,10 @@ async def test_a_journal_with_nothing_intact_still_gives_its_verdict(report):
     await expect(page.locator("#verdict summary")).to_contain_text("Record 0 was removed")
 
 
-async def test_a_redacted_export_keeps_its_timeline(report):
+async def test_a_redacted_export_has_only_its_verdict(report):
     page = await report(Export("t1", await billed()).redact())
     await expect(page.locator("#verdict summary")).to_contain_text("Bodies withheld")
-    await expect(page.locator(".bar")).to_have_count(10 + 6 + 3)
+    await expect(page.locator(".bar")).to_have_count(0)
 
 
 async def test_each_turn_can_be_chosen_on_a_small_dark_screen(report):
@@ -222,8 +222,10 @@ async def test_each_act_of_a_person_is_shown_and_counted_item_by_item(report):
     await expect(preview).to_contain_text("5 done, 1 struck, 1 not run, 1 settled as done")
     await expect(preview).to_contain_text("approved by bo and cy")
     await expect(preview.locator("td.item")).to_have_text(["i0", "", "i1", "", "i2", "", "i4", ""])
-    await expect(preview.locator("tbody tr").nth(4)).to_contain_text("Edited by bo: amount from 100.0 to 40.0")
-    await expect(preview.locator("tbody tr").nth(6)).to_contain_text("Settled by cy, who also approved it")
+    await expect(preview.locator("tbody tr").nth(4)).to_contain_text("bo edited call 5, pay: amount from 100.0 to 40.0")
+    await expect(preview.locator("tbody tr").nth(6)).to_contain_text(
+        "cy settled the doubt about pay, a call that they also approved"
+    )
     await preview.get_by_text("No call was listed for 1 item").click()
     await expect(preview.locator("li")).to_have_text("i3")
     await expect(page.locator("#items tr", has_text="i3")).to_contain_text("no effect")
@@ -249,7 +251,9 @@ async def test_a_call_that_a_crash_cut_short_is_shown_as_a_doubt_with_who_settle
     result = await office.thread.settle(doubt.id, output={"id": "r"}, by="Manager")
     page = await report(await office.lines(), "--head", result.head)
     await expect(page.locator("#verdict")).to_have_attribute("data-tone", "good")
-    await expect(page.locator(".preview")).to_contain_text("Was in doubt. Settled by Manager, who also approved it")
+    await expect(page.locator(".preview")).to_contain_text(
+        "Was in doubt. Manager settled the doubt about pay, a call that they also approved"
+    )
     await page.locator(".preview tbody tr").click()
     await expect(page.locator("#inspector .pill")).to_have_text("settled as done")
     await expect(page.locator("#inspector")).to_contain_text("No outcome was recorded.")

@@ -32,6 +32,7 @@ from planner_core.audit import report_thread
 from planner_core.core.awaiting import awaited
 from planner_core.core.errors import ConfigError, PlannerError, StoreError
 from planner_core.core.store import ThreadInfo
+from planner_core.core.values import plural
 from planner_core.core.visible import visible
 from planner_core.integrations.review import values
 from planner_core.integrations.review.desk import Desk, LastTurn, id_of
@@ -226,13 +227,9 @@ def _from_now(moment: datetime) -> str:
     seconds = (moment - datetime.now(UTC)).total_seconds()
     for unit, length, least in (("day", 86400, 1.5), ("hour", 3600, 1), ("minute", 60, 1)):
         if abs(seconds) >= least * length:
-            span = _count(round(abs(seconds) / length), unit)
+            span = plural(round(abs(seconds) / length), unit)
             return f"in {span}" if seconds > 0 else f"{span} ago"
     return "in under a minute" if seconds > 0 else "just now"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 @cache
@@ -243,7 +240,7 @@ def _templates() -> jinja2.Environment:
         autoescape=True,
         finalize=lambda value: value if isinstance(value, Markup) else visible("" if value is None else str(value)),
     )
-    templates.filters |= {"words": values.words, "figure": values.figure, "text": values.text_of, "of": _count}
+    templates.filters |= {"words": values.words, "figure": values.figure, "text": values.text_of, "of": plural}
     templates.filters |= {"from_now": _from_now, "n": "{:,}".format}
     templates.globals |= {"values_of": values.values_of, "link": _link, "id_of": id_of, "name_of": name_of}
     templates.globals["as_json"] = lambda draft: json.dumps(draft.model_dump(mode="json"))
