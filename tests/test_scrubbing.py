@@ -1,7 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
+from pydantic import SecretStr
 
+from planner_core import Plan, PlanAndExecuteAgent, PlannerError, Strategy, tool
 from planner_core.core.errors import describe, scrub, secrets_in
 
 
@@ -75,3 +78,31 @@ def test_a_key_is_hidden_wherever_a_url_has_it(url, around):
 @pytest.mark.parametrize("text", ["See https://h/guide#keys.", "Is it a/b? Ask R&D.", "What?No", "Is it 'a/b?'"])
 def test_what_is_no_query_stays_whole(text):
     assert describe(RuntimeError(text)) == f"RuntimeError: {text}"
+
+
+KEY = "sk-live-0123456789"
+
+
+def quote_the_key(*_):
+    raise RuntimeError(f"invalid key {KEY}")
+
+
+@pytest.mark.parametrize(
+    "deps",
+    [
+        SimpleNamespace(login=SecretStr(KEY)),
+        {"rows": dict.fromkeys(range(100_000)), "bank": SimpleNamespace(api_key=KEY)},
+        {"headers": {"Authorization": f"Bearer {KEY}"}},
+    ],
+)
+@pytest.mark.parametrize("raiser", ["tool", "guard", "policy", "node"])
+async def test_a_key_anywhere_in_deps_stays_out_of_the_journal_whoever_raises(deps, raiser):
+    pay = tool(lambda: quote_the_key(), name="pay", needs_approval=quote_the_key if raiser == "guard" else False)
+    options = {"policy": {"policy": quote_the_key}, "node": {"strategy": Strategy({"a": quote_the_key}, {"a": "done"})}}
+    agent = PlanAndExecuteAgent(tools=[pay], store="memory", **options.get(raiser, {}))
+    try:
+        await agent.run("Pay", "u", thread_id="t", plan=Plan.from_code("pay()"), deps=deps)
+    except PlannerError as error:
+        assert raiser in options, error
+    journal = "".join(await agent.store.read("t"))
+    assert "invalid key ***" in journal and KEY not in journal

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from planner_core.core.attachments import Attachment
+from planner_core.core.conversions import to_recorded
 from planner_core.core.errors import ConfigError, require
 from planner_core.core.limits import Limits
 from planner_core.core.messages import Message
@@ -127,16 +128,19 @@ def read_variables(variables: Mapping[str, Any] | None, templates: Iterable[str]
     return texts
 
 
-def read_inputs(inputs: Mapping[str, Any] | None) -> Object:
+def read_inputs(inputs: Mapping[str, Any] | None) -> tuple[Object, Object]:
+    """Their values as JSON, and the marks of those that hold what JSON lacks."""
     if not isinstance(inputs, Mapping | None):
         raise ConfigError(f"inputs must be a dict, got {inputs!r:.80}.")
     for name in inputs or ():
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise ConfigError(f"An input is a program's variable, so {name!r:.80} cannot be its name.")
     try:
-        return dict(to_value(inputs or {}))
+        recorded = {name: to_recorded(value) for name, value in (inputs or {}).items()}
     except ValueError as error:
         raise ConfigError(f"inputs must be JSON values: {error}.") from None
+    values = {name: value for name, (value, _) in recorded.items()}
+    return values, {name: types for name, (_, types) in recorded.items() if types}
 
 
 def read_attachments(given: Any) -> list[Attachment]:

@@ -10,6 +10,7 @@ from typing import Any, cast
 from planner_core.agents.runner import Runner
 from planner_core.core.awaiting import awaited
 from planner_core.core.checks import checked
+from planner_core.core.conversions import to_recorded
 from planner_core.core.errors import ApprovalError, ThreadBusyError
 from planner_core.core.values import Json, Object, as_text, dumps, shorten, to_value
 from planner_core.journal import kinds
@@ -108,7 +109,9 @@ def _chosen(journal: Journal, wait: Wait, reply: Any) -> Json:
     (item,) = (item for item in last_ending(journal)["result"]["pending"] if item["key"] == wait.key)
     shown = item.get("choices") or []
     try:
-        reply = to_value(reply)
+        reply, types = to_recorded(reply)
+        if types:
+            raise ValueError("a Decimal, a timedelta or a key that is not text would become text. Give plain JSON")
         pairs = list(zip(shown or choices or (), choices or (), strict=True))
         text = as_text(reply).strip().casefold()
         alike = [choice for said, choice in pairs if as_text(said).casefold() == text]

@@ -62,14 +62,15 @@ class Opening:
             variables, unfit = arguments.read_variables(self.variables, templates), None
         except ConfigError as error:
             variables, unfit = {}, error
-        inputs, files = arguments.read_inputs(self.inputs), arguments.read_attachments(self.attachments)
+        inputs, input_types = arguments.read_inputs(self.inputs)
+        files = arguments.read_attachments(self.attachments)
         tools = (
             None
             if self.tools is None
             else [arguments.one_of("tools", name, agent._tools) for name in arguments.listed(self.tools)]
         )
         options = Options(**(as_recorded := agent._options()))
-        brief = Brief("", options, files=tuple(files), inputs=inputs, tools=tools)
+        brief = Brief("", options, files=tuple(files), inputs=inputs, input_types=input_types, tools=tools)
         plan = None if self.plan is None else agent._given_plan(self.plan, brief, self.section)
         is_program = plan is not None and "code" in plan["steps"][0]
         if inputs and not is_program and options.plan_format != "code":
@@ -99,6 +100,7 @@ class Opening:
             "lease": agent.lease,
             "has_deps": deps is not None,
             "inputs": inputs,
+            "input_types": input_types,
             "attachments": [file.reference() for file in files],
             "without_model": is_program and not agent._has_model,
         }

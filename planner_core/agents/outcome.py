@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from planner_core.core.checks import Check, checked, output_after, refused_by
-from planner_core.core.errors import PlannerError, describe
+from planner_core.core.errors import PlannerError, describe, secrets_of
 from planner_core.core.sources import is_trusted
 from planner_core.core.values import Object, as_text, at_most, dumps, shorten
 from planner_core.core.visible import visible
@@ -21,8 +21,8 @@ _HOW_TO_REPLY = '\nReply "yes" to run it, "no" to drop it, or say what to change
 _YES_OR_NO = '\nReply "yes" to run it, or "no" to drop it.'
 
 
-def conclude(journal: Journal, work: Report) -> Object:
-    halt, (status, message) = work.halt, _status(work)
+def conclude(journal: Journal, work: Report, deps: object = None) -> Object:
+    halt, (status, message) = work.halt, _status(work, deps)
     waits = {key: open_wait(journal, kind, key) for key, kind in halt.waits.items()} if isinstance(halt, Pause) else {}
     pending = {key: pending_of(journal, wait) for key, wait in waits.items()}
     if status not in OPEN:
@@ -86,7 +86,7 @@ async def screened(fields: Object, check: Check | None, *, is_typed: bool = Fals
         return fields | withheld | ({} if pending else {"status": "failed", "user_facing_status_message": why}), refusal
 
 
-def _status(work: Report) -> tuple[Status, str | None]:
+def _status(work: Report, deps: object) -> tuple[Status, str | None]:
     match halt := work.halt:
         case None:
             return ("rejected", "The plan was rejected.") if work.verdict == "rejected" else ("done", None)
@@ -100,7 +100,7 @@ def _status(work: Report) -> tuple[Status, str | None]:
             return "cancelled", "Cancelled."
         case Unrecorded():
             return "running", "Still running, or interrupted."
-    return "failed", f"Failed: {halt if isinstance(halt, PlannerError) else describe(halt)}"
+    return "failed", f"Failed: {halt if isinstance(halt, PlannerError) else describe(halt, *secrets_of(deps))}"
 
 
 def _question(journal: Journal, wait: Wait, item: Pending) -> str:

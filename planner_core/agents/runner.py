@@ -129,7 +129,7 @@ class Runner:
 
     async def record(self, report: Report, *, final: bool = False) -> Result[Any]:
         """Write the turn's pause or end. A fault, or a refusal by `check_output`, is then raised."""
-        journal, halt, said = self.journal, report.halt, conclude(self.journal, report)
+        journal, halt, said = self.journal, report.halt, conclude(self.journal, report, self.caller.deps)
         check, is_kept = self.agent._output_check(report.agent), not journal.start.body["temporary"]
         fields, refusal = await screened(said, check, is_typed=report.answer.output_type is not None)
         checked: kinds.Checked | None = "withheld" if refusal else None if fields is said else "changed"
@@ -230,6 +230,7 @@ class Runner:
             untrusted=untrusted_in(history),
             files=tuple(files_in(start.get("attachments"), turn.files)),
             inputs=start.get("inputs", {}),
+            input_types=start.get("input_types", {}),
             tools=start.get("tools"),
             without_model="without_model" in start,
             remembered={

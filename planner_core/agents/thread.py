@@ -14,6 +14,7 @@ from planner_core.agents.replay import replay
 from planner_core.agents.runner import Runner
 from planner_core.agents.streaming import observed
 from planner_core.core.checks import checked
+from planner_core.core.conversions import as_body
 from planner_core.core.errors import ApprovalError, ConfigError, ThreadAccessError, ThreadBusyError
 from planner_core.core.messages import Message
 from planner_core.core.values import Object, as_text, to_value
@@ -129,8 +130,10 @@ class Thread(Generic[Output]):
         """
         if (output is not ...) + (error is not None) + bool(retry) != 1:
             raise ConfigError("settle takes exactly one of output=..., error='...' and retry=True.")
-        said = {} if retry else {"output": output} if error is None else {"error": str(error) or "It failed."}
         try:
+            said = (
+                {} if retry else as_body("output", output) if error is None else {"error": str(error) or "It failed."}
+            )
             body = to_value({**said, "by": by})
         except ValueError as fault:
             raise ConfigError(f"That output cannot be stored: {fault}.") from None

@@ -21,7 +21,7 @@ from planner_core.core.marks import from_recorded, marked
 from planner_core.core.media import BYTES, bytes_of
 from planner_core.core.values import BASE64, Converter, Json, Object, as_text
 
-__all__ = ["from_recorded", "simpler", "table_rows", "to_recorded"]
+__all__ = ["as_body", "from_recorded", "simpler", "table_rows", "to_recorded"]
 
 
 def to_recorded(result: object, *, attach: Callable[[Attachment], object] | None = None) -> tuple[Json, Json | None]:
@@ -29,6 +29,12 @@ def to_recorded(result: object, *, attach: Callable[[Attachment], object] | None
     converter = Converter(attach, exact=True)
     value = converter.value(result, 0)
     return marked(value) if converter.left_some else (value, None)
+
+
+def as_body(name: str, result: object, *, attach: Callable[[Attachment], object] | None = None) -> Any:
+    """For a record: the value under this name, and its marks, if it has any, as `types`."""
+    value, types = to_recorded(result, attach=attach)
+    return {name: value} if types is None else {name: value, "types": types}
 
 
 def simpler(thing: Any) -> object:

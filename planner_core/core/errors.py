@@ -6,9 +6,12 @@ import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import SecretStr
 
 from planner_core.core.usage import Tokens
 from planner_core.core.values import at_most
@@ -36,6 +39,7 @@ _URL_QUERY = re.compile(
 )
 _FIELD_NAME = re.compile(r"[^=]*=(?=[^=])")  # not a token that ends in base64's padding
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$")
+_MOST_FIELDS = 1_000
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
 
@@ -49,19 +53,38 @@ def scrub(text: str, *secrets: str | None) -> str:
     return _URL_TOKEN.sub("***", _URL_PASSWORD.sub(r"\1***", text))
 
 
-def secrets_in(given: Mapping[str, object]) -> list[str]:
+def secrets_in(given: Mapping[Any, object]) -> list[str]:
     """What to scrub of headers or variables. Any may be a credential, and a server may quote it without "Bearer"."""
     return [part for value in map(str, given.values()) for part in (value, *re.split(r"""[\s"';,]""", value))]
 
 
 def secrets_of(holder: object) -> list[str]:
-    """The texts that `deps` or headers hold under names such as `api_key`. A long word may be a key itself."""
+    """The texts that `deps` or headers hold under names such as `api_key`, or as a `SecretStr`, also further down.
+
+    If the holder is a text, a long word may be a key itself.
+    """
     if isinstance(holder, str):
         return re.findall(r"\S{20,}", holder)
-    names = [*getattr(holder, "__dict__", ()), *getattr(holder, "__slots__", ())]
-    fields = holder if isinstance(holder, Mapping) else {name: getattr(holder, name, None) for name in names}
-    texts = {name: value for name, value in fields.items() if isinstance(value, str)}
-    return secrets_in({name: text for name, text in texts.items() if _SECRET_NAME.search(str(name).upper())})
+    texts, fields = list[str](), _fields(holder)
+    for name, value in islice(fields, _MOST_FIELDS):  # the nearest first, as `deps` may hold a whole application
+        if isinstance(value, SecretStr):
+            texts.append(value.get_secret_value())
+        elif isinstance(value, str):
+            texts += [value] if _SECRET_NAME.search(str(name).upper()) else []
+        elif len(fields) < _MOST_FIELDS:
+            fields += _fields(value)
+    return secrets_in(dict(enumerate(texts)))
+
+
+def _fields(holder: object) -> list[tuple[object, object]]:
+    """Of a large mapping only the start, since that is data and not settings."""
+    try:
+        if isinstance(holder, Mapping):
+            return list(islice(holder.items(), _MOST_FIELDS // 4))
+        names = [*getattr(holder, "__dict__", ()), *getattr(holder, "__slots__", ())]
+        return [(name, getattr(holder, name, None)) for name in names]
+    except Exception:  # it is a proxy, or a connection that is closed
+        return []
 
 
 def describe(error: BaseException, *secrets: str) -> str:

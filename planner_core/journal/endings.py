@@ -14,6 +14,7 @@ from planner_core.journal.log import Journal, from_store
 from planner_core.journal.memory import Summary, memory_after, store_variables
 from planner_core.journal.records import Line
 from planner_core.journal.results import calls_of, items_of, some, usage_of, warnings_of
+from planner_core.journal.setbacks import unmended
 from planner_core.journal.waits import OPEN, PAUSED, attempt_id, entries_used, open_wait, pending_of, reason_of, wait_at
 from planner_core.result import Pending, Result, StepResult
 
@@ -43,8 +44,10 @@ async def write_end(
     if checked == "withheld":  # the answer is forgotten, but a model that forgot the payment would make it again
         said, trusted = "\n".join([said, *effects_in_words(journal)]), False
     unfinished = list(before.body.get("unfinished", ())) if before else []
-    if any(call.is_effect for call in journal.calls.values()):
-        is_finished = fields.get("ok") and "undo" not in journal.start.body  # no undo reverses a call that has failed
+    if effects := [call for call in journal.calls.values() if call.is_effect]:
+        # A turn can be ok and have given up on a payment, which "try again" then asks for with all the others.
+        has_given_up = journal.calls.has_failures and unmended(effects, by_any_call=False)
+        is_finished = fields.get("ok") and not has_given_up and "undo" not in journal.start.body
         unfinished = [] if is_finished else [*unfinished, journal.start.seq]
     body = {
         "result": _packed(journal, fields),

@@ -78,6 +78,7 @@ class Start(TypedDict):
     team: NotRequired[list[Teammate]]  # the first is the agent that was asked
     has_deps: NotRequired[bool]  # so whoever goes on with the turn must bring some
     inputs: NotRequired[Object]  # a program's variables
+    input_types: NotRequired[Object]  # by name, as the `types` of an outcome
     tools: NotRequired[list[str]]  # the only ones on offer
     attachments: NotRequired[list[Object]]
     attached: NotRequired[Attached]
@@ -132,7 +133,7 @@ class End(Paused):
     memory: list[Object]
     blobs: list[str]
     files: NotRequired[dict[str, int]]  # for each attachment, the record that has its bytes
-    unfinished: NotRequired[list[int]]  # a record of each turn that had effects, since the last such turn that was `ok`
+    unfinished: NotRequired[list[int]]  # a record of each turn that had effects, since the last that made them all
     variables: NotRequired[dict[str, list[Any]]]  # of the last program: the number of each one's record, and its hash
 
 
@@ -410,6 +411,7 @@ class Handover(TypedDict):
 
 class Value(TypedDict):
     value: Json
+    types: NotRequired[Json]  # as of an outcome
     of: NotRequired[str]  # the key of the same question, which was answered before the plan started afresh
 
 

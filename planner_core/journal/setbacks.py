@@ -49,7 +49,26 @@ def left_undone(journal: Journal, *, by_any_call: bool = True) -> list[Call]:
         return []
     left = unmended(sorted([*journal.calls.values(), *rejected], key=attrgetter("seq")), by_any_call=by_any_call)
     replans = {plan.body["scope"]: plan.seq for plan in journal.all(kinds.PLAN) if plan.body["replan"]}
-    return [call for call in left if not any(seq > call.seq and is_under(call.key, at) for at, seq in replans.items())]
+    remedies = {at: _last_remedy(journal, at) for at in replans}
+
+    def is_answered(call: Call) -> bool:
+        plans = remedies if _needs_a_remedy(call) else replans
+        return any(seq > call.seq and is_under(call.key, at) for at, seq in plans.items())
+
+    return [call for call in left if not is_answered(call)]
+
+
+def _needs_a_remedy(call: Call) -> bool:
+    """A plan that only says "it was declined" does not make up for a payment. It does for one that nobody wants."""
+    is_rejected = call.error == REJECTED or (call.was_asked and call.intent is None)
+    return call.is_effect and not is_rejected and "repeat" not in (call.outcome or ())
+
+
+def _last_remedy(journal: Journal, planner: str) -> int:
+    """The number of the planner's last plan after which an effect was made, or 0."""
+    made = [call.seq for call in journal.calls.under(planner) if call.is_effect and call.ending == "done"]
+    plans = [plan.seq for plan in journal.all(kinds.PLAN) if plan.body["scope"] == planner]
+    return max((seq for seq in plans if made and seq < made[-1]), default=0)
 
 
 def _rejected(journal: Journal) -> Iterator[Call]:

@@ -71,6 +71,7 @@ class Brief(NamedTuple):
     sources: Sources = NONE  # of the request
     files: tuple[Attachment, ...] = ()
     inputs: Mapping[str, Json] = MappingProxyType({})
+    input_types: Mapping[str, Json] = MappingProxyType({})
     tools: list[str] | None = None  # the only ones on offer
     without_model: bool = False
     remembered: Mapping[str, Remembered] = MappingProxyType({})  # the data that the thread's last program ended with

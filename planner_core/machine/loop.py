@@ -16,7 +16,7 @@ from planner_core.core.model import Model
 from planner_core.core.prompts import Prompts, fill
 from planner_core.core.sources import Source
 from planner_core.core.tool import Tool
-from planner_core.core.values import Json, as_text, shorten
+from planner_core.core.values import Json, as_text, fingerprint, shorten
 from planner_core.journal import kinds
 from planner_core.journal.calls import in_words
 from planner_core.machine.branches import Branch, run_all, tracked
@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 REPAIRS = 2
 _HANDED_OVER = "handed over"
+_ONE_CALL = "Not run: it takes {} calls, and a step makes one. Give each call a step, or use for_each."
 CUT_OFF = "the reply was cut off at the output limit; make it shorter"
 
 
@@ -122,6 +123,9 @@ class ToolLoop:
                         errors[-1] if errors else f"The model did not call '{name}'. It said: {shorten(text, 500)}"
                     )
                 return text
+            different = {fingerprint(call.args) for call in reply.tool_calls if call.name == name}
+            if len(different) > 1 and not here.with_key(f"{here.key}.1").has_begun:  # all but one would be dropped
+                await here.at("calls").refuse(_ONE_CALL.format(len(different)))
             for index, call in enumerate(reply.tool_calls, 1):
                 there = here.with_key(f"{here.key}.{index}")
                 try:

@@ -78,7 +78,8 @@ class Program:
             )
             self._interpreter.bind(name, Sourced(variable["value"], sources, variable["types"]))
         for name, value in self._given.items():
-            self._interpreter.bind(name, Sourced(value, frozenset([Source(name, name, name, trusted=False)])))
+            sources = frozenset([Source(name, name, name, trusted=False)])
+            self._interpreter.bind(name, Sourced(value, sources, brief.input_types.get(name)))
 
     def setup(self, config: Config, *, may_plan: bool) -> Setup:
         return setups.for_programs(config)

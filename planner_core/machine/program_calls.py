@@ -95,7 +95,8 @@ class StatementCalls:
                 return Sourced(Unknown(None), sources)
             if name == "ask_user" and target is None:
                 return Sourced(await _ask_user(scope.counted(), args), sources)
-            return Sourced(await self._by_a_model(scope.counted(), name, target, args, given), sources)
+            output = await self._by_a_model(scope.counted(), name, target, args, given)
+            return Sourced(output, sources, scope.past.output_types)
         except StruckOut:
             raise Struck from None
         except RepeatRefused as refusal:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, Protocol
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.checks import Check, checked, output_after, refused_by
+from planner_core.core.conversions import as_body
 from planner_core.core.copies import copied
 from planner_core.core.errors import ReplayError, StepError
 from planner_core.core.limits import Limits
 from planner_core.core.prompts import fill
 from planner_core.core.sources import NONE, Source, Sources, joined
 from planner_core.core.tool import Tool
-from planner_core.core.values import Json, Object, to_value
+from planner_core.core.values import Json, Object
 from planner_core.journal import kinds
 from planner_core.machine.brief import Answer, Brief, Options, Report
 from planner_core.result import StopReason
@@ -182,10 +183,10 @@ async def _work(worker: Worker, task: Task, began: kinds.Delegation, scope: Scop
     if output_type is None:
         return response if output is None else output
 
-    async def validated() -> Json:  # recorded, because a default can be the time or a new id
-        return to_value(output_type.parse(output))
+    async def validated() -> Any:  # recorded, because a default can be the time or a new id
+        return as_body("value", output_type.parse(output))
 
-    return await scope.at("output").remember(validated)
+    return copied((await scope.at("output").record(kinds.VALUE, validated))["value"])
 
 
 async def passed(scope: Scope, check: Check | None, text: str) -> str:

@@ -6,7 +6,6 @@ import copy
 from typing import Any, cast
 
 from planner_core.core.awaiting import awaited
-from planner_core.core.errors import describe
 from planner_core.core.signatures import ArgumentError
 from planner_core.core.sources import Unknown
 from planner_core.core.values import Object
@@ -152,7 +151,7 @@ async def _is_guarded(call: Passage) -> bool:
     try:
         return bool(await awaited(guard(copy.deepcopy(call.arguments.keywords), context)))
     except Exception as error:
-        await call.refuse(f"Not run, because needs_approval failed: {describe(error)}")
+        await call.refuse(f"Not run, because needs_approval failed: {call.turn.caller.describe(error)}")
 
 
 def _care(call: Passage, is_guarded: bool) -> Object:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from planner_core.core.arguments import as_given
+from planner_core.core.schemas import child, options
 from planner_core.core.signatures import ArgumentError
 from planner_core.core.tool import Tool
-from planner_core.core.values import Object, fingerprint, to_value
+from planner_core.core.values import Json, Object, fingerprint, to_value
 from planner_core.journal import kinds
 from planner_core.journal.waits import Wait, wait_at
 from planner_core.runtime.halts import Pause, Undecided
@@ -65,10 +66,11 @@ def _edited(entry: kinds.Entry, changes: Any, tool: Tool | None) -> Object:
     """An edit names the arguments that change, and keeps the others."""
     if not isinstance(changes, dict) or tool is None:
         raise ValueError("an edit is a dict of the arguments that change" if tool else "that tool is gone")
-    changes, unknown = entry.get("changes", {}) | changes, entry.get("unknown", {})
+    asked, unknown = entry.get("asked", entry.get("before", entry["args"])), entry.get("unknown", {})
+    whole = _merged(as_given(asked, entry), changes, tool.parameters, tool.parameters)
+    changes = entry.get("changes", {}) | {name: whole[name] for name in changes}
     if late := unknown.keys() & changes.keys():
         raise ValueError(f"{min(late)}: it is not known yet, and cannot be edited. Strike the call instead")
-    asked = entry.get("asked", entry.get("before", entry["args"]))
     try:
         args = tool._arguments(as_given(asked, cast(Object, entry) | {"changes": changes})).sent
     except ArgumentError as error:
@@ -76,3 +78,11 @@ def _edited(entry: kinds.Entry, changes: Any, tool: Tool | None) -> Object:
             raise
         args = entry["args"] | changes  # the rest is checked when it is known
     return {"changes": changes, "args": args}
+
+
+def _merged(old: Json, new: Json, schema: Json, root: Object) -> Json:
+    """An argument that is a model keeps the fields that an edit leaves out. They would go back to their defaults."""
+    models = [shape for shape in options(schema, root) if shape.get("properties")]
+    if not (isinstance(old, dict) and isinstance(new, dict) and len(models) == 1):
+        return new
+    return old | {name: _merged(old.get(name), each, child(models[0], name), root) for name, each in new.items()}

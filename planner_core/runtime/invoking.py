@@ -10,14 +10,14 @@ from typing import Any
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.awaiting import awaited
-from planner_core.core.conversions import to_recorded
+from planner_core.core.conversions import as_body
 from planner_core.core.copies import is_small
 from planner_core.core.doubt import leaves_doubt
-from planner_core.core.errors import InDoubtError, RefusedError, describe, scrub, secrets_of, without_secrets
+from planner_core.core.errors import InDoubtError, RefusedError, scrub, secrets_of, without_secrets
 from planner_core.core.retry import retrying
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
-from planner_core.core.values import MAX_RESULT_CHARS, Json, Object, dumps_quickly, loads, shorten, to_value
+from planner_core.core.values import MAX_RESULT_CHARS, Json, Object, as_text, dumps_quickly, loads, shorten, to_value
 from planner_core.journal import kinds
 from planner_core.journal.files import packed
 from planner_core.runtime.turn import Turn
@@ -37,7 +37,7 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
             raise
-        said = shorten(to_value(describe(error, *secrets_of(turn.caller.deps))))
+        said = shorten(to_value(turn.caller.describe(error)))
         outcome = await _failure(turn, tool, said, [*errors, error])
         outcome["raised"] = _class_names(error)
         if isinstance(error, asyncio.CancelledError):
@@ -47,8 +47,8 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
             outcome = _stored(turn, result) if is_small(result) else await asyncio.to_thread(_stored, turn, result)
         except Exception as error:
             if not tool.idempotent:
-                raise ReplyLost(f"The result cannot be stored: {describe(error)}") from None
-            outcome = {"error": shorten(to_value(f"The result cannot be stored: {describe(error)}"))}
+                raise ReplyLost(f"The result cannot be stored: {turn.caller.describe(error)}") from None
+            outcome = {"error": shorten(to_value(f"The result cannot be stored: {turn.caller.describe(error)}"))}
         if "output" in outcome:
             is_refusal = bool(tool.refused_if) and await _is_refusal(tool, result)
             if is_refusal or reports_an_error(tool, outcome["output"]):
@@ -69,7 +69,7 @@ async def _failure(
         if not await _is_refusal(tool, error):
             may_have_acted = True
             if _is_lost(tool, error):
-                raise ReplyLost(describe(error, *secrets_of(turn.caller.deps))) from None
+                raise ReplyLost(turn.caller.describe(error)) from None
     return {"error": message} if may_have_acted else {"error": message, "refused": True}
 
 
@@ -99,14 +99,19 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
     try:
         found = await turn.interruptibly(look())
         outcome = _stored(turn, found)
-        if found is None or found is False or outcome["output"] in ([], {}, ""):  # as a search that finds nothing gives
+        if _is_empty(outcome["output"]):
             return None
         if await _is_refusal(tool, found) or reports_an_error(tool, outcome["output"]):
             raise LookupError(shorten(outcome["output"], 300))
         return {**outcome, "found": True}
     except Exception as error:
-        context.warnings.append(f"Its find failed: {describe(error, *secrets_of(turn.caller.deps))}.")
+        context.warnings.append(f"Its find failed: {turn.caller.describe(error)}.")
         return None
+
+
+def _is_empty(output: Json) -> bool:
+    """As a search that finds nothing gives, also as JSON text."""
+    return "".join(as_text(output).split()) in ("", "[]", "{}", "null", "false")
 
 
 def _is_lost(tool: Tool, error: BaseException) -> bool:
@@ -152,10 +157,9 @@ def _stored(turn: Turn, result: Any) -> kinds.Outcome:
     if type(result) is str and result.isascii() and len(result) <= MAX_RESULT_CHARS:
         return {"output": result}
     files: list[Attachment] = []
-    value, types = to_recorded(result, attach=files.append)
-    if len(value if isinstance(value, str) else dumps_quickly(value)) > MAX_RESULT_CHARS:
+    outcome: kinds.Outcome = as_body("output", result, attach=files.append)
+    if len(value if isinstance(value := outcome["output"], str) else dumps_quickly(value)) > MAX_RESULT_CHARS:
         raise ValueError(f"it is longer than {MAX_RESULT_CHARS:,} characters; return a part, or a file's path")
-    outcome: kinds.Outcome = {"output": value} if types is None else {"output": value, "types": types}
     if files:
         turn.files |= {file.id: file for file in files}
         outcome["attached"] = packed(turn.journal, files)

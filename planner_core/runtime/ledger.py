@@ -103,9 +103,7 @@ class Ledger:
         self._keys_used: set[str] = set()
         self._passed: dict[str, None] = {}  # the lanes that have made a new effect in mid-retrace
         self.add(finished)
-        # Work that overlapped is taken lane by lane, as it would have run in order.
-        began = {call.proposal["lane"]: call.seq for call in reversed(trail) if "lane" in call.proposal}
-        for call in sorted(trail, key=lambda call: began.get(call.proposal.get("lane"), call.seq)):
+        for call in _in_order(trail):
             for form in forms(call.proposal):
                 if call.is_effect:
                     self._earliest.setdefault(form, len(self._trail))
@@ -213,6 +211,20 @@ class Failures:
         if ended.error:
             for form in own:
                 self._open.setdefault(form, []).append(ended)
+
+
+def _in_order(trail: Sequence[Call]) -> list[Call]:
+    """Work that overlapped is taken lane by lane, and a batch item by item, as it would have run in order."""
+    began: dict[str, int] = {}  # each lane, or each batch
+
+    def place(call: Call) -> tuple[int, int]:
+        if (lane := call.proposal.get("lane")) is None:
+            return call.seq, 0
+        batch, _, number = lane.rpartition("#")
+        is_item = bool(batch) and number.isdecimal()
+        return began.setdefault(batch if is_item else lane, call.seq), int(number) if is_item else 0
+
+    return sorted(trail, key=place)
 
 
 def _batch(lane: str) -> str | None:

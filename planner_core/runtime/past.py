@@ -112,6 +112,13 @@ class Past(NamedTuple):
         first: Any = {**ask["shown"], **ask} if ask else call and call.intent
         return first["args"] if first and "as_asked" in first else None
 
+    @property
+    def output_types(self) -> Json:
+        """The marks of a worker's typed answer: given here, or by the work that stands in for this."""
+        key = self.call.reuse["of"] if self.call and self.call.reuse else self.key
+        answer = self.door.turn.journal.body(kinds.VALUE, f"{key}/output")
+        return answer and answer.get("types")
+
     def item(self, item: Sequence[Any]) -> ItemResult:
         return items_of(self.door.turn.journal, [item], is_paused=False)[0]
 

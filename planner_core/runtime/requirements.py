@@ -14,7 +14,7 @@ from typing import Any
 
 from planner_core.core.awaiting import awaited
 from planner_core.core.copies import copied
-from planner_core.core.errors import ConfigError, PlannerError, describe, scrub
+from planner_core.core.errors import ConfigError, PlannerError, scrub
 from planner_core.core.schemas import child, options
 from planner_core.core.tool import Tool
 from planner_core.core.values import Json, Object
@@ -56,7 +56,7 @@ class Exposure:
             except ValueError as error:
                 raise ForbiddenError(scrub(str(error)) or "The policy forbids these calls.") from error
             except Exception as error:
-                raise PlannerError(f"The policy failed: {describe(error)}") from error
+                raise PlannerError(f"The policy failed: {self._turn.caller.describe(error)}") from error
             if not isinstance(asked, Require):
                 raise ConfigError(f"A policy must return a Require, or raise ValueError. It returned {asked!r:.80}.")
             requires.append(asked)

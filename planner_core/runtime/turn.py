@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.clock import Clock
+from planner_core.core.errors import describe, secrets_of
 from planner_core.core.limits import recorded_limits
 from planner_core.core.messages import Message
 from planner_core.core.model import Model
@@ -59,6 +60,10 @@ class Caller:
     listener: Listener | None = None
     wants_spans: bool = False
     response: ResponseStream | None = None
+
+    def describe(self, error: BaseException) -> str:
+        """For an error of code that was given `deps`, and may quote a key from there."""
+        return describe(error, *secrets_of(self.deps))
 
 
 class Turn:

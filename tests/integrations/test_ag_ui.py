@@ -237,7 +237,7 @@ async def test_calls_are_shown_only_if_asked_for_and_their_errors_never(show_cal
     assert [json.loads(event["content"]) for event in events.of("TOOL_CALL_RESULT")] == shown * show_calls
     assert [event["delta"] for event in events.of("TOOL_CALL_ARGS")] == ['{"n": 1}', "{}"] * show_calls
     assert len(events.of("STEP_STARTED")) == len(events.of("STEP_FINISHED")) == 3
-    assert (events.text, "SECRET" in repr(events)) == ("Sorry.", False)
+    assert (events.text, "SECRET" in repr(events)) == ("Sorry.\nNot all of the work was done.", False)
 
 
 def refuse(text):

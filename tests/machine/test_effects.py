@@ -230,7 +230,7 @@ async def test_an_idempotent_effect_is_listed_as_one():
     assert "Calls with side effects:\n- delete_file(" in result.response
 
 
-@pytest.mark.parametrize("found", ["r-9", None, KeyError()])
+@pytest.mark.parametrize("found", ["r-9", None, KeyError(), [], "[ ]", "{}", "null"])
 @pytest.mark.parametrize("error", [TimeoutError, ValueError])
 async def test_find_settles_a_doubt_only_with_what_it_finds(found, error):
     keys = []
@@ -692,3 +692,62 @@ async def test_no_call_waits_in_a_turn_that_has_ended():
     office = Office()
     await office.having(office.effect("pay", needs_approval=True)).run("pay('a')")
     assert [call.status for call in (await office.thread.cancel()).calls] == ["stopped"]
+
+
+@pytest.mark.parametrize(("last", "is_ok"), [("", False), ("mail('boss')\n", True), ("pay('c')\n", True)])
+async def test_a_job_that_is_sent_again_after_its_planner_gave_up_on_a_payment_pays_nobody_twice(last, is_ok):
+    office, job = Office(refused=["pay b"]), "for row in 'abc':\n    pay(row)\nanswer('Paid')"
+    assert (await office.run(job, f"{last}answer('b was declined')", job)).ok == is_ok
+    assert ((await office.ask("Try again")).status, office.log.count("pay a")) == ("in_doubt", 1)
+
+
+async def test_a_batch_is_retraced_in_the_order_of_its_items_whichever_began_first():
+    async def model(request):
+        if request.role == "executor":
+            await asyncio.sleep(0.03 if "row b" in request.messages[-1].content else 0)
+            return {"memo": "m"}
+        return Plan.from_code(
+            "for row in 'abcd':\n    pay(row, extract(f'row {row}', {'memo': str})['memo'])\nanswer(1)"
+        )
+
+    office = Office(refused=["pay d"])
+    result = await office.having(office.effect("pay", parallel=4)).run(model=ScriptedModel(model))
+    assert (result.ok, sorted(office.log)) == (True, ["pay a", "pay b", "pay c", "pay d"])
+
+
+class Quote(BaseModel):
+    price: Decimal
+    currency: str = "USD"
+
+
+@pytest.mark.parametrize("way", ["given['price']", "quoter('How much?')['price']", "lost()['price']"])
+async def test_a_decimal_stays_one_as_an_input_a_worker_s_answer_or_a_settled_result(way):
+    def lost() -> Quote:
+        raise TimeoutError
+
+    quoter = Agent("quoter", model=ScriptedModel([{"price": 25}]), output_type=Quote)
+    office = Office().having(lost).hire(workers=[quoter])
+    result = await office.ask(code=f"pay(str({way} * 3))", inputs={"given": Quote(price=25)})
+    if result.pending:
+        await office.settle(result, output=Quote(price=25))
+    assert office.log == ["pay 75"]
+
+
+async def test_a_reply_that_would_become_text_is_refused():
+    office = Office().hire()
+    await office.ask(code="pay(str(ask_user('How much?') * 3))")
+    with pytest.raises(ApprovalError, match="Give plain JSON"):
+        await office.thread.reply(Decimal(25))
+    assert ((await office.thread.reply(25)).ok, office.log) == (True, ["pay 75"])
+
+
+async def test_an_edit_keeps_the_other_fields_of_a_model_and_replaces_a_dict():
+    sent = []
+
+    def order(quote: Quote, notes: dict) -> None:
+        sent.append((quote, notes))
+
+    office = Office().having(order).hire(approval="effects")
+    paused = await office.ask(code="order({'price': 5000, 'currency': 'JPY'}, {'a': 1})")
+    await office.approve(paused, edits={paused.pending[0].calls[0].key: {"quote": {"price": 4}, "notes": {"b": 2}}})
+    assert sent == [(Quote(price=4, currency="JPY"), {"b": 2})]

@@ -193,10 +193,18 @@ async def test_a_tool_only_step_makes_one_successful_call_at_most():
         sent.append(n)
         return "sent"
 
-    calls = [ToolCall("echo", {"value": 1}), ToolCall("send", {"n": "x"})], [ToolCall("send", {"n": n}) for n in (1, 2)]
+    calls = [ToolCall("echo", {"value": 1}), ToolCall("send", {"n": "x"})], [ToolCall("send", {"n": 1})] * 2
     result, model = await run([plan(Step(id="a", task="send it", tool="send")), *calls, "done"], [send, echo])
     assert (sent, result.steps[0].output) == ([1], "sent")
     assert [spec.name for spec in model.requests[1].tools] == ["send"]
+
+
+async def test_a_step_that_would_take_two_calls_fails_and_drops_neither_in_silence():
+    sent, calls = [], [ToolCall("send", {"n": n}) for n in (1, 2)]
+    send = tool(lambda n: sent.append(n), name="send")
+    result, model = await run([plan(Step(id="a", task="send both", tool="send")), calls, "Both sent."], [send])
+    assert (sent, result.ok) == ([], False)
+    assert "it takes 2 calls, and a step makes one" in model.requests[-1].messages[-1].content
 
 
 async def test_words_do_not_stand_in_for_an_effect():
