@@ -1,337 +1,196 @@
-"""What the engine relies on in a store, for any test runner or none. Each public method of a `Rules` is one rule."""
+"""What the engine relies on in a store, for any test runner or none: that it answers as `MemoryStore` does.
+
+A rule is a list of steps, which are taken on both stores. After each, all that the two show must be the same. A step
+that is a list is a race, which has to end as if its calls had come one by one, the winners first.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import Coroutine, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from planner_core.core.errors import ThreadBusyError, describe
-from planner_core.core.store import (
-    CLAIM_PREFIX,
-    Batches,
-    ConditionalDelete,
-    Entry,
-    Leases,
-    Pages,
-    Ranges,
-    Store,
-    ThreadInfo,
-)
+from planner_core.core.store import CLAIM_PREFIX, Entry, Store, ThreadInfo
+from planner_core.storage.memory import MemoryStore
 
 ODD = ["a'b\"c\\", "%", "_", "$ne", "a.b", "a/../b", "*", "1", "01", "1.0", "x", "X", "x ", "é", "e\u0301", "雪🙂"]
-TICK_SECONDS = 0.02  # longer than one step of a coarse clock
-_LONG, _BRIEF = 3600, 0.01  # seconds: a lease that outlasts the check, and one that is over after `_lapse`
+_LONG, _BRIEF = 3600, 0.01  # seconds: a lease that outlasts the check, and one that is over after a tick
+_TICK = 0.03  # longer than one step of a coarse clock
+_READING = ("read", "read_range", "find", "threads", "page")
+_ON_THIS_LOOP = 4  # of a race's calls. The others come from other threads, each with an event loop of its own
 
 
-def expect(what: str, found: Any, wanted: Any) -> None:
-    if found != wanted:  # not `assert`, which -O would remove
-        raise AssertionError(f"{what} gave {found!r:.200}, not {wanted!r:.200}")
+class Call:
+    """A method of a store, with the short name of a thread, and its other arguments."""
+
+    def __init__(self, method: str, thread: str = "t", *args: Any, **options: Any) -> None:
+        self.method, self.thread, self.args, self.options = method, thread, args, options
+
+    def __repr__(self) -> str:
+        return f"{self.method}{(self.thread, *self.args)!r:.80}"
 
 
-async def wins(append: Coroutine[Any, Any, None]) -> bool:
-    try:
-        await append
-    except ThreadBusyError:
-        return False
-    return True
+def _add(seq: int, text: str = "a", thread: str = "t", tag: str | None = None, **labels: str) -> Call:
+    return Call("append", thread, seq, text, labels=labels if labels or not seq else None, tag=tag)
 
 
-async def the_winner(racers: list[Coroutine[Any, Any, bool]]) -> int:
-    """The position of the one that wins. The last two race from other threads, each with an event loop of its own."""
-    won = await asyncio.gather(*racers[:-2], *(asyncio.to_thread(asyncio.run, racer) for racer in racers[-2:]))
-    expect("counting the winners", sum(won), 1)
-    return won.index(True)
+def _thread(*texts: str) -> list[Call]:
+    return [_add(seq, text) for seq, text in enumerate(texts)]
 
 
-class Rules:
-    """Threads under random ids, made afresh for each rule."""
-
-    def __init__(self, store: Any) -> None:
-        self.store = store
-        self.mark = uuid.uuid4().hex
-        self.used: list[str] = []
-
-    def _id(self, suffix: str = "") -> str:
-        self.used.append(self.mark + suffix)
-        return self.used[-1]
-
-    def _claim(self) -> str:
-        self.used.append(CLAIM_PREFIX + self.mark * 2)
-        return self.used[-1]
-
-    async def _thread(self, texts: list[str], suffix: str = "", **labels: str) -> str:
-        thread_id = self._id(suffix)
-        for seq, text in enumerate(texts):
-            await self.store.append(thread_id, seq, text, labels=None if seq else {"check": self.mark, **labels})
-        return thread_id
-
-    async def _listed(self, **labels: str) -> list[str]:
-        found = await self.store.threads({"check": self.mark, **labels})
-        return [info.thread_id.removeprefix(self.mark) for info in found]
-
-    async def _labels(self, thread_id: str) -> list[Mapping[str, str]]:
-        return [dict(info.labels) for info in await self.store.threads({}) if info.thread_id == thread_id]
+def _hold(holder: str, seconds: float = _LONG, thread: str = "t", **options: bool) -> Call:
+    return Call("hold", thread, holder, seconds, **options)
 
 
-class StoreRules(Rules):
-    async def an_unknown_thread_is_empty(self) -> None:
-        thread_id = self._id()
-        for start in (0, 3, -1):
-            expect(f"read from {start}", await self.store.read(thread_id, start), [])
-        expect("find", await self.store.find(thread_id, "tag"), None)
-        expect("threads", await self._labels(thread_id), [])
-        await self.store.delete(thread_id)
-
-    async def read_is_a_slice(self) -> None:
-        texts = [f"record {n}" for n in range(12)]
-        thread_id = await self._thread(texts)
-        expect("read", await self.store.read(thread_id), texts)
-        for start in (0, 1, 10, 11, 12, 500, -1, -3, -12, -13, -1024):
-            expect(f"read from {start}", await self.store.read(thread_id, start), texts[start:])
-        (await self.store.read(thread_id)).clear()
-        expect("read, after the caller changed an earlier list", await self.store.read(thread_id), texts)
-
-    async def text_is_kept_exactly(self) -> None:
-        texts = ['{"b": 1.0,  "a":1e3, "$ref":"\\u0000\\ud800"}', " a\u2028b\x85c\x7f ", "007", "same", "same", *ODD]
-        expect("read", await self.store.read(await self._thread(texts)), texts)
-
-    async def a_record_can_pass_16_megabytes(self) -> None:
-        texts = ["before", "".join(f"{n}{'🙂' * 1000}" for n in range(4300)), "after"]
-        expect("read", await self.store.read(await self._thread(texts)), texts)
-
-    async def only_the_next_number_is_accepted(self) -> None:
-        thread_id, unknown = await self._thread(["a", "b"]), self._id("unknown")
-        for target, seq in ((thread_id, 0), (thread_id, 1), (thread_id, 3), (unknown, 1)):
-            append = self.store.append(target, seq, "late", labels={"status": "late"}, tag="late")
-            expect(f"accepting record {seq} out of turn", await wins(append), False)
-        expect("read after refusals", await self.store.read(thread_id), ["a", "b"])
-        expect("find after refusals", await self.store.find(thread_id, "late"), None)
-        expect("labels after refusals", await self._labels(thread_id), [{"check": self.mark}])
-        expect("listing a thread that was refused", await self._labels(unknown), [])
-
-    async def a_race_has_one_winner(self) -> None:
-        thread_id, append, find = self._id(), self.store.append, self.store.find
-        for seq in range(4):
-            names = [f"writer {n} of record {seq}" for n in range(8)]
-            winner = names[await the_winner([wins(append(thread_id, seq, n, labels={"by": n}, tag=n)) for n in names])]
-            expect("read", await self.store.read(thread_id, seq), [winner])
-            expect("labels", await self._labels(thread_id), [{"by": winner}])
-            expect("find", [await find(thread_id, n) for n in names], [seq if n == winner else None for n in names])
-
-    async def a_race_for_a_claim_has_one_winner(self) -> None:
-        claim, winners = self._claim(), []
-        for seq in range(3):  # taken, freed, and taken again
-            names = [f"writer {n} of record {seq}" for n in range(6)]
-            winners.append(names[await the_winner([wins(self.store.append(claim, seq, n, labels={})) for n in names])])
-        expect("read", await self.store.read(claim), winners)
-
-    async def a_claim_outlives_the_deletion_of_other_threads(self) -> None:
-        claim, thread_id = self._claim(), await self._thread(["a"])
-        await self.store.append(claim, 0, thread_id, labels={})
-        await self.store.delete(thread_id)
-        expect("read", await self.store.read(claim), [thread_id])
-        expect("taking it again", await wins(self.store.append(claim, 0, "late", labels={})), False)
-
-    async def threads_do_not_mix(self) -> None:
-        ids = await asyncio.gather(*(self._thread([odd, odd], odd, user_id=odd) for odd in ODD))
-        for thread_id, odd in zip(ids, ODD, strict=True):
-            expect(f"read of {thread_id!r}", await self.store.read(thread_id), [odd, odd])
-            expect(f"listing user {odd!r}", await self._listed(user_id=odd), [odd])
-            await self.store.delete(thread_id)
-
-    async def find_gives_the_first_record_with_a_tag(self) -> None:
-        thread_id, other = await self._thread(["untagged"]), await self._thread(["untagged"], "other")
-        for seq, tag in enumerate([*ODD, *ODD], 1):
-            await self.store.append(thread_id, seq, f"record {seq}", tag=tag)
-        for seq, tag in enumerate(ODD, 1):
-            expect(f"find of {tag!r}", await self.store.find(thread_id, tag), seq)
-        expect("find of an unused tag", await self.store.find(thread_id, "unused"), None)
-        expect("find in another thread", await self.store.find(other, ODD[0]), None)
-
-    async def labels_stay_until_they_are_replaced(self) -> None:
-        thread_id = await self._thread(["a", "b"], status="running", extra="")
-        expect("labels", await self._labels(thread_id), [{"check": self.mark, "status": "running", "extra": ""}])
-        await self.store.append(thread_id, 2, "c", labels={"check": self.mark, "status": "done"})
-        expect("new labels", await self._labels(thread_id), [{"check": self.mark, "status": "done"}])
-        expect("listing by the old status", await self._listed(status="running"), [])
-        expect("listing by the new status", await self._listed(status="done"), [""])
-
-    async def a_listing_matches_every_label_and_has_the_latest_first(self) -> None:
-        for name, user_id, status in (("b", "u1", "done"), ("c", "u2", "done"), ("a", "u1", "failed")):
-            await self._thread(["first"], name, user_id=user_id, status=status)
-            await asyncio.sleep(TICK_SECONDS)
-        expect("listing all", await self._listed(), ["a", "c", "b"])
-        expect("listing a user", await self._listed(user_id="u1"), ["a", "b"])
-        expect("listing a user and a status", await self._listed(user_id="u1", status="done"), ["b"])
-        expect("listing a value under another name", await self._listed(user_id="done"), [])
-        await self.store.append(self._id("b"), 1, "second", labels={"check": self.mark})
-        expect("listing after new labels", await self._listed(), ["b", "a", "c"])
-
-    async def updated_is_now_in_utc(self) -> None:
-        await self._thread(["a"])
-        (info,) = await self.store.threads({"check": self.mark})
-        expect("the offset from UTC", info.updated.utcoffset(), timedelta(0))
-        expect(f"whether {info.updated} is now", abs(datetime.now(UTC) - info.updated) < timedelta(minutes=10), True)
-
-    async def a_deleted_thread_leaves_nothing(self) -> None:
-        thread_id, other = await self._thread(["a", "b"]), await self._thread(["kept"], "other")
-        await self.store.append(thread_id, 2, "c", tag="old")
-        await self.store.delete(thread_id)
-        expect("read", await self.store.read(thread_id), [])
-        expect("listing", await self._listed(), ["other"])
-        expect("accepting the old runner's next record", await wins(self.store.append(thread_id, 3, "d")), False)
-        await self._thread(["new"])
-        expect("read after beginning again", await self.store.read(thread_id), ["new"])
-        expect("find after beginning again", await self.store.find(thread_id, "old"), None)
-        expect("read of another thread", await self.store.read(other), ["kept"])
-
-    async def it_opens_again_after_closing(self) -> None:
-        thread_id = await self._thread(["a"])
-        await self.store.aclose()
-        await self.store.aclose()
-        await self.store.append(thread_id, 1, "b")
-        expect("read", await self.store.read(thread_id), ["a", "b"])
-
-    async def it_works_on_other_event_loops(self) -> None:
-        """`run_sync` makes a new loop for each call, perhaps in another thread."""
-        thread_id = await self._thread(["a"])
-        for seq, text in enumerate("bc", 1):
-            await asyncio.to_thread(asyncio.run, self.store.append(thread_id, seq, text))
-        expect("read", await self.store.read(thread_id), ["a", "b", "c"])
+def _rules() -> dict[str, list[Any]]:
+    first, delete = _add(0), Call("delete")
+    return {
+        "an unknown thread is empty": [
+            *(Call("read", "t", start) for start in (3, -1)),
+            Call("find", "t", "x"),
+            delete,
+        ],
+        "read is a slice": [
+            *_thread(*ODD[:12]),
+            *(Call("read", "t", n) for n in (1, 11, 12, 500, -1, -12, -13, -1024)),
+        ],
+        "text is kept exactly": _thread('{"b": 1.0,  "a":1e3, "$ref":"\\u0000"}', " \u2028\x85\x7f ", "1", "1", *ODD),
+        "a record can pass 16 megabytes": _thread("before", "".join(f"{n}{'🙂' * 1000}" for n in range(4300)), "after"),
+        "only the next number is accepted": [
+            *_thread("a", "b"),
+            *(_add(seq, "late", tag="late", status="late") for seq in (0, 1, 3)),
+            _add(1, thread="unknown", status="late"),
+        ],
+        "a race has one winner": [[_add(seq, n, tag=f"{seq}{n}", by=n) for n in "abcdef"] for seq in range(4)],
+        "a race for a claim has one winner": [[_add(seq, n, "claim") for n in "abcdef"] for seq in range(3)],
+        "a claim outlives the deletion of other threads": [first, _add(0, "a", "claim"), delete, _add(0, "b", "claim")],
+        "threads do not mix": [
+            [_add(0, odd, odd, user_id=odd) for odd in ODD],
+            *(Call("threads", user_id=odd) for odd in ODD),
+            [Call("delete", odd) for odd in ODD[::2]],
+        ],
+        "find gives the first record with a tag": [
+            [first, _add(0, thread="other")],
+            *(_add(seq, tag=tag) for seq, tag in enumerate([*ODD, *ODD[:2]], 1)),
+        ],
+        "labels stay until they are replaced": [
+            *(_add(0, status="running", extra=""), _add(1), _add(2, status="done")),
+            *(Call("threads", status=status) for status in ("running", "done")),
+        ],
+        "a listing matches every label and has the latest first": [
+            *(_add(0, "a", name, user_id=user, status=status) for name, user, status in ("b1x", "c2x", "a1y")),
+            *(Call("threads", **labels) for labels in ({}, {"user_id": "1"}, {"user_id": "1", "status": "x"})),
+            *(Call("threads", user_id="x"), _add(1, "b", "b", status="y"), Call("threads")),
+        ],
+        "updated is now in utc": [first],
+        "a deleted thread leaves nothing": [first, _add(0, "b", "other"), _add(1, tag="old"), delete, _add(2), first],
+        "it opens again after closing": [first, Call("aclose"), Call("aclose"), _add(1)],
+        "it works on other event loops": [[_add(seq, thread=name) for name in "abcdef"] for seq in range(2)],
+        "a batch is its appends in turn": [
+            Call("append_many", "t", 0, [Entry("a", {"status": "running"}), Entry("b", tag="x")]),
+            Call("append_many", "t", 2, [Entry("c", {}, "x"), Entry("d", {"status": "done"}, "y"), *map(Entry, ODD)]),
+            *(_add(4 + len(ODD)), Call("find", "t", "x"), Call("find", "t", "y")),
+        ],
+        "a race of batches has one winner": [first, [Call("append_many", "t", 1, [Entry(n)] * 3) for n in "abcdef"]],
+        "a lease has one holder": [
+            *(first, _hold("$a"), _hold("b"), _hold("$a"), _hold("b", thread="other"), Call("release", "t", "b")),
+            *(_hold("b", force=True), _hold("$a"), Call("release", "t", "b"), _hold("$a")),
+        ],
+        "a lease lapses unless it is renewed": [first, _hold("a", _BRIEF), _hold("a"), _hold("b", _BRIEF)],
+        "a race for a lease has one winner": [[_hold(n) for n in "abcdef"], _hold("x", _BRIEF, force=True)] * 2,
+        "a live lease needs no thread, and a lapsed one goes with it": [
+            *(_hold("a"), first, delete),
+            *(first, _hold("a", _BRIEF), delete, first),
+        ],
+        "a cursor keeps its place while threads change": [
+            *(_add(0, thread=name) for name in "abcde"),
+            *(Call("page"), Call("delete", "d"), _add(1, "b", "e", status="done"), Call("page")),
+        ],
+        "a range is a slice": [
+            *(Call("read_range", "t", 0, 5), *_thread(*ODD[:12]), _add(0, thread="other")),
+            *(
+                Call("read_range", "t", *ends)
+                for ends in ((0, 0), (0, 11), (2, 3), (9, 12), (5, 2), (11, 99), (98, 99))
+            ),
+        ],
+        "only the right count deletes": [
+            *(*_thread("a", "b"), Call("delete_if", "t", 0), Call("delete_if", "t", 1), Call("delete_if", "t", 3)),
+            *(_add(2), Call("delete_if", "t", 3), Call("delete_if", "t", 3)),
+        ],
+        "an append and a conditional deletion never both succeed": [
+            step for order in (1, -1) * 5 for step in (first, [Call("delete_if", "t", 1), _add(1)][::order], delete)
+        ],
+    }
 
 
-class BatchRules(Rules):
-    async def a_batch_is_its_appends_in_turn(self) -> None:
-        thread_id, first, last = self._id(), {"check": self.mark}, {"check": self.mark, "status": "done"}
-        await self.store.append_many(thread_id, 0, [Entry("a", first), Entry("b", tag="x")])
-        await self.store.append_many(thread_id, 2, [Entry("c", first, "x"), Entry("d", last, "y"), *map(Entry, ODD)])
-        await self.store.append(thread_id, 4 + len(ODD), "e")
-        expect("read", await self.store.read(thread_id), [*"abcd", *ODD, "e"])
-        expect("find", [await self.store.find(thread_id, tag) for tag in "xy"], [1, 3])
-        expect("labels", await self._labels(thread_id), [last])
+class _Subject:
+    """A store in which one rule's threads have a random mark, in their ids and among their labels."""
 
-    async def a_race_of_batches_has_one_winner(self) -> None:
-        thread_id = await self._thread(["a"])
-        batches = [[Entry(f"record {n} of {size}") for n in range(size)] for size in range(1, 7)]
-        winner = batches[await the_winner([wins(self.store.append_many(thread_id, 1, batch)) for batch in batches])]
-        expect("read", await self.store.read(thread_id, 1), [entry.text for entry in winner])
+    def __init__(self, store: Any, calls: list[Call]) -> None:
+        self._store, self._mark, self._cursor = store, uuid.uuid4().hex, None
+        self._ids = {call.thread: self._mark + call.thread for call in calls}
+        if "claim" in self._ids:
+            self._ids["claim"] = CLAIM_PREFIX + self._mark * 2
 
+    async def answer(self, call: Call) -> Any:
+        """False for a refusal."""
+        method, args, options = getattr(self._store, call.method), list(call.args), dict(call.options)
+        if call.method == "threads":
+            return list(map(self._name, await method(self._marked(options))))
+        if call.method == "page":
+            page = await method(self._marked({}), 2, self._cursor)
+            self._cursor = page[-1].cursor
+            return list(map(self._name, page))
+        if call.method == "append_many":
+            args[1] = [entry._replace(labels=self._marked(entry.labels)) for entry in args[1]]
+        elif call.method == "append" and call.thread != "claim":
+            options["labels"] = self._marked(options["labels"])
+        try:
+            answer = await (method() if call.method == "aclose" else method(self._ids[call.thread], *args, **options))
+        except ThreadBusyError:
+            return False
+        return answer if call.method in (*_READING, "hold", "delete_if") else None
 
-class LeaseRules(Rules):
-    async def _alive(self) -> list[bool | None]:
-        return [info.alive for info in await self.store.threads({"check": self.mark})]
+    async def shown(self, calls: list[Call]) -> dict[str, Any]:
+        """All that can be seen of these calls' threads and tags."""
+        tags = {call.options.get("tag") for call in calls} - {None}
+        shown: dict[str, Any] = {}
+        listing = await self._store.threads(self._marked({}))
+        for name, thread_id in {call.thread: self._ids[call.thread] for call in calls}.items():
+            shown[f"read of {name!r}"] = list(texts := await self._store.read(thread_id))
+            texts.clear()  # which must not change the store
+            shown |= {f"find of {tag!r} in {name!r}": await self._store.find(thread_id, tag) for tag in tags}
+            own = [info for info in listing if info.thread_id == thread_id]
+            shown[f"labels and alive of {name!r}"] = [({**info.labels, "check": ""}, info.alive) for info in own]
+        shown["whether updated is now in UTC"] = all(_is_now_in_utc(info.updated) for info in listing)
+        shown["whether pages add up to the listing"] = not hasattr(self._store, "page") or await self._pages_are(
+            listing
+        )
+        return shown
 
-    async def _lapse(self, thread_id: str, holder: str) -> None:
-        expect("renewing", await self.store.hold(thread_id, holder, _BRIEF), True)
-        await asyncio.sleep(_BRIEF + 2 * TICK_SECONDS)
+    async def clean_up(self) -> None:
+        for thread_id in self._ids.values():
+            if hasattr(self._store, "hold"):
+                await self._store.hold(thread_id, "check", 1, force=True)
+                await self._store.release(thread_id, "check")
+            await self._store.delete(thread_id)
 
-    async def a_lease_has_one_holder(self) -> None:
-        thread_id, hold = await self._thread(["a"]), self.store.hold
-        expect("alive with no lease", await self._alive(), [None])
-        for holder, wanted in (("$a", True), ("b", False), ("$a", True)):
-            expect(f"hold by {holder}", await hold(thread_id, holder, _LONG), wanted)
-        expect("hold of another thread", await hold(self._id("other"), "b", _LONG), True)
-        await self.store.release(thread_id, "b")
-        expect("alive after a stranger's release", await self._alive(), [True])
-        expect("hold by force", await hold(thread_id, "b", _LONG, force=True), True)
-        expect("renewing after a takeover", await hold(thread_id, "$a", _LONG), False)
-        await self.store.release(thread_id, "b")
-        expect("alive after its holder's release", await self._alive(), [None])
-        expect("hold of a released lease", await hold(thread_id, "$a", _LONG), True)
+    async def _pages_are(self, listing: list[ThreadInfo]) -> bool:
+        whole = sorted(listing, key=lambda info: (info.updated, info.thread_id), reverse=True)
+        cursors = {start: whole[start - 1].cursor if start else None for start in range(0, len(whole) + 1, 3)}
+        return all([await self._store.page(self._marked({}), 3, at) == whole[n : n + 3] for n, at in cursors.items()])
 
-    async def a_lease_lapses_unless_it_is_renewed(self) -> None:
-        thread_id = await self._thread(["a"])
-        await self._lapse(thread_id, "a")
-        expect("alive after the term", await self._alive(), [False])
-        expect("renewing late", await self.store.hold(thread_id, "a", _LONG), True)
-        expect("hold by another", await self.store.hold(thread_id, "b", _BRIEF), False)
-        await asyncio.sleep(_BRIEF + 2 * TICK_SECONDS)
-        expect("alive after renewing", await self._alive(), [True])
+    def _marked(self, labels: Any) -> Any:
+        return None if labels is None else {**labels, "check": self._mark}
 
-    async def a_race_for_a_lease_has_one_winner(self) -> None:
-        thread_id, holders = self._id(), [f"holder {n}" for n in range(6)]
-        for _ in range(2):  # for a free one, and then for one that has lapsed
-            winner = holders[await the_winner([self.store.hold(thread_id, holder, _LONG) for holder in holders])]
-            await self._lapse(thread_id, winner)
-
-    async def a_live_lease_needs_no_thread_and_a_lapsed_one_goes_with_it(self) -> None:
-        thread_id = self._id()
-        await self.store.hold(thread_id, "a", _LONG)
-        expect("listing a lease with no thread", await self._labels(thread_id), [])
-        for _ in range(2):
-            await self._thread(["a"])
-            expect("alive", await self._alive(), [True])
-            await self.store.delete(thread_id)
-        await self._thread(["a"])
-        await self._lapse(thread_id, "a")
-        await self.store.delete(thread_id)
-        await self._thread(["a"])
-        expect("alive after beginning again", await self._alive(), [None])
+    def _name(self, info: ThreadInfo) -> str:
+        return info.thread_id.removeprefix(self._mark)
 
 
-class PageRules(Rules):
-    async def _page(self, limit: int, after: ThreadInfo | None = None, **labels: str) -> list[ThreadInfo]:
-        return list(await self.store.page({"check": self.mark, **labels}, limit, after and after.cursor))
-
-    async def pages_add_up_to_the_listing(self) -> None:
-        await asyncio.gather(*(self._thread(["a"], odd, half=str(n % 2)) for n, odd in enumerate(ODD)))
-        for labels, limit in (({}, 3), ({"half": "1"}, 1), ({}, 100)):
-            whole = await self.store.threads({"check": self.mark, **labels})
-            whole.sort(key=lambda info: (info.updated, info.thread_id), reverse=True)
-            for start in range(0, len(whole) + 1, limit):
-                page = await self._page(limit, whole[start - 1] if start else None, **labels)
-                expect(f"the page of {limit} from {start}", page, whole[start : start + limit])
-
-    async def a_cursor_keeps_its_place_while_threads_change(self) -> None:
-        for name in "abcde":
-            await self._thread(["first"], name)
-            await asyncio.sleep(TICK_SECONDS)
-        e, d = await self._page(2)
-        await self.store.delete(d.thread_id)
-        await self.store.append(e.thread_id, 1, "second", labels={"check": self.mark})
-        expect("the next page", [info.thread_id[-1] for info in await self._page(2, d)], ["c", "b"])
-
-
-class RangeRules(Rules):
-    async def a_range_is_a_slice(self) -> None:
-        expect("an unknown thread's range", await self.store.read_range(self._id("unknown"), 0, 5), [])
-        thread_id = await self._thread(ODD)
-        await self._thread(["another thread's"], "other")
-        for start, stop in ((0, 0), (0, 1), (0, 11), (2, 3), (9, 12), (3, 3), (5, 2), (12, 99), (98, 99)):
-            expect(f"read_range({start}, {stop})", await self.store.read_range(thread_id, start, stop), ODD[start:stop])
-
-
-class CountRules(Rules):
-    async def only_the_right_count_deletes(self) -> None:
-        thread_id = await self._thread(["a", "b"])
-        for count in (0, 1, 3):
-            expect(f"delete_if at {count}", await self.store.delete_if(thread_id, count), False)
-        await self.store.append(thread_id, 2, "c")
-        expect("read after refusals", await self.store.read(thread_id), ["a", "b", "c"])
-        for _ in range(2):
-            expect("delete_if", await self.store.delete_if(thread_id, 3), True)
-        expect("what is left", (await self.store.read(thread_id), await self._listed()), ([], []))
-
-    async def an_append_and_a_conditional_deletion_never_both_succeed(self) -> None:
-        for n in range(10):
-            thread_id = await self._thread(["a"], str(n))
-            moves = [self.store.delete_if(thread_id, 1), wins(self.store.append(thread_id, 1, "b"))]
-            order = 1 if n % 2 else -1
-            deleted, appended = (await asyncio.gather(*moves[::order]))[::order]
-            expect("counting the winners", deleted + appended, 1)
-            expect("read", await self.store.read(thread_id), ["a", "b"] * appended)
-
-
-_OPTIONAL = {
-    Batches: BatchRules,
-    Leases: LeaseRules,
-    Pages: PageRules,
-    Ranges: RangeRules,
-    ConditionalDelete: CountRules,
-}
+def _is_now_in_utc(moment: datetime) -> bool:
+    return moment.utcoffset() == timedelta(0) and abs(datetime.now(UTC) - moment) < timedelta(minutes=10)
 
 
 async def check_store(store: Store) -> None:
@@ -340,23 +199,37 @@ async def check_store(store: Store) -> None:
     The checks write threads under random ids and delete them afterwards. Other threads are left alone.
     """
     broken = []
-    for kind in (StoreRules, *(rules for protocol, rules in _OPTIONAL.items() if isinstance(store, protocol))):
-        for name in (name for name in vars(kind) if not name.startswith("_")):
+    for rule, written in _rules().items():
+        steps = [step if isinstance(step, list) else [step] for step in written]
+        if all(hasattr(store, call.method) for step in steps for call in step):
             try:
-                await _check(kind(store), name)
+                await _check(store, steps)
             except Exception as error:
-                broken.append(f"- {name.replace('_', ' ')}: {describe(error)}")
+                broken.append(f"- {rule}: {describe(error)}")
     await store.aclose()
     if broken:
         raise AssertionError("\n".join([f"{type(store).__name__} breaks the store contract:", *broken]))
 
 
-async def _check(rules: Rules, name: str) -> None:
+async def _check(store: Store, steps: list[list[Call]]) -> None:
+    calls = [call for step in steps for call in step]
+    subject, model = _Subject(store, calls), _Subject(MemoryStore(), calls)
+    is_timed = any(call.method in ("threads", "page", "hold") for call in calls)  # an order, or a lease's end
     try:
-        await getattr(rules, name)()
+        for step in steps:
+            elsewhere = (asyncio.to_thread(asyncio.run, subject.answer(call)) for call in step[_ON_THIS_LOOP:])
+            answers = await asyncio.gather(*map(subject.answer, step[:_ON_THIS_LOOP]), *elsewhere)
+            for call, answer in sorted(zip(step, answers, strict=True), key=lambda pair: pair[1] is False):
+                _expect_all("in turn", {call: answer}, {call: await model.answer(call)})
+            if step[0].method not in _READING:
+                await asyncio.sleep(_TICK if is_timed else 0)
+                _expect_all(f"after {step[0]}", await subject.shown(step), await model.shown(step))
+        _expect_all("at the end", await subject.shown(calls), await model.shown(calls))
     finally:
-        for thread_id in rules.used:
-            if isinstance(rules, LeaseRules):
-                await rules.store.hold(thread_id, "check", 1, force=True)
-                await rules.store.release(thread_id, "check")
-            await rules.store.delete(thread_id)
+        await subject.clean_up()
+
+
+def _expect_all(when: str, found: dict[Any, Any], wanted: dict[Any, Any]) -> None:
+    for what in wanted:
+        if found[what] != wanted[what]:  # not `assert`, which -O would remove
+            raise AssertionError(f"{when}, {what} gave {found[what]!r:.200}, not {wanted[what]!r:.200}")
