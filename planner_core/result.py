@@ -10,7 +10,7 @@ from pydantic import Field
 from planner_core.core import markup
 from planner_core.core.limits import StopReason as StopReason
 from planner_core.core.usage import Usage
-from planner_core.core.values import Data, dumps
+from planner_core.core.values import Data, dumps, plural
 from planner_core.core.visible import visible
 from planner_core.plan.graph import Plan
 from planner_core.preview import ItemResult, ListedCall, Require, Source, objection, table
@@ -102,10 +102,10 @@ class Pending(Data):
     def _requirement(self) -> str:
         if self.require is None:
             return ""
-        count, other = self.require.approvers, " other than the requester" * self.require.not_requester
+        other = " other than the requester" if self.require.not_requester else ""
         until = f", by {self.expires_at:%Y-%m-%d %H:%M} UTC" if self.expires_at else ""
         so_far = f" So far: {visible(', '.join(map(dumps, self.approved_by)))}." if self.approved_by else ""
-        return f"It takes {count} approver{'s' * (count != 1)}{other}{until}.{so_far}"
+        return f"It takes {plural(self.require.approvers, 'approver')}{other}{until}.{so_far}"
 
 
 class Result(Data, Generic[Output]):

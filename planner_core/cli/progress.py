@@ -54,7 +54,7 @@ class Progress:
                 if event.next != "approve":  # there, the question shows it
                     kind = "program" if made.plan.code else "plan"
                     title = kind.capitalize() if made.revision == 1 else f"New {kind}"
-                    self._note(f"{title}{made.path and ' of '}{made.path}:")
+                    self._note(f"{title} of {made.path}:" if made.path else f"{title}:")
                     note("\n".join(plan_lines(made.plan)))
             case StepStarted(step=step):
                 what = self._statements[event.path].get(step.id) or step.task or step.tool or step.agent

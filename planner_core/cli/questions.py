@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Coroutine, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from planner_core.agents.thread import Thread
 from planner_core.cli.inputs import json_or_text
 from planner_core.cli.terminal import note, one_line, read_line
 from planner_core.core.errors import ConfigError
-from planner_core.core.values import Object, as_text, dumps
+from planner_core.core.values import as_text, dumps
 from planner_core.core.visible import visible
 from planner_core.plan.graph import Plan, lines_of
+from planner_core.preview import Draft
 from planner_core.result import Pending, Result
 
 Move = Coroutine[Any, Any, Result[Any]]
@@ -37,7 +37,7 @@ def question(item: Pending, rows: int | None) -> str:
     if item.kind == "question":
         choices = f" ({' / '.join(one_line(as_text(each)) for each in item.choices)})" if item.choices else ""
         return visible(f"The program asks: {item.question}{choices}").replace("\n", "\n  | ")
-    call = one_line(visible(f"{item.tool}({dumps(item.args)})"))
+    call = one_line(visible(f"{item.tool}({dumps(item.calls[0].args if item.calls else item.args)})"))
     if item.kind == "tool":
         return f"This call needs approval: {call}\n{item._requirement()}".rstrip()
     return f"This call is in doubt: {call}\n  {one_line(item.reason or '')}"
@@ -54,20 +54,18 @@ def option_for(item: Pending) -> str:
     return f"{'--reply TEXT' if item.kind == 'question' else option}  # {one_line(about, 100)}"
 
 
-@dataclass
 class Changes:
-    """An approver's strikes and edits. They name calls by the numbers that the list shows."""
+    """An approver's draft of one item, which they change by the numbers that its list shows."""
 
-    item: Pending
-    struck: set[str] = field(default_factory=set)
-    edits: dict[str, Object] = field(default_factory=dict)
+    def __init__(self, item: Pending) -> None:
+        self.item, self._draft = item, Draft()
 
     def strike(self, numbers: str) -> None:
         keys = []
         for part in re.split(r"[,\s]+", numbers.strip()):
             first, last = sorted(map(self._position, part.split("-", 1) if "-" in part else [part, part]))
             keys += [call.key for call in self.item.calls[first : last + 1]]
-        self.struck.update(keys)
+        self._draft.strikes.update(keys)
 
     def edit(self, number: str, change: str) -> None:
         call, (name, equals, text) = self.item.calls[self._position(number)], map(str.strip, change.partition("="))
@@ -75,19 +73,13 @@ class Changes:
             raise ConfigError(f"An edit is NAME=VALUE, and call {number} has these to edit: {', '.join(names)}.")
         value = json_or_text(text)
         is_text = isinstance(call.args[name], str) and not isinstance(value, str)  # such as an account of digits
-        self.edits.setdefault(call.key, {})[name] = text if is_text else value
+        self._draft.edits.setdefault(call.key, {})[name] = text if is_text else value
 
     def shown(self, rows: int | None) -> str:
-        item = self.item.model_copy(update={"calls": [call.model_copy() for call in self.item.calls]})
-        for call in item.calls:
-            edit = self.edits.get(call.key, {})
-            call.edited = {name: call.args[name] for name in edit} | call.edited
-            call.args, call.struck = call.args | edit, call.struck or call.key in self.struck
-        item.args = item.calls[0].args if item.kind == "tool" else item.args
-        return question(item, rows)
+        return question(self.item.model_copy(update={"calls": [*map(self._draft.applied_to, self.item.calls)]}), rows)
 
     def approve(self, thread: Thread, by: str) -> Move:
-        return thread.approve(self.item.digest or "", by=by, strike=sorted(self.struck), edits=self.edits)
+        return thread.approve(self.item.digest or "", by=by, strike=list(self._draft.strikes), edits=self._draft.edits)
 
     def _position(self, number: str) -> int:
         if not (number.isdecimal() and 1 <= int(number) <= len(self.item.calls)):
@@ -104,8 +96,9 @@ def ask_about(changes: Changes, thread: Thread, by: str, rows: int | None) -> Mo
         return None if reply is None else thread.reply(reply, by=by, digest=item.digest)
     if item.digest is None:
         return _ask_about_doubt(item, thread, by)
-    options = '"strike 1,4-6", "edit 1 NAME=VALUE", ' * bool(item.calls)
-    options += '"all" to see every row, ' * is_shortened(item, rows)
+    options = '"strike 1,4-6", "edit 1 NAME=VALUE", ' if item.calls else ""
+    if is_shortened(item, rows):
+        options += '"all" to see every row, '
     for reply in _replies(f"Approve? yes, no, {options}or what to change: "):
         verb, _, rest = reply.partition(" ")
         if _word(reply) in _YES:
@@ -116,7 +109,8 @@ def ask_about(changes: Changes, thread: Thread, by: str, rows: int | None) -> Mo
             if verb.lower() == "strike":
                 changes.strike(rest)
             elif verb.lower() == "edit":
-                changes.edit(*rest.strip().partition(" ")[::2])
+                number, _, change = rest.strip().partition(" ")
+                changes.edit(number, change)
             note(changes.shown(rows if rest else None))
         except ConfigError as error:
             note(one_line(str(error)))

@@ -74,10 +74,11 @@ def complain(error: Exception, thread: str | None = None) -> None:
 
 def read_line(prompt: str) -> str | None:
     """A line from stdin, or None at its end. On a terminal, it can be edited if `readline` has been imported."""
-    is_own_prompt = not (sys.stdin.isatty() and sys.stdout.isatty())  # `input` would write it to stdout
-    note(prompt * is_own_prompt, end="")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):  # `input` would write the prompt to stdout
+        note(prompt, end="")
+        prompt = ""
     try:
-        line = input(prompt * (not is_own_prompt)).strip()
+        line = input(prompt).strip()
     except EOFError:
         note()
         return None

@@ -20,6 +20,7 @@ from planner_core.cli.terminal import note, one_line, read_line, show, show_json
 from planner_core.core.errors import ConfigError, StoreError
 from planner_core.core.store import ThreadInfo
 from planner_core.journal.log import from_store
+from planner_core.preview import aligned
 from planner_core.result import Result
 
 _FIELDS = ("thread_id", "user_id", "status", "updated", "alive", "cursor")
@@ -40,10 +41,11 @@ async def threads(args: Namespace) -> int:
     elif not page:
         note("No threads.")
     else:
-        rows = [["THREAD", "USER", "STATUS", "UPDATED (UTC)", "ALIVE"], *map(_row, page)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            show("  ".join(one_line(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        show(
+            "\n".join(
+                map(one_line, aligned([["THREAD", "USER", "STATUS", "UPDATED (UTC)", "ALIVE"], *map(_row, page)]))
+            )
+        )
     if len(found) > len(page):
         note(one_line(f"For the next page, add: --after {shlex.quote(page[-1].cursor)}"))
     return 0

@@ -8,7 +8,6 @@ import keyword
 import os
 import py_compile
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from planner_core.cli.terminal import one_line, show
@@ -24,27 +23,13 @@ _HEADING = re.compile(r"# planner-core (\S+) --package ([\w.]+) --with=([\w,-]*)
 _ENTRY = re.compile(r"([0-9a-f]{64})  ((?:\w+/)*\w[\w.-]*)")  # no path can lead out of the folder
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """How a copy was made, and each file's hash, in the form that `sha256sum -c` reads."""
-
-    version: str
-    package: str
-    choices: list[str]
-    hashes: dict[str, str]
-
-    @classmethod
-    def read(cls, folder: Path) -> Manifest:
-        first, *rest = read_text(folder / MANIFEST).rstrip("\n").split("\n")
-        heading, entries = _HEADING.fullmatch(first), [_ENTRY.fullmatch(line) for line in rest]
-        if heading is None or None in entries:
-            raise ConfigError(f"'{folder / MANIFEST}' is not as `planner vendor` writes it. Restore it, or move it.")
-        hashes = {entry[2]: entry[1] for entry in entries if entry}
-        return cls(heading[1], heading[2], _choices(heading[3]), hashes)
-
-    def __str__(self) -> str:
-        heading = f"# planner-core {self.version} --package {self.package} --with={','.join(self.choices)}\n"
-        return heading + "".join(f"{digest}  {name}\n" for name, digest in self.hashes.items())
+def _read_manifest(folder: Path) -> tuple[re.Match[str], dict[str, str]]:
+    """How a copy was made, and each file's hash. It has the form that `sha256sum -c` reads."""
+    first, *rest = read_text(folder / MANIFEST).rstrip("\n").split("\n")
+    heading, entries = _HEADING.fullmatch(first), [_ENTRY.fullmatch(line) for line in rest]
+    if heading is None or None in entries:
+        raise ConfigError(f"'{folder / MANIFEST}' is not as `planner vendor` writes it. Restore it, or move it.")
+    return heading, {entry[2]: entry[1] for entry in entries if entry}
 
 
 def vendor(args: argparse.Namespace) -> int:
@@ -62,14 +47,16 @@ def _write(folder: Path, package: str, choices: list[str]) -> int:
     if list(Path(os.path.abspath(folder)).parts[-len(parts) :]) != parts:
         raise ConfigError(f"DEST is the copy's own folder, so for that --package it must end in {'/'.join(parts)}.")
     copy = copy_of(package, choices)
-    manifest = Manifest(__version__, package, choices, {name: _hash(content) for name, content in copy.items()})
-    earlier = Manifest.read(folder).hashes if os.path.lexists(folder / MANIFEST) else {}
-    for name in [MANIFEST, *manifest.hashes, *earlier]:
-        _refuse_to_overwrite(folder, name, earlier.get(name), manifest.hashes.get(name))
+    hashes = {name: _hash(content) for name, content in copy.items()}
+    manifest = f"# planner-core {__version__} --package {package} --with={','.join(choices)}\n"
+    manifest += "".join(f"{digest}  {name}\n" for name, digest in hashes.items())
+    earlier = _read_manifest(folder)[1] if os.path.lexists(folder / MANIFEST) else {}
+    for name in [MANIFEST, *hashes, *earlier]:
+        _refuse_to_overwrite(folder, name, earlier.get(name), hashes.get(name))
     try:
         for name in earlier.keys() - copy.keys():
             _remove(folder, name)
-        for name, content in {**copy, MANIFEST: str(manifest).encode()}.items():
+        for name, content in {**copy, MANIFEST: manifest.encode()}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
             # A read-only copy cannot cache its own bytecode. This is checked by hash, so it outlives a change of dates.
@@ -104,24 +91,24 @@ def _remove(folder: Path, name: str) -> None:
 def _check(folder: Path) -> int:
     if not (folder / MANIFEST).is_file():
         raise ConfigError(f"'{folder}' has no {MANIFEST}. Name the folder that `planner vendor` wrote.")
-    manifest = Manifest.read(folder)
+    heading, hashes = _read_manifest(folder)
+    version, package, choices = heading.groups()
     paths = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
     found = {
         path.relative_to(folder).as_posix(): _hash(path.read_bytes()) if path.is_file() else "a link"
         for path in paths
         if path != folder / MANIFEST and (path.parent.name, path.suffix) != ("__pycache__", ".pyc")
     }
-    drift = _differences(manifest.hashes, found)
-    comparable = manifest.version == __version__
-    if comparable:  # whoever can edit a file can edit the manifest too
-        upstream = {name: _hash(content) for name, content in copy_of(manifest.package, manifest.choices).items()}
-        drift |= dict.fromkeys(_differences(upstream, manifest.hashes), "differs from the installed planner-core")
+    drift = _differences(hashes, found)
+    if version == __version__:  # whoever can edit a file can edit the manifest too
+        upstream = {name: _hash(content) for name, content in copy_of(package, _choices(choices)).items()}
+        drift |= dict.fromkeys(_differences(upstream, hashes), "differs from the installed planner-core")
+    else:
+        show(one_line(f"The copy is of planner-core {version}, and {__version__} is installed."))
     for name, how in drift.items():
         show(one_line(f"{name}: {how}"))
     if not drift:
-        show(f"No drift: {len(found)} files match the manifest{' and the installed planner-core' * comparable}.")
-    if not comparable:
-        show(one_line(f"The copy is of planner-core {manifest.version}, and {__version__} is installed."))
+        show(f"No drift: {len(found)} files match the manifest of planner-core {version}.")
     return 1 if drift else 0
 
 

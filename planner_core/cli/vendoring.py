@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from importlib.resources import files
-from importlib.resources.abc import Traversable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from planner_core.core.errors import ConfigError
 
@@ -52,18 +51,16 @@ def copy_of(package: str, choices: Sequence[str]) -> dict[str, bytes]:
     roots = [path for path in source if path.endswith(".py") and path.split("/")[0] not in (*_ADAPTERS, "cli")]
     roots += [path for choice in choices for path in entry_points(choice, source)]
     modules = {path: source[path].decode() for path in _reached([*roots, *_ALWAYS], source)}
-    copy = {
-        path: content
-        for path, content in source.items()
-        if not path.endswith(".py") and (path == "py.typed" or _is_used(PurePosixPath(path), modules))
-    }
+    code = "\n".join(modules.values())
+    assets = [path for path in source if not path.endswith(".py") and PurePosixPath(path).name in code]
+    copy = {path: source[path] for path in (*assets, "py.typed")}
     # Only the names of modules change. The bare name is also data, such as the default database's name.
     members = "|".join({path.split("/")[0].removesuffix(".py") for path in source if path.endswith(".py")})
     prefix = re.compile(rf"(?<![\w./]){PACKAGE}(?=\.(?:{members})\b| import )")
     copy |= {path: prefix.sub(package, text).encode() for path, text in modules.items()}
     distribution = _distribution()
     copy["LICENSE"] = (distribution.read_text("licenses/LICENSE") or "").encode()
-    copy["requirements.txt"] = _requirements(distribution, choices, "\n".join(modules.values())).encode()
+    copy["requirements.txt"] = _requirements(distribution, choices, code).encode()
     return dict(sorted(copy.items()))
 
 
@@ -73,20 +70,13 @@ def entry_points(choice: str, paths: Iterable[str]) -> list[str]:
 
 
 def source_files() -> dict[str, bytes]:
-    found = dict(_walk(files(PACKAGE), ""))
-    for name in _ADAPTERS:  # in a checkout, most of these stand beside the package
-        found |= _walk(files(f"{PACKAGE}.{name}"), f"{name}/")
+    found = {}
+    for name in ("", *_ADAPTERS):  # in a checkout, most of these stand beside the package
+        folder = Path(str(files(f"{PACKAGE}.{name}".rstrip("."))))
+        for path in folder.rglob("*"):
+            if path.is_file() and path.suffix != ".pyc" and not path.name.startswith("."):
+                found[Path(name, path.relative_to(folder)).as_posix()] = path.read_bytes()
     return found
-
-
-def _walk(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
-    for child in folder.iterdir():
-        if child.name.startswith((".", "__pycache__")) or prefix + child.name in _ADAPTERS:
-            continue
-        if child.is_dir():
-            yield from _walk(child, f"{prefix}{child.name}/")
-        else:
-            yield prefix + child.name, child.read_bytes()
 
 
 def _reached(roots: Sequence[str], source: dict[str, bytes]) -> set[str]:
@@ -110,10 +100,6 @@ def _imported(path: str, content: bytes) -> Iterator[str]:
             for name in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names)):
                 stem = "/".join(name.split(".")[1:])
                 yield from (f"{stem}.py", f"{stem}/__init__.py")
-
-
-def _is_used(asset: PurePosixPath, modules: dict[str, str]) -> bool:
-    return any(asset.name in text for path, text in modules.items() if PurePosixPath(path).parent == asset.parent)
 
 
 def _distribution() -> metadata.Distribution:

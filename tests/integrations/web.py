@@ -94,7 +94,7 @@ async def post(app, given, *, user="ann", method="POST", type="application/json"
             on_send(packet.get("body", b"").decode())
 
     headers = [(b"authorization", user.encode()), (b"content-type", type.encode())]
-    await app({"type": "http", "method": method, "headers": headers}, receive, send)
+    await app({"type": "http", "method": method, "path": "/", "headers": headers}, receive, send)
     return sent[0]["status"], b"".join(packet["body"] for packet in sent[1:]).decode()
 
 

@@ -7,6 +7,7 @@ what happens as events, and `interrupts` says who may decide what. All state is 
 from planner_core.core.errors import require
 
 require("ag_ui.core", "ag-ui")
+require("starlette", "ag-ui")
 
 from planner_core.integrations.ag_ui.app import App, Request  # noqa: E402
 from planner_core.integrations.ag_ui.interrupts import User  # noqa: E402

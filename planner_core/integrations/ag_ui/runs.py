@@ -43,14 +43,13 @@ class ClientRun:
         self._listener = detailed(self._hear)
         self._thread = agent.thread(given.thread_id, user_id=user._owner, deps=user.deps, on_event=self._listener)
         self.stream = stream
-        self.client_has_left = False
+        self._client_has_left = False
         self._patience: asyncio.Timeout | None = None  # while it waits for a running turn
 
     def leave(self) -> None:
-        if self._patience and not self.client_has_left:
+        if self._patience and not self._client_has_left:
             self._patience.reschedule(asyncio.get_running_loop().time() + LINGER_SECONDS)
-        self.client_has_left = True
-        self.stream.has_news.set()
+        self._client_has_left = True
 
     async def carry_out(self) -> None:
         """Do what was asked, whether or not anyone still reads the stream, and end the stream."""
@@ -139,7 +138,7 @@ class ClientRun:
         if result.status != "running":
             return result
         try:
-            async with asyncio.timeout(LINGER_SECONDS if self.client_has_left else None) as self._patience:
+            async with asyncio.timeout(LINGER_SECONDS if self._client_has_left else None) as self._patience:
                 async for event in self._thread.follow():
                     if is_watching:
                         self._hear(event)
@@ -151,7 +150,7 @@ class ClientRun:
         return event
 
     def _hear(self, event: Event) -> None:
-        if not self.client_has_left:
+        if not self._client_has_left:
             self.stream.hear(event)
 
 

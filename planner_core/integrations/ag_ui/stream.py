@@ -46,10 +46,8 @@ class Stream:
     def tell_of_skipped(self, text: str) -> None:
         if (id := f"{self._turn}:skipped") not in self._messages:
             self._messages[id] = ui.AssistantMessage(id=id, content=text)
-            start = ui.TextMessageStartEvent(message_id=id, role="assistant")
-            self._add(
-                start, ui.TextMessageContentEvent(message_id=id, delta=text), ui.TextMessageEndEvent(message_id=id)
-            )
+            self._add(ui.TextMessageStartEvent(message_id=id, role="assistant"))
+            self._add(ui.TextMessageContentEvent(message_id=id, delta=text), ui.TextMessageEndEvent(message_id=id))
 
     def hear(self, event: Event) -> None:
         match event:
