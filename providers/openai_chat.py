@@ -9,7 +9,6 @@ from typing import ClassVar
 from planner_core.core.messages import Reply, Request
 from planner_core.core.values import Object
 from planner_core.providers.chat_format import add_chunk, chat_body, chat_reply
-from planner_core.providers.faults import Rejection
 from planner_core.providers.openai_model import OpenAIModel, is_azure, is_openai
 
 _OPENAIS_OWN = re.compile(r"(.*/)?(gpt-[5-9]|o\d)")  # also behind a gateway
@@ -37,11 +36,6 @@ class OpenAIChatModel(OpenAIModel):
         if not request.tools:
             body.pop("parallel_tool_calls", None)  # an error without tools
         return body
-
-    def _cure(self, rejection: Rejection) -> str | None:
-        if rejection.needs_responses:
-            return f"This model needs the Responses API. Change {self._argument} to 'openai-responses:{self.model_id}'."
-        return super()._cure(rejection)
 
     def _add_event(self, response: Object, event: Object) -> str | None:
         return add_chunk(response, event)

@@ -10,7 +10,6 @@ from planner_core.core.usage import Tokens
 from planner_core.core.values import Json
 from planner_core.providers import wire
 from planner_core.providers.sdk_model import SdkModel
-from planner_core.providers.settings import OWN_SETTINGS
 
 _REASONS_BY_DEFAULT = re.compile(r"gpt-6|o\d")
 _AZURE = re.compile(r"\.((openai|cognitiveservices|ai)\.azure|api\.cognitive\.microsoft)\.(com|us|cn)$")
@@ -42,18 +41,13 @@ class OpenAIModel(SdkModel):
         return self._sdk.AsyncOpenAI(api_key=self._key(), base_url=self._url(), max_retries=0)
 
     def _key(self) -> str:
+        if self.model_id.startswith("claude-") and is_openai(self._url()):
+            raise ConfigError(f"OpenAI has no such model. Change {self._argument} to 'anthropic:{self.model_id}'.")
         keyless = self._provider == "openai" and not self._given_key() and not is_openai(self._url())
         return "none" if keyless else super()._key()  # the SDK insists on one
 
-    def _check_model(self) -> None:
-        if self._provider != "openai" or not is_openai(self._url()):
-            return  # elsewhere an id is any name that the server's owner chose
-        if self.model_id.startswith("claude-"):
-            raise ConfigError(f"OpenAI has no such model. Change {self._argument} to 'anthropic:{self.model_id}'.")
-        fields = self._settings.fields
-        effort = self._settings.effort or fields.get("reasoning", {}).get("effort")
-        for name in ("temperature", "top_p"):
-            if name in fields and effort != "none" and _REASONS_BY_DEFAULT.match(self.model_id):
-                raise ConfigError(
-                    f"'{self.name}' reasons, and so refuses '{name}'. Remove it from model_settings, {OWN_SETTINGS}"
-                )
+    def _refused_settings(self) -> set[str]:
+        """On another host, an id is any name that the server's owner chose."""
+        effort = self._settings.effort or self._settings.fields.get("reasoning", {}).get("effort")
+        reasons = is_openai(self._url()) and effort != "none" and _REASONS_BY_DEFAULT.match(self.model_id)
+        return {"temperature", "top_p"} if reasons else set()

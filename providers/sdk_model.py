@@ -33,6 +33,7 @@ _WAS_CUT = (
     "'{name}' counted far fewer tokens than it was sent: the server cut the prompt to fit its context, so the reply "
     "is not used. For Ollama, raise OLLAMA_CONTEXT_LENGTH on the server, or num_ctx in the Modelfile."
 )
+_OWN_SETTINGS = "or give each model its own: an adapter from planner_core.providers takes settings=."
 _SEE_SETTINGS = (
     " If the model cannot see, give it the setting vision=False, or vision='images' if it takes no PDF. "
     "Large images are shrunk if the 'images' extra is installed."
@@ -73,7 +74,7 @@ class SdkModel(ABC):
         self.model_id = model_id
         self.name = f"{self._provider}:{model_id}"
         self._argument = f"the id given to {type(self).__name__}"
-        self._settings = Settings.read(settings)
+        self._settings = Settings(settings)
         self._client, self._api_key, self._base_url = client, api_key, base_url
         self._clients: Clients[Any] = Clients(lambda client: client.close())
         self._refused_parts: dict[str, set[str]] = {}  # by the kind of request
@@ -91,7 +92,8 @@ class SdkModel(ABC):
 
     def check(self) -> None:
         """Raise `ConfigError` for what would make every call fail."""
-        self._check_model()
+        if refused := self._refused_settings() & self._settings.fields.keys():
+            raise ConfigError(f"'{self.name}' refuses '{min(refused)}'. Remove it from model_settings, {_OWN_SETTINGS}")
         if self._client is None:
             self._url()
             self._key()
@@ -115,8 +117,7 @@ class SdkModel(ABC):
     def _new_client(self) -> Any: ...
 
     @abstractmethod
-    def _check_model(self) -> None:
-        """Refuse an id or a setting that the provider is known to refuse."""
+    def _refused_settings(self) -> set[str]: ...
 
     @abstractmethod
     def _body(self, request: Request, loose: bool) -> Object: ...
@@ -130,10 +131,6 @@ class SdkModel(ABC):
 
     @abstractmethod
     def _tokens(self, usage: Json) -> Tokens: ...
-
-    def _cure(self, rejection: Rejection) -> str | None:
-        """What to do about a fault that no retry mends."""
-        return rejection.lasting_cause(self._key_variables[0])
 
     # Where it connects.
 
@@ -168,7 +165,7 @@ class SdkModel(ABC):
 
     def _quote(self, text: Json) -> str:
         token = getattr(self._client, "auth_token", None)
-        in_headers = secrets_in(self._settings.options.get("headers", {}))
+        in_headers = secrets_in(self._settings.options["headers"])
         return shorten(without_secrets(scrub(" ".join(str(text).split()), self._given_key(), token, *in_headers)), 500)
 
     # One call.
@@ -298,7 +295,9 @@ class SdkModel(ABC):
             return UnknownModelError(f"The model '{self.name}' was not found. {cure} {said}", status=status)
         if rejection.is_about("files") and any(sent.attachments for sent in request.messages):
             said += _SEE_SETTINGS
-        if cause := self._cure(rejection):
+        if rejection.needs_responses and self._path == "/chat/completions":
+            said = f"It needs the Responses API. Change {self._argument} to 'openai-responses:{self.model_id}'. {said}"
+        if cause := rejection.lasting_cause(self._key_variables[0]):
             message = f"'{self.name}' failed. {cause} {said}"
             return ProviderError(message, status=status, too_long=rejection.too_long, refused=rejection.refused)
         wait, advice = retry_after(rejection.headers), ""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 
-from planner_core.core.schemas import forms, rewritten
+from planner_core.core.schemas import fields_notation, forms, rewritten
 from planner_core.core.values import Json, Object, dumps
 
 _PARTS = ("allOf", "anyOf", "oneOf")
@@ -29,7 +29,7 @@ def tool_schema(schema: Object) -> Object:
     if required := [name for name in _required(ways[0]) if all(name in _required(way) for way in ways)]:
         flat["required"] = required
     if len(ways) > 1:
-        choice = f"Give one of these sets of arguments: {' or '.join(map(_outline, ways))}."
+        choice = f"Give one of these sets of arguments: ({fields_notation(root, root)})."
         flat["description"] = f"{flat.get('description', '')} {choice}".strip()
     if _INTO_A_PART.search(dumps(flat)):  # what those references point at has left the root
         flat["$defs"] = {**flat.get("$defs", {}), "_root": {part: root[part] for part in _PARTS if part in root}}
@@ -52,17 +52,6 @@ def _in_todays_draft(schema: Object) -> Object:
 
 def _required(way: Object) -> list[str]:
     return list(dict.fromkeys(way.get("required", ())))
-
-
-def _outline(way: Object) -> str:
-    """Such as `(kind="card", number, expiry?)`."""
-    fields, required = way.get("properties", {}), _required(way)
-    parts = []
-    for name in dict.fromkeys([*fields, *required]):
-        field = fields.get(name)
-        fixed = f"={dumps(field['const'])}" if isinstance(field, dict) and "const" in field else ""
-        parts.append(f"{name}{'' if name in required else '?'}{fixed}")
-    return f"({', '.join(parts)})"
 
 
 def _any_of(schemas: list[Json]) -> Json:

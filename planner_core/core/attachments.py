@@ -23,7 +23,7 @@ _SIGNATURES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Attachment:
     """A JPEG, PNG, GIF, WebP or PDF of up to 8 MB.
 

@@ -16,8 +16,8 @@ from planner_core.core.store import CLAIM_PREFIX, Entry, Store, ThreadInfo
 from planner_core.storage.memory import MemoryStore
 
 ODD = ["a'b\"c\\", "%", "_", "$ne", "a.b", "a/../b", "*", "1", "01", "1.0", "x", "X", "x ", "é", "e\u0301", "雪🙂"]
-_LONG, _BRIEF = 3600, 0.01  # seconds: a lease that outlasts the check, and one that is over after a tick
-_TICK = 0.03  # longer than one step of a coarse clock
+_LONG, _BRIEF = 3600, 0.005  # seconds: a lease that outlasts the check, and one that is over after a tick
+_TICK = 0.02  # longer than one step of a coarse clock
 _READING = ("read", "read_range", "find", "threads", "page")
 _ON_THIS_LOOP = 4  # of a race's calls. The others come from other threads, each with an event loop of its own
 

@@ -63,7 +63,10 @@ def test_the_copy_meets_the_rules_and_still_describes_the_arguments(case):
 
 
 def test_the_model_is_told_of_the_alternatives():
-    assert '(kind="card", number) or (kind="bank", iban)' in tool_schema({"oneOf": [CARD, BANK]})["description"]
+    assert (
+        '(kind: "card", number: string) or (kind: "bank", iban: string)'
+        in tool_schema({"oneOf": [CARD, BANK]})["description"]
+    )
 
 
 def test_an_ordinary_schema_is_left_alone_whatever_its_fields_are_called():
