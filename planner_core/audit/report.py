@@ -71,21 +71,16 @@ def report_page(thread_id: str | None, verification: Verification, stories: Sequ
 
 def _turn(story: Story) -> Object:
     return {
-        "number": story.number,
+        **{name: getattr(story, name) for name in ("number", "start", "end", "pauses", "warnings", "acts")},
         "began": clock(story.start),
-        "start": story.start,
-        "end": story.end,
-        "pauses": story.pauses,
         **{name: story.opening.get(name) for name in ("name", "user_id", "input")},
         **{name: story.result.get(name) for name in ("status", "response")},
         "inputs": text_of(story.opening["inputs"]) if "inputs" in story.opening else None,
         "undone_by": named(story.opening["by"]) if "undo" in story.opening else None,
         "files": story.opening.get("attachments", []),
-        "warnings": story.warnings,
         "usage": story.usage.model_dump(),
         "entries": [vars(entry) for entry in story.entries],
         "figures": story.figures(),
-        "acts": story.acts,
         "items": [item.model_dump() | {"calls": story.effects_among(item.calls)} for item in story.items],
         "plans": [_plan(revision) for revision in story.revisions],
     }

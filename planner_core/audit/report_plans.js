@@ -89,9 +89,10 @@ function previewCard(view, approval) {
 
 /** What each person did, and the policy, in order. */
 function actsCard(view) {
+  const decided = view.turn.entries.filter(entry => entry.details.decisions || entry.details.settled);
   const row = act => {
-    const entry = act.key && view.turn.entries.find(each => each.key === act.key && (each.details.settled ?? each.details.decisions)?.includes(act.what));
-    return pickable(entry || act, () => entry && view.pickEntry(entry),
+    const entry = decided.findLast(each => each.key === act.key && each.start <= act.time);
+    return pickable(entry ?? act, () => entry && view.pickEntry(entry),
       el("td.soft", {}, moment(act.time, 19)), el("td", {}, el("b", {}, act.who)), el("td.call", {}, act.what.slice(0, 500), act.what.length > 500 && "…"));
   };
   return card("acts", "Decisions", [], el("div.scroll", {}, pagedTable(["When", "Who", "What"], view.turn.acts, row)));

@@ -74,6 +74,14 @@ async def test_a_resume_is_checked_whole_before_any_of_it_is_carried_out():
     assert shop.made == [("refund", 2)]
 
 
+async def test_an_edit_that_the_users_rule_refuses_stops_the_whole_resume():
+    rights = {"may_edit": True, "may_approve": lambda item: item.args["n"] < 10}
+    shop = Shop(TWO_REFUNDS, plan_format="steps", rights=rights)
+    first, second = (await shop.say()).interrupts
+    events = await shop.resume(resolved(first, approved=True), resolved(second, approved=True, editedArgs={"n": 50}))
+    assert (events.ending, shop.made) == ("not_allowed", [])
+
+
 async def test_a_resume_that_was_half_made_is_finished_by_its_repeats():
     shop = Shop(TWO_REFUNDS, {"answer": "Done."}, plan_format="steps")
     entries = [resolved(asked, approved=True) for asked in (await shop.say()).interrupts]

@@ -66,6 +66,7 @@ class Answer(NamedTuple):
     item: Pending
     give: Callable[[], Awaitable[Result[Any]]]
     is_yes: bool
+    has_changes: bool = False
 
 
 # An unknown field is refused: with a misspelt `editedArgs`, the call would run as it was.
@@ -150,7 +151,7 @@ def _schema(item: Pending, user: User) -> dict[str, Any]:
 
 
 async def answers_in(entries: Sequence[ResumeEntry], result: Result[Any], user: User, thread: Thread) -> list[Answer]:
-    """The moves that a resume asks for. All are checked before any is made. Entries that are not open ask for none."""
+    """The moves that a resume asks for. All are read before any is made. Entries that are not open ask for none."""
     by_id = {entry.interrupt_id: entry for entry in entries}
     if len(by_id) != len(entries):
         raise Refusal("invalid_resume", "An interrupt is answered twice. Send one entry for each.")
@@ -168,7 +169,8 @@ async def answers_in(entries: Sequence[ResumeEntry], result: Result[Any], user: 
             raise Refusal("not_allowed", "The turn cannot be given up until someone has settled its call in doubt.")
         return [Answer(cancelled[0], partial(thread.cancel, by=user.id, head=result.head), is_yes=False)]
     answers = [answer for item, entry in given if (answer := await _answer(item, entry.payload, user, thread))]
-    return sorted(answers, key=lambda answer: not answer.is_yes)  # a rejection withdraws the calls that still wait
+    # A change may yet be refused, so it goes first. A rejection withdraws the calls that still wait, so it goes last.
+    return sorted(answers, key=lambda answer: (not answer.has_changes, not answer.is_yes))
 
 
 async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> Answer | None:
@@ -202,7 +204,8 @@ async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> An
             raise Refusal("not_allowed", _NO_CHANGE)
 
     changes: Any = {"strike": strike, "edits": edits, "check": judge} if strike or edits else {}
-    return Answer(item, partial(thread.approve, item.digest, by=user.id, **changes), is_yes=True)
+    approve = partial(thread.approve, item.digest, by=user.id, **changes)
+    return Answer(item, approve, is_yes=True, has_changes=bool(changes))
 
 
 def _read(form: type[Payload], payload: Any) -> Payload:
