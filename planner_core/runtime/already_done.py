@@ -46,7 +46,7 @@ class History:
         verdict = await self.identities.verdict(call.identity, call.key, call.tool, intent) if call.identity else None
         # A person's leave is about one earlier call. If another has taken the identity since, they are asked again.
         waived = past.doubt.get("of") if past and past.retry and past.doubt else None
-        if verdict and waived != self.place_of(verdict, call):
+        if verdict and waived != verdict.place:
             return verdict
         if "undoes" in intent:
             return MAKE
@@ -54,13 +54,6 @@ class History:
         if past and (past.retry or past.was_asked):  # the ledger has had its say
             return Verdict("make", failure or (verdict and verdict.attempt_at(intent)))
         return judge(intent, (*policy.ledgers, *self.ledgers), failure, policy.again, call.turn.caller.clock.time())
-
-    def place_of(self, verdict: Verdict, call: Passage) -> str:
-        """What a verdict is about: a call of this turn, the holder of an identity, or a call of an earlier turn."""
-        if (earlier := verdict.earlier) and self._journal.calls.get(earlier.key) is earlier:
-            return earlier.key
-        is_claimed = verdict.why != "earlier turn"
-        return self.identities.holders[call.identity] if call.identity and is_claimed else "an earlier turn"
 
     def note_identity(self, call: Passage, tool: Tool, sent: kinds.Intent) -> None:
         with contextlib.suppress(ArgumentError):

@@ -151,7 +151,7 @@ class Door:
         earlier, is_of_the_ledger = verdict.earlier, verdict.why in ("repeat", "too early")
         if verdict.action == "refuse":
             await call.refuse(words_for(verdict, call.tool), **{"repeat": True} if is_of_the_ledger else {})
-        body: Any = call.shown | {"of": self.history.place_of(verdict, call)}
+        body: Any = call.shown | {"of": verdict.place}
         if verdict.why == "lost":  # in this turn, where it waits for a person already
             raise Pause({body["of"]: "in_doubt"})
         if verdict.action == "ask":
@@ -161,7 +161,7 @@ class Door:
         outcome: Any = {name: value for name, value in earlier.outcome.items() if name in ("output", "types")}
         if verdict.why == "retraces":
             body["retraces"] = True
-        if body["of"] != earlier.key:  # it is of another turn
+        if verdict.elsewhere:
             body |= {"outcome": outcome, "asked": call.asked.args, "args": earlier.proposal["args"]}  # as really sent
         await self.turn.once(call.key, call.policy, kinds.REUSE, body)
         if not call.tool.read_only:

@@ -29,7 +29,6 @@ class Identities:
         self._journal = journal
         self._keys: dict[str, dict[str, None]] = defaultdict(dict)  # of this turn's calls, for each identity
         self._lines: dict[str, int] = {}  # how long each log was when it was read
-        self.holders: dict[str, str] = {}  # for each identity, the line that its last verdict was about
         self._turns: dict[str, Journal | None] = {}  # other turns, by the hash of their first record
         self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # one call at a time, for each identity
 
@@ -58,8 +57,7 @@ class Identities:
             if "undoes" in holder and turn and (undo := turn.calls.get(holder["key"])) and undo.ending == "done":
                 undone.add(holder["undoes"])
             elif verdict := self._held_by(holder, turn, tool, call):
-                self.holders[name] = f"{name}#{line}"
-                return verdict
+                return verdict._replace(elsewhere=f"{name}#{line}")
         return None
 
     def _held_by(self, holder: Object, turn: Journal | None, tool: Tool, call: Asked) -> Verdict | None:

@@ -40,6 +40,11 @@ class Verdict(NamedTuple):
     action: Literal["make", "reuse", "refuse", "ask"]
     earlier: Call | None = None
     why: str = ""
+    elsewhere: str = ""  # for a call that is not of this turn: the line that claims its identity, or a few words
+
+    @property
+    def place(self) -> str:
+        return self.elsewhere or (self.earlier.key if self.earlier else "")
 
     def attempt_at(self, call: Asked) -> Call | None:
         """The earlier call, if it was this very one and did not succeed."""
@@ -69,9 +74,9 @@ def judge(call: Asked, ledgers: Sequence[Ledger], failure: Call | None, again: A
             continue
         if _is_safe_to_repeat(call, earlier, now):
             return Verdict("make", ledger.with_unused_key(call))
-        if ledger.is_of_earlier_turns or again != "may say":
-            return Verdict("ask", earlier, "earlier turn" if ledger.is_of_earlier_turns else "repeat")  # rule 5
-        return Verdict("refuse", earlier, "repeat")  # rule 3
+        if ledger.is_of_earlier_turns:
+            return Verdict("ask", earlier, "earlier turn", "an earlier turn")  # rule 5
+        return Verdict("refuse" if again == "may say" else "ask", earlier, "repeat")  # rules 3 and 5
     return Verdict("make", None if again == "says" else failure)
 
 
