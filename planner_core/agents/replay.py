@@ -14,7 +14,6 @@ from planner_core.journal.records import Record
 from planner_core.result import Result
 from planner_core.runtime.halts import Unrecorded
 from planner_core.runtime.mismatch import expect, expect_options
-from planner_core.runtime.turn import Mode
 from planner_core.version import __version__
 
 
@@ -26,7 +25,8 @@ async def replay(runner: Runner, records: list[Record[Any]], turn: int, *, stric
     if strict and "undo" not in journal.start.body:  # the run itself goes by the recorded ones
         expect("turn", "user_prompt", journal.start.body["user_prompt"], runner.agent.user_prompt)
         expect_options(journal.start.body["version"], "turn", journal.start.body["options"], runner.agent._options())
-    report = await runner.retrace(Mode.STRICT if strict else Mode.OFFLINE, must_reach=(kinds.INTENT, kinds.MODEL))
+    runner.turn.is_strict = strict
+    report = await runner.retrace(must_reach=(kinds.INTENT, kinds.MODEL))
     halt = report.halt
     if isinstance(halt, Exception):
         raise as_fault(halt)

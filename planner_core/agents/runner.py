@@ -32,7 +32,7 @@ from planner_core.runtime.halts import Allowed, Halt, Interrupted
 from planner_core.runtime.policy import Policy
 from planner_core.runtime.scope import Scope
 from planner_core.runtime.spans import Span
-from planner_core.runtime.turn import Caller, Mode, Turn
+from planner_core.runtime.turn import Caller, Turn
 
 T = TypeVar("T")
 Move: TypeAlias = "Callable[[], Awaitable[Result[Any]]]"  # quoted, or importing would build a validator
@@ -94,9 +94,9 @@ class Runner:
             fault.result = result_of(self.journal, conclude(self.journal, report))
             raise fault
 
-    async def retrace(self, mode: Mode = Mode.OFFLINE, must_reach: tuple[Kind[Any], ...] = _DECISIVE) -> Report:
+    async def retrace(self, must_reach: tuple[Kind[Any], ...] = _DECISIVE) -> Report:
         """Run the turn from its records alone. Passing by a recorded call is a mismatch like any other."""
-        report = await self._play(mode)
+        report = await self._play(live=False)
         if isinstance(report.halt, Exception):
             return report
         for kind in must_reach:
@@ -123,7 +123,7 @@ class Runner:
         if self._interrupted:
             self.turn.interrupt(Interrupted())
         with Span(self.turn, "", None, "turn", self.agent.name, self.journal.start.body["input"]) as span:
-            result = await self.record(await self._play(Mode.LIVE))
+            result = await self.record(await self._play(live=True))
             span.output, span.usage, span.is_halted = result.response, result.usage, result.status != "done"
             return result
 
@@ -213,7 +213,7 @@ class Runner:
         await self.caller.clock.sleep(GRACE_SECONDS)
         self.interrupt(effects=True)
 
-    async def _play(self, mode: Mode) -> Report:
+    async def _play(self, *, live: bool) -> Report:
         journal, start, turn = self.journal, self.journal.start.body, self.turn
         turn.files, history = await read_files(journal), history_of(journal)
         policy = Policy((turn.spending,), self.agent._default_model)
@@ -237,7 +237,7 @@ class Runner:
                 name: Remembered(it.body, max(0, journal.start.time - it.time)) for name, it in variables.items()
             },
         )
-        with turn.in_mode(mode):
+        with turn.one_pass(live=live):
             while True:
                 scope = Scope(Door(turn, [each.fork(from_the_start=True) for each in unfinished]), "", policy)
                 report = await (self._undo(scope, brief) if "undo" in start else self.agent._perform(scope, brief))

@@ -21,6 +21,6 @@ record, and the turn is then run again. `agents/runner.py` starts the passes, an
     allowed.py      holds a call against the approved lists (`approvals.py`), which `previews.py` makes
     invoking.py     running a tool, and telling how it ended
     scope.py        `Scope`: the door, a key and a `Policy` (`policy.py`). It is all that the floors above see
-    turn.py         `Turn`: the mode, limits (`spending.py`), cancellation and events that all scopes share
+    turn.py         `Turn`: the limits (`spending.py`), cancellation and events that all scopes share
     model_call.py   a request to a model, stored as what it adds to its conversation (`conversation.py`)
 """

@@ -28,7 +28,7 @@ from planner_core.runtime.halts import Stop
 from planner_core.runtime.mismatch import expect
 from planner_core.runtime.policy import Policy
 from planner_core.runtime.spans import Span
-from planner_core.runtime.turn import Mode, Turn
+from planner_core.runtime.turn import Turn
 from planner_core.version import __version__
 
 MODEL_RETRIES = 4
@@ -130,7 +130,7 @@ class ModelCall:
         conversation.budget = body.get("budget", conversation.budget)
         if recorded:
             kept = {None: 0, kinds.MEMORY: len(turn.memory)}.get(body["after"], conversation.stored)
-            if turn.mode is Mode.STRICT:
+            if turn.is_strict:
                 self._compare(body, kept)
             # So a deploy that changes the prompts strands no paused turn.
             conversation.were_sent(kept, [Message.from_value(value, turn.files) for value in body["add"]])

@@ -22,7 +22,6 @@ from planner_core.runtime.ledger import Ledger, Verdict
 from planner_core.runtime.mismatch import expect_options
 from planner_core.runtime.passage import failure_of, refuse
 from planner_core.runtime.policy import Policy
-from planner_core.runtime.turn import Mode
 
 
 class Whole(NamedTuple):
@@ -102,7 +101,7 @@ class Past(NamedTuple):
         return self.call is None or self.door.turn.journal.get(kinds.WORKER, self.key) is not None
 
     def expect_options(self, recorded: Object, now: Object) -> None:
-        if self.door.turn.mode is Mode.STRICT:
+        if self.door.turn.is_strict:
             expect_options(self.door.turn.journal.start.body["version"], self.key, recorded, now)
 
     @property

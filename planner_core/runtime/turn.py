@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import enum
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
@@ -42,12 +41,6 @@ CALLS_PER_YIELD = 100
 HEAVY_CHARS = 1_000_000
 
 
-class Mode(enum.Enum):
-    OFFLINE = "offline"  # only the records may be used
-    STRICT = "strict"  # the same, and each prompt must be as it was recorded
-    LIVE = "live"
-
-
 @dataclass
 class Caller:
     """What the caller brings to a turn. None of it is stored."""
@@ -72,7 +65,8 @@ class Turn:
     def __init__(self, journal: Journal, caller: Caller) -> None:
         self.journal = journal
         self.caller = caller
-        self.mode, self.is_live = Mode.OFFLINE, False
+        self.is_live = False  # or else only the records may be used
+        self.is_strict = False  # in a replay: each prompt must be as it was recorded
         self.has_branched = False  # until then, no two calls can be in flight
         self.spending = Spending(journal, recorded_limits(**journal.start.body["limits"]))
         self.memory = [Message.from_value(each) for each in journal.before.body["memory"]] if journal.before else []
@@ -97,8 +91,8 @@ class Turn:
         self._cut: set[asyncio.Task[Any]] = set()
 
     @contextmanager
-    def in_mode(self, mode: Mode) -> Iterator[None]:
-        self.mode, self.is_live, deadline = mode, mode is Mode.LIVE, None
+    def one_pass(self, *, live: bool) -> Iterator[None]:
+        self.is_live, deadline = live, None
         self.turned_down |= refused_tools(self.journal)
         if self.is_live and (seconds := self.spending.limits.seconds) is not None:
             left, stop = seconds - self.spending.seconds(), self.spending.spent(StopReason.SECONDS)
