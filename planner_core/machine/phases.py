@@ -106,9 +106,8 @@ def _without_replanner(run: Run, amended: Sequence[Call]) -> str:
     progress = run.progress
     if any(step.status == "failed" for step in run.last_steps):
         raise Stop(StopReason.NO_PROGRESS, _failure(progress))
-    printed = getattr(run.format(run.plan), "printed", ())
-    text = "\n".join(" ".join(as_text(each.value) for each in line) for line in printed) or "Done."
-    sources = joined(each.sources for line in printed for each in line)
+    text = "\n".join(" ".join(as_text(each.value) for each in line) for line in progress.printed) or "Done."
+    sources = joined(each.sources for line in progress.printed for each in line)
     if amended:
         made = Counter(
             call.proposal["tool"] for call in progress.home.past.calls if call.is_effect and call.ending == "done"

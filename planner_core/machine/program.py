@@ -56,7 +56,6 @@ class Program:
         self._progress = progress
         self._outside = outside_of(config.with_tool(blank_reader()))
         self._interpreter = self._at_start = Interpreter(self._outside, config.now)
-        self._printed: list[list[Sourced]] = []
         self._failure: ProgramError | None = None
         self._compiled: dict[str, Compiled] = {}
         self._loaded = 0  # the revision
@@ -93,7 +92,7 @@ class Program:
         return Told(parts, (), report.sources)
 
     def template(self, *, may_plan: bool, has_steps_left: bool) -> str | None:
-        if may_plan and has_steps_left and not (self._progress.verdict == "failed" or self._printed):
+        if may_plan and has_steps_left and not (self._progress.verdict == "failed" or self._progress.printed):
             return None  # there is nothing to show it
         return self._progress.config.prompts.reprogrammer if may_plan else self._progress.config.prompts.last_words
 
@@ -156,6 +155,7 @@ class Program:
                 self._at_start = self._interpreter.fork()
             compiled = self._interpreter.load(plan.code or "", progress.plan_sources)
             self._compiled = {step.id: each for step, each in zip(plan.steps, compiled, strict=True)}
+            progress.variables = self._variables
             self._loaded, self._failure, progress.has_answered = progress.revision, None, False
 
     def restart(self) -> None:
@@ -164,8 +164,7 @@ class Program:
 
     def fork(self, progress: Progress) -> Program:
         twin = copy.copy(self)
-        twin._progress, twin._interpreter, twin._printed = progress, self._interpreter.fork(), []
-        twin._remembered = {}
+        twin._progress, twin._interpreter, twin._remembered = progress, self._interpreter.fork(), {}
         return twin
 
     def _in_order(self, wave: list[StepState]) -> list[StepState]:
@@ -180,7 +179,7 @@ class Program:
     async def run_step(self, state: StepState, scope: Scope) -> Json:
         """What the statement assigns, if that is small. It takes effect after those above it."""
         name, committed, compiled = state.step.id, False, self._compiled[state.step.id]
-        calls = StatementCalls(self._progress, scope, self._printed)
+        calls = StatementCalls(self._progress, scope)
         try:
             try:
                 ran = await self._interpreter.run(compiled, calls)
@@ -218,15 +217,11 @@ class Program:
         self._progress.has_answered = True
 
     def results(self, ended: Sequence[StepState]) -> Told:
-        printed, self._printed[:] = list(self._printed), []
+        printed, self._progress.printed = self._progress.printed, []
         names = [name for name in self._interpreter.names() if name not in self._remembered]
         return ProgramReport(self._progress, self._interpreter).told(ended, self._failure, printed, names)
 
-    @property
-    def printed(self) -> list[list[Sourced]]:
-        return self._printed
-
-    def variables(self) -> dict[str, kinds.Variable]:
+    def _variables(self) -> dict[str, kinds.Variable]:
         """The data that the next turn's program starts with. Of too many names, the earliest turns' go first."""
         kept, is_outside = self._interpreter.remembered(REMEMBERED_BYTES), self._progress.home.past.is_outside
         names = sorted(

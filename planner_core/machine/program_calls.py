@@ -27,13 +27,13 @@ from planner_core.runtime.scope import Scope
 class StatementCalls:
     """The interpreter's `Host`, for one statement."""
 
-    def __init__(self, progress: Progress, scope: Scope, printed: list[list[Sourced]]) -> None:
+    def __init__(self, progress: Progress, scope: Scope) -> None:
         self._progress, self._config = progress, progress.config
         self._scope = scope.with_policy(unit=None)  # each call counts as a step, and the statement does not
         self._stem = 0  # how much of a call's path is that of the running batch
         self._items: dict[str, Policy] = {}  # of those that are under way, by path
         self.stoppers: list[Item] = []  # those whose failure ended a batch
-        self.show = printed.append
+        self.show = progress.printed.append
 
     async def together(self, path: str, passes: list[Callable[[], Awaitable[Exception | None]]]) -> None:
         """A loop of look-ups is a batch whose items nobody is told of."""

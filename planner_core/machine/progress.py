@@ -6,12 +6,13 @@ import copy
 import enum
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from planner_core.core.sources import NONE, Sources
 from planner_core.core.values import Json, as_text, dumps, fingerprint
+from planner_core.journal.kinds import Variable
 from planner_core.machine.batches import Item
 from planner_core.machine.brief import Answer, Brief
 from planner_core.machine.carried import Carried
@@ -20,6 +21,9 @@ from planner_core.plan.graph import Plan, Step, in_order
 from planner_core.result import StepResult
 from planner_core.runtime.ledger import Ledger
 from planner_core.runtime.scope import Scope
+
+if TYPE_CHECKING:  # only those who use programs load the interpreter
+    from planner_core.program import Sourced
 
 _REFERENCED_ID = re.compile(r"\{\{ *[\w-]+")
 
@@ -67,6 +71,8 @@ class Progress:
         self.ended: list[StepState] = []
         self.outputs: dict[str, Json] = {}
         self.items: list[Item] = []  # of its batches
+        self.printed: list[list[Sourced]] = []  # by its programs, since the planner was last told
+        self.variables: Callable[[], dict[str, Variable]] | None = None  # for the next turn, once a program has run
         self.carried = Carried()
         self.verdict: Literal["ok", "vouched for", "failed", "rejected"] = "ok"
         self.answer = Answer()
@@ -111,7 +117,7 @@ class Progress:
         """A copy on which these steps can be rehearsed."""
         twin, states = copy.copy(self), self._states_of(steps)
         twin.outputs, twin.items, twin.carried = dict(self.outputs), [], self.carried.fork()
-        twin.todo, twin.by_id = list(states.values()), self.by_id | states
+        twin.todo, twin.printed, twin.by_id = list(states.values()), [], self.by_id | states
         return twin
 
     def _states_of(self, steps: Sequence[Step]) -> dict[str, StepState]:

@@ -172,8 +172,7 @@ class Run(NodeCalls):
         return config if READ_MORE in config.tools else config.with_tool(self.conversation.reader())
 
     def report(self, halt: BaseException | None) -> Report:
-        progress, program = self.progress, self._formats.get("code")
-        variables = getattr(program, "variables", None) if any(s.step.code for s in progress.ended) else None
+        progress = self.progress
         return Report(
             verdict=progress.verdict,
             answer=progress.answer,
@@ -183,7 +182,7 @@ class Run(NodeCalls):
             agent=progress.brief.agent,
             summary=self.summary,
             items=[item.as_stored() for item in progress.items],
-            variables=variables,
+            variables=progress.variables if any(state.step.code for state in progress.ended) else None,
             turned_down=self.turned_down,
         )
 

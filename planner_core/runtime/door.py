@@ -67,7 +67,7 @@ class Door:
         if call.past and call.past.intent:
             return await self._send(call)  # it was allowed once, and is sent again as it was
         if needs_leave:
-            allowing.take_shown_arguments(call)
+            allowing.take_shown_arguments(call)  # a person's edit is part of the one set of arguments
 
         lock = await history.lock_identity(call) if call.tool.identity else None
         try:
@@ -129,8 +129,9 @@ class Door:
         elif past.intent and tool and not (past.doubt or past.retry):
             # The process died inside the payment. Sending it again could pay twice.
             has_lapsed = tool._is_keyed and turn.caller.clock.time() - past.time >= KEY_SECONDS
-            is_unsafe_today = has_lapsed or not tool.idempotent
-            if tool.find if past.is_in_doubt else is_unsafe_today:  # otherwise its records alone say what comes next
+            can_find_out = past.is_in_doubt and tool.find
+            is_no_longer_safe = not past.is_in_doubt and (has_lapsed or not tool.idempotent)
+            if can_find_out or is_no_longer_safe:
                 return await self._in_doubt(call, past.intent, {"reason": _KEY_LAPSED if has_lapsed else NO_OUTCOME})
         if past.is_in_doubt:
             raise Pause({key: "in_doubt"})

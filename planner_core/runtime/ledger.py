@@ -172,14 +172,17 @@ class Ledger:
         return next((each for each in alike if each.intent and each.intent["id"] not in self._keys_used), None)
 
     def note(self, effect: Asked, reused: Call | None) -> None:
-        """The plan has asked for an effect, and the ledger has not refused it."""
+        """The plan has asked for an effect, and the ledger has not refused it.
+
+        All of the trail before `_next` is behind the plan, so `_next` only grows.
+        """
         self._keys_used.add(((reused and reused.intent) or effect).get("id", ""))
         if reused and "retraces" in effect and reused.key in self._positions:
             self._next = self._positions[reused.key] + 1
-        elif self._next is not None and self.step_for(effect):  # by its identity, or by a person's word
+        elif self._next is not None and self.step_for(effect):  # reused by its identity, or by a person's word
             self._next += 1
         elif self._next is None and "of" not in effect and not self._fills_a_hole(effect):
-            self._next = len(self._trail)
+            self._next = len(self._trail)  # it has begun with something new, so it retraces nothing
         elif "lane" in effect and (self.expected or self._fills_a_hole(effect)):
             self._passed[effect["lane"]] = None
 
