@@ -10,7 +10,7 @@ from __future__ import annotations
 import datetime
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from decimal import Decimal
 from typing import Any
 
@@ -42,7 +42,7 @@ def marked(plain: Any) -> tuple[Json, Json | None]:
         marks = _gathered({name: marks for name, (_, marks) in items.items()})
         marks |= {"keys": of_keys} if (of_keys := _gathered(dict(keys))) else {}
         return {name: item for name, (item, _) in items.items()}, marks or None
-    if isinstance(plain, list | tuple | frozenset):
+    if isinstance(plain, list | tuple | Set):
         listed = [marked(item) for item in plain]
         marks = _gathered({str(at): marks for at, (_, marks) in enumerate(listed)})
         marks |= {} if isinstance(plain, list) else {"as": "tuple" if isinstance(plain, tuple) else "set"}

@@ -12,13 +12,12 @@ from typing import Any
 from planner_core.core.sources import join
 from planner_core.program.boundary import ACTS, Item, Outside, ProgramError, Refused, Struck, Undecidable
 from planner_core.program.calls import drain
-from planner_core.program.containers import Container, DefaultDict, Iter, List, inside
+from planner_core.program.containers import Container, DefaultDict, Iter, List, Members, Object, inside
 from planner_core.program.describing import label
 from planner_core.program.expressions import Compiler
 from planner_core.program.facts import Facts
-from planner_core.program.objects import kind_of
 from planner_core.program.run import ITEM, Execution, spelled
-from planner_core.program.values import NOTHING, Answered, Class, Compound, Function, Method, NotKnown, Scope, Value
+from planner_core.program.values import NOTHING, Answered, Closure, Function, Method, NotKnown, Scope, Value
 
 _SHARED = "its items share something that changes"
 _RESTLESS = (Iter, DefaultDict)  # reading one changes it
@@ -49,9 +48,12 @@ class Sharing:
         if self.reason or (self.acts and (run.tries or run.in_batch)):
             return self.reason or "a failure would end it, and be caught"
         grown = [self.c.holder(run, scope, name).get(name, NOTHING)[0] for name in self.adds]
-        if any(data is None or (isinstance(data, Container | Compound) and type(data) is not List) for data in grown):
+        if any(
+            data is None or (isinstance(data, Container | Closure | Object) and type(data) is not List)
+            for data in grown
+        ):
             return _SHARED
-        lists = {id(data) for data in (*grown, into) if isinstance(data, list | dict)}
+        lists = {id(data) for data in (*grown, into) if isinstance(data, Container)}
         names, top = sorted(self.uses), run.variables
         waiting = [it[name][0] for name in names for it in (self.c.holder(run, scope, name), top) if name in it]
         followed = {id(top[name][0]) for name in names if name in top}  # the code of these is in `whole`
@@ -59,7 +61,10 @@ class Sharing:
         if reads is None:  # an iterator that runs no code can be taken whole, if it reads nothing that grows
             return "it goes through a generator"
         waiting += (sources := [data for data, _ in reads])
-        seen, budget = set(), 1_000 + 100 * sum(len(data) for data in sources if isinstance(data, list | dict | str))
+        seen, budget = (
+            set(),
+            1_000 + 100 * sum(len(data) for data in sources if isinstance(data, list | dict | str | Members)),
+        )
         for data in itertools.islice(waiting, budget):
             is_followed = id(data) in followed and type(data) is not Method and "" not in getattr(data, "scope", ())
             is_code = not is_followed and isinstance(data, Function | Method | Outside)
@@ -67,14 +72,8 @@ class Sharing:
                 return _SHARED
             if id(data) not in seen:
                 seen.add(id(data))
-                held = inside(
-                    data.defaults if type(data) is Function else data.members if type(data) is Class else data
-                )
-                if kind := kind_of(data):
-                    waiting.append(kind)
-                if type(data) is Class:
-                    followed.update(id(member) for member, _ in held)
-                waiting += [part for part, _ in itertools.islice(held, max(0, budget + 1 - len(waiting)))]
+                held = [it for it, _ in data.defaults.values()] if type(data) is Function else inside(data)
+                waiting += itertools.islice(held, max(0, budget + 1 - len(waiting)))
         return "it reads too much to show that it does not read what it adds to" if lists and waiting[budget:] else None
 
 

@@ -23,8 +23,15 @@ class Sourced(NamedTuple):
     types: Json | None = None
 
 
+class Fixed:
+    """What never changes, so that copies may share it."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self
+
+
 @dataclass(frozen=True, repr=False)
-class Outside:
+class Outside(Fixed):
     """Something that a program may call. Positional arguments take the order of the schema's properties."""
 
     name: str
@@ -69,8 +76,7 @@ def with_built_ins(outside: Mapping[str, Outside]) -> dict[str, Outside]:
 class ProgramError(Exception):
     """A program's failure. `kind` is never made from data; `sources` cover all that `message` could quote."""
 
-    # What `except` makes of it: the program's own object, or the names of its classes and its argument.
-    caught: Any = None
+    caught: BaseException | None = None  # what `except` gives, unless that is made from `kind` and `message`
 
     def __init__(self, kind: str, message: str, line: int = 0, sources: Sources = NONE) -> None:
         super().__init__(kind, message)

@@ -4,20 +4,20 @@ import ast
 import asyncio
 import inspect
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.program.boundary import ACTS, Outside, ProgramError, Refused, Struck, Undecidable
-from planner_core.program.containers import Container, Dict, Iter, List, StandIn, Tuple, may_act
+from planner_core.program.boundary import ACTS, Fixed, Outside, ProgramError, Refused, Struck, Undecidable
+from planner_core.program.containers import Container, Deque, Dict, Iter, List, Members, Tuple, holding, may_act
 from planner_core.program.outside import call_outside, under_control
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import NOTHING, Builtin, Class, Function, Method, NotKnown, Op, Scope, Value, gaining
+from planner_core.program.values import NOTHING, Builtin, Function, Method, NotKnown, Op, Scope, Value, gaining
 
 Cursor: TypeAlias = Iter | Iterator[Value]
-CALLABLE = (Builtin, Function, Method, Class, Outside)
+CALLABLE = (Builtin, Function, Method, type, Outside)
 MAX_CALLS = 500  # one inside the other, and as many generators
 _CALLS_IN_A_TASK = 8  # a new task has a new stack, so Python's own limit is never met
 PAUSE = ["yield"]  # the jump by which a generator pauses
@@ -27,26 +27,18 @@ AT, ITEM_MADE = "<paused at>", "<item>"  # in the scope of a generator that has 
 _TAKE_ALL = {"sorted", "join", "product", "combinations", "permutations"}
 
 
-class Signature(NamedTuple):
-    name: str
-    positional: list[str]
-    keyword_only: list[str]
-    rest: str | None = None
-    rest_named: str | None = None
-    by_place_only: int = 0
-
-
 @dataclass(eq=False)
-class Definition:
+class Definition(Fixed):
     """What all the functions made by one `def` or `lambda` share."""
 
-    signature: Signature
+    name: str
+    signature: inspect.Signature
+    places: list[str] | None  # its parameters, if any may be given by place and none gathers
     body: Op
     steps: int
     program: object
     literal: Sources
     yields: bool
-    guards_yields: bool  # with `try`, which must not see the errors of what takes the items
     is_comprehension: bool = False
 
 
@@ -61,7 +53,10 @@ async def _call_function(run: Execution, callee: Value, values: list[Value], nam
         raise Refused(f"calls may be nested {MAX_CALLS} deep at most: use a loop")
     if run.spend(code.steps):
         await run.rest()
-    scope = bound(run, code.signature, function.defaults, values, named, code.literal)
+    if code.places is not None and len(values) == len(code.places) and not named:
+        scope: Scope = dict(zip(code.places, values))  # noqa: B905 (a keyword makes it several times slower)
+    else:
+        scope = function.defaults | bound(run, code.name, code.signature, values, named, code.literal)
     scope[""] = function.scope
     if code.yields:
         return generator(run, code, scope, function.acts), chosen_by
@@ -83,24 +78,25 @@ def _leaving(run: Execution, code: Definition, error: ProgramError) -> ProgramEr
     return error
 
 
-def bound(run: Execution, takes: Signature, defaults: Scope, values: Any, named: Scope, literal: Sources) -> Scope:
-    """Each parameter with its argument."""
-    scope: Scope = dict(zip(takes.positional, values))  # noqa: B905 (a keyword makes it several times slower)
-    if len(values) == len(takes.positional) and not (named or takes.keyword_only or takes.rest or takes.rest_named):
-        return scope
-    names, extra = takes.positional + takes.keyword_only, values[len(takes.positional) :]
-    others = {name: value for name, value in named.items() if name not in names[takes.by_place_only :]}
-    given_twice = scope.keys() & (named.keys() - others)
-    scope = defaults | {name: value for name, value in named.items() if name not in others} | scope
+def bound(run: Execution, name: str, takes: inspect.Signature, values: Any, named: Scope, literal: Sources) -> Scope:
+    """The parameters that are given an argument, or that gather some."""
+    run.spend(2 * ITEM)
     run.seen = literal
-    run.note(others.values())
-    if given_twice or (extra and not takes.rest) or (others and not takes.rest_named) or set(names) - scope.keys():
-        raise run.fail("TypeError", f"{takes.name} takes ({', '.join(names)})")
-    if takes.rest:
-        scope[takes.rest] = Tuple(extra), NONE
-    if takes.rest_named:
-        scope[takes.rest_named] = run.collected(Dict(others))
+    try:
+        scope = takes.bind(*values, **named).arguments
+    except TypeError:
+        raise run.fail("TypeError", f"{name} takes ({', '.join(takes.parameters)})") from None
+    for key, parameter in takes.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            scope[key] = holding(Tuple, scope.get(key, ())), NONE
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            scope[key] = by_name(run, scope.get(key, {}))
     return scope
+
+
+def by_name(run: Execution, named: dict[str, Value]) -> Value:
+    """Named arguments as a dict. Their names may be data."""
+    return Dict({name: data for name, (data, _) in named.items()}), run.note(named.values())
 
 
 async def _call_builtin(run: Execution, callee: Value, values: list[Value], named: Scope, literals: Any) -> Value:
@@ -159,9 +155,10 @@ async def _call_other(run: Execution, callee: Value, values: list[Value], named:
     target, chosen_by = callee
     if type(target) is Method:
         return await call(run, gaining(target.function, chosen_by), [target.receiver, *values], named)
-    if type(target) is Class:
-        run.spend(10 * ITEM)
-        return await target.make(run, callee, values, named)
+    if isinstance(target, type):
+        from planner_core.program.objects import construct  # it needs this module
+
+        return await construct(run, callee, values, named)
     if type(target) is Unknown:
         return Unknown(None), chosen_by
     raise run.fail("TypeError", "{} is not a function", callee)
@@ -184,33 +181,26 @@ def call_at_once(run: Execution, callee: Value, *values: Value) -> Value:
         run.hurried, run.seen = hurried, seen
 
 
-class Callback(StandIn):
-    """A function of the program for one of Python's own to call, with plain values."""
+def for_python(run: Execution, value: Value) -> Any:
+    """An argument for one of Python's own functions, which may call it if it is a function of the program."""
 
-    def __init__(self, run: Execution, function: Value) -> None:
-        self.run, self.function, self.data = run, function, function[0]
-        run.note([function])
+    def callback(*given: Any) -> Any:
+        result = call_at_once(run, value, *map(run.made, given))
+        run.spend(5 * ITEM + run.weigh(result))
+        return result[0]
 
-    def __call__(self, *plain: Any) -> Any:
-        given = self.run.plain(call_at_once(self.run, self.function, *map(self.run.made, plain)))
-        self.run.spend(5 * ITEM + (len(given) if isinstance(given, str) else 0))
-        return given
-
-    def __repr__(self) -> str:
-        raise self.run.refuse("a function has no text")
+    run.weigh(value)
+    return callback if isinstance(value[0], CALLABLE) else value[0]
 
 
-def as_native(run: Execution, value: Value) -> Any:
-    return Callback(run, value) if isinstance(value[0], CALLABLE) else run.plain(value)
-
-
-def pure(native: Callable[..., Any], steps: int = ITEM) -> Op:
+def pure(native: Callable[..., Any], steps: int = ITEM, calls_back: bool = False) -> Op:
     """One of Python's own functions, for one whose work and result are small beside its arguments."""
+    prepare = for_python if calls_back else Execution.read
 
     def op(run: Execution, /, *values: Value, **named: Value) -> Value:
         run.spend(steps)
-        given = [as_native(run, it) for it in values]
-        return run.made(native(*given, **{name: as_native(run, it) for name, it in named.items()}))
+        result = native(*[prepare(run, it) for it in values], **{name: prepare(run, it) for name, it in named.items()})
+        return over(run, result) if hasattr(type(result), "__next__") else run.made(result)
 
     return op
 
@@ -223,9 +213,18 @@ def written(function: Callable[..., Any]) -> Op:
         data, run.seen = await call(run, await _compiled(function)(run, {}), list(values), named)
         if isinstance(data, Iter | Function):
             data.acts = max([data.acts, *(may_act(it) for it, _ in given)])
-        return data, run.note((it, join(it.extent, it.order)) for it, _ in given if isinstance(it, Container))
+        return data, run.note((it, it.sources) for it, _ in given if isinstance(it, Container))
 
     return op
+
+
+def written_in(holder: Any) -> dict[str, Op]:
+    """The functions of the prelude, or of one of its classes."""
+    return {
+        name: written(it)
+        for name, it in vars(holder).items()
+        if getattr(it, "__module__", "").endswith("prelude") and inspect.isfunction(it)
+    }
 
 
 @cache
@@ -244,7 +243,7 @@ def _compiled(function: Callable[..., Any]) -> Op:
 def lazy(run: Execution, step: Op, *state: Any, acts: int = 0) -> Iter:
     run.spend(8 * ITEM)
     made = Iter(state)
-    made.step, made.path, made.owner = step, run.path, run.undo
+    made.step, made.path, made.owner = step, run.path, run.number
     made.acts = max([acts, *(it.acts for it in state if type(it) is Iter)])
     return made
 
@@ -261,9 +260,9 @@ async def _resume(run: Execution, state: Iter) -> Value | None:
     state[1] = None if code.program else _FAILED  # a generator that fails is spent, but Python's `map` is not
     if scope is None:
         return None
-    if state.owner is not run.undo:
+    if state.owner != run.number:
         run.touch(scope)
-    run.making, run.path, state.take = state, state.path, None if code.guards_yields else state.take
+    run.making, run.path = state, state.path
     try:
         jump = await code.body(run, scope)
     except Struck:
@@ -285,32 +284,36 @@ def iterate(run: Execution, value: Value, backwards: bool = False) -> Iter:
     table = run.holder(value)[0]
     if type(table) is Iter:
         return run.change(value)  # type: ignore[no-any-return]
-    keys = tuple(table) if isinstance(table, dict) else None
-    run.spend(len(keys or ()))
-    made = lazy(
-        run, _next_in, value, keys, getattr(table, "version", 0), *((len(table) - 1, -1) if backwards else (0, 1))
-    )
-    made.extent, made.reads = run.seen, (value,)
+    keys = list(table) if isinstance(table, Dict | Members | Deque) else None
+    run.weigh((keys, NONE)) if isinstance(table, Dict) else run.spend(len(keys or ()))
+    start, stride = (len(table) - 1, -1) if backwards else (0, 1)
+    made = lazy(run, _next_in, value, keys, getattr(table, "version", 0), start, stride)
+    made.sources, made.reads = run.seen, (value,)
     return made
 
 
 async def _next_in(run: Execution, state: Iter) -> Value | None:
     value, keys, version, at, stride = state
-    run.seen = state.extent
-    (data, sources), state.extent = run.holder(value), run.seen
-    run.check_unchanged(data, len(keys or ()), version)
+    run.seen = state.sources
+    data, state.sources = run.holder(value)[0], run.seen
+    if keys is not None and (len(data), data.version) != (len(keys), version):
+        raise run.changed_in_a_loop()
     if not 0 <= at < len(data):
-        state[:3] = ("", NONE), None, 0  # it stays spent, even if the list grows
+        state[:2] = ("", NONE), None  # it stays spent, even if the list grows
         return None
     state[3] += stride
-    if keys is not None:
-        return next(run.walk(value, [keys[at]]))
-    return gaining(data[at], join(sources, data.order)) if isinstance(data, List | Tuple) else (data[at], sources)
+    item = (keys or data)[at]
+    entry = (item, data[item]) if isinstance(data, dict) else (at, item)
+    return next(run.walk(value, [entry])) if isinstance(data, Container) else (item, run.seen)
 
 
-def over(run: Execution, items: list[Value]) -> Value:
-    """An iterator over items that were worked out already."""
-    return iterate(run, run.collected(List(items))), NONE
+def over(run: Execution, items: Iterable[Any]) -> Value:
+    """An iterator over all that one of Python's own gives, which is taken now."""
+    listed = List()
+    for item in items:
+        run.spend(2 * ITEM)
+        listed.append(run.made(item)[0])
+    return iterate(run, (listed, run.seen)), NONE
 
 
 def cursor(run: Execution, value: Value) -> Cursor:
@@ -330,7 +333,7 @@ async def pull(run: Execution, source: Iter, taker: Any = None, take: Op | None 
     if run.spend(2 * ITEM):
         await run.rest()
     run.change((source, NONE))
-    start, before = len(run.changed), join(source.extent, source.order)
+    start, before = len(run.changed), source.sources
     run.pulls, run.control = run.pulls + 1, before
     source.running, source.take, source.into = True, take, taker
     try:
@@ -346,11 +349,11 @@ async def pull(run: Execution, source: Iter, taker: Any = None, take: Op | None 
     finally:
         run.pulls, run.path, run.control = run.pulls - 1, path, control
         source.running, source.take, source.into = False, None, None
-    if (after := join(source.extent, source.order)) != before:
-        run.stopped(start, after)
+    if source.sources != before:
+        run.stopped(start, source.sources)
     if taker is not None:
-        taker.extent = join(taker.extent, after)
-    return item and gaining(item, source.order)
+        taker.sources = join(taker.sources, source.sources)
+    return item and gaining(item, source.sources)
 
 
 async def feed(run: Execution, value: Value, take: Op, into: Container) -> None:
@@ -358,17 +361,15 @@ async def feed(run: Execution, value: Value, take: Op, into: Container) -> None:
     if isinstance(source := cursor(run, value), Iter):
         while item := await pull(run, source, into, take):
             take(item)
-        into.order = join(into.order, source.order)
     else:
-        into.extent = join(into.extent, run.seen)
+        into.sources = join(into.sources, run.seen)
         for each in run.items(value):
             take(each)
 
 
 async def listed(run: Execution, value: Value) -> Value:
-    items = List()
-    await feed(run, value, items.append, items)
-    return items, items.order
+    await feed(run, value, (items := List()).add, items)
+    return items, NONE
 
 
 async def drain(run: Execution, value: Value) -> Value:

@@ -13,9 +13,9 @@ from planner_core.program.facts import facts_of, names_in
 from planner_core.program.library import BUILT_INS, CLOCK
 from planner_core.program.lowering import FIRST, Def, Generate, Give, Program
 from planner_core.program.methods import METHODS
-from planner_core.program.objects import OUR_MEMBERS
+from planner_core.program.modules import OF_OBJECTS
 from planner_core.program.outside import match_arguments, usage
-from planner_core.program.values import Builtin, Class
+from planner_core.program.values import Builtin
 
 MAX_FAULTS = 20
 Shape: TypeAlias = tuple[Json, Object] | None  # a schema and the root of its references, where that is known
@@ -233,32 +233,31 @@ class _Checker:
         return (tool.returns, tool.returns) if tool.returns else None
 
 
-_METHOD_NAMES = {name.rpartition(".")[2] for name in BUILT_INS}.union(*METHODS.values(), OUR_MEMBERS)
+_METHOD_NAMES = {name.rpartition(".")[2] for name in BUILT_INS}.union(
+    *METHODS.values(), *map(str.split, OF_OBJECTS.values()), ["_asdict", "_replace"]
+)
 
 
 def _is_import(node: ast.expr) -> TypeGuard[ast.Constant]:
-    return isinstance(node, ast.Constant) and isinstance(node.value, Builtin | Class)
+    return isinstance(node, ast.Constant) and isinstance(node.value, Builtin | type)
 
 
 def _list_of(item: Shape) -> Shape:
     return item and ({"type": "array", "items": item[0]}, item[1])
 
 
-def _added_fields(nodes: list[ast.AST]) -> set[str | int | None]:
-    """The fields that a program may add to what a tool returned, under any of its names. None stands for any."""
-    own = {
-        name
-        for node in nodes
-        if isinstance(node, ast.Assign) and _is_new_dict(node.value)
-        for name in names_in(*node.targets)
-    }
-    return {
-        _key(node) if isinstance(node.ctx, ast.Store) else None
-        for node in nodes
-        if isinstance(node, ast.Subscript | ast.Attribute)
-        and (isinstance(node.ctx, ast.Store) or _key(node) in ("update", "setdefault"))
-        and not (isinstance(node.value, ast.Name) and node.value.id in own)
-    }
+def _added_fields(nodes: list[ast.AST]) -> set[Any]:
+    """The fields that a program may add to what a tool returned. None stands for any."""
+    new = [it.targets for it in nodes if isinstance(it, ast.Assign) and _is_new_dict(it.value)]
+    own, places = names_in(*(target for each in new for target in each)), (ast.Subscript, ast.Attribute)
+    others = [it for it in nodes if isinstance(it, places) and getattr(it.value, "id", "") not in own]
+    stored = {_key(it) for it in others if isinstance(it.ctx, ast.Store)}
+    return stored | {None for it in others if _key(it) in ("update", "setdefault")}
+
+
+def _is_new_dict(node: ast.expr) -> bool:
+    made_by = getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
+    return isinstance(node, ast.Dict | Generate) or made_by in ("defaultdict", "Counter")
 
 
 def _key(node: ast.Subscript | ast.Attribute) -> str | int | None:
@@ -266,11 +265,6 @@ def _key(node: ast.Subscript | ast.Attribute) -> str | int | None:
         return node.attr
     key = _literal(node.slice)
     return key[0] if key and type(key[0]) in (str, int) else None
-
-
-def _is_new_dict(node: ast.expr) -> bool:
-    made_by = node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
-    return isinstance(node, ast.Dict | Generate) or made_by in ("defaultdict", "Counter")
 
 
 def _literal(node: ast.expr) -> tuple[Json] | None:

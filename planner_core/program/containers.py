@@ -1,107 +1,129 @@
-"""Containers hold pairs of data and sources, so each item has its own.
-
-Whatever is read from a container also takes the sources of the pair that it was reached by.
-"""
+"""Python's own containers, with room for sources. Python's functions take them as they are."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import functools
+import itertools
+from collections import abc
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
 
-from planner_core.core.sources import NONE
-from planner_core.program.values import NOTHING, Class, Compound, Method, Object, Op, Path, Value
-
-
-class Members(frozenset[Any]):
-    """The plain form of a set. It keeps the order of insertion."""
-
-    def __init__(self, members: list[Any]) -> None:
-        self.listed = members
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.listed)
-
-    def __repr__(self) -> str:
-        return f"{{{repr(self.listed)[1:-1]}}}" if self else "set()"
-
-
-class Frozen(Members):
-    def __repr__(self) -> str:
-        return f"frozenset({super().__repr__() if self else ''})"
-
-
-class _InOrder(collections.OrderedDict[Any, Any]):
-    __repr__ = dict.__repr__  # the versions of Python differ in their own
-
-
-class StandIn:
-    """The plain form of a function or an object: what Python's own functions are given in its place."""
-
-    data: Any
-    kind: Class
-    fields: dict[str, Any]  # of a dataclass, or the arguments of an error
+from planner_core.core.sources import NONE, Sources, join
+from planner_core.program.boundary import TELLS, Refused
+from planner_core.program.values import NOTHING, Method, Op, Path, Value
 
 
 class Container:
-    """Its sources are on the object, so that aliases share what a mutation adds."""
+    """An item has three kinds of sources: those of the pair that it is reached by, the container's, and its own."""
 
-    title = "generator"
-    native: Any  # what makes its plain form
-    order = NONE  # what chose the items' places: everything that is read takes these
-    extent = NONE  # what chose the length and the keys
+    sources = NONE  # what chose its length, its keys and its order. Aliases share what a change adds
+    own: dict[Any, Sources] = {}  # noqa: RUF012 (replaced before it is changed) Each item's, by its place or key
+    has_places = True  # otherwise its items share their sources
     known = True  # false once a rehearsal may have changed it in an unknown way
-    version = 0  # how often a deque has been changed
-    named: Any = None  # what has its attributes, as the named tuple of Python's that it was made from
-    owner: object = None  # the undo log under which it was made, and which need not record its changes
+    version = 0  # how often its items have been moved
+    owner = 0  # the run that made it, and need not log its changes
+
+    def tag(self, place: Any, sources: Sources) -> None:
+        if not self.has_places:
+            self.sources, self.version = join(self.sources, sources), self.version + 1
+        elif sources or self.own:
+            self.own = self.own or {}
+            self.own[place] = sources
+
+    def state(self) -> dict[str, Any]:
+        return {name: it.copy() if type(it) is dict else it for name, it in vars(self).items()}
 
 
-class List(Container, list[Value]):
-    title, native = "list", list
+class List(Container, list[Any]):
+    def add(self, item: Value) -> None:
+        if item[1]:
+            self.own = self.own or {}
+            self.own[len(self)] = item[1]
+        self.append(item[0])
 
 
-class Deque(List):
-    title, native, maxlen = "deque", collections.deque, None  # type: ignore[assignment]
+class Tuple(Container, tuple[Any, ...]): ...
 
 
-class Tuple(Container, tuple[Value, ...]):
-    title, native = "tuple", tuple
+class Dict(Container, dict[Any, Any]): ...
 
 
-class Named(Tuple):
-    kind: Class
+class Deque(Container, collections.deque[Any]):
+    has_places = False
+
+    def add(self, item: Value) -> None:
+        self.tag(None, item[1])
+        self.append(item[0])
 
 
-class Dict(Container, dict[Any, Value]):
-    """Its keys are plain."""
-
-    title, native = "dict", dict
+class Counter(Dict, collections.Counter[Any]):
+    __reduce__ = object.__reduce__  # Counter's own would lose the sources
 
 
-class Counter(Dict):
-    title, native = "Counter", collections.Counter  # type: ignore[assignment]
-
-
-class Ordered(Dict):
-    title, native = "OrderedDict", _InOrder
+class OrderedDict(Dict, collections.OrderedDict[Any, Any]):
+    def __repr__(self) -> str:
+        return repr(dict(self))  # the versions of Python differ in their own
 
 
 class DefaultDict(Dict):
-    title, factory = "defaultdict", NOTHING
+    factory = NOTHING
 
 
-class Set(Container, dict[Any, Value]):
-    """Each member under its plain form."""
+class Members(Container, abc.Set[Any]):
+    """A set that keeps the order of insertion. Python's own order changes from one process to the next."""
 
-    title, native = "set", Members
+    has_places = False
+
+    def __init__(self, members: Iterable[Any] = ()) -> None:
+        self.members = dict.fromkeys(members)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.members)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __contains__(self, member: object) -> bool:
+        return member in self.members
+
+    def __and__(self, other: abc.Set[Any]) -> Any:
+        return type(self)(it for it in self if it in other)
+
+    def __repr__(self) -> str:
+        listed = f"{{{repr(list(self))[1:-1]}}}" if self else ""
+        return listed if listed and type(self) is Set else f"{type(self).__name__}({listed})"
 
 
-class FrozenSet(Set):
-    title, native = "frozenset", Frozen
+class FrozenSet(Members):
+    def __hash__(self) -> int:
+        return hash(frozenset(self))
 
 
-class View(Container, list[Value]):
-    """The keys, values or items of the one dict that it holds."""
+class Set(Members, abc.MutableSet[Any]):
+    def add(self, member: Any) -> None:
+        self.members[member] = None
 
-    title, part = "dict view", "keys"
+    def discard(self, member: Any) -> None:
+        self.members.pop(member, None)
+
+    def update(self, members: Iterable[Any]) -> None:
+        self.members.update(dict.fromkeys(members))
+
+    def pop(self) -> Any:
+        return self.members.popitem()[0]
+
+
+class View(Members):
+    """The keys, values or items of a dict."""
+
+    def __init__(self, part: str, table: Value) -> None:
+        self.part, self.table = part, table
+
+    @property
+    def members(self) -> Any:  # type: ignore[override]
+        return getattr(self.table[0], self.part)()
+
+    def __repr__(self) -> str:
+        return repr(self.members)
 
 
 class Iter(Container, list[Any]):
@@ -114,46 +136,90 @@ class Iter(Container, list[Any]):
     running = False
     take: Any = None  # while all of it is being taken: what is given each item, and the container that this fills
     into: Any = None
+    fieldnames: Any  # of a csv.DictReader
 
 
-BY_NATIVE: dict[type, Any] = {it.native: it for it in (List, Deque, Tuple, Dict, Counter, Ordered, Set, FrozenSet)}
+class Defined:
+    """The base of a program's classes. What they define is in `members`, where Python never finds or calls it."""
+
+    members: ClassVar[dict[str, Value]] = {}
+    fields: ClassVar[tuple[str, ...]] = ()
+    traits: ClassVar[frozenset[str]] = frozenset()  # "dataclass", with its options that are on
+
+    def __repr__(self) -> str:
+        if not (self.traits or isinstance(self, Row)):
+            raise Refused("only a dataclass or a named tuple has a text: use the object's fields", kind="NotAvailable")
+        return f"{type(self).__name__}({', '.join(map('{}={!r}'.format, self.fields, _parts(self)))})"
+
+
+class Row(Defined, Tuple):
+    """A named tuple."""
+
+
+class Object(Defined):
+    def __init__(self, table: "Dict") -> None:
+        self.table = table
+
+    def __eq__(self, other: object) -> bool:
+        return _parts(self) == _parts(other) if self.traits and type(other) is type(self) else self is other
+
+    def _ordered(self, name: str, other: object) -> Any:
+        is_ordered = "order" in self.traits and type(other) is type(self)
+        return getattr(_parts(self), name)(_parts(other)) if is_ordered else NotImplemented
+
+    __lt__, __le__ = functools.partialmethod(_ordered, "__lt__"), functools.partialmethod(_ordered, "__le__")
+
+    def __hash__(self) -> int:
+        return hash(_parts(self) if "frozen" in self.traits else [] if self.traits else id(self))
+
+
+def _parts(thing: Any) -> tuple[Any, ...]:
+    return tuple(thing if isinstance(thing, Row) else map(thing.table.__getitem__, thing.fields))
+
+
+MUTABLE = (List, Deque, Dict, Set)
+for _kind in (List, Tuple, Dict, Deque, DefaultDict, Set, FrozenSet):
+    _kind.__name__ = _kind.__name__.lower()  # as programs and Python's own messages name them
+View.__name__, Iter.__name__ = "dict view", "generator"
+
+
+def holding(kind: Any, values: Sequence[Value]) -> Any:
+    """A new list or tuple, whose items keep their sources."""
+    items, own = [], {}
+    for at, (data, sources) in enumerate(values):
+        items.append(data)
+        own[at] = sources
+    (made := kind(items)).own = own
+    return made
+
+
+def refill(thing: Any, items: Any) -> None:
+    thing.clear()
+    getattr(thing, "extend" if isinstance(thing, (list, Deque)) else "update")(items)
+
+
+@functools.cache
+def like(native: Any) -> Any:
+    """Our class for one of Python's containers. Any other is a named tuple, as `isocalendar` gives."""
+    if ours := {list: List, tuple: Tuple, dict: Dict, collections.Counter: Counter}.get(native):
+        return ours
+    fields = getattr(native, "__match_args__", ("year", "week", "weekday"))
+    return type(f"{native.__module__}." * ("time" in native.__module__) + native.__name__, (Row,), {"fields": fields})
+
+
+def inside(data: Any) -> Any:
+    """The data that a container or an object holds."""
+    if isinstance(data, (tuple, list)):
+        return () if type(data) is Iter else data
+    if isinstance(data, dict):
+        return itertools.chain(data, data.values())
+    if isinstance(data, (Object, BaseException)):
+        return (data.table,) if isinstance(data, Object) else data.args
+    return data.table[:1] if type(data) is View else data if isinstance(data, Container) else ()
 
 
 def may_act(data: Any) -> int:
     """What calling it, or taking its items, may do."""
-    return may_act(data.function[0]) if type(data) is Method else getattr(data, "acts", 0)
-
-
-def inside(data: Any) -> Iterable[Value]:
-    """The values that a container or an object holds, with no word of where they came from."""
-    if type(data) is Object:
-        return [(data.fields, NONE)]
-    return data.values() if isinstance(data, dict) else data if isinstance(data, List | Tuple | View) else ()
-
-
-def duplicate(root: Any, is_copied: Callable[[Any], bool] = lambda thing: True) -> Any:
-    """A copy that shares nothing mutable with `root`, and keeps what its parts share with each other."""
-    copies: dict[int, Any] = {}
-    unfilled: list[tuple[Any, Any]] = []
-
-    def copy(thing: Any) -> Any:
-        if type(thing) is tuple:
-            return tuple(map(copy, thing))
-        if id(thing) not in copies:
-            if not (isinstance(thing, Container | Compound | dict) and is_copied(thing)):
-                return thing
-            kind: Any = type(thing)
-            copies[id(thing)] = kind(map(copy, thing)) if isinstance(thing, Tuple) else kind.__new__(kind)
-            unfilled.append((thing, copies[id(thing)]))
-        return copies[id(thing)]
-
-    result = copy(root)
-    while unfilled:  # not by recursion: a program can nest lists as deeply as it likes
-        old, new = unfilled.pop()
-        if isinstance(old, dict):
-            new.update((key, copy(item)) for key, item in old.items())
-        elif isinstance(old, list):
-            new.extend(map(copy, old))
-        for name, it in getattr(old, "__dict__", {}).items():
-            setattr(new, name, None if name == "owner" else copy(it))
-    return result
+    if type(data) is Method:
+        return may_act(data.function[0])
+    return TELLS if type(data) is type else getattr(data, "acts", 0)

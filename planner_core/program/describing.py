@@ -10,20 +10,24 @@ from itertools import islice
 from typing import Any
 
 from planner_core.core.schemas import child, options
-from planner_core.core.sources import Sources, Unknown, join
+from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import Json
 from planner_core.program.boundary import Outside
-from planner_core.program.containers import Container, Dict, Iter, Named, StandIn, View, inside
-from planner_core.program.values import DATES, NUMBERS, Builtin, Class, Compound, Function, Method, Object, Value
+from planner_core.program.containers import Container, Dict, Iter, Object, View
+from planner_core.program.values import DATES, NUMBERS, Builtin, Closure, Function, Method, Value
 
-_NAMES: dict[type, str] = {Outside: "tool", Unknown: "unknown", Class: "type"}
+_NAMES: dict[type, str] = {Outside: "tool", Unknown: "unknown", enum.EnumType: "type"}
 _NAMES |= dict.fromkeys((Builtin, Function, Method), "function")
 
 
 def type_name(data: Any) -> str:
-    if isinstance(data, Object | Named):
-        return data.kind.name
-    return data.title if isinstance(data, Container) else _NAMES.get(type(data), type(data).__name__)
+    return _NAMES.get(type(data), type(data).__name__)
+
+
+def _first(data: Any, count: int) -> list[tuple[Any, Value]]:
+    """The first items of a container, each with its place or key. A key that has parts is too dear to look up."""
+    entries = islice(dict.items(data) if isinstance(data, dict) else enumerate(data), count)
+    return [(at, (item, data.own.get(at, NONE))) for at, item in entries if not isinstance(at, Container | Object)]
 
 
 def _is_listed(data: Any) -> bool:
@@ -32,17 +36,15 @@ def _is_listed(data: Any) -> bool:
 
 def brief(value: Value, depth: int = 0) -> tuple[str, Sources]:
     """A few words for what a value is, and the sources of all that they tell."""
-    data, sources = value
-    name = type_name(data)
-    if isinstance(data, Container):
-        sources = join(sources, join(data.order, data.extent))
+    data, name = value[0], type_name(value[0])
+    sources = join(value[1], data.sources) if isinstance(data, Container) else value[1]
     if isinstance(data, Dict) and data:
         keys = ", ".join(shortly(key) for key in islice(data, 12)) + f", ... ({len(data):,})" * (len(data) > 12)
         return f"a {name} with keys {keys}", sources
     if _is_listed(data):
         if not data or depth > 1:
             return f"a {name}" if data else f"an empty {name}", sources
-        first, more = brief(next(iter(inside(data))), depth + 1)
+        first, more = brief(_first(data, 1)[0][1], depth + 1)
         return f"a {name} of {len(data):,} (the first is {first})", join(sources, more)
     if data is None or type(data) is bool:
         return str(data), sources
@@ -56,11 +58,11 @@ def label(value: Value, depth: int = 0) -> tuple[str, Sources]:
     data, sources = value
     if type(data) is str or type(data) is int:
         words = str(data)
-    elif not _is_listed(data := data.fields if type(data) is Object else data):
-        words = "..." if isinstance(data, Container | Compound | Builtin | Unknown) else str(data)
+    elif not _is_listed(data := data.table if isinstance(data, Object) else data):
+        words = "..." if isinstance(data, Container | Closure | Builtin | Unknown | BaseException) else str(data)
     else:
-        parts, sources, is_dict = [], join(sources, join(data.order, data.extent)), isinstance(data, Dict)
-        for key, item in zip(data, islice(inside(data), 8 if depth < 2 else 0), strict=False):
+        parts, sources, is_dict = [], join(sources, data.sources), isinstance(data, Dict)
+        for key, item in _first(data, 8 if depth < 2 else 0):
             words, more = label(item, depth + 1)
             parts.append(f"{key[:80] if type(key) is str else shortly(key)}: {words}" if is_dict else words)
             sources = join(sources, more)
@@ -69,23 +71,10 @@ def label(value: Value, depth: int = 0) -> tuple[str, Sources]:
 
 
 def shortly(data: Any) -> str:
-    if isinstance(data, tuple | frozenset | StandIn):
+    if isinstance(data, Container | Object | BaseException):
         return "(...)"
     text = repr(data[:61]) if type(data) is str else str(data)
     return text if len(text) <= 62 else text[:60] + "..."
-
-
-def length(plain: Any, indent: int = 0, depth: int = 1) -> int:
-    """Roughly how long a plain value is as text."""
-    has_names = isinstance(plain, tuple | StandIn) and hasattr(plain, "kind")
-    names = len(plain.kind.name) + sum(map(len, plain.kind.fields)) if has_names else 0
-    if isinstance(plain, dict) or (names and isinstance(plain, StandIn)):
-        plain = (plain if isinstance(plain, dict) else plain.fields).items()
-    if isinstance(plain, str | bytes | enum.Enum) or not hasattr(plain, "__iter__"):
-        return len(plain) if type(plain) is str else len(repr(plain))
-    if type(plain) is range:
-        return 20 + 8 * len(plain)
-    return names + sum(2 + indent * depth + length(item, indent, depth + 1) for item in plain)
 
 
 def to_json(plain: Any, schema: Json = None, root: Any = None) -> Json:
@@ -97,9 +86,8 @@ def to_json(plain: Any, schema: Json = None, root: Any = None) -> Json:
         return plain
     if isinstance(plain, enum.Enum):
         return to_json(plain.value)
-    if hasattr(plain, "fields") and isinstance(plain, StandIn):
-        is_record = "dataclass" in plain.kind.traits and "__str__" not in plain.kind.members
-        return to_json(plain.fields, schema, root) if is_record else str(plain)
+    if isinstance(plain, Object) and plain.traits:
+        plain = {name: plain.table.get(name) for name in plain.fields}
     if isinstance(plain, dict):
         named = ((key if type(key) is str else _json_key(key), item) for key, item in plain.items())
         fields = {name: to_json(item, schema and _inner(schema, root, name), root) for name, item in named}
@@ -118,10 +106,10 @@ def to_json(plain: Any, schema: Json = None, root: Any = None) -> Json:
         return float(plain) if Decimal(repr(float(plain))) == plain else str(plain)  # text, rather than lose digits
     if isinstance(plain, DATES):
         return plain.isoformat()
-    if isinstance(plain, datetime.timedelta | datetime.tzinfo | uuid.UUID):
+    if isinstance(plain, datetime.timedelta | datetime.tzinfo | uuid.UUID | BaseException):
         return str(plain)
-    if not isinstance(plain, Iterable) or type(plain) is bytes:
-        raise ValueError("it holds a function, bytes or a match: pass what it gives, as text")
+    if not isinstance(plain, Iterable) or isinstance(plain, bytes | type):
+        raise ValueError("it holds a function, an object, bytes or a match: pass what it gives, as text")
     return [to_json(item, schema and _inner(schema, root, at), root) for at, item in enumerate(plain)]
 
 
@@ -130,7 +118,7 @@ def _inner(schema: Json, root: Any, key: str | int) -> Json:
 
 
 def _json_key(key: Any) -> str:
-    if isinstance(key, tuple | frozenset | StandIn):
+    if isinstance(key, Container | Object | BaseException):
         raise ValueError("it has a tuple as a key: make the key a text")
     return {None: "null", True: "true", False: "false"}[key] if key is None or type(key) is bool else str(to_json(key))
 

@@ -10,16 +10,15 @@ from functools import cache, partial
 from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, join
-from planner_core.program import library, methods, objects, operators, text
+from planner_core.program import library, methods, operators, text
 from planner_core.program.boundary import ProgramError, Refused, Undecidable
 from planner_core.program.calls import CALLABLE, call, listed
-from planner_core.program.containers import Dict, Iter, List, Set, Tuple
+from planner_core.program.containers import Dict, Iter, List, Set, Tuple, holding
 from planner_core.program.facts import Facts, Reach, facts_of, names_in
 from planner_core.program.iterators import decided, up_to
 from planner_core.program.lowering import Ended, Give, exits
-from planner_core.program.objects import attribute
 from planner_core.program.run import MAX_BITS, Execution, in_round
-from planner_core.program.values import NOTHING, NUMBERS, UNKNOWN, Builtin, Class, NotKnown, Op, Scope, Value, gaining
+from planner_core.program.values import NOTHING, NUMBERS, UNKNOWN, Builtin, NotKnown, Op, Scope, Value, gaining
 
 Code: TypeAlias = Callable[[Execution, Scope], Awaitable[Any]]
 
@@ -124,7 +123,7 @@ def operation(op: Op, name: str, line: int, *parts: Code, mutates: bool = False)
 def _constant(c: Compiler, node: ast.Constant) -> Code:
     if type(node.value) is int and node.value.bit_length() > MAX_BITS:
         return operation(lambda run: run.made(node.value), "", node.lineno)
-    return constant((node.value, NONE if isinstance(node.value, Builtin | Class) else c.literal))
+    return constant((node.value, NONE if isinstance(node.value, Builtin | type) else c.literal))
 
 
 def _given(run: Execution, name: str, literal: Sources) -> Value | None:
@@ -134,7 +133,7 @@ def _given(run: Execution, name: str, literal: Sources) -> Value | None:
     if name in library.CLOCK:
         return run.world.now if name == "now" else run.world.now.date(), NONE
     if name in library.BUILT_INS:
-        return (data := library.BUILT_INS[name]), NONE if isinstance(data, Builtin | Class) else literal
+        return (data := library.BUILT_INS[name]), NONE if isinstance(data, Builtin | type) else literal
     return None
 
 
@@ -174,24 +173,26 @@ def _display(kind: Any, c: Compiler, node: ast.List | ast.Tuple | ast.Set) -> Co
     stars = [isinstance(each, ast.Starred) for each in node.elts]
 
     def op(run: Execution, *values: Value) -> Value:
-        if kind is not Set and True not in stars:
-            return kind(values), NONE
-        spread = (run.items(value) if star else [value] for value, star in zip(values, stars, strict=True))
-        items = list(itertools.chain.from_iterable(spread))
-        return operators.make_set(run, items) if kind is Set else run.collected(kind(items))
+        if not values:
+            return kind(), NONE
+        if True in stars:
+            spread = (run.items(value) if star else [value] for value, star in zip(values, stars, strict=True))
+            values = tuple(itertools.chain.from_iterable(spread))
+        return Set(map(run.key, values)) if kind is Set else holding(kind, values), run.seen
 
     return operation(op, "`*`", node.lineno, *map(c, node.elts))
 
 
 def _dict(c: Compiler, node: ast.Dict) -> Code:
     def as_it_is_now(run: Execution, value: Value) -> Value:  # a later part may change what `**` was given
-        return methods.copy(run, value) if isinstance(value[0], Dict) else value
+        return operators.copied(run, value) if isinstance(value[0], Dict) else value
 
     def op(run: Execution, *values: Value) -> Value:
-        entries = []
+        made = Dict()
         for written, key, item in zip(node.keys, values[::2], values[1::2], strict=True):
-            entries += [(key, item)] if written else operators.pairs(run, item)
-        return operators.fill(run, Dict(), entries)
+            for entry in [(key, item)] if written else operators.pairs(run, item):
+                operators.set_entry(run, made, *entry)
+        return made, run.seen
 
     parts = []
     for key, item in zip(node.keys, node.values, strict=True):
@@ -212,7 +213,7 @@ def _unary(c: Compiler, node: ast.UnaryOp) -> Code:
     operand, kind = c(node.operand), type(node.op)
 
     def op(run: Execution, value: Value) -> Value:
-        return run.made(not decided(run, value) if kind is ast.Not else operators.NATIVE[kind](run.plain(value)))
+        return run.made(not decided(run, value) if kind is ast.Not else operators.NATIVE[kind](run.read(value)))
 
     async def go(run: Execution, scope: Scope) -> Value:
         data, sources = value = await operand(run, scope)
@@ -290,10 +291,12 @@ def _subscript(c: Compiler, node: ast.Subscript) -> Code:
     async def field(run: Execution, scope: Scope) -> Value:  # `row["name"]` is most of what programs do
         nonlocal last, with_name
         data, around = value = scope.get(own) or await holder(run, scope)
-        if type(data) is Dict and not data.order and (item := data.get(name)):
+        if type(data) is Dict and name in data:
             if around is not last:
                 last, with_name = around, join(around, c.literal)
-            return item[0], join(with_name, item[1]) if item[1] else with_name
+            if data.sources or data.own:
+                return data[name], join(join(with_name, data.sources), data.own.get(name, NONE))
+            return data[name], with_name
         return run.apply(operators.index, (value, (name, c.literal)), "`[]`", node.lineno)
 
     return field
@@ -352,7 +355,7 @@ def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
         if method and (builtin := by_type.get(type(callee[0]))):
             values, callee = [callee], builtin
         elif method:
-            callee = run.apply(objects.method, (callee, (method, NONE)), "`.`", line)
+            callee = run.apply(methods.method, (callee, (method, NONE)), "`.`", line)
         for how, part in parts:
             value = await part(run, scope)
             if not how:
@@ -398,7 +401,9 @@ RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.BoolOp: _boolean,
     ast.IfExp: lambda c, node: _choice(c, node.test, node.orelse, node.body),
     ast.Subscript: _subscript,
-    ast.Attribute: lambda c, it: operation(attribute, "`.`", it.lineno, c(it.value), constant((it.attr, c.literal))),
+    ast.Attribute: lambda c, it: operation(
+        methods.attribute, "`.`", it.lineno, c(it.value), constant((it.attr, c.literal))
+    ),
     ast.Slice: lambda c, it: operation(operators.slice_of, "a slice", it.lineno, c(it.lower), c(it.upper), c(it.step)),
     ast.Call: _call,
 }

@@ -183,7 +183,7 @@ class Reach:
             elif held := self._left_behind(every, facts):
                 self._hold(facts.assigns | facts.changes, held)
             for each in (it for it in every if isinstance(it, Def)):
-                self._hold([f".{each.signature.name}"] * each.is_method, facts_of(each))
+                self._hold([f".{each.name}"] * each.is_method, facts_of(each))
                 self.variables |= {name for name, is_global in each.outer.items() if is_global}
             self.variables |= facts.assigns
 
@@ -197,11 +197,7 @@ class Reach:
         if not whole.leaves_code and not whole.reads & code:
             return None
         held = facts_of(
-            *(
-                it
-                for it in every
-                if (isinstance(it, Def) and it.signature.name) or (isinstance(it, Generate) and not it.into)
-            )
+            *(it for it in every if (isinstance(it, Def) and it.name) or (isinstance(it, Generate) and not it.into))
         )
         held.reads |= (facts.reads & code) | (facts.calls & self.code.keys())
         called = {each.func for each in every if isinstance(each, ast.Call)}

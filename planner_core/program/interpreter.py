@@ -17,7 +17,7 @@ from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import Json, dumps
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable, with_built_ins
 from planner_core.program.calls import MAX_CALLS
-from planner_core.program.containers import DefaultDict, Members, Named, Ordered, duplicate, inside
+from planner_core.program.containers import DefaultDict, OrderedDict, Row, Set, inside
 from planner_core.program.describing import brief, type_name
 from planner_core.program.expressions import Code, Compiler
 from planner_core.program.facts import Reach, defined_by, facts_of
@@ -25,7 +25,7 @@ from planner_core.program.library import BUILT_INS, CLOCK
 from planner_core.program.lowering import Program, Step
 from planner_core.program.run import STEPS, Allowance, Execution, World
 from planner_core.program.statements import RULES, block
-from planner_core.program.values import Answered, NotKnown, Scope, Value
+from planner_core.program.values import FORKING, UNKNOWN, Answered, NotKnown, Scope, Value
 
 _SMALL = 2_000  # steps to copy a value that is worth reporting
 
@@ -81,7 +81,7 @@ class Ran:
 
 def _has_odd_dict(data: Any) -> bool:
     """Whether it holds one of the dicts that print as a plain one, and are not."""
-    return type(data) in (DefaultDict, Ordered) or any(_has_odd_dict(part) for part, _ in inside(data))
+    return type(data) in (DefaultDict, OrderedDict) or any(map(_has_odd_dict, inside(data)))
 
 
 class Interpreter:
@@ -92,8 +92,9 @@ class Interpreter:
         self._reach = Reach(self._world.outside)
 
     def bind(self, name: str, value: Sourced) -> None:
-        plain = from_recorded(value.value, value.types, Members)
-        self._world.variables[name] = self._aside(2**62).wrap(plain), value.sources
+        run = self._aside(2**62)
+        data = from_recorded(value.value, value.types, lambda members: Set(map(run.adopt, members)))
+        self._world.variables[name] = run.adopt(data), value.sources
         self._reach.variables.add(name)
 
     def remembered(self, max_bytes: int) -> dict[str, Sourced]:
@@ -101,10 +102,10 @@ class Interpreter:
         found, sizes = {}, {}
         for name in self.names():
             with contextlib.suppress(ProgramError, NotKnown, ValueError):
-                plain = (run := self._aside(100 + 8 * max_bytes)).plain(value := self._world.variables[name])
+                plain = (run := self._aside(100 + 8 * max_bytes)).read(value := self._world.variables[name])
                 sizes[name] = len(text := dumps([name, *marked(plain)]).encode())
                 _, data, types = json.loads(text)
-                if repr(from_recorded(data, types, Members)) == repr(plain) and not _has_odd_dict(value[0]):
+                if repr(from_recorded(data, types, Set)) == repr(plain) and not _has_odd_dict(value[0]):
                     found[name] = Sourced(data, run.seen, types)
         order = sorted(found, key=sizes.__getitem__)
         kept = order[: sum(total <= max_bytes for total in itertools.accumulate(sizes[name] for name in order))]
@@ -121,7 +122,7 @@ class Interpreter:
     def describe(self, name: str, *, hide: Callable[[Sources], bool]) -> str:
         value = self._world.variables[name]
         words, sources = brief(value)
-        kind = "tuple" if type(value[0]) is Named else type_name(value[0])  # `namedtuple` can take its name from data
+        kind = "tuple" if isinstance(value[0], Row) else type_name(value[0])  # `namedtuple` can take its name from data
         return kind if hide(sources) else words
 
     def fork(self) -> Interpreter:
@@ -129,7 +130,8 @@ class Interpreter:
         twin._world.outside, twin._world.untyped = self._world.outside, self._world.untyped
         twin._reach = copy.deepcopy(self._reach, {id(self._reach.outside): self._reach.outside})
         try:
-            twin._world.variables = duplicate(self._world.variables)
+            memo = {id(NONE): NONE, id(UNKNOWN): UNKNOWN, FORKING: True}
+            twin._world.variables = copy.deepcopy(self._world.variables, memo)
         except RecursionError:
             raise Refused("a value is nested too deeply") from None
         return twin

@@ -1,16 +1,15 @@
 """The built-in functions that take iterators, where the prelude would be too slow, or could not take all at once."""
 
 import ast
-import itertools
 import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from planner_core.core.sources import NONE, join
-from planner_core.program import containers, operators, prelude
-from planner_core.program.calls import CALLABLE, call, cursor, feed, iterate, lazy, over, pull, written
-from planner_core.program.containers import Container, Counter, Deque, Dict, Iter, List, Set, Tuple
+from planner_core.program import containers, operators
+from planner_core.program.calls import CALLABLE, by_name, call, cursor, feed, iterate, lazy, listed, pull
+from planner_core.program.containers import Container, Counter, Deque, Dict, Iter, List, Set, Tuple, holding
 from planner_core.program.run import ITEM, Execution, in_round
 from planner_core.program.values import NOTHING, NotKnown, Op, Value, gaining
 
@@ -34,7 +33,7 @@ async def _next_row(run: Execution, state: Iter) -> Value | None:
                     raise run.fail("ValueError", "zip(strict=True) was given lists of different lengths")
             return None
         row.append(item)
-    return (Tuple(row), NONE) if row else None
+    return (holding(Tuple, row), NONE) if row else None
 
 
 def _zip(run: Execution, *values: Value, strict: Value = NOTHING) -> Value:
@@ -53,11 +52,11 @@ async def _peek(run: Execution, state: Iter) -> bool:
     run.touch(state)
     count, key, source = state[:3]
     if state[_IN_HAND] is None and (item := await pull(run, source, state)):
-        run.path, run.control = in_round(state.path, count), join(run.control, state.extent)
+        run.path, run.control = in_round(state.path, count), join(run.control, state.sources)
         state[0], state[_IN_HAND] = count + 1, (item, item if key[0] is None else await call(run, key, [item]))
-    run.seen = state.order
-    is_in = bool(state[_IN_HAND] and state[_KEY]) and run.plain(state[_IN_HAND][1]) == run.plain(state[_KEY])
-    state.order = run.seen
+    run.seen = state.sources
+    is_in = bool(state[_IN_HAND] and state[_KEY]) and run.read(state[_IN_HAND][1]) == run.read(state[_KEY])
+    state.sources = run.seen
     return is_in
 
 
@@ -66,14 +65,14 @@ async def _next_group(run: Execution, state: Iter) -> Value | None:
     while await _peek(run, state):
         state[_IN_HAND] = None
     key = state[_KEY] = state[_IN_HAND] and state[_IN_HAND][1]
-    return (Tuple((key, (lazy(run, _next_in_group, state, state[_NUMBER]), NONE))), NONE) if key else None
+    return key and (holding(Tuple, (key, (lazy(run, _next_in_group, state, state[_NUMBER]), NONE))), NONE)
 
 
 async def _next_in_group(run: Execution, state: Iter) -> Value | None:
     (groups, number), item = state, None
     if groups[_NUMBER] == number and await _peek(run, groups):
         item, groups[_IN_HAND] = groups[_IN_HAND][0], None
-    state.order = join(state.order, join(groups.order, groups.extent))
+    state.sources = join(state.sources, groups.sources)
     return item
 
 
@@ -82,7 +81,7 @@ def _groupby(run: Execution, iterable: Value, key: Value = NOTHING) -> Value:
 
 
 def _reversed(run: Execution, value: Value, /) -> Value:
-    if isinstance(run.open(value), Set | Iter):
+    if isinstance(run.open(value), Set | containers.FrozenSet | Iter):
         raise TypeError
     return iterate(run, value, backwards=True), NONE
 
@@ -103,10 +102,10 @@ async def _search(run: Execution, iterable: Value, test: Callable[[Value], bool]
     start, source, found = len(run.changed), iterate(run, iterable), List()
     while not found and (item := await pull(run, source)):
         run.seen = NONE
-        found += [item] if test(item) else []
-        source.extent = join(source.extent, run.seen)
-    run.stopped(start, source.extent)
-    return found, join(source.extent, source.order)
+        found += [item[0]] if test(item) else []
+        source.sources = join(source.sources, run.seen)
+    run.stopped(start, source.sources)
+    return found, source.sources
 
 
 async def _any_is(wanted: bool, run: Execution, iterable: Value, /) -> Value:
@@ -117,7 +116,7 @@ async def _any_is(wanted: bool, run: Execution, iterable: Value, /) -> Value:
 async def up_to(run: Execution, wanted: Value, value: Value) -> Value:
     """For `in`: as much of an iterator as it needs to see."""
     try:
-        return await _search(run, value, lambda item: run.plain(item) == run.plain(wanted))
+        return await _search(run, value, lambda item: run.read(item) == run.read(wanted))
     except NotKnown as error:
         return run.recover(error, [wanted, value], "", 0)
 
@@ -130,28 +129,27 @@ async def _total(combine: Op, run: Execution, iterable: Value, /, start: Value =
     if type(start[0]) is str:
         raise run.fail("TypeError", "sum() cannot add texts: use ''.join(...)")
     await feed(run, iterable, take, chosen := Container())
-    return gaining(start, join(chosen.extent, chosen.order))
+    return gaining(start, chosen.sources)
 
 
-async def _with_keys(run: Execution, iterable: Value, key: Value, take: Callable[[Value, Any], None]) -> None:
-    """Give `take` each item, and its key as a plain value. `run.seen` then has the keys' and the length's sources."""
-    chosen, path, control = Container(), run.path, run.control
+async def _with_keys(run: Execution, items: Any, key: Value, take: Callable[[Value, Any], None]) -> None:
+    """Give `take` each item and its key's data. `run.seen` then has the sources of the keys and of the length."""
+    chosen, path, control, count = Container(), run.path, run.control, 0
+    chosen.sources, has_key = run.seen, key[0] is not None
 
-    def note(item: Value, own: Value) -> None:
-        run.seen = chosen.order
-        take(item, run.plain(own))
-        chosen.order = run.seen
+    def note(item: Value, own: Value | None = None) -> None:
+        run.seen = chosen.sources
+        data = run.read(own or item)
+        take(item, tuple(data) if type(data) is Tuple else data)  # Python sorts its very own tuples much faster
+        chosen.sources = run.seen
 
-    if key[0] is None:
-        await feed(run, iterable, lambda item: note(item, item), chosen)
-    else:
-        items, count, chosen.extent = cursor(run, iterable), 0, run.seen
-        while item := await pull(run, items, chosen) if isinstance(items, Iter) else next(items, None):
-            if run.spend(2 * ITEM):
-                await run.rest()
-            run.path, run.control, count = in_round(path, count), join(control, chosen.extent), count + 1
-            note(item, await call(run, key, [item]))
-    run.path, run.control, run.seen = path, control, join(chosen.extent, chosen.order)
+    at_once = None if has_key else note
+    while item := await pull(run, items, chosen, at_once) if type(items) is Iter else next(items, None):
+        if run.spend(2 * ITEM if has_key else ITEM):
+            await run.rest()
+        run.path, run.control, count = in_round(path, count), join(control, chosen.sources), count + 1
+        note(item, await call(run, key, [item]) if has_key else None)
+    run.path, run.control, run.seen = path, control, chosen.sources
 
 
 def _no_order(run: Execution, *keys: Any) -> Exception:
@@ -161,16 +159,19 @@ def _no_order(run: Execution, *keys: Any) -> Exception:
 async def sorted_(run: Execution, iterable: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
     backwards = decided(run, reverse)
     items, keys = run.items(iterable), list[Any]()
-    await _with_keys(run, (List(items), run.seen), key, lambda item, plain: keys.append(plain))
+    await _with_keys(run, iter(items), key, lambda item, own: keys.append(own))
     try:
         order = sorted(range(len(keys)), key=keys.__getitem__, reverse=backwards)
     except (TypeError, ArithmeticError):
         raise _no_order(run, keys[0], next((it for it in keys if type(it) is not type(keys[0])), keys[-1])) from None
-    return List(map(items.__getitem__, order)), run.seen
+    return holding(List, [items[at] for at in order]), run.seen
 
 
 async def sort(run: Execution, holder: Value, /, *, key: Value = NOTHING, reverse: Value = NOTHING) -> Value:
-    return operators.replace(run, holder, await sorted_(run, holder, key=key, reverse=reverse))
+    items, run.seen = await sorted_(run, holder, key=key, reverse=reverse)
+    containers.refill(run.change(holder, run.seen), items)
+    holder[0].own = items.own
+    return NOTHING
 
 
 async def _extreme(beats: Op, run: Execution, /, *values: Value, key: Value = NOTHING, default: Any = None) -> Value:
@@ -184,7 +185,7 @@ async def _extreme(beats: Op, run: Execution, /, *values: Value, key: Value = NO
 
     if not values or (default and len(values) > 1):
         raise run.fail("TypeError", "min() and max() take one list, or several values and no default")
-    await _with_keys(run, values[0] if len(values) == 1 else (List(values), NONE), key, take)
+    await _with_keys(run, cursor(run, values[0]) if len(values) == 1 else iter(values), key, take)
     if not best and default is None:
         raise run.fail("ValueError", "min() or max() was given no items: test for that first, or give default=")
     return gaining(best[0] if best else default or NOTHING, run.seen)
@@ -193,9 +194,13 @@ async def _extreme(beats: Op, run: Execution, /, *values: Value, key: Value = NO
 async def update(run: Execution, holder: Value, /, *others: Value, **named: Value) -> Value:
     """`extend` and `update`. A generator sees what has been added so far."""
     kind, data = type(holder[0]), holder[0]
-    if (named and not isinstance(data, Dict)) or (others[1:] and kind is not Set) or (kind is List and not others):
+    if (
+        (named and not isinstance(data, Dict))
+        or (others[1:] and kind is not Set)
+        or (kind in (List, Deque) and not others)
+    ):
         raise run.fail("TypeError", "{} cannot be given those arguments", holder)
-    for more in (*others, *[(Dict(named), run.note(named.values()))] * bool(named)):
+    for more in (*others, *[by_name(run, named)] * bool(named)):
         if type(more[0]) is Iter:
             run.change(holder)
             await feed(run, more, partial(operators.put, run, data), data)
@@ -204,23 +209,26 @@ async def update(run: Execution, holder: Value, /, *others: Value, **named: Valu
     return NOTHING
 
 
-async def filled(kind: type[Any], run: Execution, items: Value = EMPTY, /, **named: Value) -> Value:
-    (fresh := kind()).owner = run.undo
+async def filled(kind: Op, run: Execution, items: Value = EMPTY, /, **named: Value) -> Value:
+    (fresh := kind()).owner = run.number
     run.spend(3 * ITEM)
     await update(run, (fresh, NONE), items, **named)
-    return fresh, fresh.order
+    return fresh, NONE
+
+
+async def _from_keys(kind: Op, run: Execution, keys: Value, item: Value = NOTHING, /) -> Value:
+    await feed(run, keys, partial(operators.set_entry, run, made := kind(), item=item), made)
+    return made, NONE
 
 
 async def _tuple(run: Execution, items: Value = EMPTY, /) -> Value:
-    listed, run.seen = await filled(List, run, items), NONE
-    return run.collected(Tuple(run.items(listed)))
-
-
-async def _deque(run: Execution, iterable: Value = EMPTY, maxlen: Value = NOTHING) -> Value:
-    (made, _), run.seen = await filled(Deque, run, iterable), NONE
-    made.maxlen = run.apply(lambda run, it: run.made(Deque.native((), run.plain(it)).maxlen), [maxlen], "deque()", 0)[0]
-    del run.change((made, maxlen[1]))[: max(0, len(made) - made.maxlen) if type(made.maxlen) is int else 0]
+    vars(made := Tuple(data := (await listed(run, items))[0])).update(data.state())
     return made, NONE
+
+
+def _deque(run: Execution, iterable: Value = EMPTY, maxlen: Value = NOTHING) -> Any:
+    (fresh := Deque((), run.read(maxlen))).sources = run.seen
+    return filled(lambda: fresh, run, iterable)
 
 
 async def _defaultdict(run: Execution, factory: Value = NOTHING, entries: Value = EMPTY, /, **named: Value) -> Value:
@@ -231,24 +239,6 @@ async def _defaultdict(run: Execution, factory: Value = NOTHING, entries: Value 
     return made
 
 
-def rows_of(native: Any, run: Execution, /, *values: Value, **named: Value) -> Value:
-    """One of the functions of `itertools` that make tuples of the items that they are given."""
-    given = [run.plain(it) if isinstance(it[0], int) else run.items(it) for it in values]
-    options = {name: run.plain(it) for name, it in named.items()}
-    sizes = [it if isinstance(it, int) else len(it) + 1 for it in (*given, options.get("r", 0))]
-    run.room_for_items(sum(sizes) * options.get("repeat", 1))
-    made = []
-    for row in native(*given, **options):
-        run.room_for_items(len(row) + 3)
-        made.append((Tuple(row), NONE))
-    return over(run, made)
-
-
-def _islice(run: Execution, iterable: Value, /, *bounds: Value) -> Any:
-    itertools.islice((), *(limits := [run.plain(bound) for bound in bounds]))  # refuses what Python refuses
-    return written(prelude.sliced)(run, iterable, *map(run.made, slice(*limits).indices(2**61)))
-
-
 # These are given iterators as they are.
 FUNCTIONS: dict[str, Op] = {
     "iter": lambda run, value, /: (iterate(run, value), NONE),
@@ -256,7 +246,6 @@ FUNCTIONS: dict[str, Op] = {
     "enumerate": _enumerate,
     "groupby": _groupby,
     "reversed": _reversed,
-    "islice": _islice,
     "next": _next,
     "any": partial(_any_is, True),
     "all": partial(_any_is, False),
@@ -264,11 +253,12 @@ FUNCTIONS: dict[str, Op] = {
     "max": partial(_extreme, operator.gt),
     "sum": partial(_total, operators.binary(ast.Add, name="sum()")),
     "math.prod": partial(_total, operators.binary(ast.Mult), start=(1, NONE)),
+    **{f"{it.__name__}.fromkeys": partial(_from_keys, it) for it in (Dict, containers.OrderedDict)},
     "tuple": _tuple,
     "deque": _deque,
     "defaultdict": _defaultdict,
     **{
-        kind.title: partial(filled, kind)
-        for kind in (List, Set, containers.FrozenSet, Dict, Counter, containers.Ordered)
+        it.__name__: partial(filled, it)
+        for it in (List, Set, containers.FrozenSet, Dict, Counter, containers.OrderedDict)
     },
 }

@@ -10,8 +10,8 @@ from typing import Any
 from planner_core.core.sources import NONE
 from planner_core.program import iterators, methods, modules, objects, operators, prelude, text
 from planner_core.program.boundary import Sourced
-from planner_core.program.calls import CALLABLE, pure
-from planner_core.program.containers import Dict, FrozenSet, List, Ordered, Set, Tuple
+from planner_core.program.calls import CALLABLE, pure, written_in
+from planner_core.program.containers import Dict, List, Set, Tuple, holding
 from planner_core.program.describing import type_name
 from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import NOTHING, Answered, Builtin, Method, Op, Value
@@ -24,7 +24,7 @@ def _answer(run: Execution, value: Value) -> Value:
 async def _print(run: Execution, *values: Value, sep: Any = NOTHING, end: Any = NOTHING, flush: Any = None) -> Value:
     def line(run: Execution, *values: Value) -> Any:
         between, texts = (" ", NONE) if sep[0] is None else sep, [text.formatted(run, value) for value in values]
-        return operators.ADD(run, text.METHODS["join"](run, between, (List(texts), NONE)), ending)
+        return operators.ADD(run, text.METHODS["join"](run, between, (holding(List, texts), NONE)), ending)
 
     run.spend(100)  # each is shown as a line, and at once
     ending = ("", NONE) if end[0] in (None, "\n") else end
@@ -34,15 +34,15 @@ async def _print(run: Execution, *values: Value, sep: Any = NOTHING, end: Any = 
 
 
 def _type(run: Execution, value: Value, /) -> Value:
-    name = type_name(run.open(value))
-    return objects.kind_of(value[0]) or BUILT_INS.get(name) or _other_type(name), run.seen
+    name, kind = type_name(data := run.open(value)), type(data)
+    return kind if kind.__module__ == "__main__" else BUILT_INS.get(name) or _other_type(name), run.seen
 
 
 def _round(run: Execution, number: Value, ndigits: Value = NOTHING) -> Value:
-    digits = run.plain(ndigits)
+    digits = run.read(ndigits)
     run.room_for_number(3.3 * abs(digits or 0))
     run.spend(ITEM + abs(digits or 0))
-    return run.made(round(run.plain(number), digits))
+    return run.made(round(run.read(number), digits))
 
 
 def _from_text(native: Any, run: Execution, /, *values: Value, **named: Value) -> Value:
@@ -52,31 +52,32 @@ def _from_text(native: Any, run: Execution, /, *values: Value, **named: Value) -
 
 def _get_items(run: Execution, keys: Value, holder: Value, /) -> Value:
     run.spend(2 * ITEM * len(keys[0]))
-    items = [operators.index(run, holder, key) for key in keys[0]]
-    return items[0] if len(items) == 1 else (Tuple(items), NONE)
+    items = [operators.index(run, holder, key) for key in run.walk(keys)]
+    return items[0] if len(items) == 1 else (holding(Tuple, items), NONE)
 
 
-def _from_keys(kind: type, run: Execution, keys: Value, item: Value = NOTHING, /) -> Value:
-    return operators.fill(run, kind(), ((key, item) for key in run.items(keys)))
+def _islice(run: Execution, iterable: Value, /, *bounds: Value) -> Any:
+    itertools.islice((), *(limits := [run.read(bound) for bound in bounds]))  # refuses what Python refuses
+    return _WRITTEN_OPS["sliced"](run, iterable, *map(run.made, slice(*limits).indices(2**61)))
 
 
 def _unbound(kind: type, op: Any, run: Execution, holder: Value, /, *values: Value, **named: Value) -> Any:
     """A method that is reached by its type, as in `map(str.strip, values)`."""
-    if not isinstance(run.open(holder), kind) or type(holder[0]) is FrozenSet:
+    if not isinstance(run.open(holder), kind):
         raise TypeError
     return op(run, holder, *values, **named)
 
 
 _GET_ITEMS = Builtin("itemgetter", _get_items), NONE
 _other_type = cache(Builtin)
-PRELUDE = {name: Builtin(name, op) for name, op in methods.written_for(prelude).items()}
+_WRITTEN_OPS = written_in(prelude)
+PRELUDE = {name: Builtin(name, op) for name, op in _WRITTEN_OPS.items()}
 _WRITTEN = {
     "": "map filter chain accumulate hasattr pairwise zip_longest",
     "chain.": "from_iterable",
     "itertools.": "count cycle repeat takewhile dropwhile",
     "functools.": "reduce partial cache lru_cache wraps",
     "heapq.": "nlargest nsmallest",
-    "dataclasses.": "asdict fields replace",
     "operator.": "attrgetter",
 }
 # These are given iterators as they are. All others are given lists.
@@ -89,26 +90,26 @@ _LAZY: dict[str, Any] = {
     "repr": lambda run, value: run.made(text.as_text(run, value, repr)),
     "json.dumps": text.dumps,
     "type": _type,
+    "islice": _islice,
+    "getattr": methods.get_attribute,
+    "vars": lambda run, thing, /: methods.method(run, thing, ("__dict__", NONE)),
     "callable": lambda run, value, /: (isinstance(run.open(value), CALLABLE), run.seen),
-    "itemgetter": lambda run, key, /, *others: (Method(_GET_ITEMS, (Tuple((key, *others)), NONE)), NONE),
+    "itemgetter": lambda run, key, /, *others: (Method(_GET_ITEMS, (holding(Tuple, (key, *others)), NONE)), NONE),
     "print": _print,
     "answer": _answer,
     "again": lambda run, result: result,
     "will_use": lambda run, *tools: NOTHING,
-    "contextlib.suppress": lambda run, *kinds: (Tuple(kinds), NONE),
 }
 for _kind in (it for it in operators.NATIVE if not issubclass(it, ast.unaryop)):
     _LAZY[f"operator.{operators.NATIVE[_kind].__name__}"] = operators.binary(_kind)
-_ROWS = ["product", "combinations", "permutations", "combinations_with_replacement"]
 _EAGER: dict[str, Op] = modules.FUNCTIONS | {
-    **{f"{kind.title}.fromkeys": partial(_from_keys, kind) for kind in (Dict, Ordered)},
     "sorted": iterators.sorted_,
     "round": _round,
     "format": text.formatted,
     "pow": partial(operators.arithmetic, ast.Pow),
     **{native.__name__: partial(_from_text, native) for native in (int, float, decimal.Decimal)},
     **{native.__name__: pure(native) for native in (abs, divmod, chr, ord, range, bin, hex, oct)},
-    **{name: partial(iterators.rows_of, vars(itertools)[name]) for name in _ROWS},
+    **{name: modules.FUNCTIONS[f"itertools.{name}"] for name in modules.ROWS.split()},
 }
 ROUNDINGS = [f"ROUND_{way}" for way in ("HALF_UP", "HALF_EVEN", "HALF_DOWN", "UP", "DOWN", "CEILING", "FLOOR")]
 # What each module has that is also there without an import. `datetime` and `time` are a module and a type at once.
@@ -116,16 +117,16 @@ _SHARED = {
     "datetime": ["date", "datetime", "time", "timedelta", "timezone"],
     "collections": ["defaultdict", "Counter", "OrderedDict", "deque"],
     "decimal": ["Decimal", "InvalidOperation", "DivisionByZero", *ROUNDINGS],
-    "itertools": ["chain", "islice", "groupby", "accumulate", "pairwise", "zip_longest", *_ROWS],
+    "itertools": ["chain", "islice", "groupby", "accumulate", "pairwise", "zip_longest", *modules.ROWS.split()],
     "operator": ["itemgetter"],
     "json": ["JSONDecodeError"],
     "statistics": ["StatisticsError"],
     "zoneinfo": ["ZoneInfo"],
 }
 _OTHERS = """math time re csv io calendar textwrap string unicodedata difflib bisect heapq functools copy dataclasses
-    enum typing contextlib hashlib base64 uuid zlib html urllib.parse"""
+    enum typing hashlib base64 uuid html"""
 MODULES = [*_SHARED, *_OTHERS.split()]
-BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in (*MODULES, "urllib", "bytes", "decimal.getcontext")}
+BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in (*MODULES, "object", "bytes", "decimal.getcontext")}
 for _kind in (str, List, Dict, Set, datetime.date, datetime.datetime):
     for _name, _it in methods.METHODS[_kind].items():
         _op = partial(_unbound, _kind, _it.op)
@@ -133,12 +134,10 @@ for _kind in (str, List, Dict, Set, datetime.date, datetime.datetime):
 BUILT_INS |= {name: Builtin(name, op, name in _EAGER and "copy." not in name) for name, op in (_LAZY | _EAGER).items()}
 BUILT_INS |= {module + name: PRELUDE[name] for module, names in _WRITTEN.items() for name in names.split()}
 BUILT_INS |= modules.CONSTANTS | objects.CLASSES | {way: way for way in ROUNDINGS}
-BUILT_INS |= {"true": True, "false": False, "null": None, "__name__": "__main__", "NotImplemented": NotImplemented}
+BUILT_INS |= {"true": True, "false": False, "null": None, "__name__": "__main__"}
 BUILT_INS |= {f"{module}.{name}": BUILT_INS[name] for module, names in _SHARED.items() for name in names}
-BUILT_INS |= {f"<{name}>": BUILT_INS[name] for name in ("len", "isinstance", "dict", "type", "AssertionError")}
+BUILT_INS |= {f"<{name}>": BUILT_INS[name] for name in ("type", "AssertionError")}
 BUILT_INS["typing.TypedDict"] = BUILT_INS["dict"]
-PRELUDE["is_dataclass"] = BUILT_INS["dataclasses.is_dataclass"]
-BUILT_INS["<sequence>"] = Tuple((BUILT_INS[name], NONE) for name in ("list", "tuple", "range", "deque"))
 for _path, _member in BUILT_INS.items():
     if (_owner := _path.rpartition(".")[0]) in BUILT_INS:
         BUILT_INS[_owner].members[_path.rpartition(".")[2]] = _member

@@ -1,7 +1,7 @@
 """Which programs are in the subset, and their rewriting into a few forms, which are all that later walks know.
 
 `def` and `lambda` become a `Def`; `class` and decorators become calls; `match`, `assert` and `while` become `if` and
-`for`; `with` becomes `try`; and a comprehension becomes a generator. No program can write a name like `<len>`.
+`for`; and a comprehension becomes a generator. No program can write a name like `<type>`.
 """
 
 from __future__ import annotations
@@ -10,24 +10,26 @@ import ast
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
 from planner_core.program.boundary import ProgramError
-from planner_core.program.calls import Signature
 from planner_core.program.containers import Dict, List, Set
 from planner_core.program.library import BUILT_INS, MODULES, ROUNDINGS
-from planner_core.program.objects import SPECIAL_METHODS
+from planner_core.program.objects import BASES, SPECIAL_METHODS
 from planner_core.program.syntax import TOO_DEEP, parse
 
 MAX_NESTING = 100
 FIRST = "<iterable>"  # of a comprehension
-_DUNDERS = ("__name__", "__init__", "__post_init__", "__dict__", "__members__", "__match_args__")
+_DUNDERS = ("__name__", "__init__", "__post_init__", "__dict__")
+_WITH_MEMBERS = ("", "Enum", "IntEnum", "StrEnum", "NamedTuple")
+_PATTERNS = "`case` takes only values, `a | b`, a name or `_`: use `if` and `elif`"
 _DECIMAL_SETTINGS = {f"prec {n}" for n in range(1, 61)} | {f"rounding {way!r}" for way in ROUNDINGS}
-_MATCH_THEMSELVES = ("bool", "bytes", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple")
 
 
 @dataclass(eq=False)
 class Def(ast.expr):
+    name: str
     signature: Signature
     defaulted: list[str]
     defaults: list[ast.expr]
@@ -37,8 +39,7 @@ class Def(ast.expr):
     _fields = ("defaults", "body")
 
     def owned(self, assigned: set[str]) -> set[str]:
-        takes = self.signature
-        return {*takes.positional, *takes.keyword_only, *filter(None, takes[3:5]), *assigned} - self.outer.keys()
+        return {FIRST, *self.signature.parameters, *assigned} - self.outer.keys()
 
 
 @dataclass(eq=False)
@@ -103,15 +104,14 @@ class Program(ast.NodeTransformer):
         self.faults: list[ProgramError] = []
         self.sites: dict[ast.AST, int] = {}
         self.steps: list[Step] = []
-        self._outer: dict[str, bool] = {}
-        self._super: list[str] = []  # in a method: its class and its first parameter
+        self._outer = self._top_level = dict[str, bool]()
         self._may_spread: set[ast.AST] = set()
         lines: list[list[ast.stmt]] = []
         for node in parse(text):
             lines[-1].append(node) if lines and node.lineno == lines[-1][-1].end_lineno else lines.append([node])
         try:
             self.steps = [self._step(nodes) for nodes in lines]
-        except (RecursionError, MemoryError, SyntaxError, ValueError):  # the last three from a huge pattern
+        except (RecursionError, ValueError):  # the second from a parameter that spells a keyword in other letters
             raise ProgramError("SyntaxError", TOO_DEEP, 1) from None
         self.body = [node for step in self.steps for node in step.body]
 
@@ -176,8 +176,6 @@ class Program(ast.NodeTransformer):
                 return ast.Dict([key for key, _ in pairs], [it for _, it in pairs])
             case ast.Attribute(ast.Attribute(value, "__class__"), "__name__", ast.Load()):
                 return ast.Attribute(self._call(_name("<type>"), self.visit(value)), "__name__", ast.Load())
-            case ast.Attribute(ast.Call(ast.Name("super"), [], []), name, ast.Load()) if self._super[1:]:
-                return self._call(_name("<super>"), *map(_name, self._super), ast.Constant(name))
             case ast.Call(ast.Name("will_use")):
                 return self._numbered(node)
             case ast.Call():
@@ -202,9 +200,9 @@ class Program(ast.NodeTransformer):
             case ast.Global(names) | ast.Nonlocal(names):
                 self._outer.update(dict.fromkeys(names, isinstance(node, ast.Global)))
                 return ast.Pass()
-            case ast.Try():  # Python would run `finally` when an unfinished generator is collected
-                if yields(self.generic_visit(node)) and node.finalbody:
-                    self._refuse(node, "`yield` is not available with `finally`: return a list")
+            case ast.Try():
+                if yields(self.generic_visit(node)):
+                    self._refuse(node, "`yield` is not available inside `try`: put it after, or return a list")
                 return node
             case ast.Lambda(arguments, value):
                 return self._function("<lambda>", arguments, [ast.Return(value)])
@@ -214,42 +212,43 @@ class Program(ast.NodeTransformer):
                 return self._comprehension(node)
             case ast.Import() | ast.ImportFrom():
                 return [self._import(node, alias) for alias in node.names]
-            case ast.With():
-                return self._with(node)
             case ast.Match(subject, cases):
                 rest: list[ast.stmt] = []
                 for each in reversed(cases):
-                    test = _fits(each.pattern)
+                    test = _fits(each.pattern) or self._refuse(each.pattern, _PATTERNS)
                     rest = [ast.If(ast.BoolOp(ast.And(), [test, each.guard]) if each.guard else test, each.body, rest)]
                 return self._block([ast.Assign([_name("<it>", True)], subject), *rest])
         return self.generic_visit(node)
 
     def _function(self, name: str, given: ast.arguments, body: list[Any]) -> Def:
-        positional = [it.arg for it in given.posonlyargs + given.args]
-        keyword_only = [it.arg for it in given.kwonlyargs]
-        defaults = dict(zip(positional[len(positional) - len(given.defaults) :], given.defaults, strict=True))
-        defaults |= {key: default for key, default in zip(keyword_only, given.kw_defaults, strict=True) if default}
-        rest, rest_named = (each.arg if each else None for each in (given.vararg, given.kwarg))
-        takes = Signature(name, positional, keyword_only, rest, rest_named, len(given.posonlyargs))
-        made, outer = Def(takes, list(defaults), self._block(list(defaults.values())), []), self._outer
+        places = given.posonlyargs + given.args
+        pairs = [*zip(places[len(places) - len(given.defaults) :], given.defaults, strict=True)]
+        defaults = {it.arg: to for it, to in (*pairs, *zip(given.kwonlyargs, given.kw_defaults, strict=True)) if to}
+        if given.kwarg and any(it.arg in defaults for it in given.posonlyargs):  # `Signature` gets this wrong
+            self._refuse(given.kwarg, "a default before `/` is not available with `**`")
+        kinds: Any = given.posonlyargs, given.args, [given.vararg], given.kwonlyargs, [given.kwarg]  # in Python's order
+        takes = [
+            Parameter(it.arg, kind, default=None if it.arg in defaults else Parameter.empty)  # type: ignore[arg-type]
+            for kind, names in enumerate(kinds)
+            for it in filter(None, names)
+        ]
+        signature = Signature(takes, __validate_parameters__=False)
+        made, outer = Def(name, signature, list(defaults), self._block(list(defaults.values())), []), self._outer
         self._outer = made.outer
         made.body, self._outer = self._body(body, ast.Raise | ast.Return), outer
         return made
 
-    def _defined(self, node: ast.FunctionDef | ast.ClassDef, owner: str = "") -> Any:
-        made: Any
-        decorators, outer = self._block(node.decorator_list), self._super
-        if isinstance(node, ast.ClassDef):
-            made = self._class(node)
-        else:
-            self._super = [owner, *(it.arg for it in (node.args.posonlyargs + node.args.args)[:1])] if owner else outer
-            made = self._function(node.name, node.args, node.body)
-            made.is_method, self._super = bool(owner), outer
+    def _defined(self, node: ast.FunctionDef | ast.ClassDef, is_method: bool = False) -> Any:
+        decorators = self._block(node.decorator_list)
+        made = self._class(node) if isinstance(node, ast.ClassDef) else self._function(node.name, node.args, node.body)
+        made.is_method = is_method
         for decorator in reversed(decorators):
             made = self._call(decorator, made)
         return made
 
     def _class(self, node: Any) -> Any:
+        if self._outer is not self._top_level:
+            return self._refuse(node, "a class cannot be made inside a function: put it at the top")
         own: dict[str, ast.expr] = {}
         annotated = []
         for each in node.body:
@@ -265,14 +264,17 @@ class Program(ast.NodeTransformer):
                 self._refuse(each, "a member of a class cannot be made from another: use a method")
             annotated += [name] * (isinstance(each, ast.AnnAssign) and "ClassVar" not in ast.dump(each.annotation))
             if not is_field or each.value:
-                own[name] = self.visit(each.value) if is_field else self._defined(each, node.name)
-        if node.keywords and "TypedDict" not in map(_last_name, node.bases):
-            self._refuse(node, "a class takes only its base")
+                own[name] = self.visit(each.value) if is_field else self._defined(each, is_method=True)
+        base = _last_name(node.bases[-1]) if node.bases else ""
+        if (node.keywords and base != "TypedDict") or (own and base not in _WITH_MEMBERS):
+            self._refuse(node, BASES)
         fields = ast.Tuple([ast.Constant(name) for name in annotated], ast.Load())
         table = ast.Dict([ast.Constant(name) for name in own], list(own.values()))
         return self._call(_name("<class>"), ast.Constant(node.name), table, fields, *self._block(node.bases))
 
     def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> Generate:
+        if any(it.is_async for it in node.generators):
+            self.visit(ast.copy_location(ast.Await(node), node))
         outer = {it.target.id: False for it in ast.walk(node) if isinstance(it, ast.NamedExpr)}
         loops = [self._numbered(ast.For(it.target, it.iter, [], [])) for it in node.generators]
         for part in ("iter", "target"):
@@ -287,12 +289,14 @@ class Program(ast.NodeTransformer):
             loop.body, inner = [inner], loop
         first, loops[0].iter = loops[0].iter, _name(FIRST)
         into = {ast.ListComp: List, ast.SetComp: Set, ast.DictComp: Dict}.get(type(node))
-        return Generate(first, Def(Signature("", [FIRST], []), [], [], [inner], outer), into)
+        return Generate(first, Def("", Signature(), [], [], [inner], outer), into)
 
     def _import(self, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Any:
         module = alias.name if isinstance(node, ast.Import) else node.module
-        name = alias.asname or alias.name.partition(".")[0]
-        path = f"{module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name if alias.asname else name
+        name, path = (
+            alias.asname or alias.name,
+            f"{module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name,
+        )
         if module in ("typing", "collections.abc", "__future__") and path not in BUILT_INS:  # it is for annotations
             path = "typing"
         elif module not in MODULES:
@@ -301,71 +305,27 @@ class Program(ast.NodeTransformer):
             return self._refuse(node, f"`{path}` is not available: use {', '.join(BUILT_INS[module].members)}")
         return ast.Assign([_name(name, True)], ast.Constant(BUILT_INS[path]))
 
-    def _with(self, node: ast.With) -> Any:
-        body = node.body
-        for made, target in reversed([(it.context_expr, it.optional_vars) for it in node.items]):
-            if target or not isinstance(made, ast.Call) or _last_name(made.func) != "suppress":
-                return self._refuse(node, "`with` takes only suppress(): tools reach files, and a StringIO needs none")
-            body = [ast.Try(body, [ast.ExceptHandler(made, None, [ast.Pass()])], [], [])]  # it gives its arguments
-        return self._block(body)
 
-
-def _fits(pattern: ast.pattern) -> ast.expr:
-    """An expression that says whether `<it>` fits a pattern, and if so sets the pattern's names."""
-    if len(code := _test(pattern, "__it")) > 3_000:
-        raise RecursionError
-    made = ast.parse(code, mode="eval").body
-    for node in ast.walk(made):
-        ast.copy_location(node, pattern)
-        if type(node) is ast.Name and node.id in ("__it", "__len", "__isinstance", "__sequence", "__dict"):
-            node.id = f"<{node.id[2:]}>"
-    return made
-
-
-def _test(pattern: ast.pattern, it: str) -> str:
-    return " and ".join(sorted(_tests(pattern, it), key=lambda test: test.startswith("["))) or "True"
-
-
-def _tests(pattern: ast.pattern | None, it: str) -> Iterator[str]:
-    """What must be true of the code `it`. Those that set a name are lists, and wait until all the others hold."""
+def _fits(pattern: ast.pattern) -> ast.expr | None:
+    """An expression that says whether `<it>` fits a pattern, and if so sets the pattern's name."""
     match pattern:
         case ast.MatchValue(value):
-            yield f"({it} == {ast.unparse(value)})"
+            return ast.Compare(_name("<it>"), [ast.Eq()], [value])
         case ast.MatchSingleton(constant):
-            yield f"({it} is {constant})"
-        case ast.MatchOr(parts):
-            yield f"({' or '.join(_test(part, it) for part in parts)})"
-        case ast.MatchAs(name=name) | ast.MatchStar(name):
-            yield from _tests(getattr(pattern, "pattern", None), it)
-            yield from [f"[{name} := {it}]"] if name else []
-        case ast.MatchSequence(parts):
-            star = next((at for at, part in enumerate(parts) if isinstance(part, ast.MatchStar)), size := len(parts))
-            yield f"__isinstance({it}, __sequence)"
-            yield f"__len({it}) >= {size - 1}" if star < size else f"__len({it}) == {size}"
-            for at, part in enumerate(parts):
-                rest = f"[*{it}][{at}:{at + 1 - size or ''}]"
-                yield from _tests(part, rest if at == star else f"{it}[{at if at < star else at - size}]")
-        case ast.MatchMapping(keys, parts, others):
-            yield f"__isinstance({it}, __dict)"
-            for key, part in zip(written := list(map(ast.unparse, keys)), parts, strict=True):
-                yield from (f"({key} in {it})", *_tests(part, f"{it}[{key}]"))
-            if others:
-                yield f"[{others} := {{k: v for k, v in {it}.items() if k not in [{', '.join(written)}]}}]"
-        case ast.MatchClass(kind, parts, names, named):
-            yield f"__isinstance({it}, {(written_kind := ast.unparse(kind))})"
-            for at, part in enumerate(parts):
-                place = f"getattr({it}, {written_kind}.__match_args__[{at}])"
-                yield from _tests(part, it if written_kind in _MATCH_THEMSELVES else place)
-            for name, part in zip(names, named, strict=True):
-                yield from _tests(part, f"{it}.{name}")
+            return ast.Compare(_name("<it>"), [ast.Is()], [ast.Constant(constant)])
+        case ast.MatchOr(parts) if len(tests := [it for it in map(_fits, parts) if it]) == len(parts):
+            return ast.BoolOp(ast.Or(), tests)
+        case ast.MatchAs(None, name):  # a list with an item is true
+            return ast.List([ast.NamedExpr(_name(name, True), _name("<it>")) if name else _name("<it>")], ast.Load())
+    return None
 
 
 def _objection(node: ast.AST) -> str | None:
     match node:
         case ast.AsyncFunctionDef() | ast.AsyncFor() | ast.AsyncWith() | ast.Await():
             return "`async` and `await` are not available: call tools as plain functions"
-        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            return _objection(ast.Await(node)) if any(clause.is_async for clause in node.generators) else None
+        case ast.With():
+            return "`with` is not available: tools reach files, a StringIO needs none, and `try` suppresses an error"
         case ast.TryStar() | ast.Constant(complex()) | ast.BinOp(op=ast.MatMult()) | ast.AugAssign(op=ast.MatMult()):
             return "`except*`, `@` and complex numbers are not available"
         case ast.Yield() | ast.YieldFrom():

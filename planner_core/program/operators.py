@@ -1,23 +1,25 @@
 """Arithmetic, comparison, indexing and assignment to items."""
 
 import ast
+import copy
 import datetime
+import enum
 import math
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from planner_core.core.sources import NONE, Unknown, join
-from planner_core.program import text
+from planner_core.program import containers, text
 from planner_core.program.boundary import ProgramError
 from planner_core.program.calls import call_at_once
-from planner_core.program.containers import Container, Counter, Deque, Dict, FrozenSet, List, Set, Tuple, View
+from planner_core.program.containers import Container, Counter, Deque, Dict, List, Members, Object, Set, Tuple, View
 from planner_core.program.describing import shortly
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import NOTHING, NUMBERS, Builtin, Class, Compound, Op, Value, gaining
+from planner_core.program.values import NOTHING, NUMBERS, Builtin, Closure, Op, Value
 
 # Each operator's node, its sign, and its name in the module `operator`.
 _TABLE = """Add + add, Sub - sub, Mult * mul, Div / truediv, FloorDiv // floordiv, Mod % mod, Pow ** pow, BitOr | or_,
@@ -50,14 +52,23 @@ def arithmetic(kind: type, run: Execution, left: Value, right: Value) -> Value:
     if sign == "+" and Unknown in (type(left[0]), type(right[0])) and (_is_text(left[0]) or _is_text(right[0])):
         return text.spliced(run, left, right)
     if sign == "|" and _is_union(left[0], right[0]):
-        return Tuple((left, right)), NONE
+        return containers.holding(Tuple, (left, right)), NONE
     a, b = run.open(left), run.open(right)
     if isinstance(a, str | bytes) and sign == "%":
         return text.percent(run, a, right)
-    if isinstance(a, Container) or isinstance(b, Container):
-        return _of_containers(kind, run, left, right)
-    for words, times in ((a, b), (b, a)) if sign == "*" else ():
-        run.room_for_text(len(words) * times if isinstance(words, str | bytes) and isinstance(times, int) else 0)
+    if (sign == "+" and type(a) is type(b) is List) or (sign == "|" and _are_dicts(a, b)):
+        return absorb(run, copied(run, left), right)
+    if sign in "|&-^" and View in (type(a), type(b)):
+        a, b = make_set(run, left), make_set(run, right)
+    elif isinstance(a, Members) != isinstance(b, Members):  # ours would take any iterable
+        raise TypeError
+    elif isinstance(a, Container) or isinstance(b, Container):
+        a, b = run.read(left), run.read(right)
+    for member in a if isinstance(a, Members) and sign != "|" else ():
+        run.missed(member, b)
+    for many, times in ((a, b), (b, a)) if sign == "*" else ():
+        if isinstance(many, Sequence) and isinstance(times, int):
+            (run.room_for_items if isinstance(many, Container) else run.room_for_text)(len(many) * times)
     if sign in ("**", "<<"):
         run.spend(10 * ITEM if type(a) in NUMBERS and type(b) in NUMBERS else 1_000)
         if isinstance(a, int) and isinstance(b, int) and b > 0:
@@ -72,87 +83,56 @@ def _is_text(data: Any) -> bool:
 def _is_union(a: Any, b: Any) -> bool:
     """As in `str | None` and `list[str] | None`, for extract and isinstance."""
     kinds = {type(a), type(b)}
-    has_type = bool(kinds & {Builtin, Class}) or (b is None and a is not None)
-    return has_type and kinds <= {Builtin, Class, List, Tuple, Dict, type(None)}
+    has_type = bool(kinds & {Builtin, type}) or (b is None and a is not None)
+    return has_type and kinds <= {Builtin, type, List, Tuple, Dict, type(None)}
+
+
+def _are_dicts(a: Any, b: Any) -> bool:
+    return isinstance(a, Dict) and isinstance(b, Dict) and type(a) is not Counter
+
+
+def _in_place(kind: type, run: Execution, left: Value, right: Value) -> Value:
+    a, b = left[0], right[0]
+    if not isinstance(a, containers.MUTABLE) or (type(a) is Set and type(b) is View):
+        return arithmetic(kind, run, left, right)
+    unites = isinstance(b, Members) if type(a) is Set else _are_dicts(a, a)
+    if (kind is ast.Add and isinstance(a, List | Deque)) or (kind is ast.BitOr and unites):
+        return absorb(run, left, right)
+    result = arithmetic(kind, run, left, right)
+    if type(result[0]) is not type(a):
+        return result
+    containers.refill(run.rearrange(left), result[0])
+    return left
 
 
 def compare(kind: type, run: Execution, left: Value, right: Value) -> Value:
     if kind not in NATIVE:
-        test = same if kind in (ast.Is, ast.IsNot) else contains
+        test = _same if kind in (ast.Is, ast.IsNot) else _contains
         return test(run, left, right) is (kind in (ast.Is, ast.In)), run.seen
     if (left[0] is None or right[0] is None) and kind in (ast.Eq, ast.NotEq):  # no need to look inside the other
         return NATIVE[kind](run.open(left) is None, run.open(right) is None), run.seen
-    a, b = run.plain(left), run.plain(right)
+    a, b = run.read(left), run.read(right)
+    if "values" in (getattr(a, "part", ""), getattr(b, "part", "")) and all(isinstance(it, Members) for it in (a, b)):
+        raise run.refuse("values() cannot be compared: put list(...) around it")
     if type(a) is not type(b):
         run.missed(a, [b] if isinstance(b, str | datetime.date) else ())
     return NATIVE[kind](a, b), run.seen
 
 
-def _sequence(data: Any) -> Any:
-    """The kind of sequence that is made from it by `+`, `*` or a slice."""
-    return List if type(data) is List else Tuple if isinstance(data, Tuple) else None
-
-
-def _of_containers(kind: type, run: Execution, left: Value, right: Value) -> Value:
-    a, b, sign = left[0], right[0], SIGNS[kind]
-    if Deque in (type(a), type(b)):
-        raise run.refuse(f"`{sign}` is not available for a deque: use its methods")
-    if sign == "+" and _sequence(a) and _sequence(a) is _sequence(b):
-        run.room_for_items(len(a) + len(b))
-        return run.collected(_sequence(a)([*run.walk(left), *run.walk(right)]))
-    if sign == "*" and (_sequence(a) or _sequence(b)):
-        (many, times) = (left, b) if _sequence(a) else (right, a)
-        run.room_for_items(len(many[0]) * operator.index(times))
-        return run.collected(_sequence(many[0])(run.items(many) * times))
-    if sign in "+-|&" and type(a) is type(b) is Counter:
-        run.spend(4 * ITEM * (len(a) + len(b)))
-        return run.made(NATIVE[kind](run.plain(left), run.plain(right)))
-    if sign == "|" and isinstance(a, Dict) and isinstance(b, Dict):
-        like = Dict() if type(a) is Counter else a
-        return fill(run, empty_like(run, like), [*pairs(run, left), *pairs(run, right)])
-    if sign in "|&-^" and ((isinstance(a, Set) and isinstance(b, Set)) or View in (type(a), type(b))):
-        return combine(sign, run, left, right)
-    raise TypeError
-
-
-def _in_place(kind: type, run: Execution, left: Value, right: Value) -> Value:
-    a, b = left[0], right[0]
-    if not isinstance(a, List | Dict | Set) or type(a) is FrozenSet:
-        return arithmetic(kind, run, left, right)
-    unites = isinstance(b, Set) if type(a) is Set else isinstance(a, Dict) and type(a) is not Counter
-    if (kind is ast.Add and type(a) is List) or (kind is ast.BitOr and unites):
-        absorb(run, left, right)
-    elif type((result := arithmetic(kind, run, left, right))[0]) is type(a):
-        replace(run, left, result)
-    else:
-        return result
-    return left
-
-
-def replace(run: Execution, holder: Value, new: Value) -> Value:
-    data = run.change(holder, new[0].extent, new[1])
-    data.clear()
-    data.update(new[0]) if isinstance(data, dict) else data.extend(new[0])
-    return NOTHING
-
-
-def same(run: Execution, left: Value, right: Value) -> bool:
+def _same(run: Execution, left: Value, right: Value) -> bool:
     """`is`. Whether two equal texts are one object could differ between a run and its replay, so they are."""
     a, b = run.open(left), run.open(right)
-    is_by_value = type(a) is type(b) and (type(a) is Class or not isinstance(a, Container | Compound))
-    return a is b or (is_by_value and run.plain(left) == b)
+    return a is b or (type(a) is type(b) and not isinstance(a, Container | Object | Closure) and run.read(left) == b)
 
 
-def contains(run: Execution, item: Value, holder: Value) -> bool:
+def _contains(run: Execution, item: Value, holder: Value) -> bool:
     data = run.open(holder)
-    if type(data) is View and data.part == "keys":
-        data = data[0][0]
-    if isinstance(data, dict):
+    if isinstance(data, Dict | Members) and getattr(data, "part", "keys") == "keys":
         if not (is_in := (key := run.key(item)) in data):
             run.missed(key, data)
         return is_in
-    wanted = run.plain(item)
-    if type(data) is Class and not hasattr(wanted, "__kind__"):  # the versions of Python differ here
+    wanted = run.read(item)
+    if isinstance(data, enum.EnumType) and not isinstance(wanted, enum.Enum):  # the versions of Python differ here
         raise run.refuse("only a member can be `in` an enum: test against a list of its values")
     if isinstance(data, str | bytes) or (type(data) is range and type(wanted) is int):
         run.spend(0 if type(data) is range else len(data) >> 5)
@@ -161,95 +141,75 @@ def contains(run: Execution, item: Value, holder: Value) -> bool:
 
 
 def position(run: Execution, wanted: Any, holder: Value, start: int = 0) -> int | None:
-    """Where a plain value first is, from `start` on."""
-    data = run.open(holder)
-    items = data if isinstance(data, List | Tuple) else run.items(holder)
-    for at in range(start, len(items)):
-        if (found := run.plain(items[at])) is wanted or found == wanted:
-            run.spend(at - start)
+    """Where something first is, from `start` on. The items after it are neither seen nor paid for."""
+    for at, item in enumerate(run.walk(holder) if isinstance(holder[0], list | tuple) else run.items(holder)):
+        run.spend(1)
+        if at >= start and ((found := run.read(item)) is wanted or found == wanted):
             return at
-    run.spend(max(0, len(items) - start))
-    run.missed(wanted, (data for data, _ in items if isinstance(data, str | datetime.date)))
+    run.missed(wanted, (data for data, _ in run.walk(holder) if isinstance(data, str | datetime.date)))
     return None
 
 
-# Dicts and sets
+# Containers
 
 
-def empty_like(run: Execution, data: Any) -> Any:
-    fresh = type(data)()
-    vars(fresh).update({name: it for name, it in vars(data).items() if name in ("factory", "maxlen")}, owner=run.undo)
-    return fresh
-
-
-def set_entry(run: Execution, data: Any, key: Value, item: Value) -> None:
-    """The item takes its key's sources, so that a look-up need not take those of all the keys."""
-    before, run.seen = run.seen, NONE
-    run.spend(2 * ITEM)
-    plain = run.key(key)
-    if not isinstance(data, Set) or plain not in data:
-        data[plain] = gaining(item, run.seen)
-    data.extent, run.seen = join(data.extent, run.seen), before
-
-
-def fill(run: Execution, fresh: Any, entries: Iterable[tuple[Value, Value]]) -> Value:
-    for key, item in entries:
-        set_entry(run, fresh, key, item)
-    return run.collected(fresh)
-
-
-def make_set(run: Execution, items: Iterable[Value]) -> Value:
-    return fill(run, Set(), ((item, item) for item in items))
-
-
-def pairs(run: Execution, value: Value) -> list[tuple[Value, Value]]:
-    """The entries of a dict. Each item has the sources of its own key, and the caller has seen those of all."""
-    if not isinstance(data := run.open(value), Dict):
-        raise run.fail("TypeError", "`**` takes a dict, not {}", value)
-    run.room_for_items(2 * len(data))
-    return [((run.wrap(key), NONE), gaining(item, join(value[1], data.order))) for key, item in data.items()]
+def copied(run: Execution, value: Value, /) -> Value:
+    """A shallow copy."""
+    if isinstance(data := run.open(value), Object | View | containers.Iter):
+        raise run.refuse("{} cannot be copied in that way: use list(), replace() or copy.deepcopy()", value)
+    if not isinstance(data, Container):
+        return value
+    run.room_for_items(len(data) + 3)  # type: ignore[arg-type]
+    run.weigh((list(data) if isinstance(data, Dict) else None, NONE))  # its keys are hashed again
+    fresh = copy.copy(data)
+    fresh.__dict__ = data.state() | {"owner": run.number}
+    return fresh, value[1]
 
 
 def put(run: Execution, data: Any, item: Value, count: Value = (1, NONE)) -> None:
     """Add one item to a container that is ready to be changed, as `extend` or `update` would."""
-    if isinstance(data, List):
-        data.append(item)
+    if isinstance(data, List | Deque):
+        data.add(item)
     elif type(data) is Counter:
         if not isinstance(count[0], int | float | Decimal | Unknown):
             raise run.refuse("a Counter counts in numbers, and not in {}: use a dict", count)
-        set_entry(run, data, item, ADD(run, data.get(run.key(item), (0, NONE)), count))
-    elif isinstance(data, Set):
-        set_entry(run, data, item, item)
-    elif len(pair := item[0] if type(item[0]) is Tuple and not item[1] else run.items(item)) == 2:
+        set_entry(run, data, item, ADD(run, (data[key := run.key(item)], data.own.get(key, NONE)), count))
+    elif isinstance(data, Members):
+        set_entry(run, data, item, NOTHING)
+    elif len(pair := run.items(item)) == 2:
         set_entry(run, data, *pair)
     else:
         raise run.fail("ValueError", "{} is not a key and a value", item)
 
 
+def set_entry(run: Execution, data: Any, key: Value, item: Value) -> None:
+    run.spend(2 * ITEM)
+    (data if data.has_places else data.members)[place := run.key(key)] = item[0]
+    data.sources = join(data.sources, run.seen)
+    data.tag(place, item[1])
+
+
+def make_set(run: Execution, iterable: Value) -> Set:
+    return Set(map(run.key, run.items(iterable)))
+
+
+def pairs(run: Execution, value: Value) -> Iterable[tuple[Value, Value]]:
+    """The entries of a dict."""
+    if not isinstance(data := run.open(value), Dict):
+        raise run.fail("TypeError", "`**` takes a dict, not {}", value)
+    run.room_for_items(2 * len(data))
+    return [((key, NONE), (item, join(run.seen, data.own.get(key, NONE)))) for key, item in data.items()]
+
+
 def absorb(run: Execution, holder: Value, more: Value) -> Value:
     """`extend` or `update`, with anything but an iterator."""
     is_mapping = isinstance(holder[0], Dict) and isinstance(run.open(more), Dict)
-    items: list[Any] = pairs(run, more) if is_mapping else run.items(more)
+    items: Any = pairs(run, more) if is_mapping else run.items(more)
     data = run.change(holder, run.seen)
     add = set_entry if is_mapping and type(data) is not Counter else put
     for item in items:
         add(run, data, *(item if is_mapping else [item]))
-    return NOTHING
-
-
-def combine(sign: str, run: Execution, left: Value, *others: Value) -> Value:
-    a = make_set(run, run.items(left))[0]
-    for other in others:
-        b = make_set(run, run.items(other))[0]
-        for key in a.keys() - b.keys():
-            run.missed(key, b)
-        kept = {key: item for key, item in a.items() if sign == "|" or (key in b) == (sign == "&")}
-        a = Set(kept | {key: item for key, item in b.items() if sign in "|^" and key not in a})
-    a = FrozenSet(a) if type(left[0]) is FrozenSet else a
-    return run.collected(a) if sign == "|" else (a, run.seen)  # each side is a filter on the other
-
-
-# Items
+    return holder
 
 
 def index(run: Execution, holder: Value, key: Value) -> Value:
@@ -257,48 +217,39 @@ def index(run: Execution, holder: Value, key: Value) -> Value:
     if type(data) is Unknown and data.origin is not None and type(key[0]) in (str, int):
         return Unknown(data.origin, (*data.fields, key[0])), join(holder[1], key[1])
     if type(data) is Builtin and data.name in ("list", "dict", "tuple", "set", "typing"):  # `list[str]` is for extract
-        return (List([key]), NONE) if data.name == "list" else holder
-    if type(data) is Class and data.listed:
-        data, _ = holder = data.members, holder[1]
-    plain = run.key(key) if isinstance(data, Dict) else run.plain(key)
-    around = join(holder[1], run.seen)
-    run.open(holder)
-    if isinstance(data, Dict):
-        if plain in data:
-            return data[plain][0], join(data[plain][1], join(around, data.order))
-        run.missed(plain, data)
-        return _missing(run, holder, key)
-    if type(data) is re.Match:
-        return run.made(data[plain])
-    is_place = isinstance(plain, int) or (type(plain) is slice and type(data) is not Deque)
-    if not is_place or not isinstance(data, List | Tuple | str | bytes | range):
+        return (containers.holding(List, [key]), NONE) if data.name == "list" else holder
+    at = run.key(key) if isinstance(data, Dict) else run.read(key)
+    if isinstance(run.open(holder), Dict):
+        return (data[at], join(run.seen, data.own.get(at, NONE))) if at in data else _missing(run, holder, key)
+    if isinstance(data, re.Match | enum.EnumType):
+        return run.made(data[at])
+    if not isinstance(data, Sequence) or not isinstance(at, int | slice):
         raise wrong_index(run, holder, key)
-    if type(plain) is not slice and not -len(data) <= plain < len(data):
-        theirs = f"{data.title if isinstance(data, Container) else 'string'} index out of range", NONE
+    if isinstance(at, int) and not -len(data) <= at < len(data):
+        theirs = f"{type(data).__name__ if isinstance(data, Container) else 'string'} index out of range"
         raise run.fail("IndexError", "there is no item at {} in {}: test its length", key, holder, argument=theirs)
     if not isinstance(data, Container):
-        return run.made(data[plain])
-    around = join(around, join(data.order, data.extent))
-    if type(plain) is not slice:
-        return data[plain][0], join(data[plain][1], around)
-    run.room_for_items(len(range(len(data))[plain]))
-    return run.collected(_sequence(data)(data[plain]))[0], around
+        return run.made(data[at])
+    if isinstance(at, int):
+        run.spend(abs(at) >> 9 if type(holder[0]) is Deque else 0)
+        return data[at], join(run.seen, data.own.get(at % len(data), NONE))
+    part = run.adopt(data[at])
+    part.own = data.own and {new: data.own.get(old, NONE) for new, old in enumerate(range(len(data))[at])}
+    return part, run.seen
 
 
 def slice_of(run: Execution, /, *bounds: Value) -> Value:
-    (made := slice(*map(run.plain, bounds))).indices(0)  # refuses what is not a whole number
+    (made := slice(*map(run.read, bounds))).indices(0)  # refuses what is not a whole number
     return made, run.seen
 
 
 def _missing(run: Execution, holder: Value, key: Value) -> Value:
-    data = holder[0]
+    run.missed(key[0], data := holder[0])
     if type(data) is Counter:
         return 0, run.seen
     if getattr(data, "factory", NOTHING)[0] is None:
         raise run.no_key(key, holder)
-    item = call_at_once(run, data.factory)
-    run.seen = NONE
-    store(run, holder, key, item)
+    store(run, holder, key, call_at_once(run, data.factory))
     return index(run, holder, key)
 
 
@@ -321,40 +272,24 @@ def wrong_index(run: Execution, holder: Value, key: Value, kind: str = "TypeErro
 
 
 def store(run: Execution, holder: Value, key: Value, item: Value | None = None) -> Value:
-    """Set an item, or with none delete it."""
+    """Set an item or a slice, or with no `item` delete it."""
     data = holder[0]
-    if item is None:
-        return delete(run, holder, key)
-    if isinstance(data, Dict):
-        plain = run.key(key)
-        run.spend(ITEM)
-        run.change(holder, run.seen)[plain] = (item[0], join(item[1], run.seen))
-        return NOTHING
-    at = run.plain(key)
-    chosen_by = run.seen
-    if not isinstance(run.open(holder), List):
+    if isinstance(data, Dict) and item:
+        run.key(key)  # an unknown key changes nothing here
+        set_entry(run, run.change(holder), key, item)
+    elif not isinstance(run.open(holder), List | Deque | Dict):
         raise run.fail("TypeError", "{} cannot be changed: make a new value, or use a list or a dict", holder)
-    if type(at) is slice and type(data) is List:
-        items = run.items(item)
-        run.spend(len(data) >> 5)
-        run.change(holder, run.seen, chosen_by)[at] = items
-    else:
+    elif item and type(key[0]) is not slice:
         index(run, holder, key)
-        run.change(holder)[at] = (item[0], join(item[1], chosen_by))
+        run.change(holder, key[1])[key[0]] = item[0]
+        data.tag(key[0] % len(data), item[1])
+    else:
+        at = run.read(key)
+        run.spend(0 if isinstance(data, Dict) else len(data) >> 7)
+        run.note(items := run.items(item) if item else [])
+        run.rearrange(holder)
+        operator.setitem(data, at, [it for it, _ in items]) if item else operator.delitem(data, at)
     return NOTHING
-
-
-def delete(run: Execution, holder: Value, key: Value) -> Value:
-    """Take out what is under a key, at a place or in a slice, and give it."""
-    if not isinstance(data := run.open(holder), List | Dict):
-        raise run.fail("TypeError", "nothing can be deleted from {}", holder)
-    if isinstance(data, Dict) and run.key(key) not in data:
-        raise run.no_key(key, holder)
-    run.seen = NONE
-    item, at = index(run, holder, key), run.plain(key)
-    run.spend(0 if at == -1 or isinstance(data, Dict) else len(data) >> 7)
-    del run.change(holder, run.seen, key[1] if isinstance(data, List) else NONE)[at]
-    return item
 
 
 ADD = binary(ast.Add)

@@ -11,13 +11,12 @@ from planner_core.core.marks import from_recorded
 from planner_core.core.sources import NONE, Sources, join
 from planner_core.core.values import Json, Object, to_value
 from planner_core.program.boundary import CallFailed, Outside, ProgramError
-from planner_core.program.containers import List, Members, Tuple
+from planner_core.program.containers import List, Set, Tuple, holding
 from planner_core.program.run import Execution, spelled
-from planner_core.program.values import NOTHING, UNKNOWN, Builtin, NotKnown, Value, gaining
+from planner_core.program.values import NOTHING, UNKNOWN, Builtin, NotKnown, Value, error_of, gaining
 
 T = TypeVar("T")
 EARNED = 500  # steps, by each call: the engine limits the calls, and the work around them is no runaway
-_PIECE = 2_000
 _TYPES = {"str": "string", "int": "integer", "float": "number", "Decimal": "number", "bool": "boolean"}
 _TYPES |= {"list": "array", "dict": "object"}
 _FORMATS = {"date": "date", "datetime": "date-time", "time": "time"}
@@ -60,22 +59,16 @@ async def call_outside(
         run.spend(2 * EARNED)  # the engine may not have counted it
         run.seen = failure.sources
         error = ProgramError("ToolError", failure.message, 0, run.note(each_from.items()))
-        error.caught = (*failure.classes, "ToolError", "Exception"), (failure.message, NONE)
+        error.caught = error_of((*failure.classes, "ToolError"), failure.message)
         raise error from failure
     finally:
         decimal.setcontext(allowance.decimals)
     sources = join(sources, chosen_by) if chosen_by else sources
     if types:
-        plain = from_recorded(plain, types, Members)
+        plain = from_recorded(plain, types, Set)
     elif type(plain) is str and tool.is_untyped:
         plain = _parsed(run, plain)
-    if shape or type(plain) is not list or len(plain) <= _PIECE:
-        return run.wrap(_typed(plain, shape) if shape else plain), sources
-    items = List()  # a long list comes in pieces, between which the event loop gets a turn
-    for start in range(0, len(plain), _PIECE):
-        items += run.wrap(plain[start : start + _PIECE])
-        await run.rest()
-    return items, sources
+    return run.adopt(_typed(plain, shape) if shape else plain), sources
 
 
 def _parsed(run: Execution, text: str) -> Json:
@@ -120,12 +113,15 @@ def _completed(run: Execution, tool: Outside, values: list[Value], named: dict[s
         raise ProgramError("TypeError", faults[0], 0, run.note(named.values()))
     if _takes_sources(tool):
         more = given.get("sources", (List(), NONE))
-        given["sources"] = List(values[1:] + (run.items(more) if type(more[0]) in (List, Tuple) else [more])), NONE
+        given["sources"] = (
+            holding(List, values[1:] + (run.items(more) if type(more[0]) in (List, Tuple) else [more])),
+            NONE,
+        )
     elif tool.kind == "model":
         fields = given.pop("fields")
         given["fields"] = UNKNOWN, fields[1]
         with contextlib.suppress(NotKnown):
-            given["fields"] = run.made(_schema_of(run, shape := run.plain(fields)))
+            given["fields"] = run.made(_schema_of(run, shape := run.read(fields)))
         given.setdefault("hint", ("", NONE))
     elif tool.kind == "person":
         given.setdefault("choices", NOTHING)
@@ -151,7 +147,7 @@ def _schema_of(run: Execution, shape: Any) -> Object:
             fields = {name: _schema_of(run, each) for name, each in shape.items()}
             return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
     example = '{"name": str, "amount": float, "due": date | None, "tags": list[str], "kind": ["bill", "other"]}'
-    raise run.fail("TypeError", "extract() cannot ask for {}: give types, as in " + example, (run.wrap(shape), NONE))
+    raise run.fail("TypeError", "extract() cannot ask for {}: give types, as in " + example, (shape, NONE))
 
 
 def _typed(value: Json, shape: Any) -> Any:
@@ -171,4 +167,4 @@ def _typed(value: Json, shape: Any) -> Any:
 
 
 def choices(shape: Any) -> list[Any]:
-    return [choice for each in shape for choice in choices(each)] if type(shape) is tuple else [shape]
+    return [choice for each in shape for choice in choices(each)] if type(shape) is Tuple else [shape]

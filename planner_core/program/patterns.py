@@ -12,7 +12,7 @@ from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from planner_core.core.sources import NONE
-from planner_core.program.calls import as_native, over
+from planner_core.program.calls import for_python, over
 from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import Op, Value
 
@@ -25,7 +25,7 @@ _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 
 def _compiled(run: Execution, pattern: Value, flags: Value) -> tuple[re.Pattern[str], Any]:
     """A pattern, and the ways through it."""
-    source, bits = run.plain(pattern), run.plain(flags)
+    source, bits = run.read(pattern), run.read(flags)
     if type(source) is re.Pattern and bits == 0:
         source, bits = source.pattern, source.flags
     if type(source) is not str or type(bits) is not int or bits & ~sum(set(FLAGS.values())):
@@ -117,15 +117,15 @@ async def spans(run: Execution, name: str, ways: Any, text: str) -> list[tuple[i
 
 async def _search(name: str, run: Execution, pattern: Value, string: Value, flags: Value, *more: Value) -> Value:
     compiled, ways = _compiled(run, pattern, flags)
-    if type(text := run.plain(string)) is not str:
+    if type(text := run.read(string)) is not str:
         raise run.fail("TypeError", "re takes a text, and not {}", string)
     run.room_for_items(len(await spans(run, name, ways, text)) * (compiled.groups + 3))
     return run.apply(partial(_result, name, compiled), (string, pattern, *more), f"re.{name}()")
 
 
 def _result(name: str, compiled: re.Pattern[str], run: Execution, string: Value, pattern: Value, *more: Value) -> Value:
-    text, native = run.plain(string), getattr(compiled, name)
-    given = [as_native(run, it) for it in more]
+    text, native = run.read(string), getattr(compiled, name)
+    given = [for_python(run, it) for it in more]
     if name in ("search", "match", "fullmatch"):
         return run.made(native(text))
     found = list(compiled.finditer(text))
@@ -133,7 +133,7 @@ def _result(name: str, compiled: re.Pattern[str], run: Execution, string: Value,
     template = given[0] if given and isinstance(given[0], str) else ""
     run.room_for_text(len(text) + len(found) * len(template) + captured * (1 + template.count("\\")))
     if name == "finditer":
-        return over(run, run.items(run.made(found)))
+        return over(run, found)
     return run.made(native(given[0], text, given[1]) if name.startswith("sub") else native(text, *given))
 
 

@@ -6,10 +6,7 @@ use the built-ins, and they change only containers that they were given or made 
 # mypy: ignore-errors
 # ruff: noqa: B905, C408
 
-import collections
-import copy
 import operator
-from dataclasses import is_dataclass
 
 
 def map(function, iterable, /, *others):
@@ -102,20 +99,16 @@ def reduce(function, iterable, /, *initial):
 
 
 def attrgetter(name, /, *others):
-    if others:
-        first, rest = attrgetter(name), attrgetter(*others)
-        return (lambda it: (first(it), *rest(it))) if others[1:] else lambda it: (first(it), rest(it))
-    return (lambda it: reduce(getattr, name.split("."), it)) if "." in name else lambda it: getattr(it, name)
+    return lambda it: tuple(getattr(it, each) for each in (name, *others)) if others else getattr(it, name)
 
 
-def partial(function, /, *first, **options):
-    return lambda *values, **named: function(*first, *values, **(options | named))
+def partial(function, /, *given, **options):
+    return lambda *values, **named: function(*given, *values, **(options | named))
 
 
-def lru_cache(maxsize=128, typed=False):
+def lru_cache(maxsize=128):
     def cached(function, kept, /, *values, **named):
-        kinds = tuple(map(type, [*values, *named.values()]))
-        key = values, tuple(named.items()), kinds if typed else not named and kinds == (int,)  # a lone 1 is not 1.0
+        key = values, tuple(named.items()), not named and [*map(type, values)] == [int]  # a lone 1 is not 1.0
         kept[key] = result = kept.pop(key) if key in kept else function(*values, **named)
         if maxsize is not None and len(kept) > maxsize:
             del kept[next(iter(kept))]
@@ -149,37 +142,8 @@ def first_of(n, iterable, key, reverse):
     return [it for _, it in sorted(keyed, key=operator.itemgetter(0), reverse=reverse)[:n]]
 
 
-def asdict(obj):
-    def copied(it):
-        if type(it) is dict:
-            return {key: copied(each) for key, each in it.items()}
-        if isinstance(it, (list, tuple)):
-            return it._make(map(copied, it)) if hasattr(it, "_make") else type(it)(map(copied, it))
-        return asdict(it) if is_dataclass(it) else copy.deepcopy(it)
-
-    return {name: copied(getattr(obj, name)) for name in names_of(obj)}
-
-
-def names_of(obj):
-    if not is_dataclass(obj):
-        raise TypeError("that is no dataclass")
-    return obj._all_fields
-
-
-def fields(obj, /):
-    return tuple(map(collections.namedtuple("Field", "name"), names_of(obj)))
-
-
-def replace(obj, /, **changes):
-    return type(obj)(**({name: getattr(obj, name) for name in names_of(obj) if name in obj.__match_args__} | changes))
-
-
-# The methods of types.
-
-
 class Row:
-    def _make(cls, iterable):
-        return cls(*iterable)
+    """The methods of named tuples."""
 
     def _asdict(self):
         return dict(zip(self._fields, self))
@@ -188,27 +152,3 @@ class Row:
         if changes.keys() - self._fields:
             raise ValueError("_replace() takes only the names of fields")
         return type(self)(**(self._asdict() | changes))
-
-
-class Counter:
-    def elements(self):
-        return (key for key, times in self.items() for _ in range(times))
-
-
-class Deque:
-    def append(self, item, /):
-        list.append(self, item)
-        if len(self) - 1 == self.maxlen:
-            del self[0]
-
-    def appendleft(self, item, /):
-        list.insert(self, 0, item)
-        if len(self) - 1 == self.maxlen:
-            del self[-1]
-
-    def popleft(self):
-        return list.pop(self, 0)
-
-    def extend(self, items, /):
-        for item in list(self) if items is self else items:
-            self.append(item)

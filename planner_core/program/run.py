@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import collections
+import builtins
 import contextlib
 import csv
 import datetime
@@ -15,13 +15,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planner_core.core.sources import NONE, Sources, Unknown, join
+from planner_core.core.sources import NONE, Sources, Unknown, join, joined
 from planner_core.core.values import MAX_DEPTH, Json
 from planner_core.program import containers
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Undecidable
-from planner_core.program.containers import Container, Dict, Iter, List, Members, Named, StandIn, Tuple, View
+from planner_core.program.containers import Container, Defined, Iter, Object, View, inside, may_act
 from planner_core.program.describing import advice, brief, to_json
-from planner_core.program.values import NUMBERS, UNKNOWN, Class, NotKnown, Object, Op, Path, Scope, Value, gaining
+from planner_core.program.values import NUMBERS, UNKNOWN, NotKnown, Op, Path, Scope, Value, error_of, gaining
 
 # A step is about one node of the tree: a tenth of a microsecond or two, or some 30 bytes.
 STEPS = 25_000_000
@@ -32,6 +32,8 @@ MAX_BITS = 2_048
 _BETWEEN_RESTS = 20_000
 _MAX_SAME_HASH = 32
 _FLAT = NUMBERS | {str, type(None)}
+_HOLDERS = (Container, Object, BaseException, dict, list, tuple)
+_NUMBERS_OF_RUNS = itertools.count(1)
 # `except` is given Python's own text for the errors that every version words alike, once its later words are undone.
 _SETTLED = ["invalid literal", "could not convert s", "Invalid isoformat", "time data", "unconverted", "Expecting"]
 _SETTLED += ["Extra data", "Unterminated", "day is out", "month must", "mean requires", "no median", "[<class"]
@@ -74,11 +76,11 @@ class Execution:
     def __init__(self, world: World, host: Host, allowance: Allowance) -> None:
         self.world, self.host, self.allowance = world, host, allowance
         self.variables, self.growing = world.variables, allowance.growing
+        self.number = next(_NUMBERS_OF_RUNS)
         self.undo: dict[object, tuple[Any, Any, dict[str, Any]]] = {}
         self.changed: list[Any] = []  # at each change: its container, a scope and a name, or an entry of `later`
         self.seen = NONE  # the sources of all that the present operation has looked at
         self.control = NONE  # the sources of the conditions and loops under which the present code runs
-        self.copied = 0  # the items of the value that is being made plain
         self.path: Path = None
         self.line = 0  # of the innermost call in the present program
         self.depth = self.pulls = self.tries = 0  # the functions, iterators and `try` blocks that are under way
@@ -132,7 +134,7 @@ class Execution:
 
     # Failing
 
-    def fail(self, kind: str, template: str, *values: Value, argument: Value | None = None) -> ProgramError:
+    def fail(self, kind: str, template: str, *values: Value, argument: Any = ...) -> ProgramError:
         """An error with each `{}` filled by a value. Data gets into messages only here, and brings its sources.
 
         `except` finds the message as the error's `argument`, unless Python's is given.
@@ -142,7 +144,7 @@ class Execution:
             words, more = brief(value)
             parts[at], sources = parts[at] + words, join(sources, more)
         error = ProgramError(kind, "".join(parts), 0, sources)
-        error.caught = argument and ((), argument)
+        error.caught = None if argument is ... else vars(builtins)[kind](argument)
         return error
 
     def refuse(self, template: str, *values: Value, kind: str = "NotAvailable") -> Refused:
@@ -152,7 +154,7 @@ class Execution:
 
     def no_key(self, key: Value, holder: Value) -> ProgramError:
         words = "{} is not a key of {}. Use one of those, or test with `in`"
-        return self.fail("KeyError", words, key, holder, argument=key)
+        return self.fail("KeyError", words, key, holder, argument=key[0])
 
     def apply(self, op: Op, values: Sequence[Value], name: str, line: int = 0, mutates: bool = False) -> Value:
         self.seen = NONE
@@ -165,16 +167,17 @@ class Execution:
     def recover(self, error: Exception, values: Sequence[Value], name: str, line: int, mutates: bool = False) -> Value:
         """Give an unknown result, or raise the program's error for what went wrong in an operation."""
         if isinstance(error, NotKnown):
-            if any(containers.may_act(data) for data, _ in values):
+            if any(may_act(data) for data, _ in values):
                 raise Undecidable(line or self.line) from None  # it would have been called
             if mutates:
                 self.forget(values[0])
             return UNKNOWN, self.note(values)
         given = " and ".join("{}" for _ in values[:4]) or "nothing"
         if isinstance(error, ArithmeticError | LookupError | ValueError | TypeError):
-            kind, theirs = type(error), _own_text(error, name, values)
-            error = self.fail(kind.__name__, f"{name} cannot take {given}{advice(error, name, values)}", *values[:4])
-            error.caught = [it.__name__ for it in kind.__mro__], (theirs or error.message, NONE)
+            native, names = error, tuple(it.__name__ for it in type(error).__mro__)
+            error = self.fail(names[0], f"{name} cannot take {given}{advice(error, name, values)}", *values[:4])
+            text = type(native) is not KeyError and (_own_text(native, values) or error.message)
+            error.caught = error_of(names, text) if text else KeyError(*native.args)
         elif isinstance(error, AttributeError | csv.Error | re.error):
             error = self.refuse(f"{name} cannot take {given}", *values[:4])
         if isinstance(error, ProgramError):
@@ -192,76 +195,110 @@ class Execution:
     def open(self, value: Value) -> Any:
         """A value's data, having seen its length and keys, and not its items."""
         data, sources = value
-        if isinstance(data, Container):
-            if data.order or data.extent:
-                sources = join(sources, join(data.order, data.extent))
-            if not data.known:
-                data = UNKNOWN
-            elif type(data) is View:
-                self.open(data[0])
         if sources is not self.seen:
             self.seen = join(self.seen, sources)
-        if type(data) is Unknown:
-            raise NotKnown
+        if isinstance(data, Container):
+            if data.sources and data.sources is not self.seen:
+                self.seen = join(self.seen, data.sources)
+            if type(data) is View:
+                self.open(data.table)
+            if data.known:
+                return data
+        elif type(data) is not Unknown:
+            return data
+        raise NotKnown
+
+    def read(self, value: Value) -> Any:
+        """A value's data, having seen and paid for all of it. Python's own functions may then be given it."""
+        if type(data := value[0]) not in _FLAT or (type(data) is str and len(data) >= 64):
+            self.weigh(value)
+        elif value[1] is not self.seen:
+            self.seen = join(self.seen, value[1])
         return data
+
+    def weigh(self, value: Value, indent: int = 0, depth: int = 1) -> int:
+        """See all of a value, and say roughly how long it is as text. What it shares counts each time."""
+        if not isinstance(data := self.open(value), _HOLDERS):
+            size = len(data) if type(data) in (str, bytes, range) else len(repr(data))
+            self.room_for_items(size) if type(data) is range else self.spend(size >> 6)
+            return 8 * size if type(data) is range else size
+        if type(data) is Iter:
+            raise self.refuse("a generator is not data: put list(...) around it")
+        if depth > MAX_DEPTH:
+            raise Refused(f"a value contains itself, or is nested more than {MAX_DEPTH} deep")
+        for sources in data.own.values() if isinstance(data, Container) else ():
+            if sources is not self.seen:
+                self.seen = join(self.seen, sources)
+        size, count = len(repr(data.fields)) + 99 if isinstance(data, Defined) else 0, 0
+        for count, part in enumerate(inside(data), 1):  # noqa: B007
+            if type(part) is str and len(part) < 64:
+                size += len(part)
+            else:
+                size += (
+                    8
+                    if type(part) in NUMBERS and -1e15 < part < 1e15
+                    else self.weigh((part, self.seen), indent, depth + 1)
+                )
+        self.spend((10 if isinstance(data, Defined) else 2) * ITEM + (ITEM * count >> isinstance(data, dict)))
+        return size + count * (2 + indent * depth)
 
     def truth(self, value: Value) -> bool | None:
         """Whether a value counts as true, or None if that is unknown. `seen` then has the verdict's sources."""
         data, self.seen = value
-        if data is True or data is False:
-            return data
         try:
-            data = self.open(value)
+            return data if type(data) is bool else bool(self.open(value)) or type(data) is Iter
         except NotKnown:
             return None
-        return type(data) is Iter or bool(data[0][0] if type(data) is View else data)
 
     def holder(self, value: Value) -> Value:
         """What has a value's items: for a view its dict, and for an enum the tuple of its members."""
         data = self.open(value)
         if type(data) is View:
-            return data[0][0], join(value[1], data[0][1])
-        if type(data) is Class and data.listed:
-            return data.listed, value[1]
-        if not isinstance(data, str | bytes | range | Container):
-            if type(data) is Object and type(data.kind.mark) is str:
-                raise self.refuse("the items of {} are not available", value)
+            return gaining(data.table, value[1])
+        if isinstance(data, enum.EnumType):
+            return containers.Tuple(data), value[1]
+        if isinstance(data, Object):
+            raise self.refuse("the items of {} are not available", value)
+        if not isinstance(data, (Container, str, bytes, range)):
             raise self.fail("TypeError", "{} has no length or items: a list, a dict or a text has", value)
         return value
 
-    def walk(self, value: Value, keys: Iterable[Any] | None = None) -> Iterator[Value]:
-        """The items of anything but an `Iter`, or those under some `keys`. The caller pays for them."""
+    def walk(self, value: Value, entries: Iterable[tuple[Any, Any]] = ()) -> Iterator[Value]:
+        """The items of anything but an `Iter`, or only some `entries`, with their places. The caller pays for them."""
         data, sources = self.holder(value)
         if type(data) is Iter:
             raise self.refuse("a generator cannot be used here: put list(...) around it")
         if not isinstance(data, Container):
             return zip(data, itertools.repeat(sources))
-        return self._walk(data, sources, getattr(value[0], "part", "keys"), keys)
+        if isinstance(data, dict):
+            return self._walk(data, sources, getattr(value[0], "part", "keys"), entries or data.items())
+        return self._walk(data, sources, "values", entries or enumerate(data))  # type: ignore[arg-type]
 
-    def _walk(self, data: Any, sources: Sources, part: str, keys: Iterable[Any] | None) -> Iterator[Value]:
-        size, is_table, keyed = len(data), isinstance(data, dict), isinstance(data, Dict) and part != "values"
-        version = data.version
+    def _walk(self, data: Container, sources: Sources, part: str, entries: Iterable[Any]) -> Iterator[Value]:
+        last, around = NONE, sources
         try:
-            for item in keys or data:
-                if is_table:
-                    key, item = item, data[item]
-                    if keyed:
-                        key = (key if type(key) is str else self.wrap(key), data.extent)
-                        item = (Tuple((key, item)), NONE) if part == "items" else key
-                around = join(sources, data.order) if data.order else sources
-                yield item if not around or item[1] is around else (item[0], join(item[1], around))
+            for place, item in entries:
+                if data.sources is not last:
+                    last, around = data.sources, join(sources, data.sources)
+                if type(place) not in _FLAT:
+                    self.weigh((place, self.seen))  # each use of a key hashes all of it
+                own = data.own.get(place, NONE)
+                if part == "values":
+                    yield item, join(around, own) if own and own is not around else around
+                elif part == "keys":
+                    yield place, around
+                else:
+                    (pair := containers.Tuple((place, item))).own = {1: own}
+                    yield pair, around
                 if not data.known:
                     raise NotKnown
-                if is_table or data.version:
-                    self.check_unchanged(data, size, version)
-        except (KeyError, RuntimeError):
-            raise self.refuse("keys were replaced in a loop over them: loop over list(...)") from None
+        except RuntimeError:
+            raise self.changed_in_a_loop() from None
 
-    def check_unchanged(self, data: Any, size: int, version: int) -> None:
-        if isinstance(data, dict) and len(data) != size:
-            raise self.fail("RuntimeError", "a dict or a set changed size in a loop over it: loop over list(...)")
-        if getattr(data, "version", 0) != version:
-            raise self.refuse("a deque was changed in a loop over it: use `while`, or loop over list(...)")
+    def changed_in_a_loop(self) -> Refused:
+        return self.refuse(
+            "a dict, a set or a deque changed in a loop over it: loop over list(...)", kind="RuntimeError"
+        )
 
     def length(self, value: Value) -> int:
         if type(data := self.holder(value)[0]) is Iter:
@@ -273,60 +310,18 @@ class Execution:
         self.room_for_items(self.length(value) * (3 if type(value[0]) is View else 1))
         return list(items)
 
-    def plain(self, value: Value, depth: int = 0) -> Any:
-        """A value as Python's own, having seen all of it. What it shares is paid for each time that it appears."""
-        data, sources = value
-        kind = type(data)
-        if sources is not self.seen and sources:
-            self.seen = join(self.seen, sources)
-        if kind is float or data is None or kind is bool:
-            return data
-        if kind is str or kind is int:
-            if size := len(data) >> 6 if kind is str else data.bit_length() >> 6:
-                self.spend(size)
-            return data
-        if not isinstance(self.open(value), (Container, Object)):
-            self.room_for_items(len(data) if kind is range else 1 + (len(data) >> 8 if kind is bytes else 0))
-            return data
-        return self._copied(value, depth)
-
-    def _copied(self, value: Value, depth: int) -> Any:
-        data, kind = value[0], type(value[0])
-        if kind is Iter:
-            raise self.refuse("a generator is not data: put list(...) around it")
-        if depth >= MAX_DEPTH:
-            raise Refused(f"a value contains itself, or is nested more than {MAX_DEPTH} deep")
-        if not depth:
-            self.copied = 0
-        if kind is Object:
-            return data.kind.stand_in(self, value, depth)
-        self.copied += len(data) + 2
-        if self.copied > MAX_ITEMS:  # the event loop waits meanwhile
-            raise Refused(f"a value that is compared, shown or sent may have {MAX_ITEMS:,} parts at most")
-        self.spend(ITEM * (len(data) + 2))
-        if kind is View:
-            return getattr(self.plain(data[0], depth + 1), data.part)()
-        if not isinstance(data, Dict):
-            items = [self.plain(item, depth + 1) for item in (data.values() if isinstance(data, dict) else data)]
-            if kind is Named:
-                (row := data.kind.stand_in(items)).kind = data.kind
-                return row
-            return data.named or (data.native(items, data.maxlen) if hasattr(data, "maxlen") else data.native(items))
-        fields = {}
-        for key, item in data.items():
-            if type(key) is not str or len(key) >= 64:
-                key = self.plain((self.wrap(key), NONE), depth + 1)
-            fields[key] = self.plain(item, depth + 1)
-        return fields if kind is Dict else data.native(fields)
-
     def key(self, value: Value) -> Any:
-        key = self.plain(value)
-        if type(key) is str or (type(key) in NUMBERS and -1e15 < key < 1e15 and key == int(key)):
+        """A value's data, as a key or a member of a set."""
+        if type(key := self.read(value)) is str or (type(key) in NUMBERS and -1e15 < key < 1e15 and key == int(key)):
             return key
-        if not is_hashable(key):
-            raise self.fail("TypeError", "{} cannot be a key or a member of a set: use a text or a tuple", value)
         self.spend(3 * ITEM)
-        if key not in (crowd := self.world.keys_by_hash.setdefault(hash(key), [])):
+        try:
+            crowd = self.world.keys_by_hash.setdefault(hash([] if type(key) is slice else key), [])
+        except TypeError:
+            raise self.fail(
+                "TypeError", "{} cannot be a key or a member of a set: use a text or a tuple", value
+            ) from None
+        if key not in crowd:
             if len(crowd) >= _MAX_SAME_HASH:
                 raise Refused("too many keys have the same hash: use texts as keys")
             crowd.append(key)
@@ -342,15 +337,15 @@ class Execution:
             return value
         self.seen = NONE
         try:
-            return to_json(self.plain(value), schema, root), self.seen
+            return to_json(self.read(value), schema, root), self.seen
         except NotKnown:
-            return data if type(data) is Unknown else UNKNOWN, self.note(containers.inside(data))
+            return data if type(data) is Unknown else UNKNOWN, joined([self.seen, *getattr(data, "own", {}).values()])
         except (ValueError, TypeError) as error:
             raise self.refuse(f"{{}} cannot leave the program, since {error}", value, kind="ValueError") from None
 
     def add(self, shared: Any, add: Callable[[Any], None], item: Any) -> None:
         """Add an item to something that items which run side by side may share. They then add theirs in order."""
-        if self.later is None or getattr(shared, "owner", None) is self.undo:
+        if self.later is None or getattr(shared, "owner", None) == self.number:
             add(item)
         else:
             self.defer(lambda run, scope, *given: run.add(*given), shared, add, item)
@@ -362,81 +357,76 @@ class Execution:
 
     # Making and changing
 
-    def wrap(self, plain: Any, depth: int = 0) -> Any:
-        """Data for one of Python's own values. The pair that will hold it has the sources for all of it."""
-        if type(plain) in _FLAT:
-            return plain
-        if not isinstance(plain, dict | list | tuple | Members | collections.deque):
-            return self._checked(plain)
+    def adopt(self, data: Any, depth: int = 0) -> Any:
+        """Data for one of Python's own values, whose containers are copied into ours."""
+        if type(data) in _FLAT or isinstance(data, Container):
+            return data
+        if not isinstance(data, dict | list | tuple):
+            return self._checked(data)
         if depth > MAX_DEPTH:
             raise Refused(f"a value may be nested {MAX_DEPTH} deep at most")
-        self.room_for_items(len(plain) + 1)
-        kind = containers.BY_NATIVE.get(type(plain))
-        if isinstance(plain, dict):
-            self.world.observed.update(plain)
-            fields = {k: (it if type(it) in _FLAT else self.wrap(it, depth + 1), NONE) for k, it in plain.items()}
-            return (kind or Dict)(fields)
-        items = [(it if type(it) in _FLAT else self.wrap(it, depth + 1), NONE) for it in plain]
-        if kind:
-            return kind(zip(plain, items, strict=True) if isinstance(plain, Members) else items)
-        row = Named(items) if hasattr(plain, "kind") else Tuple(items)
-        vars(row).update(vars(plain) if type(row) is Named else {"named": plain})
-        return row
+        self.room_for_items(len(data) + 1)
+        kind = containers.like(type(data))
+        if not isinstance(data, dict):
+            return kind([it if type(it) in _FLAT else self.adopt(it, depth + 1) for it in data])
+        self.world.observed.update(data)
+        if _FLAT.issuperset(map(type, itertools.chain(data, data.values()))):
+            return kind(data)
+        return kind({self.adopt(key): self.adopt(it, depth + 1) for key, it in data.items()})
 
-    def _checked(self, plain: Any) -> Any:
-        if type(plain) is decimal.Decimal:
+    def _checked(self, data: Any) -> Any:
+        if type(data) is decimal.Decimal:
             self.spend(2 * ITEM)
-            self.room_for_number(3.3 * max(abs(plain.adjusted()), len(plain.as_tuple().digits)))
-            if plain.is_snan():
+            self.room_for_number(3.3 * max(abs(data.adjusted()), len(data.as_tuple().digits)))
+            if data.is_snan():
                 raise self.refuse("a signalling NaN is not available")
-        elif type(plain) is bytes:
-            self.room_for_text(len(plain))
-        elif type(plain) is complex or (type(plain) is range and plain[2**62 :]):
+        elif type(data) is bytes:
+            self.room_for_text(len(data))
+        elif type(data) is complex or (type(data) is range and data[2**62 :]):
             raise self.refuse("complex numbers, and ranges too long to count, are not available")
-        elif isinstance(plain, enum.Enum) and not hasattr(plain, "__kind__"):  # later Pythons give these for numbers
-            return plain.value
-        return plain.data if isinstance(plain, StandIn) else plain
+        elif isinstance(data, enum.Enum) and type(data).__module__ == "calendar":  # earlier Pythons give numbers
+            return data.value
+        return data
 
-    def made(self, plain: Any) -> Value:
+    def made(self, data: Any) -> Value:
         """The result of one of Python's own functions, which depends on all that was seen."""
-        if type(plain) is str:
-            self.room_for_text(len(plain))
-        elif type(plain) is int:
-            self.room_for_number(plain.bit_length())
-        return plain if type(plain) in _FLAT else self.wrap(plain), self.seen
-
-    def collected(self, container: Container) -> Value:
-        """A new container, whose items have their own sources, and whose length depends on all that was seen."""
-        self.spend(3 * ITEM)
-        if self.seen:
-            container.extent = join(container.extent, self.seen)
-        return container, NONE
+        if type(data) is str:
+            self.room_for_text(len(data))
+        elif type(data) is int:
+            self.room_for_number(data.bit_length())
+        return data if type(data) in _FLAT else self.adopt(data), self.seen
 
     def touch(self, thing: Any) -> None:
         """Call this before changing a container or a scope."""
-        if id(thing) in self.undo or getattr(thing, "owner", None) is self.undo:
+        if id(thing) in self.undo or getattr(thing, "owner", None) == self.number:
             return
         if self.later is not None:
             raise Refused("items that run side by side cannot change what they share: make a list of it first")
         self.spend(4 * ITEM + (len(thing) >> 1))
-        self.undo[id(thing)] = thing, thing.copy(), dict(vars(thing)) if isinstance(thing, Container) else {}
+        items = dict(thing) if isinstance(thing, dict) else list(thing)
+        self.undo[id(thing)] = thing, items, thing.state() if isinstance(thing, Container) else {}
 
     def roll_back(self) -> None:
-        for thing, old, attributes in self.undo.values():
-            thing.clear()
-            thing.update(old) if isinstance(thing, dict) else thing.extend(old)
+        for thing, items, state in self.undo.values():
+            containers.refill(thing, items)
             if isinstance(thing, Container):
-                thing.__dict__ = attributes
+                thing.__dict__ = state
 
-    def change(self, value: Value, extent: Sources = NONE, order: Sources = NONE) -> Any:
+    def change(self, value: Value, sources: Sources = NONE) -> Any:
         """The container or iterator in a value, ready for a change. It gains the control, and what chose it."""
         data = value[0]
         self.touch(data)
         self.changed.append(data)
-        data.extent = join(data.extent, extent)
-        data.order = join(join(data.order, self.control), join(value[1], order))
-        if type(data) is containers.Deque:
-            data.version += 1
+        for more in (self.control, value[1], sources):
+            if more and more is not data.sources:
+                data.sources = join(data.sources, more)
+        return data
+
+    def rearrange(self, value: Value) -> Any:
+        """A container, ready for a change that may move its items. They then share all their sources."""
+        self.open(value)
+        data = self.change(value, joined([self.seen, *value[0].own.values()]))
+        data.own, data.version, self.seen = {}, data.version + 1, data.sources
         return data
 
     def stopped(self, start: int, sources: Sources) -> None:
@@ -444,7 +434,7 @@ class Execution:
         self.spend(len(self.changed) - start >> 1)
         for it in self.changed[start:]:
             if isinstance(it, Container):
-                it.order = join(it.order, sources)
+                it.sources = join(it.sources, sources)
             elif type(it) is list:
                 it[1] = join(it[1], sources)
             elif it[1] in it[0]:
@@ -457,19 +447,19 @@ class Execution:
 
     def forget(self, value: Value) -> None:
         """Make a container unknown, under all its names."""
-        data = value[0].fields if type(value[0]) is Object else value[0]
-        if type(value[0]) is Object and type(value[0].kind.mark) is str:  # a buffer and its writers share a text
+        data = value[0].table if isinstance(value[0], Object) else value[0]
+        if isinstance(value[0], Object) and type(value[0]).__module__ != "__main__":  # a writer shares its buffer
             raise Undecidable(self.line)
-        if isinstance(data, List | Dict | containers.Set):
+        if isinstance(data, containers.MUTABLE):
             self.change((data, value[1])).clear()
             data.known = False
 
 
-def _own_text(error: Exception, name: str, values: Sequence[Value]) -> str:
+def _own_text(error: Exception, values: Sequence[Value]) -> str:
     if type(error) is ZeroDivisionError:
         return "float " * any(type(data) is float for data, _ in values) + "division by zero"
     text = _LATER_WORDS.sub(lambda found: "day is out of range for month" if found[1] else "", str(error))
-    return text if text.startswith(tuple(_SETTLED)) or type(error) is KeyError or name == "an enum" else ""
+    return text if text.startswith(tuple(_SETTLED)) or " is not a valid " in text else ""
 
 
 def _twin_of(plain: Any) -> Any:
@@ -479,12 +469,6 @@ def _twin_of(plain: Any) -> Any:
         with contextlib.suppress(ValueError):
             return (datetime.datetime if plain[10:] else datetime.date).fromisoformat(plain)
     return None
-
-
-def is_hashable(key: Any) -> bool:
-    if isinstance(key, tuple):
-        return all(map(is_hashable, key))
-    return key.__hash__ is not None and type(key) not in (Members, slice, Outside, type({}.values()))
 
 
 def in_round(path: Path, count: int) -> Path:

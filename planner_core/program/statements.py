@@ -5,17 +5,16 @@ that holds the `yield` at which its scope says it paused. So all its state is da
 """
 
 import ast
-import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, join
-from planner_core.program import calls, expressions, iterators, objects, operators
+from planner_core.program import calls, expressions, iterators, methods, objects, operators
 from planner_core.program.batches import Passes, Sharing
 from planner_core.program.boundary import TELLS, ProgramError, Refused, Struck, Undecidable
 from planner_core.program.calls import AT, Cursor, Definition, cursor, drain, feed, generator, iterate, pull
-from planner_core.program.containers import Iter, List
+from planner_core.program.containers import Iter, List, holding
 from planner_core.program.expressions import Code, Compiler, constant, operation, skipping
 from planner_core.program.facts import facts_of, names_in
 from planner_core.program.lowering import FIRST, Def, Ended, Forever, Generate, Give, exits, yields
@@ -25,7 +24,7 @@ from planner_core.program.values import NOTHING, UNKNOWN, Answered, Function, No
 _WEIGHTS = {ast.Call: 8, ast.Load: 0, ast.Store: 0, ast.Name: 1, ast.Constant: 1, ast.Try: 20, Def: 8, Give: 6}
 BREAK, CONTINUE, ENDED = ["break"], ["continue"], ["the test of `while` is false"]
 Target: TypeAlias = Callable[[Execution, Scope, Value], Awaitable[None]]  # code that assigns a value
-_RESUMED: Value = ("the item at which the loop paused", NONE)
+_RESUMED = "the item at which the loop paused"
 
 
 def _steps(*nodes: ast.AST) -> int:
@@ -37,7 +36,7 @@ def block(c: Compiler, nodes: Sequence[ast.stmt]) -> Code:
     if len(nodes) == 1 and isinstance(nodes[0], ast.If | ast.Return):  # their errors have lines already
         return c(nodes[0])
     parts = [(c(node), node.lineno) for node in nodes]
-    starts = {it: at for at, node in enumerate(nodes) for it in yields(node)}
+    starts = {id(it): at for at, node in enumerate(nodes) for it in yields(node)}
 
     async def go(run: Execution, scope: Scope) -> Any:
         for part, line in parts[starts[scope[AT]] :] if starts and AT in scope else parts:
@@ -77,7 +76,7 @@ def _place(c: Compiler, node: ast.Subscript | ast.Attribute) -> tuple[Code, Code
     """Code for the holder and for the key of an item or an attribute, and how to get and to set it."""
     if isinstance(node, ast.Subscript):
         return c(node.value), c(node.slice), operators.index, operators.store
-    return c(node.value), constant((node.attr, c.literal)), objects.attribute, objects.store
+    return c(node.value), constant((node.attr, c.literal)), methods.attribute, methods.store
 
 
 def _unpack(c: Compiler, node: ast.List | ast.Tuple) -> Target:
@@ -89,7 +88,7 @@ def _unpack(c: Compiler, node: ast.List | ast.Tuple) -> Target:
             if type(value[0]) is Iter:  # with no `*`, Python takes one item too many at most
                 source, taken = iterate(run, value), List()
                 while (star is not None or len(taken) <= len(parts)) and (item := await pull(run, source, taken)):
-                    taken.append(item)
+                    taken.add(item)
                 value = taken, NONE
             run.seen = NONE
             items = run.items(value)
@@ -97,10 +96,10 @@ def _unpack(c: Compiler, node: ast.List | ast.Tuple) -> Target:
             items = [(UNKNOWN, value[1])] * len(parts)
         else:
             if star is not None and (end := len(items) - len(parts) + star + 1) >= star:
-                items[star:end] = [run.collected(List(items[star:end]))]
+                items[star:end] = [(holding(List, items[star:end]), run.seen)]
             elif star is not None or len(items) != len(parts):
                 many, got = ("too many", "") if len(items) > len(parts) else ("not enough", f", got {len(items)}")
-                theirs = f"{many} values to unpack (expected {len(parts)}{got})", NONE
+                theirs = f"{many} values to unpack (expected {len(parts)}{got})"
                 raise run.fail("ValueError", f"{{}} cannot be unpacked into {len(parts)} names", value, argument=theirs)
         for assign, item in zip(parts, items, strict=True):
             await assign(run, scope, item)
@@ -188,7 +187,7 @@ def _if(c: Compiler, node: ast.If) -> Code:
     skip = skipping(c, node.lineno, *node.body, *node.orelse)
     jumps = any(type(it) is not Give for it in exits(node))  # then whether the code after it runs depends on the test
     chooses = c.in_generator and any(exits(node))  # which items there are
-    in_body = yields(*node.body)
+    in_body = set(map(id, yields(*node.body)))
 
     async def go(run: Execution, scope: Scope) -> Any:
         control = run.control
@@ -199,8 +198,8 @@ def _if(c: Compiler, node: ast.If) -> Code:
             return None
         else:
             run.control = join(control, run.seen)
-            if chooses and run.seen is not run.making.order:
-                run.making.order = join(run.making.order, run.seen)
+            if chooses and run.seen is not run.making.sources:
+                run.making.sources = join(run.making.sources, run.seen)
         jump = (way := ways[verdict]) and await way(run, scope)
         if not jumps:
             run.control = control
@@ -212,20 +211,19 @@ def _if(c: Compiler, node: ast.If) -> Code:
 def _try(c: Compiler, node: ast.Try) -> Code:
     body, otherwise, finally_ = (block(c, it) for it in (node.body, node.orelse, node.finalbody))
     handlers = [(each.type and c(each.type), each.name, block(c, each.body)) for each in node.handlers]
-    in_handlers, in_otherwise, jumps = yields(*node.handlers), yields(*node.orelse), any(exits(node))
-    assigns = facts_of(*node.body).assigns
+    assigns, jumps = facts_of(*node.body).assigns, any(exits(node))
 
     async def handle(run: Execution, scope: Scope, error: ProgramError, start: int) -> Any:
         run.spend(60 + (len(error.message) >> 3))
-        caught, outer, run.control = objects.caught(run, error), run.handling, join(run.control, error.sources)
+        caught = error.caught or objects.ERRORS.get(error.kind, Exception)(error.message)
+        outer, run.control = run.handling, join(run.control, error.sources)
         run.settle(scope, assigns, start)
         if jumps and c.in_generator:
-            run.making.order = join(run.making.order, error.sources)
+            run.making.sources = join(run.making.sources, error.sources)
         for kinds, name, handler in handlers:
             wanted = kinds and await kinds(run, scope)
             if not wanted or wanted[0] is UNKNOWN or objects.is_a(run, caught, wanted):
                 scope.update({name: (caught, join(run.control, c.literal))} if name else {})
-                scope.update({node: error} if in_handlers else {})
                 run.handling = error
                 try:
                     return await handler(run, scope)
@@ -235,13 +233,11 @@ def _try(c: Compiler, node: ast.Try) -> Code:
         raise error
 
     async def go(run: Execution, scope: Scope) -> Any:
-        control, tries, ending, paused_at, start = run.control, run.tries, None, scope.get(AT), len(run.changed)
+        control, tries, ending, start = run.control, run.tries, None, len(run.changed)
         try:
             try:
                 run.tries += bool(handlers)
-                if paused_at in in_handlers:
-                    raise scope[node]
-                jump = None if paused_at in in_otherwise else await body(run, scope)
+                jump = await body(run, scope)
             except ProgramError as error:
                 run.tries = tries
                 if isinstance(error, Refused):
@@ -289,7 +285,7 @@ class Loop:
         jumps = set(map(type, exits(*node.body)))
         self.cost = _steps(node.target, *node.body)
         self.leaves = bool(jumps - {ast.Continue, Give})  # whether a pass happens may depend on those before it
-        self.yields, self.in_otherwise, self.jumps = Give in jumps, yields(*node.orelse), any(exits(node))
+        self.yields, self.in_otherwise, self.jumps = Give in jumps, set(map(id, yields(*node.orelse))), any(exits(node))
         self.assigns = facts_of(node.target, *node.body).assigns
         facts = facts_of(node.target, *node.body, bound=names_in(node.target), adds=set())
         self.sharing = Sharing(c, facts, self.leaves, node.lineno)
@@ -301,7 +297,7 @@ class Loop:
                 source = await self.source(run, scope)
                 jump = await self.begin(run, scope, source)
             elif scope[AT] not in self.in_otherwise:
-                jump = await self.rounds(run, scope, *scope[node])
+                jump = await self.rounds(run, scope, *scope[id(node)])
         except NotKnown:
             if type(source[0]) is Iter and source[0].acts:  # the rest of it would have made calls
                 raise Undecidable(node.lineno) from None
@@ -321,7 +317,7 @@ class Loop:
 
     def begin(self, run: Execution, scope: Scope, source: Value) -> Any:
         if type(self.node) is Forever:
-            return self.rounds(run, scope, itertools.repeat(NOTHING))
+            return self.rounds(run, scope, iter(range(1, 2**62)))
         if self.site and id(source[0]) in run.world.untyped:  # an MCP server sends a list of one text as that text
             raise run.refuse("a tool gave {}, and no list: loop over [it], or for its letters over list(it)", source)
         pauses = self.yields and not run.making.take
@@ -333,12 +329,12 @@ class Loop:
         items = iterate(run, source) if pauses else cursor(run, source)
         run.control = join(run.control, run.seen)
         if self.yields:
-            run.making.extent = join(run.making.extent, run.seen)
+            run.making.sources = join(run.making.sources, run.seen)
         return items
 
     async def pull(self, run: Execution, items: Iter) -> Value | None:
         if item := await pull(run, items, run.making if self.yields else None):
-            run.control = join(run.control, join(items.extent, items.order))
+            run.control = join(run.control, items.sources)
         return item
 
     async def rounds(self, run: Execution, scope: Scope, items: Any, count: int = 0, item: Any = None) -> Any:
@@ -353,7 +349,7 @@ class Loop:
                     await self.target(run, scope, item)
                 if (jump := await self.body(run, scope)) and jump is not CONTINUE:
                     if jump is calls.PAUSE:
-                        scope[self.node] = items, count, _RESUMED
+                        scope[id(self.node)] = items, count, _RESUMED
                     return jump
             except Struck:
                 if not self.site:
@@ -371,7 +367,7 @@ def _give(c: Compiler, node: Give) -> Code:
             return None
         item, making = await value(run, scope), run.making
         if making.take is None:
-            scope[AT], scope[calls.ITEM_MADE] = node, item
+            scope[AT], scope[calls.ITEM_MADE] = id(node), item
             return calls.PAUSE
         return run.add(making, making.take, item)
 
@@ -381,9 +377,9 @@ def _give(c: Compiler, node: Give) -> Code:
 def _definition(c: Compiler, node: Def) -> tuple[Definition, int]:
     """A function's code, and what running it may do."""
     inner = c.within(node.owned(facts_of(*node.body).assigns), node.outer, bool(yields(*node.body)))
-    guards = any(yields(it) for it in ast.walk(node) if isinstance(it, ast.Try))
-    body = block(inner, node.body)
-    code = Definition(node.signature, body, _steps(node), c.program, c.literal, inner.in_generator, guards)
+    takes, body = node.signature.parameters, block(inner, node.body)
+    places = list(takes) if all(it.kind <= it.POSITIONAL_OR_KEYWORD for it in takes.values()) else None
+    code = Definition(node.name, node.signature, places, body, _steps(node), c.program, c.literal, inner.in_generator)
     whole = c.through(facts_of(node))
     acts = [c.reach.outside[name].acts for name in c.reach.outside_calls(whole)]
     return code, max([*acts, TELLS * (whole.mutates or whole.opaque or "answer" in whole.calls)]) if c.program else 0
@@ -410,12 +406,12 @@ def _generate(c: Compiler, node: Generate) -> Code:
                 cursor(run, source)  # what has no items fails here, and not when it is first used
                 return made
             out = kind()
-            await feed(run, made, out.append if kind is List else partial(operators.put, run, out), out)
+            await feed(run, made, out.add if kind is List else partial(operators.put, run, out), out)
         except NotKnown:
             if made[0].acts or not c.program:  # for the prelude, what it was given decides
                 raise Undecidable(node.lineno) if c.program else NotKnown from None
             return UNKNOWN, join(run.seen, run.control)
-        return out, out.order
+        return out, NONE
 
     return go
 

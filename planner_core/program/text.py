@@ -1,4 +1,4 @@
-"""Making text: `str`, f-strings, dates and the methods of text. Sizes are checked first, and no locale is read."""
+"""Making text: `str`, f-strings, dates and the methods of text. Sizes are checked first."""
 
 import datetime
 import json
@@ -9,27 +9,21 @@ from decimal import Decimal
 from typing import Any
 
 from planner_core.core.sources import Unknown
-from planner_core.program.calls import as_native
-from planner_core.program.containers import Container, Dict, List
-from planner_core.program.describing import length
+from planner_core.program.calls import for_python, pure
+from planner_core.program.containers import Dict, List
 from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import DATES, NOTHING, UNKNOWN, Op, Value
 
 MAX_WIDTH = 1_000
 CONVERSIONS: dict[str, Callable[[Any], str]] = {"r": repr, "a": ascii, "s": str}
+_PADDED = {"Y": 4, "G": 4, "F": 10}  # not every system pads a year
 _PERCENT = re.compile(r"%(?:\(\w+\))?[-+ #0]*+(\d{0,3})(?:\.(\d{0,3}))?[a-zA-Z%]")
-DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August", "September", "October"]
-MONTHS += ["November", "December"]
-_SPELLED_OUT = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "X": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "x": "%m/%d/%y"}
-_SPELLED_OUT["c"] = "%a %b %e %H:%M:%S %Y"
 
 
 def as_text(run: Execution, value: Value, convert: Callable[[Any], str] = str) -> str:
-    plain = run.plain(value)
-    if isinstance(value[0], Container | bytes) or convert is not str:
-        run.room_for_text(2 * length(plain))  # for escapes, and for the time that this takes
-    return convert(plain)
+    size = run.weigh(value)
+    run.room_for_text(0 if type(value[0]) is str and convert is str else 2 * size)  # for escapes, and for the time
+    return convert(value[0])
 
 
 def spliced(run: Execution, *values: Value) -> Value:
@@ -46,20 +40,20 @@ def percent(run: Execution, template: Any, values: Value) -> Value:
     run.spend(len(template))
     if type(template) is not str or "%" in _PERCENT.sub("", template):
         raise run.refuse("`%` on text takes only codes such as %s and %8.2f: use an f-string")
-    plain, sizes = run.plain(values), [320 + int(a or 0) + int(b or 0) for a, b in _PERCENT.findall(template)]
-    run.room_for_text(sum(sizes) + 2 * length(plain) * (len(sizes) if isinstance(plain, dict) else 1))
+    plain, sizes = values[0], [320 + int(a or 0) + int(b or 0) for a, b in _PERCENT.findall(template)]
+    run.room_for_text(sum(sizes) + 2 * run.weigh(values) * (len(sizes) if isinstance(plain, dict) else 1))
     return run.made(template % plain)
 
 
 def formatted(run: Execution, value: Value, spec: Value | None = None, /) -> Value:
-    code = run.plain(spec) if spec else ""
+    code = run.read(spec) if spec else ""
     if code == "" and type(value[0]) is Unknown:
         return spliced(run, value)
     if type(code) is not str:
         raise TypeError
     if code == "":
         return run.made(as_text(run, value))
-    plain = run.plain(value)
+    plain = run.read(value)
     if isinstance(plain, DATES):
         return run.made(strftime(run, plain, code))
     is_wide = len(code) > 40 or any(int(size) > MAX_WIDTH for size in re.findall(r"\d+", code))
@@ -72,54 +66,42 @@ def formatted(run: Execution, value: Value, spec: Value | None = None, /) -> Val
 
 
 class _Formatter(string.Formatter):
-    """`str.format`, on the program's values. A field may be indexed, and never reaches an attribute."""
+    """`str.format`. A field may be indexed, and never reaches an attribute."""
 
     def __init__(self, run: Execution) -> None:
         self.run = run
 
-    def get_field(self, field_name: str, args: Any, kwargs: Any) -> tuple[Any, None]:
-        if not (field := re.fullmatch(r"([^.\[]+)((?:\[[^\]]+\])*)", field_name)):
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
+        if not re.fullmatch(r"[^.\[]+(\[[^\]]+\])*", field_name):
             raise self.run.refuse("a field of format() may be `0`, `name` or `name[key]`: use an f-string")
-        first, *keys = (int(key) if key.isdecimal() else key for key in (field[1], *re.findall(r"\[(.+?)\]", field[2])))
-        value = self.get_value(first, args, kwargs)
-        for key in keys:
-            value = self.run.made(self.run.plain(value)[key])
-        return value, None
+        found = super().get_field(field_name, args, kwargs)
+        self.run.room_for_text(2 * self.run.weigh((found[0], self.run.seen)))
+        return found
 
-    def convert_field(self, value: Value, conversion: str | None) -> Value:
-        return self.run.made(as_text(self.run, value, CONVERSIONS[conversion])) if conversion else value
-
-    def format_field(self, value: Value, format_spec: str) -> Any:
+    def format_field(self, value: Any, format_spec: str) -> Any:
         self.run.spend(10 * ITEM)
-        return self.run.plain(formatted(self.run, value, (format_spec, self.run.seen)))
+        return formatted(self.run, (value, self.run.seen), (format_spec, self.run.seen))[0]
 
 
 def _format(run: Execution, template: Value, /, *values: Value, **named: Value) -> Value:
-    run.spend(len(given := str.__str__(run.plain(template))))
-    return run.made(_Formatter(run).vformat(given, values, named))
+    run.spend(len(given := str.__str__(run.read(template))))
+    return pure(_Formatter(run).format)(run, (given, run.seen), *values, **named)  # type: ignore[no-any-return]
 
 
 def strftime(run: Execution, moment: Any, code: str) -> str:
-    day = datetime.date(1900, 1, 1) if type(moment) is datetime.time else moment
-    names = {"A": DAYS[day.weekday()], "B": MONTHS[day.month - 1], "e": f"{day.day:2}", "%": "%"}
-    names |= {"Y": f"{day.year:04}", "G": f"{day.isocalendar().year:04}"}
-    names |= {"a": names["A"][:3], "b": names["B"][:3], "p": "PM" if moment.strftime("%H") >= "12" else "AM"}
-
     def fill(found: re.Match[str]) -> str:
         bare, letter = found.groups()
-        if letter in _SPELLED_OUT:
-            return strftime(run, moment, _SPELLED_OUT[letter])
-        if letter not in names and letter not in set("dmyHIMSfjUWVuwzZ"):
+        if letter not in set("aAbBcdDefFGHIjmMpRSTuUVwWxXyYzZ%"):
             raise run.refuse("strftime() has only the codes that are the same on every system")
-        text = names.get(letter) or moment.strftime(f"%{letter}")
+        text = moment.strftime(f"%{letter}").zfill(_PADDED.get(letter, 0))
         return text.lstrip("0 ") or "0" if bare else text
 
-    run.spend(40 + 10 * len(code))
+    run.spend(40 + 20 * len(code))
     return re.sub("%(-?)(.?)", fill, code)
 
 
 def strptime(run: Execution, text: Value, code: Value) -> Value:
-    given, form = run.plain(text), run.plain(code)
+    given, form = run.read(text), run.read(code)
     if type(form) is not str or type(given) is not str:
         raise TypeError
     if len(form) > 100 or set(re.findall("%(.?)", form)) - set("aAbBcdfGHIjmMpSuUVwWxXyYz%"):
@@ -136,32 +118,29 @@ def dumps(run: Execution, obj: Value, *, default: Value = NOTHING, **options: Va
     def convert(plain: Any) -> Any:
         if default[0] is None:
             raise run.fail("TypeError", "json.dumps() cannot take {}: give it default=str", run.made(plain))
-        run.room_for_text(2 * length(plain := as_native(run, default)(plain), padding))
+        run.room_for_text(2 * run.weigh((plain := for_python(run, default)(plain), run.seen), padding))
         return plain
 
     if others := options.keys() - {"indent", "sort_keys", "ensure_ascii", "separators", "allow_nan", "skipkeys"}:
         raise run.refuse("json.dumps() cannot be given {} here", (min(others), options[min(others)][1]))
-    plain, given = run.plain(obj), {name: run.plain(each) for name, each in options.items()}
+    given = {name: run.read(each) for name, each in options.items()}
     indent = given.get("indent") or 0
-    padding = 1 + (len(indent) if type(indent) is str else max(indent, 0)) + length(given.get("separators"))
-    run.room_for_text(2 * (length(plain, padding) + padding))
-    return run.made(json.dumps(plain, default=convert, **given))
+    padding = (
+        1 + (len(indent) if type(indent) is str else max(indent, 0)) + run.weigh(options.get("separators", NOTHING))
+    )
+    run.room_for_text(2 * (run.weigh(obj, padding) + padding))
+    return run.made(json.dumps(obj[0], default=convert, **given))
 
 
 def loads(run: Execution, s: Value, *, parse_float: Value = NOTHING) -> Value:
-    def whole_number(digits: str) -> int:
-        run.room_for_number(3.3 * len(digits))
-        return int(digits)
-
     if type(s[0]) in (Dict, List, Unknown):  # a tool's JSON has been parsed already
         return s
-    run.spend(20 + len(given := run.plain(s)))
-    fraction = as_native(run, parse_float)
-    return run.made(json.loads(given, parse_int=whole_number, parse_float=fraction))
+    run.spend(20 + len(given := run.read(s)))
+    return run.made(json.loads(given, parse_float=for_python(run, parse_float)))
 
 
 def _join(run: Execution, separator: Value, parts: Value) -> Value:
-    between, texts = str.__str__(run.plain(separator)), [run.open(part) for part in run.items(parts)]
+    between, texts = str.__str__(run.read(separator)), [run.open(part) for part in run.items(parts)]
     if wrong := [(text, run.seen) for text in texts if not isinstance(text, str)]:
         raise run.fail("TypeError", "join() takes only texts, and met {}: use str(item) for each", wrong[0])
     run.room_for_text(sum(map(len, texts)) + len(between) * len(texts))
@@ -172,8 +151,8 @@ def _method(native: Any) -> Op:
     name = native.__name__
 
     def method(run: Execution, receiver: Value, /, *values: Value, **named: Value) -> Value:
-        text, given = run.plain(receiver), [run.plain(value) for value in values]
-        options = {option: run.plain(value) for option, value in named.items()}
+        text, given = run.read(receiver), [run.read(value) for value in values]
+        options = {option: run.read(value) for option, value in named.items()}
         if name == "replace" and len(given) == 2 and "count" in options:  # as from Python 3.13
             given.append(options.pop("count"))
         if name == "splitlines":  # as from 3.12
@@ -186,7 +165,7 @@ def _method(native: Any) -> Op:
         elif name == "replace" and len(given) > 1:
             run.room_for_text(len(text) + text.count(first) * (len(given[1]) - len(first)))
         elif name == "translate" and given:
-            run.room_for_text(len(text) * max(map(length, first.values()), default=0))
+            run.room_for_text(len(text) * max((len(it) for it in first.values() if isinstance(it, str)), default=1))
         elif "split" in name:
             run.room_for_items(text.count(first) if isinstance(first, str) and first else len(text) >> 3)
         elif name.endswith("code") and not all(_CODECS.fullmatch(it) for it in (*given, *options.values())):

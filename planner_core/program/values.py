@@ -1,17 +1,20 @@
 """Values as a running program holds them: each is a pair of data and sources.
 
-Data is one of Python's own immutable values, or one of the classes here and in `containers`.
+Data is one of Python's own immutable values, a class, or an object of one of the classes here and in `containers`.
 """
 
-from __future__ import annotations
-
+import ast
+import contextlib
+import copy
 import datetime
+import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.program.boundary import TELLS
+from planner_core.program.boundary import Fixed
 
 Value: TypeAlias = tuple[Any, Sources]
 Scope: TypeAlias = dict[Any, Any]  # variables, and under the key "" the scope around them
@@ -22,6 +25,7 @@ UNKNOWN = Unknown(None)
 NOTHING: Value = (None, NONE)
 NUMBERS = frozenset({int, float, bool})
 DATES = (datetime.date, datetime.datetime, datetime.time)
+FORKING = -1  # a key in the memo of `copy.deepcopy`, when it is to copy functions too
 
 
 class NotKnown(Exception):
@@ -33,7 +37,7 @@ class Answered(BaseException):
 
 
 @dataclass(eq=False, repr=False)
-class Builtin:
+class Builtin(Fixed):
     """A function or a method from the tables, or with no `op` a module."""
 
     name: str
@@ -46,17 +50,22 @@ class Builtin:
         return f"<class '{self.name}'>"
 
 
-class Compound:
-    """Data that holds values, and has no items."""
-
-    acts = 0
+class Closure:
+    """Code with the values that it holds. Python's own copies share it, and a fork must not."""
 
     def __repr__(self) -> str:
         return "<function>"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if FORKING not in memo:
+            return self
+        twin = memo[id(self)] = copy.copy(self)
+        twin.__dict__ = copy.deepcopy(vars(self), memo)
+        return twin
+
 
 @dataclass(eq=False, repr=False)
-class Function(Compound):
+class Function(Closure):
     code: Any
     scope: Scope
     defaults: Scope
@@ -65,44 +74,25 @@ class Function(Compound):
 
 
 @dataclass(eq=False, repr=False)
-class Method(Compound):
+class Method(Closure):
     function: Value
     receiver: Value
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Method and self.function[0] is other.function[0] and self.receiver[0] is other.receiver[0]
 
-    def __hash__(self) -> int:
-        return id(self.receiver[0])
-
-
-@dataclass(eq=False, repr=False)
-class Class(Compound):
-    mark: Any  # what it is known by, even in a fork: the name of one of Python's, or else an object
-    lineage: tuple[Any, ...]  # its mark, and those of its bases
-    name: str
-    make: Op
-    stand_in: Op  # makes the plain form of its objects
-    members: Any  # a `Dict`, with those that it inherits
-    base: Class | None = None
-    annotated: tuple[str, ...] = ()
-    fields: tuple[str, ...] = ()  # of a dataclass or a named tuple
-    traits: frozenset[str] = frozenset()  # "dataclass", with its options that are on
-    listed: Any = None  # the members of an enum
-    acts = TELLS
-    __repr__ = Builtin.__repr__
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Class and self.mark == other.mark
-
-    def __hash__(self) -> int:
-        return hash(self.name)
+def error_of(names: tuple[str, ...], text: str) -> BaseException:
+    """An error that is known by its classes' names and its text, which may quote a key or several arguments."""
+    if "KeyError" in names and re.fullmatch(r"'[^'\\]*'", text):
+        return _error_class(names, KeyError)(text[1:-1])
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        given = ast.literal_eval(text) if re.fullmatch(r"\(.{1,999},.{1,999}\)", text) else ()
+        if repr(given) == text and len(given) > 1 and set(map(type, given)) <= {str, int, float}:
+            return _error_class(names, Exception)(*given)
+    return _error_class(names, Exception)(text)
 
 
-@dataclass(eq=False, repr=False)
-class Object(Compound):
-    kind: Class
-    fields: Any
+@functools.cache
+def _error_class(names: tuple[str, ...], base: type) -> type[BaseException]:
+    return type(names[0], (base,), {"lineage": names})
 
 
 def gaining(value: Value, sources: Sources) -> Value:

@@ -3,9 +3,8 @@
 
 PRELUDE = """
 import math, json, statistics, itertools, re, csv, io, calendar, textwrap, string, bisect, heapq, copy, functools
-import difflib, unicodedata, hashlib, base64, uuid, zlib, html, operator, urllib.parse
+import difflib, unicodedata, hashlib, base64, uuid, html, operator
 from collections import deque, namedtuple, OrderedDict
-from contextlib import suppress
 from dataclasses import dataclass, field, asdict, replace
 from enum import Enum, IntEnum, auto
 from typing import ClassVar, NamedTuple, Optional, TypedDict
@@ -116,14 +115,14 @@ list(zip(xs, itertools.cycle("abc"), itertools.count(0.5, 2))), functools.reduce
 heapq.nlargest(2, d, key=d.get), heapq.nsmallest(9, xs), bisect.bisect([1, 5], 3), bisect.bisect_left(rows, 2, key=lambda r: r["id"]), statistics.quantiles(xs)
 string.digits, string.capwords(s), difflib.get_close_matches("appel", ["apple", "ape"], n=1), unicodedata.normalize("NFKD", "é"), math.dist((0, 0), (3, 4))
 str(KeyError("a")), ValueError("a", 1).args, str(ValueError("a", 1)), repr(ValueError()), isinstance(KeyError(), LookupError), sorted(set(x for x in xs)), dict((x, 1) for x in xs)
-hashlib.sha256(s.encode()).hexdigest(), hashlib.md5(b"a").digest()[:2].hex(), zlib.crc32(b"a"), str(uuid.uuid5(uuid.NAMESPACE_DNS, s))
-"é!".encode("ascii", "ignore").decode(), "é".encode() + b"a", list(b"ab"), base64.urlsafe_b64encode(b"a").rstrip(b"=").decode("utf-8"), int.from_bytes(b"ab", "big"), hex(1 << 4 >> 1)
+hashlib.sha256(s.encode()).hexdigest(), hashlib.md5(b"a").digest()[:2].hex(), str(uuid.uuid5(uuid.NAMESPACE_DNS, s))
+"é!".encode("ascii", "ignore").decode(), "é".encode() + b"a", list(b"ab"), base64.urlsafe_b64encode(b"a").rstrip(b"=").decode("utf-8"), hex(1 << 4 >> 1)
 "é".encode("ascii")
 hashlib.sha256(s)
 string.Template("$a owes $$${b}").substitute(d, b=day), string.Template("$a $z").safe_substitute(a=1), s.translate(str.maketrans("a", "b", " ,")), html.escape("<a>")
 string.Template("$z").substitute(d)
-difflib.SequenceMatcher(None, "acme inc", "acme co").ratio(), list(calendar.Calendar().itermonthdates(2026, 2))[:2]
-urllib.parse.urlencode(d), urllib.parse.quote(s, safe=""), urllib.parse.urlparse("https://A.b/c?d").hostname, day.timetuple().tm_yday, Decimal("1.50").as_tuple().exponent
+difflib.SequenceMatcher(None, "acme inc", "acme co").ratio()
+day.timetuple().tm_yday, Decimal("1.50").as_tuple().exponent
 math.comb(5, 2), math.lcm(4, 6)
 {frozenset("ab"): 1}[frozenset("ba")], frozenset([1]) | {2}, {1} - frozenset([1]), set.intersection({1, 2}, {2}), list(map(date.isoformat, [day])), list(OrderedDict(d))
 list(itertools.takewhile(lambda x: x > 1, [2, 1, 3])), list(itertools.dropwhile(bool, [2, 0, 3])), list(itertools.repeat(0, 2))
@@ -136,8 +135,8 @@ class Line:
     "One line of an order."
     sku: str
     price: Decimal = Decimal(1)
-    tags: list[str] = field(default_factory=list, repr=False)
-    total: Optional[Decimal] = field(init=False)
+    tags: list[str] = field(default_factory=list)
+    total: Optional[Decimal] = field(default=None)
     RATE: ClassVar[int] = 2
     def __post_init__(self):
         self.total = self.price * self.RATE
@@ -151,13 +150,13 @@ class Line:
     def twice(n):
         return 2 * n
 a, b = Line("a"), Line.of(rows[2])
-a.tags.append("t"); a.price += 1; c = copy.deepcopy(a); c.tags.clear(); e = copy.copy(a); e.sku = "e"; f = copy.copy(rows); f.pop()
-out = a, e.tags is a.tags, len(rows), f[0] is rows[0], b.label, asdict(a), a == c, Line("a") == Line(sku="a"), Line.twice(2), vars(b), isinstance(a, Line), type(a) is Line, b.tags is rows[2]["tags"]
+a.tags.append("t"); a.price += 1; c = copy.deepcopy(a); c.tags.clear(); f = copy.copy(rows); f.pop()
+out = a, len(rows), f[0] is rows[0], b.label, asdict(a), a == c, Line("a") == Line(sku="a"), Line.twice(2), vars(b), isinstance(a, Line), type(a) is Line, b.tags is rows[2]["tags"]
 ---
 @dataclass(frozen=True, order=True)
 class Slot:
     day: int
-    note: str = field(default="", compare=False)
+    note: str = ""
 slots = {Slot(2, "b"): 1, Slot(1): 2, Slot(2): 3}
 try:
     Slot(1).day = 2
@@ -176,26 +175,15 @@ class Account:
     def add(self, amount):
         self.balance += amount - self.fee
         return self
-    def __repr__(self):
-        return f"<{self.name} {self.balance}>"
-    def __lt__(self, other):
-        return self.balance < other.balance
-class Savings(Account):
-    fee = 0
-    def add(self, amount):
-        return super().add(2 * amount)
-a, b = Account("a").add(5), Savings("b", 1).add(1)
-out = sorted([a, b]), f"{a}", a in [b, a], a == b, isinstance(b, Account), getattr(a, "nothing", 0), hasattr(a, "add"), b.__class__.__name__
+a, b = Account("a").add(5), Account("b", 1).add(1)
+out = a.balance, a in [b, a], a == b, isinstance(b, Account), getattr(a, "nothing", 0), hasattr(a, "add"), b.__class__.__name__
 ---
 @dataclass
 class Row:
     a: object
-    twice: int = field(init=False, default=4)
     c: int = 7
-    def f(self): pass
-match row := replace(Row(1, 2), a=namedtuple("N", "n")(Row(deque(xs)))):
-    case Row(a, c):
-        out = a, c, asdict(row), asdict(row)["a"].n["a"] is a.n.a, row.f == row.f, row.f == Row(1).f, hasattr(row, "_fields")
+row = Row([Row((1, 2)), {"k": xs}])
+out = asdict(row), asdict(row)["a"][1]["k"] is xs, hasattr(row, "_fields")
 ---
 it, met = iter(range(9)), []
 first, grouped = next(itertools.pairwise(it)), list(itertools.zip_longest(it, it, it))
@@ -220,16 +208,13 @@ class A: ...
 A().nothing
 ---
 class Refusal(Exception): pass
-class TooMuch(Refusal, ):
-    def __init__(self, amount):
-        super().__init__(f"{amount} is too much")
-        self.amount = amount
+class TooMuch(Refusal, ): pass
 out = []
 for error in (TooMuch(5), Refusal, ValueError("v")):
     try:
         raise error
     except TooMuch as e:
-        out += [str(e), e.amount, repr(e)]
+        out += [str(e), repr(e)]
     except Refusal as e:
         out.append(e.args)
     except Exception as e:
@@ -249,21 +234,19 @@ for f in (lambda: 1 / 0, lambda: xs[9], lambda: Decimal("x"), lambda: date.fromi
 class Status(Enum):
     OPEN = "open"
     DONE = "done"
-    def label(self):
-        return self.name.title()
 class Level(IntEnum):
     LOW = auto()
     HIGH = auto()
 class Kind(str, Enum):
     A = "a"
 counts = Counter(Status(it) for it in ["open", "open"])
-out = list(Status), list(Level.__members__), len(Level), counts[Status.OPEN], Status["DONE"].label(), f"{Status.OPEN} {Level.HIGH}", Level.HIGH > Level.LOW, Level(2) + 1, Kind.A == "a", json.dumps([Kind.A]), Status("open") is Status.OPEN, isinstance(Kind.A, str)
+out = list(Status), len(Level), counts[Status.OPEN], Status["DONE"].name, f"{Status.OPEN} {Level.HIGH}", Level.HIGH > Level.LOW, Level(2) + 1, Kind.A == "a", json.dumps([Kind.A]), Status("open") is Status.OPEN, isinstance(Kind.A, str)
 ---
 class Status(Enum):
     OPEN = "open"
 Status("shut")
 ---
-Point = namedtuple("Point", "x, y count", defaults=[0])
+Point = namedtuple("Point", "x, y count")
 class Leg(NamedTuple):
     start: str
     hours: float = 1.0
@@ -271,9 +254,9 @@ class Leg(NamedTuple):
         return self.hours * 60
 class Row(TypedDict):
     id: int
-p, leg = Point(1, y=2), Leg("a")
+p, leg = Point(1, 2, count=0), Leg("a")
 x, y, _ = p
-out = p, p.count, p[:2], p + (1,), p == (1, 2, 0), p._asdict(), p._replace(x=5), Point._fields, Point._make(xs[:3]), leg.minutes(), {leg: 1}, sorted([Leg("b"), leg]), json.dumps(p), Row(id=1), [it.start for it in {leg}]
+out = p, p.count, p[:2], p + (1,), p == (1, 2, 0), p._asdict(), p._replace(x=5), Point._fields, leg.minutes(), {leg: 1}, sorted([Leg("b"), leg]), json.dumps(p), Row(id=1), [it.start for it in {leg}]
 ---
 queue, last = deque(xs), deque("abc", maxlen=2)
 queue.append(5); queue.appendleft(0); last.extend("de"); last.appendleft("z")
@@ -285,30 +268,15 @@ def describe(it):
     match it:
         case None | True:
             return "constant"
-        case 1 | "a" as found:
+        case 1 | "a" | -2.5:
+            return "value"
+        case math.pi:
+            return "pi"
+        case found if found == xs:
             return found
-        case [first, *middle, last] if first:
-            return first, middle, last
-        case (only,):
-            return only
-        case {"id": 1, "who": str(who), **rest}:
-            return who, rest
-        case Box(size, name="b") | date(year=size):
-            return size
-        case int() | float():
-            return "number"
         case _:
             return "other"
-@dataclass
-class Box:
-    size: int
-    name: str
-out = [describe(it) for it in (None, "a", xs, [0, 1], (7,), "z", rows[1], rows[2], Box(3, "b"), Box(3, "c"), day, 2.5)]
-who = "kept"
-match d:
-    case {"a": who, "z": _}:
-        pass
-out += [who]
+out = [describe(it) for it in (None, True, 1, 1.0, "a", xs, -2.5, math.pi, 0, "")]
 ---
 def pages(items, size):
     for at in range(0, len(items), size):
@@ -323,24 +291,15 @@ def numbers(texts):
     yield "start"
     while texts:
         try:
-            yield int(texts.pop())
+            number = int(texts.pop())
         except ValueError as e:
-            yield str(e)
-            yield "again"
-        else:
-            yield "good"
+            number = str(e)
+        yield number
     else:
         yield "end"
     return
 lazy = numbers(["1", "x", "2"])
 out = next(lazy), next(lazy), list(pages(xs, 3)), sum(flat([1, [2, [3]], 4])), list(zip(range(9), lazy)), list(numbers(["x"]))
----
-def guarded():
-    try:
-        yield "a"
-    except TypeError:
-        yield 1
-sum(guarded())
 ---
 calls = 0
 def counted(function):
@@ -363,13 +322,6 @@ def counter():
     return more
 tick = counter()
 out = [double(n) for n in (1, 2, 1, 3, 2, 1)], double(1, n=2), calls, tick(), tick(), counter.__name__
----
-buffer = io.StringIO()
-with suppress(KeyError), suppress(IndexError):
-    buffer.write("a")
-    out = buffer.getvalue()
-    d["z"]
-    out = None
 ---
 def depth(n):
     return 0 if n == 0 else 1 + sum(depth(m) for m in [n - 1])

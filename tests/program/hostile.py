@@ -23,6 +23,12 @@ getattr("", "__class__")
 getattr(len, "op")
 getattr(lambda: 1, "scope")
 vars(look)
+class A: pass⏎A().table
+class A: pass⏎A.takes
+ValueError.mro()
+enum.Enum("A", "b")
+{1}.members
+[].own
 ValueError.args = 1
 globals()
 vars(str)
@@ -164,7 +170,11 @@ string.Template("$a" * 10 ** 4).substitute(a="b" * 10 ** 6)
 difflib.SequenceMatcher(None, "ab" * 10 ** 4, "ba" * 10 ** 4).ratio()
 difflib.SequenceMatcher(None, range(0, 10 ** 5, 2), range(10 ** 5)).ratio()
 difflib.get_close_matches(range(0, 10 ** 5, 2), [range(10 ** 5)])
-import urllib.parse as u; u.urlencode({"a" * 10 ** 6: [1] * 10 ** 4}, doseq=True)
+{}.pop(("a" * 10 ** 6,) * 999)
+class E(enum.Enum): A = 1⏎E(["a" * 10 ** 6] * 999)
+OSError(1, "a", ["a" * 10 ** 6] * 999)
+deque("a") * 10 ** 12
+product(*["a"] * 10 ** 5, repeat=10 ** 4)
 class E(enum.IntEnum): A = 10 ** 12⏎"a" * E.A
 class E(enum.IntEnum): A = 10 ** 12⏎"a".center(E.A)
 class E(enum.IntEnum): A = 10 ** 12⏎9 ** E.A
@@ -174,10 +184,8 @@ class E(enum.Enum): A = "a" * 10 ** 6
 @dataclasses.dataclass⏎class A: x: list⏎a = A([]); a.x.append(a); a == a
 str([collections.namedtuple("a" * 99, "b" * 99)(1)] * 10 ** 6)
 str(ValueError(["a" * 10 ** 6] * 999))
-class A:⏎ def __repr__(self): return repr(self)⏎repr(A())
-class A:⏎ def __repr__(self): return "a" * 10 ** 6⏎repr([A()] * 9999)
 class A:⏎ @property⏎ def x(self): return self.x⏎A().x
-class A: pass⏎for _ in range(99):⏎ class A(A): pass
+class A(Exception): pass⏎for _ in range(99):⏎ class A(A): pass
 def f(): yield from f()⏎list(f())
 """.strip()
 # These go on until the budget is spent.
@@ -205,6 +213,9 @@ x = list(range(10 ** 4))⏎while True: sorted(x)
 x = list(range(10 ** 4))⏎while True: sum(x)
 x = list(range(10 ** 3))⏎while True: statistics.stdev(x)
 x = {}⏎while True: x[len(x), 0.5] = 1
+d = {(1,) * 9999: 1}⏎while True: [0 for _ in d]
+d = {(1,) * 9999: 1}⏎while True: d.copy()
+d = OrderedDict({(1,) * 9999: 1})⏎while True: iter(d)
 list(permutations(range(99)))
 while True: look(1)
 re.match(r"(a+)+b", "a" * 99)

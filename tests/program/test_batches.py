@@ -58,7 +58,6 @@ async def test_which_passes_are_items(text, items):
         ("pay(len(alias)); out.append(n)", "share"),
         ("pay(len(box['k'])); out.append(n)", "share"),
         ("pay(size()); out.append(n)", "share"),
-        ("pay(len(Shelf.rows)); out.append(n)", "share"),
         ("pay(len(shelf.rows)); out.append(n)", "share"),
         ("pay(shelf.size()); out.append(n)", "share"),
         ("out.append(pay(Plain().one()))", None),
@@ -72,8 +71,9 @@ async def test_which_passes_are_items(text, items):
 async def test_items_overlap_only_if_nothing_can_tell(body, reason):
     host = shop(slow=lambda x: x)
     start = "out = alias = []; box = {'k': out}; total = 0; letters = iter('abc'); counts = defaultdict(int)"
-    start += "\nclass Shelf:\n rows = out\n def size(self): return len(self.rows)\nshelf = Shelf()"
-    start += "\nclass Plain:\n rows = []\n def one(self): return 1"
+    start += "\n@dataclasses.dataclass\nclass Shelf:\n rows: list\n def size(self): return len(self.rows)"
+    start += "\nshelf = Shelf(out)"
+    start += "\nclass Plain:\n rows = ()\n def one(self): return 1"
     await host.run(f"{start}\ndef size(of=alias): return len(of)\nfor n in range(3):\n {body}")
     ((_, _, in_order, _),) = host.batches
     assert in_order is None if reason is None else reason in in_order

@@ -43,6 +43,7 @@ def test_statements_keep_their_comments_and_give_the_text_back():
         ("class A: __slots__ = ()", "fields, methods"),
         ("class A: x = 1; y = x", "made from another"),
         ("with open('x') as f: pass", "tools reach files"),
+        ("class A(ValueError): code = 1", "no members"),
         ("f = lambda: (yield)", "as a statement"),
         ("yield 1", "belong in a function"),
         ("if total: getcontext().prec = 5", "top line"),
@@ -81,6 +82,22 @@ def test_a_fault_is_found_with_its_line(text, words):
         assert faults in ([], ["line 1: inside an f-string, use the other kind of quote"])
     else:
         assert [(fault[:7], words in fault) for fault in faults] == [("line 2:", True)]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("match 1:\n case [first, *_]: pass", "`if` and `elif`"),
+        ("match 1:\n case {'id': 1} | None: pass", "`if` and `elif`"),
+        ("def f():\n try: yield 1\n except ValueError: pass", "inside `try`"),
+        ("def f():\n class A: pass", "inside a function"),
+        ("class A:\n def __lt__(self, other): pass", "fields, methods"),
+        ("class A:\n def go(self): super().go()", "`super`"),
+        ("def f():\n [1 async for _ in 'a']", "`async`"),
+    ],
+)
+def test_what_the_language_lacks_is_a_fault(text, words):
+    assert [(fault[:7], words in fault) for fault in check(text, TOOLS, [])] == [("line 2:", True)]
 
 
 @pytest.mark.parametrize(

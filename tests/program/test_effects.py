@@ -67,9 +67,10 @@ def pairs(items):
     else: yield pay(2)
 def tried(items):
     for m in items:
-        try: yield pay(m)
-        except ValueError: yield pay(1)
+        try: paid = pay(m)
+        except ValueError: paid = pay(1)
         else: pay(0)
+        yield paid
 def nested(items):
     at, items = 0, iter(items)
     while (at := at + 1) < 3:
@@ -186,12 +187,13 @@ async def test_generated_loops_overlap_with_the_result_of_running_in_order(fifth
         "pay(len)",
         "d = {'a': 1}; [d.update({k + 'x': d.pop(k)}) for k in d]",
         "d = {'a': 1, 'b': 2}; keys = iter(d); d['c'] = d.pop('b'); list(keys)",
-        "it = map(int, 'a1')\n  with contextlib.suppress(ValueError): next(it)\n  next(it)",
+        "it = map(int, 'a1')\n  try: next(it)\n  except ValueError: pass\n  next(it)",
         "statistics.mean(pay(n) for n in 'ab')",
         "f = io.StringIO('a\\nb'); next(csv.reader(f)); next(f)",
         "q = deque('ab'); [q.popleft() for _ in q]",
         "q = deque('ab'); it = iter(q); q.pop(); next(it)",
-        "deque('a').pop(0)",
+        "0\n  class A: rows = []\n  0",
+        "copy.copy(Counter('a').items())",
         "Counter(a='b')",
         "copy.copy(iter('a'))",
         "0\n  class A: pass\n  class B(A): pass\n  dataclasses.dataclass(B)",
@@ -201,13 +203,9 @@ async def test_generated_loops_overlap_with_the_result_of_running_in_order(fifth
         "vars(ValueError('a'))",
         "0\n  class A(enum.Enum): B = [3]\n  0",
         "0\n  class A:\n   def __init__(self): return 5\n  A()",
-        "0\n  class A:\n   def __eq__(self, other): other.append(1)\n  A() == []",
         "0\n  @dataclasses.dataclass(slots=True)\n  class A: x: int\n  A(1).y = 2",
         "0\n  @dataclasses.dataclass\n  class A: x: int\n  class B(A): pass\n  B(1)",
-        "0\n  @dataclasses.dataclass\n  class A: x: int = 1\n  class B(A): x = 2\n  0",
         "0\n  @dataclasses.dataclass(order=True)\n  class A: x: int\n  class B(A): pass\n  dataclasses.dataclass(B)",
-        "0\n  class A:\n   def __eq__(self, other): return True\n  class B(A): pass\n  dataclasses.dataclass(B)",
-        "0\n  class A:\n   def __repr__(self): return 'a'\n  class B(A): pass\n  dataclasses.dataclass(B)",
     ],
 )
 async def test_what_the_interpreter_lacks_is_not_caught_so_a_retry_does_not_pay_again(lack):

@@ -153,16 +153,18 @@ class Till:
 begun, till, queue, buffer = count_up(5), Till(xs), deque("ab", 2), io.StringIO()
 cached = functools.cache(add)
 next(begun)
+ticks = itertools.count(); next(ticks)
 """
 CHANGE = """
 for _ in [1]:
     xs.sort(); xs += [9]; d["a"].append(2); d.pop("a"); d["a"] = 0; s.remove(1); s.add(1); c.update("b"); g[1]
     n += 1; new = next(pairs), next(lazy), add(1)
-    next(begun); till.take(7); queue.append("c"); buffer.write("a"); cached(8)
+    next(ticks); next(begun); till.take(7); queue.append("c"); buffer.write("a"); cached(8)
     stop()
 """
 SHOW = """
 more = list(begun), vars(till), till.coins is xs, isinstance(till, Till), queue, buffer.getvalue(), cached(8)
+more += (next(ticks),)
 answer(repr([xs, alias is xs, d, s, c, g, n, list(pairs), list(lazy), add(0), more]))
 """
 
@@ -175,6 +177,11 @@ async def test_a_statement_that_does_not_finish_leaves_no_trace(error):
         await host.run(CHANGE)
     assert "new" not in host.interpreter.names()
     assert await host.run(SHOW) == await Host().run(STATE + SHOW)
+
+
+async def test_a_deep_copy_shares_tools_and_functions():
+    text = "given = [pay, lambda: 1]\nanswer([a is b for a, b in zip(given, copy.deepcopy(given))])"
+    assert (await echoing().run(text)).value == [True, True]
 
 
 async def test_a_fork_keeps_aliases_and_shares_nothing():
@@ -373,7 +380,7 @@ VAGUE = Unknown(None)
         ("def f():\n if r: yield 1\nx = list(f())", VAGUE),
         ("x = list(filter(lambda n: r, [1]))", VAGUE),
         ("x = 0\nwhile r: x += 1", VAGUE),
-        ("match r:\n case {'a': x}: pass", VAGUE),
+        ("match r:\n case 'a' | 1: x = 1\n case x: pass", VAGUE),
         ("try: raise ValueError(r)\nexcept ValueError: x = 1", 1),
         ("def f():\n if r: yield pay(1)\nx = list(f())", Undecidable),
         ("class A:\n def go(self): pay(1)\nbox = []; add = box.append; add(A())\nif r: box[0].go()", Undecidable),

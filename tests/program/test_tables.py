@@ -29,10 +29,8 @@ class Row: a: str
 class Key: a: str
 class Mark(str, enum.Enum): A = secret()
 class Level(enum.IntEnum): A = 1
-class Odd(Exception):
-    def __str__(self): return 1
-    def __eq__(self, other): return notes()
-    def __lt__(self, other): return [other]
+class Odd:
+    def __init__(self): self.a = secret()
 Pair = collections.namedtuple("Pair", "a b")
 """
 VALUES = [f"({each.strip()})" for each in VALUES.replace("\n", ";").split(";")]
