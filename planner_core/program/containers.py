@@ -16,7 +16,8 @@ class Container:
     """An item has three kinds of sources: those of the pair that it is reached by, the container's, and its own."""
 
     sources = NONE  # what chose its length, its keys and its order. Aliases share what a change adds
-    own: dict[Any, Sources] = {}  # noqa: RUF012 (replaced before it is changed) Each item's, by its place or key
+    # Each item's own, by its place or key. An empty table is replaced and never changed, so it may be shared.
+    own: dict[Any, Sources] = {}  # noqa: RUF012
     has_places = True  # otherwise its items share their sources
     known = True  # false once a rehearsal may have changed it in an unknown way
     version = 0  # how often its items have been moved
@@ -157,7 +158,9 @@ class Row(Defined, Tuple):
 
 
 class Object(Defined):
-    def __init__(self, table: "Dict") -> None:
+    """Its fields are in a `table`, and are no attributes to Python."""
+
+    def __init__(self, table: Dict) -> None:
         self.table = table
 
     def __eq__(self, other: object) -> bool:

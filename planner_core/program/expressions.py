@@ -145,7 +145,7 @@ def _name(c: Compiler, node: ast.Name) -> Code:
     async def go(run: Execution, scope: Scope) -> Any:
         if run.growing:
             run.growing.pop(name, None)
-        if value := (scope if depth == 0 else c.holder(run, scope, name)).get(name):
+        if value := (scope if depth == 0 else c.holder(run, scope, name) if depth else run.variables).get(name):
             return value
         given = _given(run, name, c.literal) if depth is None else None
         if given is None or (name in c.reach.variables and name in run.world.outside):
@@ -309,7 +309,7 @@ def _callee(c: Compiler, node: ast.expr) -> Code:
     name, variable = node.id, c(node)
 
     async def go(run: Execution, scope: Scope) -> Any:
-        value = c.holder(run, scope, name).get(name)
+        value = (c.holder(run, scope, name) if name in c.places else run.variables).get(name)
         if value and isinstance(value[0], CALLABLE):
             return value
         return _given(run, name, c.literal) or await variable(run, scope)

@@ -198,7 +198,7 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
     if isinstance(data, Defined) or (isinstance(data, type) and issubclass(data, Defined)):
         if value := _of_defined(run, holder, name):
             return value
-    elif kind is Builtin and key in data.members:
+    elif isinstance(data, Builtin) and key in data.members:
         return data.members[key], run.seen
     elif kind is enum.EnumType and key in data.__members__:
         return data[key], run.seen
@@ -211,7 +211,7 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
     own = [it for each, names in _ATTRIBUTES.items() if isinstance(data, each) for it in names.split()]
     if key in own:
         return run.made(getattr(run.read(holder), key))
-    known = ", ".join([*own, *METHODS.get(kind, ()), *(data.members if kind is Builtin else ())])
+    known = ", ".join([*own, *METHODS.get(kind, ()), *(data.members if isinstance(data, Builtin) else ())])
     known = known and f". It has {known}"
     if kind not in (*METHODS, type(None)) or key in (*dir(data), *dir(set if kind is Set else kind), "default_factory"):
         raise run.refuse(f"`{key}` of {{}} is not available{known}", holder)

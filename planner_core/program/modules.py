@@ -9,13 +9,14 @@ import math
 import re
 import string
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from planner_core.core.sources import NONE
 from planner_core.program import methods, operators, patterns, tabular, text
+from planner_core.program.boundary import Refused
 from planner_core.program.calls import pure
 from planner_core.program.containers import Tuple
 from planner_core.program.run import Execution
@@ -25,10 +26,11 @@ from planner_core.program.values import DATES, NOTHING, Builtin, Op, Value
 # whole number among them. Each module is imported when it is first used.
 _Price = Callable[[int, int, int], int]
 _STATISTICS = """mean fmean geometric_mean median median_low median_high mode multimode stdev pstdev variance pvariance
-    correlation linear_regression quantiles"""
+    correlation linear_regression"""
 ROWS = "product combinations permutations combinations_with_replacement"
 _BORROWED: list[tuple[str, str, _Price]] = [
-    ("statistics", _STATISTICS, lambda a, b, n: 500 + 3 * (a + b) + 40 * n),
+    ("statistics", _STATISTICS, lambda a, b, n: 500 + 3 * (a + b)),
+    ("statistics", "quantiles", lambda a, b, n: 500 + 3 * a + 40 * n),
     ("bisect", "bisect bisect_left bisect_right", lambda a, b, n: 0),
     ("itertools", ROWS, lambda a, b, n: (a + b + n) * n // 8),
     ("textwrap", "wrap fill shorten dedent indent", lambda a, b, n: 200 + a * (20 + b // 8 + a // 999)),
@@ -45,13 +47,19 @@ _BORROWED: list[tuple[str, str, _Price]] = [
     ("base64", "b64encode b64decode urlsafe_b64encode urlsafe_b64decode", lambda a, b, n: 20 + 4 * a),
     ("uuid", "uuid5 UUID", lambda a, b, n: 99 + a + b),
 ]
-# What some of those give is an object, of which a program gets only these methods.
 OF_OBJECTS = {"SequenceMatcher": "ratio", "Template": "substitute safe_substitute", "hashlib": "hexdigest digest"}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAYS = "MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY"
 _LETTERS = "ascii_letters ascii_lowercase ascii_uppercase digits punctuation whitespace"
 _MATH = """ceil floor trunc sqrt pow exp log log2 log10 sin cos tan asin acos atan atan2 radians degrees hypot dist fabs
     fmod fsum log1p erf modf cbrt copysign isclose isnan isinf isfinite gcd"""
+
+
+class Opaque(Builtin):
+    """One of Python's objects, of which a program has only some methods."""
+
+    def __repr__(self) -> str:
+        raise Refused(f"what {self.name}() gives has no text: call one of its methods", kind="NotAvailable")
 
 
 def _borrowed(module: str, name: str, price: _Price, run: Execution, /, *values: Value, **named: Value) -> Value:
@@ -61,27 +69,24 @@ def _borrowed(module: str, name: str, price: _Price, run: Execution, /, *values:
         indent = max(len(run.read(named.get(f"{it}_indent", ("", NONE)))) for it in ("initial", "subsequent"))
         if "tabsize" in named or type(width) is not int or width <= indent:
             raise run.refuse("textwrap takes a whole width that leaves room after the indent, and no tabsize")
-    if name == "quantiles" and run.length(given[0]) == 1:  # the versions of Python differ here
-        raise run.refuse("quantiles() takes two numbers or more")
-    first = run.weigh(values[0]) if values else sum(map(run.weigh, given))
-    made = _priced(native, price, first, given[0] if values else NOTHING, run, *values, **named)
+    if name == "quantiles" and any(isinstance(data, Collection) and len(data) == 1 for data, _ in given):
+        raise run.refuse("quantiles() takes two numbers or more")  # the versions of Python differ here
+    made: Value = _priced(native, price, (), run, *values, **named)
     if not (names := OF_OBJECTS.get(name) or OF_OBJECTS.get(module)):
         return made
     if not all(isinstance(data, str | bytes | bool | None) for data, _ in given):
         raise run.refuse(f"{name}() takes only texts here")
-    size = sum(map(run.weigh, given))
-    ops = {it: partial(_priced, getattr(made[0], it), price, size, None) for it in names.split()}
-    return Builtin(name, members={it: Builtin(it, op) for it, op in ops.items()}), made[1]
+    ops = {it: partial(_priced, getattr(made[0], it), price, [sum(map(run.weigh, given))]) for it in names.split()}
+    return Opaque(name, members={it: Builtin(it, op) for it, op in ops.items()}), made[1]
 
 
-def _priced(
-    native: Any, price: _Price, size: int, first: Any, run: Execution, /, *values: Value, **named: Value
-) -> Value:
-    """`size` is that of the `first` argument, or of the object whose method this is."""
+def _priced(native: Any, price: _Price, held: Any, run: Execution, /, *values: Value, **named: Value) -> Any:
+    """For a method, `held` has the size of its object, which counts as the first argument."""
     given = [*values, *named.values()]
-    largest = max((abs(data) for data, _ in given if isinstance(data, int)), default=0)
-    run.spend(price(size, sum(map(run.weigh, given[first is given[0] :] if given else ())), largest))
-    return pure(native, calls_back=True)(run, *values, **named)  # type: ignore[no-any-return]
+    sizes = [*held, *map(run.weigh, given)]
+    first, rest = (sizes[0], sum(sizes[1:])) if held or values else (sum(sizes), sum(sizes))
+    run.spend(price(first, rest, max((abs(data) for data, _ in given if isinstance(data, int)), default=0)))
+    return pure(native, calls_back=True)(run, *values, **named)
 
 
 def _now(run: Execution, tz: Value = NOTHING) -> Value:

@@ -55,9 +55,10 @@ def _class(run: Execution, name: Value, members: Value, annotated: Value, *bases
         if run.weigh((values, NONE)) > 20_000 or any(key[0] == "_" or type(values[key]) is Function for key in own):
             raise run.refuse("an enum takes short values, under names that do not begin with `_`, and no methods")
         return base(name[0], values, module="__main__", type=str if mixed else None), run.seen
-    if mixed or not (base in (Object, NAMED) or (_is_error(base) and not own and len(base.__mro__) < 30)):
+    is_row = base is NAMED and not own.keys() & SPECIAL_METHODS
+    if mixed or not (base is Object or is_row or (_is_error(base) and not own and len(base.__mro__) < 30)):
         raise run.refuse(BASES)
-    return _subclass(name[0], base, own, annotated=names, fields=names * (base is NAMED)), run.seen
+    return _subclass(name[0], base, own, annotated=names, fields=names * is_row), run.seen
 
 
 def _is_fixed(data: Any) -> bool:
@@ -68,9 +69,7 @@ def _is_error(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, BaseException)
 
 
-def _dataclass(
-    run: Execution, cls: Value | None = None, /, *, frozen: Value = NOTHING, order: Value = NOTHING
-) -> Value:
+def _dataclass(run: Execution, cls: Any = None, /, *, frozen: Value = NOTHING, order: Value = NOTHING) -> Value:
     run.spend(5_000)
     if cls is None:
         return Builtin("dataclass", partial(_dataclass, frozen=frozen, order=order)), NONE
@@ -98,6 +97,12 @@ def _field(run: Execution, *, default: Value | None = None, default_factory: Val
     return default or (Factory("field", make=default_factory), NONE)
 
 
+def _record(data: Any) -> Object:
+    if not isinstance(data, Object) or not data.traits:
+        raise TypeError
+    return data
+
+
 def _as_dict(data: Any) -> Any:
     if isinstance(data, Object) and data.traits:
         return {name: _as_dict(data.table[name]) for name in data.fields}
@@ -109,8 +114,7 @@ def _as_dict(data: Any) -> Any:
 
 
 def _replace(run: Execution, obj: Value, /, **changes: Value) -> Any:
-    if not isinstance(data := run.open(obj), Object) or not data.traits:
-        raise TypeError
+    data = _record(run.open(obj))
     kept = {name: operators.index(run, (data.table, obj[1]), (name, NONE)) for name in data.fields}
     return construct(run, (type(data), obj[1]), [], kept | changes)
 
@@ -213,7 +217,7 @@ FUNCTIONS: dict[str, Op] = {
     "isinstance": lambda run, value, kinds, /: (is_a(run, run.open(value), kinds), run.seen),
     **{name: partial(_decorated, name) for name in ("property", "staticmethod", "classmethod")},
     "dataclasses.dataclass": _dataclass,
-    "dataclasses.asdict": pure(lambda obj: _as_dict(obj) if getattr(type(obj), "traits", ()) else vars(None)),
+    "dataclasses.asdict": lambda run, obj: run.made(_as_dict(_record(run.read(obj)))),
     "dataclasses.replace": _replace,
     "dataclasses.field": _field,
     "collections.namedtuple": _namedtuple,

@@ -78,6 +78,12 @@ class Method(Closure):
     function: Value
     receiver: Value
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Method and self.function[0] is other.function[0] and self.receiver[0] is other.receiver[0]
+
+    def __hash__(self) -> int:
+        return id(self.receiver[0])
+
 
 def error_of(names: tuple[str, ...], text: str) -> BaseException:
     """An error that is known by its classes' names and its text, which may quote a key or several arguments."""

@@ -127,6 +127,10 @@ math.comb(5, 2), math.lcm(4, 6)
 {frozenset("ab"): 1}[frozenset("ba")], frozenset([1]) | {2}, {1} - frozenset([1]), set.intersection({1, 2}, {2}), list(map(date.isoformat, [day])), list(OrderedDict(d))
 list(itertools.takewhile(lambda x: x > 1, [2, 1, 3])), list(itertools.dropwhile(bool, [2, 0, 3])), list(itertools.repeat(0, 2))
 functools.reduce(operator.mul, xs), operator.ge(2, 1), functools.partial(round, ndigits=1)(1.26), operator.attrgetter("year", "day")(day), callable(len), getattr(day, "day"), hasattr(d, "a")
+d.keys() == {"a", "b"}, {"a"} <= d.keys(), d.values() == [2, 1], list(reversed(d.items())), isinstance(iter(xs), list), isinstance(d.keys(), set), xs.pop == xs.pop
+json.dumps({"a": {1}, "b": deque([1])}, default=list), json.dumps(Counter("aab")), (1, 2) * 2, next(combinations(rows, 2))[0] is rows[0], statistics.variance(xs, 10**9)
+textwrap.indent("a\nb", ">", lambda line: "a" in line), day.strftime("%c|%x|%D|%e|%-d|%%"), str(day.timetuple()), csv.DictReader([]).fieldnames
+{1} | [2]
 """.strip().split("\n")
 
 PROGRAMS = """
@@ -263,6 +267,21 @@ queue.append(5); queue.appendleft(0); last.extend("de"); last.appendleft("z")
 out = queue.popleft(), queue.pop(), queue, last, list(last), last[-1], len(queue), 1 in queue, sum(deque([1, 2])), bool(deque())
 ---
 deque().popleft()
+---
+ordered, queue, groups = OrderedDict(a=1, b=2), deque([1, 2, 3]), defaultdict(list, x=[1])
+ordered.move_to_end("a"); queue.rotate(1); queue += [4]; del queue[0]
+wider, twin = groups | {"y": []}, copy.deepcopy(groups)
+wider["z"].append(2); twin["x"].append(3); twin["w"]
+try:
+    {1: 2}.pop(5)
+except KeyError as e:
+    out = list(ordered), queue + queue, dict(groups), dict(wider), dict(twin), e.args
+---
+@dataclass(order=True)
+class Named:
+    table: float
+    members: list = field(default_factory=lambda: [1])
+out = Named(1), Named(math.nan) > Named(1), Named(2) >= Named(1), json.dumps(Named(1), default=asdict)
 ---
 def describe(it):
     match it:
