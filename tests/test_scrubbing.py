@@ -92,6 +92,7 @@ def quote_the_key(*_):
     [
         SimpleNamespace(login=SecretStr(KEY)),
         {"rows": dict.fromkeys(range(100_000)), "bank": SimpleNamespace(api_key=KEY)},
+        {"accounts": [type("Account", (), {"api_key": KEY})()]},
         {"headers": {"Authorization": f"Bearer {KEY}"}},
     ],
 )

@@ -15,7 +15,7 @@ import pydantic
 
 from planner_core.core.copies import copied
 from planner_core.core.validation import ArgumentError
-from planner_core.core.values import Json, Object, loads, shorten, to_value
+from planner_core.core.values import Json, Object, parsed, shorten, to_value
 
 Path: TypeAlias = Sequence[str | int]
 
@@ -65,9 +65,7 @@ def arguments_of(keywords: Object, asked: Object, factories: Sequence[str]) -> A
 def _written(value: Any, given: Json, path: tuple[str | int, ...], found: Any) -> Json:
     """The value as JSON. Its generated and respelt parts are noted in the `Arguments` being `found`."""
     _refuse_another_meaning(given, value, path)
-    if isinstance(given, str) and given.lstrip()[:1] in ("[", "{") and not isinstance(value, str | bytes):
-        with contextlib.suppress(ValueError):
-            given = loads(given)
+    given = given if isinstance(value, str | bytes) else parsed(given)
     if isinstance(value, Iterator):  # it can be read only once, and that is for the tool
         return given
     if (plainest := _plainest(value)) is not None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import SecretStr
@@ -71,17 +71,20 @@ def secrets_of(holder: object) -> list[str]:
             texts.append(value.get_secret_value())
         elif isinstance(value, str):
             texts += [value] if _SECRET_NAME.search(str(name).upper()) else []
-        elif len(fields) < _MOST_FIELDS:
+        elif len(fields) < _MOST_FIELDS and not isinstance(value, int | float | None):
             fields += _fields(value)
     return secrets_in(dict(enumerate(texts)))
 
 
 def _fields(holder: object) -> list[tuple[object, object]]:
-    """Of a large mapping only the start, since that is data and not settings."""
+    """Of a large mapping or list only the start, since that is data and not settings."""
     try:
         if isinstance(holder, Mapping):
             return list(islice(holder.items(), _MOST_FIELDS // 4))
-        names = [*getattr(holder, "__dict__", ()), *getattr(holder, "__slots__", ())]
+        if type(holder) in (list, tuple):
+            return list(islice(enumerate(cast(Sequence[object], holder)), _MOST_FIELDS // 4))
+        names = [name for kind in ("__dict__", "__slots__", "_fields") for name in getattr(holder, kind, ())]
+        names += [name for name, value in vars(type(holder)).items() if isinstance(value, str)]
         return [(name, getattr(holder, name, None)) for name in names]
     except Exception:  # it is a proxy, or a connection that is closed
         return []

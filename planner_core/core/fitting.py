@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import json
 from collections.abc import Callable
 
 from planner_core.core.schemas import child, options, tuple_items
 from planner_core.core.validation import ArgumentError
-from planner_core.core.values import BASE64, Json, Object, to_value
+from planner_core.core.values import BASE64, Json, Object, parsed
 
 _TAKE_NUMBERS = ("date", "date-time", "time", "duration")  # pydantic reads a number as seconds for these
 _KEPT_PLACES = 200  # the keys of a dict can be data, and never repeat
@@ -75,12 +74,8 @@ class _Place:
             if self._wants_bytes and isinstance(value, str) and value.startswith(BASE64):
                 with contextlib.suppress(ValueError):
                     return base64.b64decode(value.removeprefix(BASE64), validate=True)
-            if not (self._wants_structure and isinstance(value, str) and value.lstrip()[:1] in ("[", "{")):
+            if not (self._wants_structure and isinstance(value := parsed(value), list | dict)):
                 return str(value) if self._wants_text and type(value) is int else value
-            try:
-                value = to_value(json.loads(value, strict=False))
-            except (ValueError, RecursionError):
-                return value
         if self._fields and isinstance(value, dict) and (unknown := [n for n in value if n not in self._fields]):
             where, fields = [*(self._path or ()), unknown[0]], ", ".join(self._fields)
             fault = f"{'.'.join(where)}: no such field (there are {fields})"

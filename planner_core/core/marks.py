@@ -7,6 +7,7 @@ A dict has those of its keys, in the same form, under `keys`. `as` names a tuple
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
 import json
@@ -17,6 +18,7 @@ from typing import Any
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
+from planner_core.core.schemas import child, options
 from planner_core.core.values import SAME_KEYS, Json, Object, as_text, to_value
 
 _durations = functools.cache(lambda: pydantic.TypeAdapter(datetime.timedelta))
@@ -84,6 +86,23 @@ def from_recorded(value: Json, marks: Json | None, make_set: Callable[[list[Any]
         return {part(name, name, marks.get("keys", {})): part(name, item) for name, item in value.items()}
     items = [part(str(at), item) for at, item in enumerate(value)]
     return items if "as" not in marks else tuple(items) if marks["as"] == "tuple" else make_set(items)
+
+
+def as_declared(value: Json, schema: Json, root: Object) -> Any:
+    """For JSON that has no marks, such as what a person types: the data that a tool's schema names."""
+    shapes = options(schema, root)
+    if isinstance(value, dict):
+        is_numbered = shapes[0].get("propertyNames", {}).get("python") == "int"
+        parts = {name: as_declared(part, child(shapes[0], name), root) for name, part in value.items()}
+        return {int(name) if is_numbered and name.isdecimal() else name: part for name, part in parts.items()}
+    if isinstance(value, list):
+        return [as_declared(part, child(shapes[0], at), root) for at, part in enumerate(value)]
+    for shape in shapes:
+        # The schema of a parameter that is a Decimal takes a number or a text.
+        name = "Decimal" if isinstance(value, str) and shape.get("type") == "number" else shape.get("python")
+        with contextlib.suppress(KeyError, ArithmeticError, ValueError):
+            return _BY_NAME[name or ""](str(value))
+    return value
 
 
 class ResultSchema(GenerateJsonSchema):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import enum
 import hashlib
@@ -64,6 +65,14 @@ def loads(text: str) -> Json:
         return pydantic_core.from_json(text)
     except (ValueError, TypeError):  # it may be a lone surrogate, which Python's slower reader takes
         return json.loads(text)
+
+
+def parsed(value: Json) -> Json:
+    """The object or array that a text holds as JSON, or else the value as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with contextlib.suppress(ValueError, RecursionError):
+            return to_value(json.loads(value, strict=False))
+    return value
 
 
 def sha256(text: str) -> str:

@@ -19,6 +19,7 @@ from planner_core.journal.waits import OPEN, PAUSED, attempt_id, entries_used, o
 from planner_core.result import Pending, Result, StepResult
 
 CARRIED_BLOBS = 64
+UNFINISHED_TURNS = 20  # in a row; each new turn reads them all
 _SHORT = 80  # characters: such a value takes no more room than a pointer to it
 
 
@@ -44,11 +45,8 @@ async def write_end(
     if checked == "withheld":  # the answer is forgotten, but a model that forgot the payment would make it again
         said, trusted = "\n".join([said, *effects_in_words(journal)]), False
     unfinished = list(before.body.get("unfinished", ())) if before else []
-    if effects := [call for call in journal.calls.values() if call.is_effect]:
-        # A turn can be ok and have given up on a payment, which "try again" then asks for with all the others.
-        has_given_up = journal.calls.has_failures and unmended(effects, by_any_call=False)
-        is_finished = fields.get("ok") and not has_given_up and "undo" not in journal.start.body
-        unfinished = [] if is_finished else [*unfinished, journal.start.seq]
+    if any(call.is_effect for call in journal.calls.values()):
+        unfinished = [] if _is_finished(journal, fields) else [*unfinished, journal.start.seq][-UNFINISHED_TURNS:]
     body = {
         "result": _packed(journal, fields),
         "user_id": journal.user_id,
@@ -60,6 +58,16 @@ async def write_end(
         "variables": await store_variables(journal, variables) or None,
     }
     await _write(journal, kinds.END, body)
+
+
+def _is_finished(journal: Journal, fields: Object) -> bool:
+    """A turn can be ok and have given up on a row, which "try again" then asks for with all the others."""
+    if not fields.get("ok") or "undo" in journal.start.body:  # no undo reverses a call that has failed
+        return False
+    if any(error or not has_ended for _, _, has_ended, error in fields.get("items", ())[-1:]):
+        return False
+    left = unmended(journal.calls.under(""), by_any_call=False) if journal.calls.has_failures else []
+    return not any(call.is_effect or "#" in call.key for call in left)  # a look-up counts only in a loop
 
 
 async def write_settled(journal: Journal, lost: kinds.Lost, outcome: kinds.Outcome) -> None:

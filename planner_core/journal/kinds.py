@@ -36,6 +36,7 @@ class Reversible(TypedDict):
     tool: str
     args: Json
     output: NotRequired[Json]
+    types: NotRequired[Json]
     agent: str | None
     left: NotRequired[str]  # why it is only named, and not undone
     undo_error: NotRequired[str]  # of an earlier undo, which may have acted all the same
@@ -210,8 +211,7 @@ class Adopted(TypedDict):
     scope: str
     replan: bool
     approval: bool
-    untyped: NotRequired[bool]  # it was written for results that are plain JSON: only in upgraded records
-    other_waves: NotRequired[bool]  # likewise: other rules chose which of its steps ran together
+    earlier_rules: NotRequired[bool]  # only in upgraded records
 
 
 BLOB = cast(Kind[Blob], "blob")

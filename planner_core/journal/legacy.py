@@ -25,8 +25,8 @@ def upgraded(header: Object, body: Object) -> Object:
     match header["kind"]:
         case "intent" | "ask":
             body["as_asked"] = True
-        case "plan":
-            body["untyped"] = body["other_waves"] = True
+        case "plan":  # its results were plain JSON, its waves were other ones, and its success mended any failure
+            body["earlier_rules"] = True
         case "turn" | "value":
             effects = body.get("undo") or body.get("value")
             for effect in effects if isinstance(effects, list) else ():

@@ -163,7 +163,7 @@ def reversible(journal: Journal, under: str = "") -> list[kinds.Reversible]:
         if call.is_effect and call.intent and "undoes" not in call.intent:
             effect = {name: value for name, value in call.intent.items() if name in _KEPT_FOR_UNDO}
             effect |= {"key": call.key, "agent": worker_at(journal, call.key)}
-            made.append(effect | ({"output": outcome["output"]} if outcome else {}))
+            made.append(effect | {name: part for name, part in (outcome or {}).items() if name in ("output", "types")})
     made += _beyond_undo(journal, under, outcomes)
     undone, unsure, failed = (undos(journal, ending) for ending in ("done", "lost", "failed"))
     for effect in made:

@@ -225,7 +225,8 @@ class Program:
         """The data that the next turn's program starts with. Of too many names, the earliest turns' go first."""
         kept, is_outside = self._interpreter.remembered(REMEMBERED_BYTES), self._progress.home.past.is_outside
         names = sorted(
-            (name for name in kept if name not in self._of_this_turn), key=lambda n: n not in self._remembered
+            (name for name in kept if name not in (*self._of_this_turn, "today", "now")),
+            key=lambda n: n not in self._remembered,
         )
         variables: dict[str, Any] = {}
         for name in names[-REMEMBERED_NAMES:]:

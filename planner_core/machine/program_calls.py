@@ -86,7 +86,7 @@ class StatementCalls:
         try:
             if tool:
                 outcome = await scope.call(Proposal(tool.name, tool, args, each_from, line))
-                if self._progress.is_untyped:
+                if self._progress.has_earlier_rules:  # Decimals and keys came as text, and no text was parsed
                     return Sourced(outcome["output"], sources, "str" if isinstance(outcome["output"], str) else None)
                 return Sourced(outcome["output"], sources, outcome.get("types"))
             if Unknown in map(type, args.values()):

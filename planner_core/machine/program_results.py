@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from planner_core.core.marks import from_recorded
 from planner_core.core.sources import NONE, Sources, is_trusted, joined, restored
 from planner_core.core.values import Json, as_text, dumps, shorten
 from planner_core.journal.calls import Call
@@ -101,8 +102,9 @@ def remembered_in_words(remembered: Mapping[str, Remembered], *, quarantine: boo
     lines = []
     for name, (variable, seconds) in remembered.items():
         depth = 2 if not quarantine or all(trusted for _, trusted, _ in variable["sources"]) else 0  # of fields shown
+        data = from_recorded(variable["value"], variable["types"])
         unit, size = next((each for each in (("d", 86_400), ("h", 3_600)) if seconds >= each[1]), ("min", 60))
-        lines.append(f"{name}: {_shape(variable['value'], depth)} ({seconds // size:.0f} {unit} old)")
+        lines.append(f"{name}: {_shape(data, depth)} ({seconds // size:.0f} {unit} old)")
     return "\n".join(lines)
 
 
@@ -113,7 +115,7 @@ def _shape(value: Json, depth: int) -> str:
         isinstance(value, dict)
         and depth
         and len(value) <= _FIELDS
-        and all(n.isidentifier() and len(n) <= 30 for n in value)
+        and all(isinstance(n, str) and n.isidentifier() and len(n) <= 30 for n in value)
     ):
         return "{" + ", ".join(f"{name}: {_shape(item, depth - 1)}" for name, item in value.items()) + "}"
     return "None" if value is None else type(value).__name__

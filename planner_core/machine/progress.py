@@ -62,8 +62,7 @@ class Progress:
         self.standing = Standing.HELD
         self.ledger: Ledger | None = None
         self.is_searched = False  # a search found it, and no model: it means each of its steps
-        self.is_untyped = False  # it expects Decimals and keys as text, and no text to be parsed
-        self.has_other_waves = False  # only the records say which of its steps ran together
+        self.has_earlier_rules = False  # it goes on as the release that adopted it would have (`legacy.py`)
         self.planned: list[StepState] = []  # every step of every revision
         self.shown: list[StepState] = []  # those that the caller is told of
         self.by_id: dict[str, StepState] = {}  # the latest with each id
@@ -78,6 +77,7 @@ class Progress:
         self.answer = Answer()
         self.has_feedback = False  # a person has stopped the plan in force, and said what to change
         self.has_answered = False  # the plan itself has, so no model is asked
+        self._has_rows_left = False  # of a batch that broke off
         self._executed = 0  # the revision that ran last
 
     def conclude(self, value: Json, sources: Sources, *, ok: bool | None = None) -> None:
@@ -137,8 +137,11 @@ class Progress:
         if self.verdict != "rejected":
             if self.has_plan_failed(ended):
                 self.verdict = "failed"
-            elif on_error == "replan" and is_new_plan:
-                self.verdict = "ok"  # the replanner saw the failures, and its plan is the remedy
+                self._has_rows_left |= any(item.error and item.revision == self.revision for item in self.items)
+            elif on_error == "replan" and (is_new_plan or self._has_rows_left):
+                # The replanner saw the failures, and its plan is the remedy. For a batch, only if it has an effect.
+                self._has_rows_left &= not (self.has_earlier_rules or self.home.past.has_effects_since(self.plan_key))
+                self.verdict = "failed" if self._has_rows_left else "ok"
             elif on_error == "skip" and self.verdict == "failed" and self._is_repaired():
                 self.verdict = "ok"
             self._executed = self.revision

@@ -217,7 +217,7 @@ class Run(NodeCalls):
         body: kinds.Adopted = {"plan": plan.to_value(), "scope": past.key, "replan": replan, "approval": held}
         body = await scope.record(kinds.PLAN, body, "replan" if replan else None)
         plan = Plan(**body["plan"])
-        progress.is_untyped, progress.has_other_waves = "untyped" in body, "other_waves" in body and plan.code is None
+        progress.has_earlier_rules = "earlier_rules" in body
         has_run = any(state.revision == progress.revision for state in progress.ended)
         has_succeeded = has_run and not progress.has_plan_failed(progress.ended)
         if has_succeeded:

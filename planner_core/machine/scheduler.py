@@ -67,7 +67,8 @@ def _next_wave(progress: Progress, form: Format) -> list[StepState]:
 
 def _as_recorded(wave: list[StepState], progress: Progress, scope: Scope) -> list[StepState]:
     """The replanner may have dropped a step that today's rule would add to the wave. A skipped one has no record."""
-    begun = [state for state in progress.todo if progress.has_other_waves and scope.at(state.step.id).has_begun]
+    had_other_waves = progress.has_earlier_rules and progress.plan and progress.plan.code is None
+    begun = [state for state in progress.todo if had_other_waves and scope.at(state.step.id).has_begun]
     return [*begun, *(state for state in wave if set(state.inputs) - progress.outputs.keys())] if begun else wave
 
 

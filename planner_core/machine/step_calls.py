@@ -10,7 +10,7 @@ from planner_core.core.errors import StepError
 from planner_core.core.prompts import fill
 from planner_core.core.signatures import ArgumentError
 from planner_core.core.sources import Source, Sources, Unknown, joined
-from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, shorten
+from planner_core.core.values import Json, Object, as_text, dumps, fingerprint, parsed, shorten
 from planner_core.journal import kinds
 from planner_core.machine.batches import Batch, Item
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
@@ -108,7 +108,7 @@ class _StepCalls:
         if any(isinstance(outputs[reference.step], Unknown) for reference in find_references(given)):
             raise Undecided
         try:
-            values = resolve(given, outputs)
+            values = parsed(resolve(given, outputs))
         except StepError as error:
             await scope.refuse(str(error))
         if not isinstance(values, list):

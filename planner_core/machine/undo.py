@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from planner_core.core.errors import RefusedError, StepError
+from planner_core.core.marks import from_recorded
 from planner_core.core.media import with_attachments
 from planner_core.core.signatures import Signature, ToolContext
 from planner_core.core.sources import Source
@@ -79,6 +80,7 @@ class _Reverser(Tool):
             if "as_asked" in self._effect and tool._restored(args, self._effect).sent != once:
                 raise RefusedError("The values that were generated for the call are not recorded. Undo it by hand.")
             extra = {wants_context: context} if wants_context else {}
+            output = from_recorded(output, self._effect.get("types"))
             return function(output, **with_attachments(sent, context.attachments), **extra)
 
         async def reverse_here(output: Any, args: Object, context: ToolContext[Any]) -> Any:

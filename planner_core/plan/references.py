@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from planner_core.core.errors import StepError
 from planner_core.core.schemas import child, forms, options
-from planner_core.core.values import Json, Object, as_text, dumps, shorten
+from planner_core.core.values import Json, Object, as_text, dumps, parsed, shorten
 from planner_core.plan.growth import Growth
 from planner_core.plan.sql_text import SqlText, operand
 
@@ -162,7 +162,12 @@ def _next_key(path: deque[str], keys: Collection[str]) -> str:
 def _follow(reference: Reference, results: Mapping[str, Json]) -> Json:
     value, path = results[reference.step], deque(reference.path)
     while path:
-        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and not _INDEX.fullmatch(path[0]):
+        if (
+            isinstance(value := parsed(value), list)
+            and len(value) == 1
+            and isinstance(value[0], dict)
+            and not _INDEX.fullmatch(path[0])
+        ):
             value = value[0]  # a query's only row
         part = _next_key(path, value) if isinstance(value, dict) else path.popleft()
         if isinstance(value, dict) and part in value:

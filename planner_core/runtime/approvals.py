@@ -6,14 +6,13 @@ be passed over, but calls that do not overlap keep the order in which they were 
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, cast
 
 from planner_core.core.sources import Unknown
-from planner_core.core.values import Json, Object, as_text
+from planner_core.core.values import Json, Object, as_text, parsed
 from planner_core.journal import kinds
 from planner_core.journal.calls import forms
 from planner_core.journal.log import Journal
@@ -173,7 +172,7 @@ class Approvals:
             return "".join(part if isinstance(part, str) else spell(self._value(part, spell)) for part in unknown.parts)
         value = cast(Object, self._journal.calls[self._used[unknown.origin or ""] or ""].outcome)["output"]
         for field in unknown.fields:
-            value = json.loads(value) if isinstance(value, str) else value
+            value = parsed(value)
             value = value[int(field) if isinstance(value, list) else field]
         return value
 

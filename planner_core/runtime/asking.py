@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from planner_core.core.arguments import as_given
-from planner_core.core.schemas import child, options
 from planner_core.core.signatures import ArgumentError
 from planner_core.core.tool import Tool
-from planner_core.core.values import Json, Object, fingerprint, to_value
+from planner_core.core.values import Json, Object, fingerprint, parsed, to_value
 from planner_core.journal import kinds
 from planner_core.journal.waits import Wait, wait_at
 from planner_core.runtime.halts import Pause, Undecided
@@ -67,8 +66,7 @@ def _edited(entry: kinds.Entry, changes: Any, tool: Tool | None) -> Object:
     if not isinstance(changes, dict) or tool is None:
         raise ValueError("an edit is a dict of the arguments that change" if tool else "that tool is gone")
     asked, unknown = entry.get("asked", entry.get("before", entry["args"])), entry.get("unknown", {})
-    whole = _merged(as_given(asked, entry), changes, tool.parameters, tool.parameters)
-    changes = entry.get("changes", {}) | {name: whole[name] for name in changes}
+    changes = entry.get("changes", {}) | changes
     if late := unknown.keys() & changes.keys():
         raise ValueError(f"{min(late)}: it is not known yet, and cannot be edited. Strike the call instead")
     try:
@@ -77,12 +75,20 @@ def _edited(entry: kinds.Entry, changes: Any, tool: Tool | None) -> Object:
         if not unknown or any(name is not None and name not in unknown for name, _ in error.faults):
             raise
         args = entry["args"] | changes  # the rest is checked when it is known
+    for name in changes:
+        if field := next(_reset_fields(changes[name], args.get(name), entry["args"].get(name), name), None):
+            raise ValueError(f"{field} would go back to its default. Give {name} whole, with every field")
     return {"changes": changes, "args": args}
 
 
-def _merged(old: Json, new: Json, schema: Json, root: Object) -> Json:
-    """An argument that is a model keeps the fields that an edit leaves out. They would go back to their defaults."""
-    models = [shape for shape in options(schema, root) if shape.get("properties")]
-    if not (isinstance(old, dict) and isinstance(new, dict) and len(models) == 1):
-        return new
-    return old | {name: _merged(old.get(name), each, child(models[0], name), root) for name, each in new.items()}
+def _reset_fields(given: Json, new: Json, old: Json, path: str) -> Iterator[str]:
+    """The fields of an argument that an edit has left out, and so would change."""
+    given = parsed(given)
+    if isinstance(given, list) and isinstance(new, list) and isinstance(old, list):
+        given, new, old = (dict(enumerate(each)) for each in (given, new, old))
+    if isinstance(given, dict) and isinstance(new, dict) and isinstance(old, dict):
+        for name, value in new.items():
+            if name in given:
+                yield from _reset_fields(given[name], value, old.get(name), f"{path}.{name}")
+            elif name not in old or value != old[name]:
+                yield f"{path}.{name}"

@@ -13,11 +13,11 @@ from planner_core.core.awaiting import awaited
 from planner_core.core.conversions import as_body
 from planner_core.core.copies import is_small
 from planner_core.core.doubt import leaves_doubt
-from planner_core.core.errors import InDoubtError, RefusedError, scrub, secrets_of, without_secrets
+from planner_core.core.errors import InDoubtError, RefusedError, scrub, secrets_of
 from planner_core.core.retry import retrying
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
-from planner_core.core.values import MAX_RESULT_CHARS, Json, Object, as_text, dumps_quickly, loads, shorten, to_value
+from planner_core.core.values import MAX_RESULT_CHARS, Json, Object, dumps_quickly, loads, parsed, shorten, to_value
 from planner_core.journal import kinds
 from planner_core.journal.files import packed
 from planner_core.runtime.turn import Turn
@@ -52,12 +52,12 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
         if "output" in outcome:
             is_refusal = bool(tool.refused_if) and await _is_refusal(tool, result)
             if is_refusal or reports_an_error(tool, outcome["output"]):
-                said = without_secrets(shorten(outcome["output"]), *secrets_of(turn.caller.deps))
+                said = turn.caller.scrub(shorten(outcome["output"]))
                 outcome = await _failure(turn, tool, said, errors, may_have_acted=not is_refusal)
             elif tool.read_only and _reads_as_an_error(outcome["output"]):  # it stays data, but may quote a key
                 outcome["output"] = _scrubbed(outcome["output"], secrets_of(turn.caller.deps))
     if context.warnings:
-        outcome["warnings"] = to_value([str(warning) for warning in context.warnings])
+        outcome["warnings"] = to_value([turn.caller.scrub(str(warning)) for warning in context.warnings])
     return outcome
 
 
@@ -110,8 +110,10 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
 
 
 def _is_empty(output: Json) -> bool:
-    """As a search that finds nothing gives, also as JSON text."""
-    return "".join(as_text(output).split()) in ("", "[]", "{}", "null", "false")
+    """As a search that finds nothing gives: `{"results": [], "count": 0}`, say."""
+    if isinstance(output := parsed(output), dict | list):
+        return all(map(_is_empty, output.values() if isinstance(output, dict) else output))
+    return not output or output in ("null", "false")
 
 
 def _is_lost(tool: Tool, error: BaseException) -> bool:
@@ -136,7 +138,7 @@ def _reads_as_an_error(output: Json) -> bool:
         if not (text := output.lstrip()).startswith("{"):
             return text[:6].lower() == "error:"
         with contextlib.suppress(ValueError, RecursionError):
-            output = loads(text)
+            output = loads(text)  # quicker than `parsed`, and every result comes through here
     if isinstance(output, dict):
         return bool(output.get("error")) or output.get("ok") is False or output.get("success") is False
     return False
@@ -145,6 +147,8 @@ def _reads_as_an_error(output: Json) -> bool:
 def _scrubbed(value: Json, secrets: list[str]) -> Json:
     if isinstance(value, dict):
         return {name: _scrubbed(each, secrets) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(each, secrets) for each in value]
     return scrub(value, *secrets) if isinstance(value, str) else value
 
 

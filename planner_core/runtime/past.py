@@ -70,6 +70,9 @@ class Past(NamedTuple):
         """Or has a person been asked about a call, whose answer would be lost if the plan started afresh?"""
         return any(call.was_asked or call.doubt or (call.intent and call.is_effect) for call in self._since(plan))
 
+    def has_effects_since(self, plan: str) -> bool:
+        return any(call.reuse or (call.is_effect and call.ending == "done") for call in self._since(plan))
+
     def has_finished_more_since(self, plan: str) -> bool:
         """Whether it has made a new effect, having retraced any that there were before."""
         calls = [call for call in self._since(plan) if call.is_effect]

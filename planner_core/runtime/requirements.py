@@ -6,18 +6,15 @@ when it is known, and if it then wants more than the list had, the call goes on 
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from decimal import Decimal
 from typing import Any
 
 from planner_core.core.awaiting import awaited
 from planner_core.core.copies import copied
-from planner_core.core.errors import ConfigError, PlannerError, scrub
-from planner_core.core.schemas import child, options
+from planner_core.core.errors import ConfigError, PlannerError
+from planner_core.core.marks import as_declared
 from planner_core.core.tool import Tool
-from planner_core.core.values import Json, Object
 from planner_core.journal import kinds
 from planner_core.journal.waits import wait_at, was_overruled
 from planner_core.preview import ListedCall, Require, listed
@@ -54,7 +51,9 @@ class Exposure:
             except ConfigError:
                 raise
             except ValueError as error:
-                raise ForbiddenError(scrub(str(error)) or "The policy forbids these calls.") from error
+                raise ForbiddenError(
+                    self._turn.caller.scrub(str(error)) or "The policy forbids these calls."
+                ) from error
             except Exception as error:
                 raise PlannerError(f"The policy failed: {self._turn.caller.describe(error)}") from error
             if not isinstance(asked, Require):
@@ -86,7 +85,7 @@ class Exposure:
                 call = self._calls[name] = listed(copied(entry))
                 call.args = {name: value for name, value in call.args.items() if name not in call.unknown}
                 if tool := self._turn.tools_met.get(call.tool) or self._tool_named(call.tool):
-                    call.args = _with_decimals(call.args, tool.parameters, tool.parameters)
+                    call.args = as_declared(call.args, tool.parameters, tool.parameters)
 
     def _listed(self, without: Collection[str]) -> dict[str, kinds.Entry]:
         """By any work that is not over. Otherwise branches side by side could each stay under a total."""
@@ -117,16 +116,3 @@ async def _asked(policy: Callable[..., Any], calls: list[ListedCall], context: o
         if len(known := [call for call in calls if call.unknown.keys().isdisjoint(missing.args)]) == len(calls):
             raise
     return await _asked(policy, known, context)
-
-
-def _with_decimals(value: Json, schema: Json, root: Object) -> Any:
-    """A record has a Decimal as text, and its schema takes a number or a text."""
-    shapes = options(schema, root)
-    if isinstance(value, dict):
-        return {name: _with_decimals(part, child(shapes[0], name), root) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_with_decimals(part, child(shapes[0], at), root) for at, part in enumerate(value)]
-    if isinstance(value, str) and any(shape.get("type") == "number" for shape in shapes):
-        with contextlib.suppress(ArithmeticError):
-            return Decimal(value)
-    return value

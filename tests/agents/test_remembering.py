@@ -25,7 +25,7 @@ async def test_five_turns_across_processes(tmp_path):
     results = [await office.run(turn, store=f"sqlite:///{tmp_path}/runs.db") for turn in turns]
     assert (results[1].calls[0].args, results[4].response) == ({"what": "o-1", "memo": "3"}, "o-2")
     assert "orders" in [source.name for source in results[1].calls[0].sources["what"]]
-    assert "mine: list of 3 {id: str, total: str, note: str} (0 min old)" in office.told
+    assert "mine: list of 3 {id: str, total: Decimal, note: str} (0 min old)" in office.told
     assert "Mallory" not in office.told
 
 
@@ -38,6 +38,12 @@ async def test_neither_the_prompt_nor_the_journal_grows_with_the_data_on_every_t
         assert [(await office.ask()).response for _ in range(2)] == ["o-0", "o-1"]
         sizes.append(sum(map(len, await office.agent.store.read("t", before))) + len(office.told))
     assert sizes[1] < sizes[0] + 100
+
+
+async def test_an_earlier_turn_s_today_and_now_do_not_hide_this_one_s():
+    office = shop()
+    await office.run("today, now = date(2020, 1, 1), 'then'\nanswer(1)", "answer([today.year, now.year])")
+    assert min((await office.ask()).output) > 2020
 
 
 async def test_a_plan_that_the_caller_gives_starts_clean():

@@ -230,7 +230,7 @@ async def test_an_idempotent_effect_is_listed_as_one():
     assert "Calls with side effects:\n- delete_file(" in result.response
 
 
-@pytest.mark.parametrize("found", ["r-9", None, KeyError(), [], "[ ]", "{}", "null"])
+@pytest.mark.parametrize("found", ["r-9", None, KeyError(), [], "[ ]", "null", {"results": [], "count": 0}])
 @pytest.mark.parametrize("error", [TimeoutError, ValueError])
 async def test_find_settles_a_doubt_only_with_what_it_finds(found, error):
     keys = []
@@ -741,13 +741,55 @@ async def test_a_reply_that_would_become_text_is_refused():
     assert ((await office.thread.reply(25)).ok, office.log) == (True, ["pay 75"])
 
 
-async def test_an_edit_keeps_the_other_fields_of_a_model_and_replaces_a_dict():
+async def test_an_edit_that_would_reset_a_field_is_refused():
     sent = []
 
-    def order(quote: Quote, notes: dict) -> None:
-        sent.append((quote, notes))
+    def order(quotes: list[Quote], notes: dict) -> None:
+        sent.append((quotes, notes))
 
     office = Office().having(order).hire(approval="effects")
-    paused = await office.ask(code="order({'price': 5000, 'currency': 'JPY'}, {'a': 1})")
-    await office.approve(paused, edits={paused.pending[0].calls[0].key: {"quote": {"price": 4}, "notes": {"b": 2}}})
-    assert sent == [(Quote(price=4, currency="JPY"), {"b": 2})]
+    paused = await office.ask(code="order([{'price': 5000, 'currency': 'JPY'}, {'price': 1}], {'a': 1})")
+    key = paused.pending[0].calls[0].key
+    with pytest.raises(ApprovalError, match="quotes.0.currency would go back to its default"):
+        await office.approve(paused, edits={key: {"quotes": [{"price": 4}]}})
+    quotes = [{"price": 4, "currency": "JPY"}, {"price": 2}]
+    await office.approve(paused, edits={key: {"quotes": quotes, "notes": {"b": 2}}})
+    assert sent == [([Quote(price=4, currency="JPY"), Quote(price=2)], {"b": 2})]
+
+
+@pytest.mark.parametrize(("last", "is_ok"), [("", False), ("mail('boss')\n", True)])
+async def test_a_batch_that_broke_off_is_not_mended_by_words_and_its_repeat_is_put_to_a_person(last, is_ok):
+    office, job = Office(), "for row in [{'to': 'a'}, {}, {'to': 'c'}]:\n    pay(row['to'])\nanswer('Paid')"
+    assert (await office.run(job, f"{last}answer('A row is broken')", job)).ok == is_ok
+    assert ((await office.ask("Try again")).status, office.log.count("pay a")) == ("in_doubt", 1)
+
+
+async def test_a_turn_reads_only_the_last_twenty_that_gave_up():
+    office = Office(refused=["pay x"] * 21).hire()
+    for day in range(21):
+        await office.agent.run("Pay", "u", thread_id="t", plan=Plan.from_code(f"pay('{day}')\npay('x')"))
+    assert (await office.ask(code="pay('0')\npay('1')")).pending[0].args["what"] == "1"
+
+
+async def test_a_settled_output_and_an_undo_have_the_declared_types():
+    undone = []
+
+    @tool(undo=lambda quote: undone.append(quote["price"] * 2))
+    def lost() -> Quote:
+        raise TimeoutError
+
+    office = Office().having(lost).hire()
+    await office.settle(await office.ask(code="pay(str(lost()['price'] * 3))"), output={"price": "25"})
+    await office.thread.undo()
+    assert (office.log, undone) == (["pay 75"], [50])
+
+
+async def test_a_step_can_refer_into_json_that_came_as_text():
+    look = tool(lambda: '{"rows": [{"to": "a"}, {"to": "b"}]}', name="look", read_only=True)
+    steps = [Step(id="s1", tool="look", args={})]
+    steps.append(Step(id="s2", tool="pay", for_each="{{s1.rows}}", args={"what": "{{item.to}}"}))
+    office = Office().having(look)
+    assert ((await office.run(Plan(steps=steps), "Paid.", plan_format="steps")).ok, office.log) == (
+        True,
+        ["pay a", "pay b"],
+    )
