@@ -118,15 +118,8 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mod: lambda a, b: _settled(a) % _settled(b),
     ast.Pow: _power,
 }
-_OVER_LISTS: dict[str, Callable[[list[float]], Any]] = {
-    "sum": sum,
-    "min": min,
-    "max": max,
-    "mean": statistics.mean,
-    "avg": statistics.mean,
-    "median": statistics.median,
-    "stdev": statistics.stdev,
-}
+_OVER_LISTS: dict[str, Callable[[list[float]], Any]] = {"sum": sum, "min": min, "max": max, "avg": statistics.mean}
+_OVER_LISTS |= {name: getattr(statistics, name) for name in ("mean", "median", "stdev")}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": _rounded,
     "floor": lambda number: math.floor(_settled(number)),

@@ -85,10 +85,8 @@ def find_grid(
     if totals:
         proven |= unclear | (named & {len(body) - 1})
     elif unclear:
-        raise ConfigError(
-            f"'{path}', line {body[min(unclear)].line}: '{_listed([body[min(unclear)]])}' may be a total of other "
-            "rows. Pass totals=True to leave it out, or totals=False if every row is data."
-        )
+        row, cure = body[min(unclear)], "Pass totals=True to leave it out, or totals=False if every row is data"
+        raise ConfigError(f"'{path}', line {row.line}: '{_listed([row])}' may be a total of other rows. {cure}.")
     if kept := [body[index] for index in sorted(named - proven)]:
         warnings.append(f"kept as data, as nothing proves it a total (see totals=): {_listed(kept)}")
     if left_out := sorted(rows[:start] + rows[end:] + [body[index] for index in proven]):
@@ -116,15 +114,12 @@ def _rows(text: str, separator: str, path: FilePath) -> Iterator[Row]:
     try:
         for raw in reader:
             if cells := trimmed([_AS_FORMULA.sub(r"\1", cell) for cell in raw] if is_guarded else raw):
-                cells = (
-                    [saved_as_text(cell) if f'="{cell}"' in raw else cell for cell in cells] if is_guarded else cells
-                )
+                cells = [saved_as_text(cell) if is_guarded and f'="{cell}"' in raw else cell for cell in cells]
                 yield Row(line, cells, len(raw), ", ".join(raw) in typed, gap)
             line, gap = reader.line_num + 1, 0 if cells else gap + 1
     except csv.Error as error:
-        raise ConfigError(
-            f"'{path}' is not valid CSV at line {line}: {error}. Close each quote, and double a quote within quotes."
-        ) from None
+        cure = "Close each quote, and double a quote within quotes"
+        raise ConfigError(f"'{path}' is not valid CSV at line {line}: {error}. {cure}.") from None
 
 
 def _fit(text: str, separator: str) -> tuple[int, bool, int]:
@@ -192,10 +187,8 @@ def _notes(rows: list[Row], path: FilePath) -> int:
 
 
 def _unclear(path: FilePath, upper: Row, lower: Row) -> ConfigError:
-    return ConfigError(
-        f"'{path}' may have its column names at line {upper.line} ('{_listed([upper])}') or at line {lower.line} "
-        f"('{_listed([lower])}'). Pass header={upper.line} or header={lower.line}."
-    )
+    places = " or ".join(f"at line {row.line} ('{_listed([row])}')" for row in (upper, lower))
+    return ConfigError(f"'{path}' may have its column names {places}. Pass header={upper.line} or header={lower.line}.")
 
 
 def _names_values(names: Row, below: list[Row]) -> bool:

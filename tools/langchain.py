@@ -58,10 +58,8 @@ def _parameters(source: Any) -> tuple[Object | type[BaseModel], dict[str, Any]]:
         return shown.schema(), {}  # pydantic 1's. We only check the arguments then, and LangChain converts them
     injected = {name: field for name, field in whole.model_fields.items() if name not in shown.model_fields}
     if needed := [name for name, field in injected.items() if field.is_required() and not _is_call_id(field)]:
-        raise ConfigError(
-            f"LangChain tool '{source.name}' needs '{needed[0]}' to be injected. "
-            "Call it from a function of your own, which can take that value from ToolContext.deps."
-        )
+        cure = "Call it from a function of your own, which can take that value from ToolContext.deps"
+        raise ConfigError(f"LangChain tool '{source.name}' needs '{needed[0]}' to be injected. {cure}.")
     hidden: dict[str, Any] = dict.fromkeys(injected, (ClassVar[Any], None))
     return create_model(source.name, __base__=whole, __cls_kwargs__={"extra": "forbid"}, **hidden), injected
 

@@ -7,11 +7,10 @@ import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Any
 
-from planner_core.core.errors import ConfigError, InDoubtError
+from planner_core.core.errors import ConfigError, InDoubtError, require
 from planner_core.core.tool import Tool, tool
 from planner_core.core.values import Json, as_text
 from planner_core.runtime.invoking import reports_an_error
-from planner_core.tools.mcp_connection import Connection
 
 # Of an error inside a server's tool, only the words reach us. Any such error may have come after the tool acted, so
 # these words decide only whether a person is asked at once, or when the call is repeated.
@@ -44,6 +43,9 @@ async def mcp_tools(
     A tool that the server marks read-only is idempotent, and with `trust_hints` it is `read_only` too.
     `timeout` is for connecting, and for each call.
     """
+    require("mcp", "mcp")
+    from planner_core.tools.mcp_connection import Connection
+
     async with contextlib.aclosing(Connection(server, env or {}, headers or {}, timeout)) as connection:
         listed = {spec.name: spec for spec in await connection.open()}
         chosen = list(listed) if only is None else [only] if isinstance(only, str) else only
@@ -55,7 +57,7 @@ async def mcp_tools(
         ]
 
 
-def _as_tool(connection: Connection, spec: Any, prefix: str, options: Mapping[str, Any], trust_hints: bool) -> Tool:
+def _as_tool(connection: Any, spec: Any, prefix: str, options: Mapping[str, Any], trust_hints: bool) -> Tool:
     async def call(**arguments: Any) -> Json:
         result = await connection.call(spec.name, arguments)
         blocks, structured = result.content, result.structured_content

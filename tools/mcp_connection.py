@@ -7,21 +7,17 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import parse_qsl
 
-from planner_core.core.errors import (
-    ConfigError,
-    InDoubtError,
-    RefusedError,
-    SignInError,
-    describe,
-    require,
-    scrub,
-    secrets_in,
-)
+import httpx2
+import mcp
+from mcp.client.streamable_http import streamable_http_client
+from mcp_types.methods import validate_server_result
+
+from planner_core.core.errors import ConfigError, InDoubtError, RefusedError, SignInError, describe, scrub, secrets_in
 from planner_core.core.validation import schema_validator
-from planner_core.core.values import Json, Object, dumps, shorten
+from planner_core.core.values import Object, dumps, shorten
 
 MAX_PAGES = 200
 
@@ -29,7 +25,7 @@ _SIGN_IN = -32042
 # No such method, bad parameters, and the protocol's own four. A tool can raise any of them half way through its work.
 _DECLINED = (-32601, -32602, -32020, -32021, -32022, _SIGN_IN)
 _TURNED_AWAY = (401, 403, 404, 405, 406, 407, 413, 415, 429)  # HTTP statuses that come before any tool runs
-_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 # The SDK hides HTTP statuses, but sends each request in its caller's context. So a hook can collect them here.
 _responses: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("responses")
@@ -48,7 +44,6 @@ class _Session(NamedTuple):
 
 class Connection:
     def __init__(self, server: Any, env: Mapping[str, str], headers: Mapping[str, str], timeout: float) -> None:
-        self.mcp = require("mcp", "mcp")
         self.url = server if isinstance(server, str) and server.startswith(("http://", "https://")) else None
         if self.url is None:
             server = shlex.split(server) if isinstance(server, str) else server
@@ -102,8 +97,8 @@ class Connection:
         try:
             async with asyncio.timeout(self.timeout) as deadline, contextlib.AsyncExitStack() as stack:
                 streams = await stack.enter_async_context(self._transport(stack))
-                options = {"read_timeout_seconds": self.timeout, "middleware": [_mend_listing]}
-                client = await stack.enter_async_context(self.mcp.Client(contextlib.nullcontext(streams), **options))
+                options: Object = {"read_timeout_seconds": self.timeout, "middleware": [_mend_listing]}
+                client = await stack.enter_async_context(mcp.Client(contextlib.nullcontext(streams), **options))
                 ready.set_result(_Session(client, streams[0], await _list(client), closing))
                 deadline.reschedule(None)
                 await closing.wait()
@@ -132,22 +127,18 @@ class Connection:
 
     def _transport(self, stack: contextlib.AsyncExitStack) -> Any:
         if self.url is None:
-            server = self.mcp.StdioServerParameters(command=self._command[0], args=self._command[1:], env=self._env)
-            return self.mcp.stdio_client(server, errlog=None)  # `sys.stderr` is not always a file, as in a notebook
-        http = require("httpx2", "mcp").AsyncClient(
-            headers=self._headers, timeout=self.timeout, event_hooks={"response": [_note]}
-        )
+            server = mcp.StdioServerParameters(command=self._command[0], args=self._command[1:], env=self._env)
+            return mcp.stdio_client(server, errlog=cast(Any, None))  # `sys.stderr` is not a file in a notebook
+        http = httpx2.AsyncClient(headers=self._headers, timeout=self.timeout, event_hooks={"response": [_note]})
         stack.push_async_callback(http.aclose)
-        return require("mcp.client.streamable_http", "mcp").streamable_http_client(
-            self.url, http_client=http, keep_open_on_network_error=True
-        )
+        return streamable_http_client(self.url, http_client=http, keep_open_on_network_error=True)
 
     def _explain(self, error: BaseException, responses: list[Any]) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         last = responses[-1] if responses and responses[-1].is_error else None
         status = f"HTTP {last.status_code} {last.reason_phrase}; " if last else ""
-        details = error.data if isinstance(error, self.mcp.MCPError) else None  # such as a URL at which to sign in
+        details = error.data if isinstance(error, mcp.MCPError) else None  # such as a URL at which to sign in
         return self.scrub(status + describe(error) + (f" {shorten(details, 2_000)}" if details else ""))
 
     def _failure(self, error: Exception, responses: list[Any]) -> Exception:
@@ -157,7 +148,7 @@ class Connection:
             sign_in = SignInError(f"The MCP server wants a person to open {' and '.join(links)} first: {reason}")
             sign_in.links = links
             return sign_in
-        if getattr(error, "code", None) in _DECLINED and not isinstance(error, self.mcp.SessionNotFoundError):
+        if getattr(error, "code", None) in _DECLINED and not isinstance(error, mcp.SessionNotFoundError):
             return RuntimeError(f"The MCP server declined the call: {reason}")
         if responses and all(response.is_client_error for response in responses):
             last, reason = responses[-1], f"The MCP server refused the call: {reason}"
@@ -166,7 +157,7 @@ class Connection:
             if is_gone and "mcp-session-id" in last.request.headers:
                 return _SessionLostError(reason)
             return (RefusedError if last.status_code in _TURNED_AWAY else RuntimeError)(reason)
-        if not responses and not {type(error).__name__, type(error.__cause__).__name__}.isdisjoint(_NEVER_SENT):
+        if not responses and (isinstance(error, _NEVER_SENT) or isinstance(error.__cause__, _NEVER_SENT)):
             return RefusedError(f"The MCP server could not be reached: {reason}")
         return InDoubtError(f"No usable answer came from the MCP server: {reason}")
 
@@ -194,7 +185,6 @@ async def _mend_listing(message: Any, send: Any) -> Any:
     page = await send(message)
     if message.method != "tools/list" or not isinstance(page.get("tools"), list):
         return page
-    check = require("mcp_types.methods", "mcp").validate_server_result
 
     def usable(entry: Object) -> Object:
         """The entry, or as much of it as is valid."""
@@ -202,7 +192,7 @@ async def _mend_listing(message: Any, send: Any) -> Any:
         typed: Object = entry | {"inputSchema": schema | {"type": "object"}}
         for mended in (typed, typed | {"outputSchema": None}):
             with contextlib.suppress(ValueError):
-                check(message.method, message.context.protocol_version, page | {"tools": [mended]})
+                validate_server_result(message.method, message.context.protocol_version, page | {"tools": [mended]})
                 schema_validator(entry["name"], typed["inputSchema"])
                 schema_validator(entry["name"], mended.get("outputSchema") or {})
                 return mended
@@ -215,12 +205,9 @@ async def _mend_listing(message: Any, send: Any) -> Any:
 
 def _unchecked(schema: Object) -> Object:
     """A faulty schema's fields are only shown, with their defaults, and the server checks them."""
-
-    def shown(field: Json) -> Object:
-        default = {"default": field["default"]} if isinstance(field, dict) and "default" in field else {}
-        return {"description": dumps(field), **default}
-
     fields = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
     required = schema["required"] if isinstance(schema.get("required"), list) else []
-    properties = {name: shown(field) for name, field in fields.items()}
+    properties = {name: {"description": dumps(field)} for name, field in fields.items()}
+    for name in (name for name, field in fields.items() if isinstance(field, dict) and "default" in field):
+        properties[name]["default"] = fields[name]["default"]
     return {"type": "object", "properties": properties, "required": [name for name in fields if name in required]}

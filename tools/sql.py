@@ -113,9 +113,8 @@ def _outline(database: Database, table: Table, with_values: bool = True, with_no
         note = "; ".join(filter(None, [column.note, *column.doubts])) if with_notes else ""
         is_sampled = with_values and column.kind not in ("INT", "INTEGER", "REAL")
         values = _values(database, table.name, column.name) if is_sampled else ""
-        columns.append(
-            " ".join(filter(None, [_written(database, column.name), column.kind, note and f"({note})", values]))
-        )
+        parts = [_written(database, column.name), column.kind, note and f"({note})", values]
+        columns.append(" ".join(filter(None, parts)))
     return f"{_written(database, table.name)}({', '.join(columns)})"
 
 

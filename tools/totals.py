@@ -8,6 +8,7 @@ unclear, and the caller has to say.
 import functools
 import math
 import re
+import statistics
 from collections.abc import Sequence
 
 from planner_core.tools.cells import is_missing, is_value, kind_of, read_number
@@ -24,7 +25,6 @@ _NAME = re.compile(rf"^\W*{_WORD}\b|(?:\b{_WORD}|^(?:over)?all)\W*$", re.IGNOREC
 _BARE_NAME = re.compile(rf"\W*(?:{_WORD}|(?:over)?all)(?:\W*|\W*\(.*)", re.IGNORECASE)  # "Total (2 items)"
 _NO_COMPANY = re.compile(rf"(?:grand |sub-? ?){_WORD}\W*|{_WORD}(?::| for .*)", re.IGNORECASE)
 _AVERAGE = re.compile(r"(?:average|avg|mean|median|durchschnitt|mittelwert|moyenne|promedio)\W*", re.IGNORECASE)
-_STATISTIC = re.compile(r"(?:count|m(?:in|ax)(?:imum)?|anzahl|ortalama)\W*", re.IGNORECASE)  # or a person named Max
 _UNSAVED_SUM = re.compile(r"=(?:SUM|SUBTOTAL)\(", re.IGNORECASE)
 
 
@@ -70,10 +70,9 @@ class Totals:
 
     def _sums_up(self, index: int, fewest: int) -> bool:
         """Whether a row with another name is a sum of so many rows, or an average or the like beside a total."""
-        row, follows = self._rows[index], index - 1 in self._sums or index - 1 in self.unclear
-        is_summary = any(
-            _AVERAGE.fullmatch(cell) or (follows and _STATISTIC.fullmatch(cell)) for cell in _words(row)[:1]
-        )
+        row, figures = self._rows[index], self._figures(index, range(index))
+        is_beside = index - 1 in self._sums or index - 1 in self.unclear or any(map(_AVERAGE.fullmatch, row))
+        is_summary = is_beside and bool(figures) and all(_is_summary(number, parts) for number, parts, _ in figures)
         return is_summary or self._added_up(index) >= (fewest if _words(row) else 1)
 
     def _added_up(self, index: int) -> int:
@@ -149,6 +148,12 @@ def _is_sum(number: float, parts: list[float]) -> bool:
     rounding = 0.005 * (len(parts) + 1) if any(part % 1 for part in parts) else 0  # each is shown to the cent
     tolerance = min(rounding, abs(number) / 200 + 1e-9)
     return any(parts) and math.isclose(number, math.fsum(parts), rel_tol=1e-12, abs_tol=tolerance)
+
+
+def _is_summary(number: float, parts: list[float]) -> bool:
+    rounding = 0.51 / 10 ** len(str(number).partition(".")[2].rstrip("0"))
+    ways = (math.fsum, statistics.fmean, statistics.median, min, max, len)
+    return bool(parts) and any(abs(way(parts) - number) < rounding for way in ways)
 
 
 def _filled(cells: list[str]) -> int:

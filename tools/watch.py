@@ -163,10 +163,8 @@ class Watch:
 
     def _refuse(self, subject: str, text: str) -> None:
         why = "".join(f" {c.name}: {c.doubts[-1]}." for c in self._remarks if c.kind == "TEXT" and text in c.unread)
-        self.fault = (
-            f"{subject} text, such as {text!r:.40}, so a sum or a comparison would be wrong.{why} Filter out such "
-            "rows, or make numbers of them with replace() or CAST. For dates, use julianday() or date()."
-        )
+        cure = "Filter out such rows, or make numbers of them with replace() or CAST. For dates, use julianday()"
+        self.fault = f"{subject} text, such as {text!r:.40}, so a sum or a comparison would be wrong.{why} {cure}."
         raise ValueError(self.fault)
 
     def _authorize(self, action: int, first: str | None, second: str | None, *_: str | None) -> int:

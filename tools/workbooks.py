@@ -53,9 +53,8 @@ def read_sheets(data: bytes, path: FilePath, left_out: list[str]) -> list[tuple[
 
 
 def _part(archive: zipfile.ZipFile, ending: str) -> ElementTree.Element:
-    names = (
-        name for name in archive.namelist() if name.lower().replace("\\", "/").endswith(ending.lower().lstrip("./"))
-    )
+    ending = ending.lower().lstrip("./")
+    names = (name for name in archive.namelist() if name.lower().replace("\\", "/").endswith(ending))
     return ElementTree.fromstring(archive.read(name) if (name := next(names, None)) else "<absent/>")
 
 

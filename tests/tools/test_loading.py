@@ -50,7 +50,6 @@ JSON = {
     "utf-16": json.dumps(ROWS, indent=2).encode("utf-16"),
     "lines": "\n".join(map(json.dumps, ROWS)),
     "wrapped": json.dumps({"count": 2, "result": {"data": ROWS}}),
-    "columns": json.dumps({name: [row[name] for row in ROWS] for name in ROWS[0]}),
     "numbers as text": json.dumps([{**ROWS[0], "price": "1249.50"}, ROWS[1]]),
 }
 
@@ -235,8 +234,6 @@ def test_nested_json(load):
     assert sql("SELECT * FROM orders, items, shop_info") == [
         {"to_city": "Lyon", "tags": '["a"]', "id": str(2**70), "name": "Depot"}
     ]
-    sql, _ = load('{"a": {"n": 1}, "b": {"n": 2}}', "keyed.json")
-    assert sql("SELECT * FROM keyed") == [{"key": "a", "n": 1}, {"key": "b", "n": 2}]
 
 
 def test_options_settle_what_a_file_leaves_open(rows):
@@ -266,6 +263,9 @@ def test_options_settle_what_a_file_leaves_open(rows):
         ("a.jsonl", "", "is empty"),
         ("a.csv", "a,b\nx,2026-01-05\ny,2026-01-06\n\nc,d\nz,1\n", "header=1 or header=5"),
         ("a.json", "[1, 2]", "holds no table"),
+        ("a.json", '{"name": ["a", "b"], "n": [1, 2]}', "list of objects"),
+        ("a.json", '{"name": {"0": "a", "1": "b"}, "n": {"0": 1.5}}', "orient='records'"),
+        ("a.json", '{"a": {"n": 1}, "b": {"n": 2}}', "list of objects"),
         ("a.jsonl", '{"a": 1}\n\n{"a": }\n', "line 3, column 7"),
         ("a.csv", ",".join(f"c{n}" for n in range(2001)), "too many columns"),
     ],
@@ -435,6 +435,7 @@ def test_rows_that_only_resemble_totals_stay(told):
     rows, warnings = told("shop,amount\nMill,10\nDepot,20\nTotal Wine,12\nBolt,-4\n")
     assert len(rows) == 4 and "(see totals=): Total Wine 12" in warnings
     assert len(told("name,n\nA,10\nB,20\nC,30\n")[0]) == 3
+    assert len(told("rating,n\nBest,10\nGood,25\nAverage,12\nPoor,4\n")[0]) == 4
 
 
 @pytest.mark.parametrize(
@@ -613,12 +614,6 @@ def test_a_separator_in_a_list_of_one_column_makes_no_header(cells, rows):
         rows(text)
     with pytest.raises(ConfigError, match="has 2 cells at line.*quote cells"):
         rows(text, header=1)
-
-
-def test_json_as_pandas_writes_it_by_default(rows):
-    expected = [{"key": 0, "name": "a", "n": 1.5}, {"key": 1, "name": "b", "n": None}]
-    assert rows('{"name": {"0": "a", "1": "b"}, "n": {"0": 1.5}}', "data.json") == expected
-    assert rows('{"0": {"name": "a", "n": 1.5}, "1": {"name": "b"}}', "data.json") == expected
 
 
 @pytest.mark.parametrize(

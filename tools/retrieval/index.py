@@ -1,6 +1,5 @@
 """Keeping an index in step with a folder, and searching it."""
 
-import contextlib
 import hashlib
 import os
 import threading
@@ -9,13 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from planner_core.context.files import read_bytes
 from planner_core.context.rag import RAGSettings
 from planner_core.core.errors import ConfigError, describe
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
 from planner_core.core.values import Data, sha256
-from planner_core.tools.retrieval.passages import SUFFIXES, is_document, read_passages, reads_headings, storable
+from planner_core.tools.retrieval.passages import SUFFIXES, read_document, read_passages, reads_headings, storable
 from planner_core.tools.retrieval.stores import VectorIndex, WordIndex
 
 _OTHER_DOCUMENTS = (".doc", ".docx", ".epub", ".odt", ".ppt", ".pptx", ".rtf", ".xls", ".xlsx")
@@ -58,7 +56,7 @@ class DocumentIndex:
             unreadable = self.refresh().unreadable
             hits = self._index.search(storable(query), self.settings.top_k)
         passages = [
-            Hit(source=f"{file}, {place}" + f" ({heading})" * bool(heading), text=text)
+            Hit(source=f"{file}, {place} ({heading})" if heading else f"{file}, {place}", text=text)
             for file, (place, heading, text) in hits
         ]
         return Found(passages=passages, unreadable=unreadable)
@@ -71,14 +69,9 @@ class DocumentIndex:
                     context.warnings.append(f"{file!r} is left out of the search. {reason}")
             return found
 
-        return Tool(
-            name,
-            self.search.__doc__ if description is None else description,
-            function=search,
-            read_only=True,
-            trusted=self.settings.trusted,
-            accepts_untrusted=self.settings.embedder is None,  # the caller's embedder may send the query elsewhere
-        )
+        about, trusted = self.search.__doc__ if description is None else description, self.settings.trusted
+        is_local = self.settings.embedder is None  # the caller's embedder may send the query elsewhere
+        return Tool(name, about, function=search, read_only=True, trusted=trusted, accepts_untrusted=is_local)
 
     def refresh(self) -> Changes:
         """Index the files whose content is new, and drop those that are gone or can no longer be read."""
@@ -87,23 +80,22 @@ class DocumentIndex:
         with self._lock:
             if self._place and not self._place.exists():  # it was deleted, so it is built again
                 vars(self).pop("_index", None)
-            changes, known = Changes(indexed=[], removed=[], unreadable={}), self._index.versions()
-            paths = dict(self._files(changes.unreadable))
-            reading = f"{_READING} {self.settings.encoding} {reads_headings()}"
-            versions = {name: f"{_digest(path)} {reading}" for name, path in paths.items()}
-            if stale := [name for name in known if known[name] != versions.get(name)]:
-                self._index.remove(stale)
-            for name in (name for name in paths if known.get(name) != versions[name]):
-                try:
-                    passages = read_passages(paths[name], self.settings.encoding)
+            unreadable, known = dict[str, str](), self._index.versions()
+            reading, current, fresh = f"{_READING} {self.settings.encoding} {reads_headings()}", {}, {}
+            for name, path in self._files(unreadable):
+                try:  # only its content tells whether a file has changed: its times can be coarse, or a copy's
+                    version = f"{hashlib.sha256(read_document(path)).hexdigest()} {reading}"
+                    if known.get(name) != version:
+                        fresh[name] = read_passages(path, self.settings.encoding)
+                    current[name] = version
                 except Exception as error:  # a damaged PDF can raise anything
                     reason = str(error) if isinstance(error, ConfigError) else describe(error)
-                    changes.unreadable[name] = storable(reason.replace(str(paths[name]), name))
-                else:
-                    self._index.add(name, versions[name], passages)
-                    changes.indexed.append(name)
-        changes.removed = sorted(set(stale).difference(changes.indexed))
-        return changes
+                    unreadable[name] = storable(reason.replace(str(path), name))
+            if stale := [name for name in known if known[name] != current.get(name)]:
+                self._index.remove(stale)
+            for name, passages in fresh.items():
+                self._index.add(name, current[name], passages)
+        return Changes(indexed=list(fresh), removed=sorted(known.keys() - current), unreadable=unreadable)
 
     @cached_property
     def _index(self) -> WordIndex:
@@ -134,10 +126,3 @@ class DocumentIndex:
                     yield name, path
                 elif not path.is_symlink():
                     folders.append(path)
-
-
-def _digest(path: Path) -> str:
-    """Only its content tells whether a file has changed: its times can be coarse, and a copy has new ones."""
-    with contextlib.suppress(ConfigError):  # reading it will say why
-        return hashlib.sha256(read_bytes(path)).hexdigest() if is_document(path) else ""
-    return ""

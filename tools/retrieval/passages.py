@@ -30,14 +30,14 @@ class Passage(NamedTuple):
     text: str
 
 
-def is_document(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and path.is_file()
+def read_document(path: Path) -> bytes:
+    if path.suffix.lower() not in SUFFIXES or not path.is_file():
+        raise ConfigError("It is not a text, Markdown, HTML or PDF file. Save it as one.")
+    return read_bytes(path)
 
 
 def read_passages(path: Path, encoding: str | None = None) -> list[Passage]:
-    if not is_document(path):
-        raise ConfigError("It is not a text, Markdown, HTML or PDF file. Save it as one.")
-    data, suffix = read_bytes(path), path.suffix.lower()
+    data, suffix = read_document(path), path.suffix.lower()
     if data and suffix == ".pdf":
         pages = enumerate((tidy(storable(page)).splitlines() for page in pdf_pages(data)), 1)
         lines = ([Passage(str(number), "", line) for line in page] for number, page in pages)

@@ -163,10 +163,8 @@ class Panel:
         layers = [{"mark": {"type": mark, "clip": chart.zoom}, "encoding": encoding, "params": params}]
         if chart.fit:
             line = {"type": "line", "color": "#444", "strokeDash": [5, 4], "clip": True}
-            axes = {"x": encoding["x"], "y": encoding["y"]}
-            layers.append(
-                {"transform": [{"regression": y["field"], "on": axes["x"]["field"]}], "mark": line, "encoding": axes}
-            )
+            fit = {"regression": y["field"], "on": encoding["x"]["field"]}
+            layers.append({"transform": [fit], "mark": line, "encoding": {"x": encoding["x"], "y": y}})
         return {"width": 420, "height": 260, "layer": layers}
 
     def _measure(self, x: str, guide: str | None = None) -> Object:
@@ -203,15 +201,10 @@ class Panel:
         for name, field in self._fields.items():
             side, edge = ("right", "width") if self._types[name] == "quantitative" else ("left", 0)
             text = {"condition": {"test": f"isValid(datum['{field}'])", **self._field(name)}, "value": ""}
-            columns.append(
-                {
-                    "title": {"text": name, "fontSize": 11, "anchor": "end" if edge else "start", "frame": "group"},
-                    "width": 90,
-                    "view": {"stroke": None},
-                    "mark": {"type": "text", "align": side, "x": edge, "limit": 200},
-                    "encoding": {"y": {"field": "row", "type": "ordinal", "axis": None}, "text": text},
-                }
-            )
+            title = {"text": name, "fontSize": 11, "anchor": "end" if edge else "start", "frame": "group"}
+            mark = {"type": "text", "align": side, "x": edge, "limit": 200}
+            encoding = {"y": {"field": "row", "type": "ordinal", "axis": None}, "text": text}
+            columns.append({"title": title, "width": 90, "view": {"stroke": None}, "mark": mark, "encoding": encoding})
         return {"transform": [{"window": [{"op": "row_number", "as": "row"}]}], "hconcat": columns}
 
     def _field(self, name: str, guide: str | None = None) -> Object:

@@ -75,10 +75,8 @@ def _read_steps(path: FilePath) -> list[str]:
         numbers.append(int(mark["number"]))
         if numbers[-1] != len(numbers) and (set(numbers) != {1} or _NEW_TOPIC.search(above)):  # all may be "1."
             line = text.count("\n", 0, mark.start()) + 1
-            raise ConfigError(
-                f"'{path}', line {line}: expected step {len(numbers)}. Keep one workflow a file, and indent any other "
-                "list or give it bullets."
-            )
+            cure = "Keep one workflow a file, and indent any other list or give it bullets"
+            raise ConfigError(f"'{path}', line {line}: expected step {len(numbers)}. {cure}.")
         own = slice(mark.end(), following and following.start())
         steps.append(f"{steps.pop()}- {text[own]}" if in_notes else text[own])  # notes stay within explain_step's reach
         above = prose[own]
