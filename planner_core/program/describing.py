@@ -129,6 +129,8 @@ def advice(error: Exception, name: str, values: Sequence[Value]) -> str:
         return ": that divides by zero"
     if isinstance(error, OverflowError):
         return ": the result is too large"
+    if isinstance(error, LookupError):
+        return ": there is no such key or item. Test for that first"
     if name in ("int()", "float()", "Decimal()") and str in types:
         return ": the text must be only a number. Use .replace() or .split() first, or extract()"
     if name.endswith("fromisoformat()"):

@@ -49,7 +49,6 @@ _BORROWED: list[tuple[str, str, _Price]] = [
 ]
 OF_OBJECTS = {"SequenceMatcher": "ratio", "Template": "substitute safe_substitute", "hashlib": "hexdigest digest"}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_DAYS = "MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY"
 _LETTERS = "ascii_letters ascii_lowercase ascii_uppercase digits punctuation whitespace"
 _MATH = """ceil floor trunc sqrt pow exp log log2 log10 sin cos tan asin acos atan atan2 radians degrees hypot dist fabs
     fmod fsum log1p erf modf cbrt copysign isclose isnan isinf isfinite gcd"""
@@ -147,13 +146,15 @@ FUNCTIONS: dict[str, Op] = {
     **tabular.FUNCTIONS,
     **{f"{it}.{name}": partial(_borrowed, it, name, price) for it, names, price in _BORROWED for name in names.split()},
 }
+_NAMES = {"day_name": text.DAYS, "month_name": ["", *text.MONTHS]}
+_NAMES |= {name.replace("name", "abbr"): [each[:3] for each in names] for name, names in _NAMES.items()}
 CONSTANTS: dict[str, Any] = {
     **{f"math.{name}": vars(math)[name] for name in ("pi", "tau", "e", "inf", "nan")},
     **{f"re.{name}": flag for name, flag in patterns.FLAGS.items()},
     **{f"csv.QUOTE_{name}": vars(csv)[f"QUOTE_{name}"] for name in ("ALL", "MINIMAL", "NONNUMERIC", "NONE")},
     **{f"string.{name}": vars(string)[name] for name in _LETTERS.split()},
-    **{f"calendar.{it}": Tuple(vars(calendar)[it]) for it in ("day_name", "day_abbr", "month_name", "month_abbr")},
-    **{f"calendar.{day}": number for number, day in enumerate(_DAYS.split())},
+    **{f"calendar.{name}": Tuple(names) for name, names in _NAMES.items()},
+    **{f"calendar.{day.upper()}": number for number, day in enumerate(text.DAYS)},
     **{f"{kind.__name__}.{end}": getattr(kind, end) for kind in (*DATES, datetime.timedelta) for end in ("min", "max")},
     **{f"uuid.NAMESPACE_{it}": vars(uuid)[f"NAMESPACE_{it}"] for it in ("DNS", "URL", "OID")},
     **dict.fromkeys(("timezone.utc", "datetime.UTC"), datetime.UTC),

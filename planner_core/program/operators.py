@@ -248,7 +248,8 @@ def _missing(run: Execution, holder: Value, key: Value) -> Value:
     if type(data) is Counter:
         return 0, run.seen
     if getattr(data, "factory", NOTHING)[0] is None:
-        raise run.no_key(key, holder)
+        words = "{} is not a key of {}. Use one of those, or test with `in`"
+        raise run.fail("KeyError", words, key, holder, argument=key[0])
     store(run, holder, key, call_at_once(run, data.factory))
     return index(run, holder, key)
 

@@ -152,10 +152,6 @@ class Execution:
         error = self.fail(kind, template, *values)
         return Refused(error.message, 0, kind, error.sources)
 
-    def no_key(self, key: Value, holder: Value) -> ProgramError:
-        words = "{} is not a key of {}. Use one of those, or test with `in`"
-        return self.fail("KeyError", words, key, holder, argument=key[0])
-
     def apply(self, op: Op, values: Sequence[Value], name: str, line: int = 0, mutates: bool = False) -> Value:
         self.seen = NONE
         try:

@@ -1,4 +1,4 @@
-"""Making text: `str`, f-strings, dates and the methods of text. Sizes are checked first."""
+"""Making text: `str`, f-strings, dates and the methods of text. Sizes are checked first, and no locale is read."""
 
 import datetime
 import json
@@ -16,8 +16,12 @@ from planner_core.program.values import DATES, NOTHING, UNKNOWN, Op, Value
 
 MAX_WIDTH = 1_000
 CONVERSIONS: dict[str, Callable[[Any], str]] = {"r": repr, "a": ascii, "s": str}
-_PADDED = {"Y": 4, "G": 4, "F": 10}  # not every system pads a year
 _PERCENT = re.compile(r"%(?:\(\w+\))?[-+ #0]*+(\d{0,3})(?:\.(\d{0,3}))?[a-zA-Z%]")
+DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August", "September", "October"]
+MONTHS += ["November", "December"]
+_SPELLED_OUT = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "X": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "x": "%m/%d/%y"}
+_SPELLED_OUT["c"] = "%a %b %e %H:%M:%S %Y"
 
 
 def as_text(run: Execution, value: Value, convert: Callable[[Any], str] = str) -> str:
@@ -89,14 +93,21 @@ def _format(run: Execution, template: Value, /, *values: Value, **named: Value) 
 
 
 def strftime(run: Execution, moment: Any, code: str) -> str:
+    day = datetime.date(1900, 1, 1) if type(moment) is datetime.time else moment
+    names = {"A": DAYS[day.weekday()], "B": MONTHS[day.month - 1], "e": f"{day.day:2}", "%": "%"}
+    names |= {"Y": f"{day.year:04}", "G": f"{day.isocalendar().year:04}"}
+    names |= {"a": names["A"][:3], "b": names["B"][:3], "p": "PM" if moment.strftime("%H") >= "12" else "AM"}
+
     def fill(found: re.Match[str]) -> str:
         bare, letter = found.groups()
-        if letter not in set("aAbBcdDefFGHIjmMpRSTuUVwWxXyYzZ%"):
+        if letter in _SPELLED_OUT:
+            return strftime(run, moment, _SPELLED_OUT[letter])
+        if letter not in names and letter not in set("dmyHIMSfjUWVuwzZ"):
             raise run.refuse("strftime() has only the codes that are the same on every system")
-        text = moment.strftime(f"%{letter}").zfill(_PADDED.get(letter, 0))
+        text = names.get(letter) or moment.strftime(f"%{letter}")
         return text.lstrip("0 ") or "0" if bare else text
 
-    run.spend(40 + 20 * len(code))
+    run.spend(40 + 10 * len(code))
     return re.sub("%(-?)(.?)", fill, code)
 
 
