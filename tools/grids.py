@@ -76,10 +76,8 @@ def find_grid(
         warnings.append(f"line {body[0].line} was read as the columns' units")
         names = [" ".join(pair).strip() for pair in itertools.zip_longest(names, body.pop(0).cells, fillvalue="")]
     if wide := next((row for row in body if len(row.cells) > len(top.cells) and row.width != top.width), None):
-        raise ConfigError(
-            f"'{path}' has {len(wide.cells)} cells at line {wide.line}, but its header (line {top.line}) has "
-            f"{len(top.cells)}. Name every column, quote cells that hold the separator, and give one table."
-        )
+        fault = f"{len(wide.cells)} cells at line {wide.line}, and its header (line {top.line}) has {len(top.cells)}"
+        raise ConfigError(f"'{path}' has {fault}. Give one table, name each column, quote cells with a separator.")
     found = Totals([row.cells for row in body] if totals is not False else [], mark)
     proven, unclear, named = found.proven, found.unclear, {index for index, name in found.named.items() if name}
     if totals:

@@ -92,8 +92,8 @@ def _across_documents(stage: str, body: Any) -> Iterator[tuple[str, Any]]:
             yield f"sort by {name}", f"${name}"
         elif stage in _GROUPING and (name in _AGGREGATES or name == "groupBy") and isinstance(part, str | dict):
             yield name, part
-        elif stage in _GROUPING and name != "_id":
-            yield from _across_documents(name if name == "sortBy" else stage, part)
+        elif name == "sortBy" or (stage in _GROUPING and name != "_id"):  # down to an accumulator, not into its term
+            yield from _across_documents(name if name.startswith("$") or name == "sortBy" else stage, part)
 
 
 def _allow(name: str, allowed: frozenset[str]) -> None:
@@ -140,10 +140,9 @@ def _check_types(part: Json, field: str, operator: str, read: _Read) -> None:
         if fitting and (
             (operator in _RANKING and read(missed, *_ANY)) or (not read(own, *_ANY) and read(other, *_ANY))
         ):
-            raise ValueError(
-                f"MongoDB could not compare {field!r:.80} with {part!r:.80}: the field has another type. Give the "
-                "type that mongo_schema shows, a date as 2026-02-01, and $regex only text. Convert mixed types first."
-            )
+            cure = "Give the type that mongo_schema shows, a date as 2026-02-01, and $regex only text"
+            fault = f"MongoDB could not compare {field!r:.80} with {part!r:.80}: the field has another type"
+            raise ValueError(f"{fault}. {cure}. Convert mixed types first.")
 
 
 def _in_stored_types(field: str, operator: str, condition: Any) -> Object:

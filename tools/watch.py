@@ -19,6 +19,7 @@ _ARITHMETIC = "add|sub|mul|div|mod|neg|avg|abs|round|pow|sign|ceil|floor|trunc|s
 _RANKING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _CHECK = "planner_check"
 _NUMBER = r"(?a:\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"  # SQLite knows no other digits
+_AS_STORED = rf"{_NUMBER}|\d{{4}}-\d\d-\d\d"
 # What a query may mean as a value, besides a cell's spellings: 20260315, 03/2026, March 2026, 2026/03, TRUE.
 _OTHER_VALUE = re.compile(r"(?i)(?:19|20)\d{6}|(?:\d\d?|[a-z]{3,9})\W\d{4}|\d{4}(?:[/.]\d|[-/.])\d|true|false")
 # The text that each use reads correctly. A cast may be meant to take the 12 of "12 kg", and a blank adds nothing.
@@ -96,7 +97,8 @@ class Watch:
         test = node.find_ancestor(exp.Predicate)
         if test is node.parent and isinstance(value, list | dict):
             raise ValueError(f"{node} is not one value. Write IN (SELECT value FROM json_each({node})).")
-        if not (test and isinstance(value, str) and (is_value(value) or _OTHER_VALUE.fullmatch(value))):
+        text = value if test and isinstance(value, str) else ""
+        if not (_OTHER_VALUE.fullmatch(text) or (is_value(text) and not re.fullmatch(_AS_STORED, text))):
             return
         names = {column.name.lower() for column in test.find_all(exp.Column)}
         if (node.root() if names - stored else test).find(exp.TimeToStr, exp.Substring, exp.Like, exp.Case):

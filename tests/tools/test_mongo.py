@@ -429,3 +429,4 @@ async def test_an_array_is_never_summed_as_zero(ask, db):
         assert "could not compare or convert" in (await total(term)).error
     assert (await total("$lines.n", {"$unwind": "$lines"})).output[0]["n"] == 32
     assert (await total({"$sum": "$lines.n"})).output[0]["n"] == 32
+    assert (await total({"$max": "$lines.n"}, operator="$push")).output[0]["n"] == [10, 20]
