@@ -69,9 +69,10 @@ class Totals:
         self._starts = [*self._starts, index + 1] if count else [self._starts[-1], index + 1]
 
     def _sums_up(self, index: int, fewest: int) -> bool:
-        """Whether a row with another name is a sum of so many rows, or an average or the like beside a total."""
+        """Whether a row with another name is a sum of so many rows, or an average or the like below the last total."""
         row, figures = self._rows[index], self._figures(index, range(index))
-        is_beside = index - 1 in self._sums or index - 1 in self.unclear or any(map(_AVERAGE.fullmatch, row))
+        follows = (index - 1 in self._sums or index - 1 in self.unclear) and index > max(self.named, default=0)
+        is_beside = follows or any(map(_AVERAGE.fullmatch, row))
         is_summary = is_beside and bool(figures) and all(_is_summary(number, parts) for number, parts, _ in figures)
         return is_summary or self._added_up(index) >= (fewest if _words(row) else 1)
 

@@ -758,6 +758,7 @@ def test_an_empty_list_makes_up_no_row_for_a_query(load):
         ("a,x,10|b,x,20|Total North,x,30|c,x,5|Total South,x,5", 35),
         ("a,x,10|b,x,20|Total North,x,30|c,x,5|d,x,6|Total,x,41", 41),
         ("a,x,10|Total,,10", 10),
+        ("a,x,10|b,x,30|Subtotal,,40|c,x,20|d,x,5|Subtotal,,25", 65),
     ],
 )
 def test_the_totals_of_reports_are_left_out(body, total, rows):
