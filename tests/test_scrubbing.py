@@ -107,3 +107,12 @@ async def test_a_key_anywhere_in_deps_stays_out_of_the_journal_whoever_raises(de
         assert raiser in options, error
     journal = "".join(await agent.store.read("t"))
     assert "invalid key ***" in journal and KEY not in journal
+
+
+async def test_the_keys_of_rows_in_deps_and_a_list_beside_an_error_stay_as_they_are():
+    names, moved = ["reports/2026-01.csv", "ssh://deploy@web1.example"], []
+    tools = [tool(lambda: {"ok": False, "bad": names, "error": names[0]}, name="check", read_only=True)]
+    tools.append(tool(lambda name: moved.append(name), name="move"))
+    plan = Plan.from_code("found = check()\nfor name in [*found['bad'], found['error']]:\n    move(name)")
+    await PlanAndExecuteAgent(tools=tools).run("Move", plan=plan, deps={"files": [{"key": names[0]}]})
+    assert moved == [*names, names[0]]

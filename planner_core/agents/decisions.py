@@ -10,9 +10,8 @@ from typing import Any, cast
 from planner_core.agents.runner import Runner
 from planner_core.core.awaiting import awaited
 from planner_core.core.checks import checked
-from planner_core.core.conversions import as_body, to_recorded
+from planner_core.core.conversions import as_result_of, to_recorded
 from planner_core.core.errors import ApprovalError, ThreadBusyError
-from planner_core.core.marks import as_declared
 from planner_core.core.values import Json, Object, as_text, dumps, shorten, to_value
 from planner_core.journal import kinds
 from planner_core.journal.endings import last_ending, lost_calls, write_settled
@@ -185,8 +184,8 @@ async def settle(runner: Runner, call_id: str, said: Object) -> Result[Any]:
     wait, kind = waits[found[0]], cast(Kind[Any], kinds.RETRY if is_retry else kinds.OUTCOME)
     await runner.prepare()
     tool = runner.turn.tools_met.get(wait.shown["tool"])
-    if "output" in said and "types" not in said and tool and tool.returns:
-        said = said | as_body("output", as_declared(said["output"], tool.returns, tool.returns))
+    if "output" in said and "types" not in said and tool:
+        said = said | as_result_of(tool.returns, said["output"])
     if is_retry and not _is_enough(journal, wait, vote := {**said, "approved": True, "digest": wait.name}):
         kind, said = kinds.VOTE, vote
     await runner.take_over(kind, wait.key, said)

@@ -17,11 +17,12 @@ import pydantic
 import pydantic_core
 
 from planner_core.core.attachments import Attachment
-from planner_core.core.marks import from_recorded, marked
+from planner_core.core.marks import as_declared, from_recorded, marked
 from planner_core.core.media import BYTES, bytes_of
-from planner_core.core.values import BASE64, Converter, Json, Object, as_text
+from planner_core.core.schemas import options
+from planner_core.core.values import BASE64, Converter, Json, Object, as_text, parsed
 
-__all__ = ["as_body", "from_recorded", "simpler", "table_rows", "to_recorded"]
+__all__ = ["as_body", "as_result_of", "from_recorded", "simpler", "table_rows", "to_recorded"]
 
 
 def to_recorded(result: object, *, attach: Callable[[Attachment], object] | None = None) -> tuple[Json, Json | None]:
@@ -35,6 +36,22 @@ def as_body(name: str, result: object, *, attach: Callable[[Attachment], object]
     """For a record: the value under this name, and its marks, if it has any, as `types`."""
     value, types = to_recorded(result, attach=attach)
     return {name: value} if types is None else {name: value, "types": types}
+
+
+def as_result_of(schema: Object | None, output: Json) -> Any:
+    """The `output` and `types` of what a person or a `find` says that a tool gave, by the schema of its results."""
+
+    def type_of(value: Json, shapes: list[Object]) -> str | None:
+        is_text = isinstance(value, str) and any(_is_text(shape) for shape in shapes)
+        return None if is_text else next((shape["python"] for shape in shapes if "python" in shape), None)
+
+    root = schema or {}
+    output = output if any(map(_is_text, options(root, root))) else parsed(output)
+    return as_body("output", as_declared(output, root, root, type_of))
+
+
+def _is_text(shape: Object) -> bool:
+    return shape.get("type", "string") == "string" and "python" not in shape
 
 
 def simpler(thing: Any) -> object:

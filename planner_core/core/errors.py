@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import SecretStr
@@ -39,6 +39,7 @@ _URL_QUERY = re.compile(
 )
 _FIELD_NAME = re.compile(r"[^=]*=(?=[^=])")  # not a token that ends in base64's padding
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$")
+_CREDENTIAL_NAME = re.compile(r"((API|ACCESS|SECRET|PRIVATE).?KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$")
 _MOST_FIELDS = 1_000
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
@@ -59,32 +60,33 @@ def secrets_in(given: Mapping[Any, object]) -> list[str]:
 
 
 def secrets_of(holder: object) -> list[str]:
-    """The texts that `deps` or headers hold under names such as `api_key`, or as a `SecretStr`, also further down.
+    """The texts that `deps` or headers hold under names such as `api_key`, or as a `SecretStr`.
 
-    If the holder is a text, a long word may be a key itself.
+    Further down, a `key` or a `sort_key` is data. If the holder is a text, a long word may be a key itself.
     """
     if isinstance(holder, str):
         return re.findall(r"\S{20,}", holder)
-    texts, fields = list[str](), _fields(holder)
+    fields = _fields(holder)
+    texts = [value for name, value in fields if isinstance(value, str) and _SECRET_NAME.search(str(name).upper())]
     for name, value in islice(fields, _MOST_FIELDS):  # the nearest first, as `deps` may hold a whole application
         if isinstance(value, SecretStr):
             texts.append(value.get_secret_value())
         elif isinstance(value, str):
-            texts += [value] if _SECRET_NAME.search(str(name).upper()) else []
-        elif len(fields) < _MOST_FIELDS and not isinstance(value, int | float | None):
+            texts += [value] if _CREDENTIAL_NAME.search(str(name).upper()) else []
+        elif type(value) in (list, tuple):
+            fields += ((name, item) for item in value[: _MOST_FIELDS // 4])
+        elif len(fields) < _MOST_FIELDS:
             fields += _fields(value)
     return secrets_in(dict(enumerate(texts)))
 
 
-def _fields(holder: object) -> list[tuple[object, object]]:
-    """Of a large mapping or list only the start, since that is data and not settings."""
+def _fields(holder: object) -> list[tuple[object, Any]]:
+    """Of a large mapping only the start, since that is data and not settings."""
     try:
         if isinstance(holder, Mapping):
             return list(islice(holder.items(), _MOST_FIELDS // 4))
-        if type(holder) in (list, tuple):
-            return list(islice(enumerate(cast(Sequence[object], holder)), _MOST_FIELDS // 4))
         names = [name for kind in ("__dict__", "__slots__", "_fields") for name in getattr(holder, kind, ())]
-        names += [name for name, value in vars(type(holder)).items() if isinstance(value, str)]
+        names += [name for kind in type(holder).__mro__ for name, value in vars(kind).items() if type(value) is str]
         return [(name, getattr(holder, name, None)) for name in names]
     except Exception:  # it is a proxy, or a connection that is closed
         return []

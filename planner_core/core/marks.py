@@ -88,20 +88,22 @@ def from_recorded(value: Json, marks: Json | None, make_set: Callable[[list[Any]
     return items if "as" not in marks else tuple(items) if marks["as"] == "tuple" else make_set(items)
 
 
-def as_declared(value: Json, schema: Json, root: Object) -> Any:
-    """For JSON that has no marks, such as what a person types: the data that a tool's schema names."""
+def as_declared(value: Json, schema: Json, root: Object, type_of: Callable[[Json, list[Object]], str | None]) -> Any:
+    """For JSON that has no marks. `type_of` names the type of a value, given the shapes that the schema allows it."""
     shapes = options(schema, root)
-    if isinstance(value, dict):
-        is_numbered = shapes[0].get("propertyNames", {}).get("python") == "int"
-        parts = {name: as_declared(part, child(shapes[0], name), root) for name, part in value.items()}
-        return {int(name) if is_numbered and name.isdecimal() else name: part for name, part in parts.items()}
-    if isinstance(value, list):
-        return [as_declared(part, child(shapes[0], at), root) for at, part in enumerate(value)]
-    for shape in shapes:
-        # The schema of a parameter that is a Decimal takes a number or a text.
-        name = "Decimal" if isinstance(value, str) and shape.get("type") == "number" else shape.get("python")
-        with contextlib.suppress(KeyError, ArithmeticError, ValueError):
-            return _BY_NAME[name or ""](str(value))
+    if isinstance(value, dict | list):
+        kind = "object" if isinstance(value, dict) else "array"
+        shape = next((shape for shape in shapes if shape.get("type") == kind), {})
+        if isinstance(value, list):
+            return [as_declared(part, child(shape, at), root, type_of) for at, part in enumerate(value)]
+        is_numbered = shape.get("propertyNames", {}).get("python") == "int"
+        parts = {name: as_declared(part, child(shape, name), root, type_of) for name, part in value.items()}
+        return {
+            int(name) if is_numbered and name.removeprefix("-").isdecimal() else name: part
+            for name, part in parts.items()
+        }
+    with contextlib.suppress(KeyError, ArithmeticError, ValueError):
+        return _BY_NAME[type_of(value, shapes) or ""](str(value))
     return value
 
 

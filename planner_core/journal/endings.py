@@ -64,10 +64,13 @@ def _is_finished(journal: Journal, fields: Object) -> bool:
     """A turn can be ok and have given up on a row, which "try again" then asks for with all the others."""
     if not fields.get("ok") or "undo" in journal.start.body:  # no undo reverses a call that has failed
         return False
-    if any(error or not has_ended for _, _, has_ended, error in fields.get("items", ())[-1:]):
-        return False
-    left = unmended(journal.calls.under(""), by_any_call=False) if journal.calls.has_failures else []
-    return not any(call.is_effect or "#" in call.key for call in left)  # a look-up counts only in a loop
+    plans, effects = journal.all(kinds.PLAN), [call for call in journal.calls.values() if call.is_effect]
+    standing = [call for call in effects if call.stands]
+    if plans and len(standing) == 1 and standing[0].seq > plans[-1].seq:  # it only corrected one call
+        return True
+    has_broken_off = plans and any(step.status == "failed" for step in fields["steps"])
+    has_begun_again = any(call.reuse for call in effects)
+    return (has_begun_again or not has_broken_off) and not (journal.calls.has_failures and unmended(effects))
 
 
 async def write_settled(journal: Journal, lost: kinds.Lost, outcome: kinds.Outcome) -> None:

@@ -71,7 +71,9 @@ class Batch(Generic[T]):
                     if self._has_stopped and not self._may_finish(number):
                         if self._size is None:
                             break
-                    elif self._in_order or any(ledger.may_retrace for ledger in scope.policy.ledgers):
+                    elif self._in_order or (
+                        self._has_effects and any(each.may_retrace for each in scope.policy.ledgers)
+                    ):
                         await self._run_item(number, item, value)
                     else:
                         await slots.acquire()

@@ -77,7 +77,7 @@ class Progress:
         self.answer = Answer()
         self.has_feedback = False  # a person has stopped the plan in force, and said what to change
         self.has_answered = False  # the plan itself has, so no model is asked
-        self._has_rows_left = False  # of a batch that broke off
+        self._has_rows_left = False  # a batch broke off, and no effect or other batch has come since
         self._executed = 0  # the revision that ran last
 
     def conclude(self, value: Json, sources: Sources, *, ok: bool | None = None) -> None:
@@ -126,6 +126,7 @@ class Progress:
 
     def begin_batch(self) -> None:
         """The items that an earlier plan never began are this one's now."""
+        self._has_rows_left = False
         self.items[:] = [item for item in self.items if item.revision == self.revision or item.has_begun]
 
     def record_results(self, wave: Sequence[StepState]) -> list[StepState]:
@@ -139,7 +140,7 @@ class Progress:
                 self.verdict = "failed"
                 self._has_rows_left |= any(item.error and item.revision == self.revision for item in self.items)
             elif on_error == "replan" and (is_new_plan or self._has_rows_left):
-                # The replanner saw the failures, and its plan is the remedy. For a batch, only if it has an effect.
+                # The replanner saw the failures, and its plan is the remedy. For a batch, only if it goes on.
                 self._has_rows_left &= not (self.has_earlier_rules or self.home.past.has_effects_since(self.plan_key))
                 self.verdict = "failed" if self._has_rows_left else "ok"
             elif on_error == "skip" and self.verdict == "failed" and self._is_repaired():

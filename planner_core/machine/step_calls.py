@@ -107,6 +107,8 @@ class _StepCalls:
         given, outputs = self._step.for_each, self._progress.outputs
         if any(isinstance(outputs[reference.step], Unknown) for reference in find_references(given)):
             raise Undecided
+        if (call := scope.past.call) and call.error:  # a recorded refusal stands
+            await scope.refuse(call.error)
         try:
             values = parsed(resolve(given, outputs))
         except StepError as error:

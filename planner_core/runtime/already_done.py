@@ -98,7 +98,9 @@ _WORDS = {
     "that may be repeated, the tool needs once='turn'.",
     ("ask", "repeat"): "It was done earlier in this turn, and gave {output}. " + _IF_IT_STANDS + " To be asked less, "
     "mark the tool read_only or idempotent if it is, or give it an identity.",
-    ("ask", "earlier turn"): "An earlier turn, which did not succeed, has made it ({result}). " + _IF_IT_STANDS + " To "
+    ("ask", "earlier turn"): "An earlier turn, which left work undone, has made it ({result}). "
+    + _IF_IT_STANDS
+    + " To "
     "be asked less, mark the tool read_only or idempotent if it is, or give it an identity and once='user'.",
     ("ask", "same identity"): "An earlier turn has made {earlier}, with the same {identity}, and it gave {output}. "
     + _IF_IT_STANDS

@@ -76,19 +76,24 @@ def _edited(entry: kinds.Entry, changes: Any, tool: Tool | None) -> Object:
             raise
         args = entry["args"] | changes  # the rest is checked when it is known
     for name in changes:
-        if field := next(_reset_fields(changes[name], args.get(name), entry["args"].get(name), name), None):
-            raise ValueError(f"{field} would go back to its default. Give {name} whole, with every field")
+        defaults = dict(_left_out(changes[name], args.get(name), name))
+        for field, shown in _left_out(None, entry["args"].get(name), name):
+            if defaults.get(field, shown) != shown:
+                raise ValueError(f"{field} would go back to its default. Give {name} whole, with every field")
     return {"changes": changes, "args": args}
 
 
-def _reset_fields(given: Json, new: Json, old: Json, path: str) -> Iterator[str]:
-    """The fields of an argument that an edit has left out, and so would change."""
+def _left_out(given: Json, valid: Json, path: str) -> Iterator[tuple[str, Json]]:
+    """Each field that is not given, at any depth, with the value that it gets. A path has no positions in lists."""
     given = parsed(given)
-    if isinstance(given, list) and isinstance(new, list) and isinstance(old, list):
-        given, new, old = (dict(enumerate(each)) for each in (given, new, old))
-    if isinstance(given, dict) and isinstance(new, dict) and isinstance(old, dict):
-        for name, value in new.items():
-            if name in given:
-                yield from _reset_fields(given[name], value, old.get(name), f"{path}.{name}")
-            elif name not in old or value != old[name]:
-                yield f"{path}.{name}"
+    if isinstance(valid, list):
+        for at, item in enumerate(valid):
+            yield from _left_out(given[at] if isinstance(given, list) and at < len(given) else None, item, path)
+    elif isinstance(valid, dict):
+        if isinstance(given, dict) and len(given) == len(valid) and given.keys() != valid.keys():  # keys were respelt
+            return
+        for name, value in valid.items():
+            is_given = isinstance(given, dict) and name in given
+            if not is_given:
+                yield f"{path}.{name}", value
+            yield from _left_out(given[name] if is_given else None, value, f"{path}.{name}")

@@ -10,10 +10,10 @@ from typing import Any
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.awaiting import awaited
-from planner_core.core.conversions import as_body
+from planner_core.core.conversions import as_body, as_result_of
 from planner_core.core.copies import is_small
 from planner_core.core.doubt import leaves_doubt
-from planner_core.core.errors import InDoubtError, RefusedError, scrub, secrets_of
+from planner_core.core.errors import InDoubtError, RefusedError, scrub, secrets_of, without_secrets
 from planner_core.core.retry import retrying
 from planner_core.core.signatures import ToolContext
 from planner_core.core.tool import Tool
@@ -52,7 +52,7 @@ async def invoke(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[
         if "output" in outcome:
             is_refusal = bool(tool.refused_if) and await _is_refusal(tool, result)
             if is_refusal or reports_an_error(tool, outcome["output"]):
-                said = turn.caller.scrub(shorten(outcome["output"]))
+                said = without_secrets(shorten(outcome["output"]), *secrets_of(turn.caller.deps))
                 outcome = await _failure(turn, tool, said, errors, may_have_acted=not is_refusal)
             elif tool.read_only and _reads_as_an_error(outcome["output"]):  # it stays data, but may quote a key
                 outcome["output"] = _scrubbed(outcome["output"], secrets_of(turn.caller.deps))
@@ -99,6 +99,7 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
     try:
         found = await turn.interruptibly(look())
         outcome = _stored(turn, found)
+        outcome = outcome if "types" in outcome else outcome | as_result_of(tool.returns, outcome["output"])
         if _is_empty(outcome["output"]):
             return None
         if await _is_refusal(tool, found) or reports_an_error(tool, outcome["output"]):
@@ -111,8 +112,11 @@ async def find(turn: Turn, tool: Tool, keywords: Object, context: ToolContext[An
 
 def _is_empty(output: Json) -> bool:
     """As a search that finds nothing gives: `{"results": [], "count": 0}`, say."""
-    if isinstance(output := parsed(output), dict | list):
-        return all(map(_is_empty, output.values() if isinstance(output, dict) else output))
+    if isinstance(output := parsed(output), dict):
+        findings = [output[name] for name in ("data", "results", "items", "rows", "found") if name in output]
+        return all(map(_is_empty, findings or output.values()))
+    if isinstance(output, list):
+        return all(map(_is_empty, output))
     return not output or output in ("null", "false")
 
 
@@ -144,10 +148,11 @@ def _reads_as_an_error(output: Json) -> bool:
     return False
 
 
-def _scrubbed(value: Json, secrets: list[str]) -> Json:
+def _scrubbed(value: Json, secrets: list[str], name: str = "") -> Json:
+    """A list beside the error is data, which a program may pass on."""
     if isinstance(value, dict):
-        return {name: _scrubbed(each, secrets) for name, each in value.items()}
-    if isinstance(value, list):
+        return {name: _scrubbed(each, secrets, name) for name, each in value.items()}
+    if isinstance(value, list) and name in ("error", "errors"):
         return [_scrubbed(each, secrets) for each in value]
     return scrub(value, *secrets) if isinstance(value, str) else value
 

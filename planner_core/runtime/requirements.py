@@ -15,6 +15,7 @@ from planner_core.core.copies import copied
 from planner_core.core.errors import ConfigError, PlannerError
 from planner_core.core.marks import as_declared
 from planner_core.core.tool import Tool
+from planner_core.core.values import Json, Object
 from planner_core.journal import kinds
 from planner_core.journal.waits import wait_at, was_overruled
 from planner_core.preview import ListedCall, Require, listed
@@ -85,7 +86,7 @@ class Exposure:
                 call = self._calls[name] = listed(copied(entry))
                 call.args = {name: value for name, value in call.args.items() if name not in call.unknown}
                 if tool := self._turn.tools_met.get(call.tool) or self._tool_named(call.tool):
-                    call.args = as_declared(call.args, tool.parameters, tool.parameters)
+                    call.args = as_declared(call.args, tool.parameters, tool.parameters, _type_of_argument)
 
     def _listed(self, without: Collection[str]) -> dict[str, kinds.Entry]:
         """By any work that is not over. Otherwise branches side by side could each stay under a total."""
@@ -116,3 +117,8 @@ async def _asked(policy: Callable[..., Any], calls: list[ListedCall], context: o
         if len(known := [call for call in calls if call.unknown.keys().isdisjoint(missing.args)]) == len(calls):
             raise
     return await _asked(policy, known, context)
+
+
+def _type_of_argument(value: Json, shapes: list[Object]) -> str | None:
+    """A record has a Decimal as text, and its schema takes a number or a text."""
+    return "Decimal" if isinstance(value, str) and any(shape.get("type") == "number" for shape in shapes) else None

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from planner_core.core.attachments import Attachment
 from planner_core.core.clock import Clock
-from planner_core.core.errors import describe, secrets_of, without_secrets
+from planner_core.core.errors import describe, scrub, secrets_of
 from planner_core.core.limits import recorded_limits
 from planner_core.core.messages import Message
 from planner_core.core.model import Model
@@ -59,7 +59,7 @@ class Caller:
         return describe(error, *secrets_of(self.deps))
 
     def scrub(self, text: str) -> str:
-        return without_secrets(text, *secrets_of(self.deps))
+        return scrub(text, *secrets_of(self.deps))
 
 
 class Turn:

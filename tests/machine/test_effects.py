@@ -230,7 +230,9 @@ async def test_an_idempotent_effect_is_listed_as_one():
     assert "Calls with side effects:\n- delete_file(" in result.response
 
 
-@pytest.mark.parametrize("found", ["r-9", None, KeyError(), [], "[ ]", "null", {"results": [], "count": 0}])
+@pytest.mark.parametrize(
+    "found", ["r-9", None, KeyError(), [], "[ ]", "null", {"count": 0}, {"object": "list", "data": []}]
+)
 @pytest.mark.parametrize("error", [TimeoutError, ValueError])
 async def test_find_settles_a_doubt_only_with_what_it_finds(found, error):
     keys = []
@@ -750,14 +752,16 @@ async def test_an_edit_that_would_reset_a_field_is_refused():
     office = Office().having(order).hire(approval="effects")
     paused = await office.ask(code="order([{'price': 5000, 'currency': 'JPY'}, {'price': 1}], {'a': 1})")
     key = paused.pending[0].calls[0].key
-    with pytest.raises(ApprovalError, match="quotes.0.currency would go back to its default"):
+    with pytest.raises(ApprovalError, match="quotes.currency would go back to its default"):
         await office.approve(paused, edits={key: {"quotes": [{"price": 4}]}})
-    quotes = [{"price": 4, "currency": "JPY"}, {"price": 2}]
+    quotes = [{"price": 4, "currency": "JPY"}, {"price": 2, "currency": "USD"}]
     await office.approve(paused, edits={key: {"quotes": quotes, "notes": {"b": 2}}})
     assert sent == [([Quote(price=4, currency="JPY"), Quote(price=2)], {"b": 2})]
 
 
-@pytest.mark.parametrize(("last", "is_ok"), [("", False), ("mail('boss')\n", True)])
+@pytest.mark.parametrize(
+    ("last", "is_ok"), [("", False), ("mail('boss')\n", True), ("[mail(to) for to in 'xy']\n", True)]
+)
 async def test_a_batch_that_broke_off_is_not_mended_by_words_and_its_repeat_is_put_to_a_person(last, is_ok):
     office, job = Office(), "for row in [{'to': 'a'}, {}, {'to': 'c'}]:\n    pay(row['to'])\nanswer('Paid')"
     assert (await office.run(job, f"{last}answer('A row is broken')", job)).ok == is_ok
@@ -793,3 +797,50 @@ async def test_a_step_can_refer_into_json_that_came_as_text():
         True,
         ["pay a", "pay b"],
     )
+
+
+async def test_a_plan_that_only_restates_what_a_batch_has_done_does_not_mend_it():
+    job = "for row in [{'to': 'a'}, {}]:\n    pay(row['to'])"
+    assert not (await Office().run(job, "pay('a')\nanswer('All paid')")).ok
+
+
+async def test_a_plan_that_broke_off_is_remembered_though_its_replan_succeeded():
+    office = Office()
+    assert (await office.run("pay('a')\npay(broken())", "answer('The service is down')")).ok
+    assert (await office.ask(code="pay('a')")).status == "in_doubt"
+
+
+@pytest.mark.parametrize(
+    "plans",
+    [
+        ["door('frnot')", "door('front')\nanswer(1)"],
+        ["for row in ['front']:\n    try:\n        broken()\n    except ValueError:\n        door(row)\nanswer(1)"],
+    ],
+)
+async def test_a_turn_that_corrected_a_call_or_caught_a_look_up_s_failure_is_finished(plans):
+    office = Office(refused=["door frnot"])
+    await office.run(*plans)
+    assert ((await office.ask(code="door('front')\nanswer(1)")).ok, office.log) == (True, ["door front"] * 2)
+
+
+@pytest.mark.parametrize(("declared", "wanted"), [(dict[str, str | float], "007007"), (str | Quote, "14")])
+@pytest.mark.parametrize("finds", [False, True])
+async def test_text_that_settles_a_call_becomes_a_decimal_only_where_one_is_declared(declared, wanted, finds):
+    def lost() -> declared:
+        raise TimeoutError
+
+    office = Office().having(tool(lost, find=lambda _: {"price": "007"} if finds else None)).hire()
+    result = await office.ask(code="pay(str(lost()['price'] * 2))")
+    if not finds:
+        await office.settle(result, output={"price": "007"})
+    assert office.log == [f"pay {wanted}"]
+
+
+async def test_look_ups_overlap_in_a_plan_that_could_retrace():
+    both = asyncio.Barrier(2)
+
+    async def look(row: int) -> int:
+        return await asyncio.wait_for(both.wait(), 5)
+
+    office = Office().having(tool(look, read_only=True))
+    assert (await office.run("pay('a')\nbroken()", "answer(sorted([look(n) for n in (1, 2)]))")).output == [0, 1]
