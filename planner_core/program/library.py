@@ -65,6 +65,8 @@ def _unbound(kind: type, op: Any, run: Execution, holder: Value, /, *values: Val
     """A method that is reached by its type, as in `map(str.strip, values)`."""
     if not isinstance(run.open(holder), kind):
         raise TypeError
+    if type(holder[0]) is not kind:  # `date.replace` makes a broken datetime of one, which can crash Python
+        raise run.refuse("call that method on {} itself", holder)
     return op(run, holder, *values, **named)
 
 

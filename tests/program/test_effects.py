@@ -186,6 +186,8 @@ async def test_generated_loops_overlap_with_the_result_of_running_in_order(fifth
         "str(n for n in 'a')",
         "str(hashlib.md5())",
         "{1: 2}.values() == {2}",
+        "date.replace(now)",
+        "dict.update(Counter('a'), a=1)",
         "pay(len)",
         "d = {'a': 1}; [d.update({k + 'x': d.pop(k)}) for k in d]",
         "d = {'a': 1, 'b': 2}; keys = iter(d); d['c'] = d.pop('b'); list(keys)",
