@@ -9,9 +9,9 @@ from typing import Any
 from planner_core.core.attachments import PDF, Attachment
 from planner_core.core.messages import Message, Reply, Request, ToolCall, ToolSpec
 from planner_core.core.usage import Tokens
-from planner_core.core.values import Json, Object, fingerprint
+from planner_core.core.values import Json, Object, dumps, fingerprint
 from planner_core.providers import aliases, media, wire
-from planner_core.providers.schema_rules import closed_schema
+from planner_core.providers.schema_rules import as_closed, closed_schema, text_fields
 from planner_core.providers.sdk_model import SdkModel
 from planner_core.providers.settings import put
 
@@ -46,7 +46,10 @@ class AnthropicModel(SdkModel):
         return self._settings.cache_control or {"type": "ephemeral"}
 
     def _body(self, request: Request, loose: bool) -> Object:
-        turns = _turns(request, self.model_id)
+        schema = closed_schema(request.schema) if request.schema and not loose else None
+        note = _note_on(schema)
+        system = request.system + note
+        turns = _turns(request, self.model_id, schema if note else None)
         body = {
             **self._settings.fields,
             "model": self.model_id,
@@ -55,14 +58,14 @@ class AnthropicModel(SdkModel):
         }
         # One mark ends the prefix that every call shares (tools come before it), and one the conversation so far.
         mark = self._cache_mark
-        if request.system.strip():
-            body["system"] = [{"type": "text", "text": request.system, "cache_control": mark}]
+        if system.strip():
+            body["system"] = [{"type": "text", "text": system, "cache_control": mark}]
         turns[-1]["content"][-1]["cache_control"] = mark
         if request.tools:
             body["tools"] = [_tool(tool) for tool in request.tools]
             if request.tool_choice == "none" and not loose:  # current models refuse to be forced to call
                 body["tool_choice"] = {"type": "none"}
-        if request.schema and not loose and (schema := closed_schema(request.schema)):
+        if schema:
             put(body, "output_config", "format", {"type": "json_schema", "schema": schema})
         put(body, "output_config", "effort", self._settings.effort)
         return body
@@ -121,28 +124,35 @@ def _text(text: str) -> Object:
     return {"type": "text", "text": text if text.strip() else "(empty)"}  # a blank block is refused
 
 
+def _note_on(schema: Object | None) -> str:
+    """Where the schema has a string for an object, the prompt must say so, and its examples must show one."""
+    names = ", ".join(map(dumps, text_fields(schema or {})))
+    return names and f"\n\nIn your reply, write each object in {names} as a string that holds its JSON."
+
+
 def _tool(tool: ToolSpec) -> Object:
     function = aliases.function(tool)
     return {"name": function["name"], "description": tool.description, "input_schema": function["parameters"]}
 
 
-def _turns(request: Request, model: str) -> list[Object]:
+def _turns(request: Request, model: str, schema: Object | None) -> list[Object]:
     binding = _binding(request) if any(message.raw for message in request.messages) else ""
     turns: list[Object] = []
     for message in wire.in_turns(request):
         role = "assistant" if message.role == "assistant" else "user"
         if not turns or turns[-1]["role"] != role:
             turns.append({"role": role, "content": []})
-        turns[-1]["content"] += _said(message, model, binding) if role == "assistant" else _told(message)
+        turns[-1]["content"] += _said(message, model, schema, binding) if role == "assistant" else _told(message)
     return turns
 
 
-def _said(message: Message, model: str, binding: str) -> list[Object]:
+def _said(message: Message, model: str, schema: Object | None, binding: str) -> list[Object]:
     calls = map(_tool_use, message.tool_calls)
     if raw := wire.own_raw(message, _FORMAT, model):
         blocks = (block for block in raw["content"] if block["type"] not in _THINKING or raw.get("binding") == binding)
         return [block | next(calls) if block["type"] == "tool_use" else block for block in blocks]
-    return [*calls] if message.tool_calls and not message.content.strip() else [_text(message.content), *calls]
+    text = as_closed(message.content, schema) if schema else message.content
+    return [*calls] if message.tool_calls and not text.strip() else [_text(text), *calls]
 
 
 def _told(message: Message) -> list[Object]:
@@ -167,7 +177,8 @@ def _tool_use(call: ToolCall) -> Object:
 
 def _binding(request: Request) -> str:
     """A thinking block is good only under the system prompt and tools that it was written under."""
-    return fingerprint(request.system, [aliases.function(tool) for tool in request.tools])[:16]
+    system = request.system + _note_on(request.schema and closed_schema(request.schema))
+    return fingerprint(system, [aliases.function(tool) for tool in request.tools])[:16]
 
 
 def _worth_keeping(content: list[Object]) -> list[Object]:

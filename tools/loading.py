@@ -51,8 +51,7 @@ def read_rows(
         raise ConfigError(f"'{path}': a merged number in '{merged[0]}' would count in each of its rows. Unmerge it.")
     for text in chosen.warnings():
         warn(text)
-    names = [column.name for column in chosen.columns]
-    return [dict(zip(names, row, strict=True)) for row in zip(*(c.cells for c in chosen.columns), strict=True)]
+    return _by_row({column.name: column.cells for column in chosen.columns})
 
 
 def from_file(path: FilePath, name: str | None, spelling: Spelling) -> list[Table]:
@@ -169,11 +168,17 @@ def _typed(
 def _json_tables(value: Json, name: str, path: FilePath) -> list[tuple[str, list[Object]]]:
     if _is_rows(value) or value == []:
         return [(name, value)]
-    parts = list(value.values()) if isinstance(value, dict) else []
-    are_columns = all(isinstance(part, list) and part and not _is_rows(part) for part in parts)
-    are_keyed = all(isinstance(part, dict) and not any(map(_is_rows, part.values())) for part in parts)
-    if are_columns or (are_keyed and len(parts) > 1 and "data" not in value):
-        raise ConfigError(f"'{path}' holds no table. It needs a list of objects, one for each row (orient='records').")
+    if not value or not isinstance(value, dict):
+        raise ConfigError(f"'{path}' holds no table. It needs a list of objects, one for each row.")
+    are_flat = all(isinstance(item, dict) and not any(map(_is_rows, item.values())) for item in value.values())
+    if all(isinstance(item, list) and not _is_rows(item) for item in value.values()):
+        if len({len(cells) for cells in value.values()}) == 1:  # a list for each column
+            return [(name, _by_row(value))]
+    elif len(value) > 1 and are_flat and "data" not in value:  # an object for each row or column
+        keys = dict.fromkeys(key for item in value.values() for key in item)
+        if all(re.fullmatch(r"\d+|\d{4}-\d\d-\d\d.*", key) for key in keys):  # they label rows, as pandas writes them
+            value = {key: {column: cells.get(key) for column, cells in value.items()} for key in keys}
+        return [(name, [{"key" if "key" not in row else "row key": key, **row} for key, row in value.items()])]
     leaves = dict(_leaves(value))
     lists = {key: rows for key, rows in leaves.items() if _is_rows(rows)}
     lists |= {key: [] for key in leaves if leaves[key] == [] and key not in _REMARKS and lists.keys() <= {*_REMARKS}}
@@ -193,6 +198,10 @@ def _leaves(value: Object, prefix: str = "") -> Iterator[tuple[str, Json]]:
             yield from _leaves(item, f"{prefix}{key}\0")
         else:
             yield prefix + key, item.strip(" \t\n\0") if isinstance(item, str) else item
+
+
+def _by_row(columns: dict[str, list[Any]]) -> list[Object]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
 def _by_column(rows: list[Object], source: FilePath) -> dict[str, list[Any]]:

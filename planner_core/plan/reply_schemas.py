@@ -35,7 +35,7 @@ def answer_schema(answer: Object) -> Object:
 def decision_schema(answer: Object) -> Object:
     """Steps or an answer, in a form small enough for every hosted provider.
 
-    The fields are in the order of the prompt. None asks for reasoning: Claude may refuse.
+    Anthropic writes fields in this order, so it is that of the prompt. None asks for reasoning: Claude may refuse.
     """
     step = {"id": TEXT, "tool": TEXT, "agent": TEXT, "task": TEXT, "for_each": TEXT, "args": {"type": "object"}}
     steps = {"type": "array", "items": closed({**step, "needs": _IDS, "again": {"type": "boolean"}}, "id")}

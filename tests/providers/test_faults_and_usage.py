@@ -5,6 +5,7 @@ import json
 import weakref
 
 import httpx
+import jsonschema
 import pytest
 
 from planner_core import Message, Plan, ProviderError, Reply, Request, Tokens, ToolCall, tool
@@ -204,7 +205,6 @@ async def test_openais_models_get_the_new_name_of_the_cap_through_a_gateway(prov
     assert (provider.bodies[0]["max_completion_tokens"], "max_tokens" in provider.bodies[0]) == (9, False)
 
 
-@pytest.mark.parametrize("kind", ["chat", "responses"])
 async def test_no_hosted_schema_asks_for_a_thought(provider_of, kind):
     provider = provider_of(kind)
     provider.script('{"answer": "Yes."}')
@@ -213,11 +213,20 @@ async def test_no_hosted_schema_asks_for_a_thought(provider_of, kind):
     assert ("steps" in schema, "thought" in schema) == (True, False)
 
 
-async def test_anthropic_gets_no_schema_for_steps_whose_arguments_are_open(provider_of):
+async def test_anthropics_schema_agrees_with_its_prompt_and_examples(provider_of):
     provider = provider_of("anthropic")
-    provider.script('Here it is:\n```json\n{"answer": "Yes."}\n```')
-    assert (await provider.planner(tools=[total]).run("Go")).response == "Yes."
-    assert "output_config" not in provider.bodies[0]
+    provider.script('{"answer": "Yes."}')
+    await provider.planner(tools=[total]).run("Go")
+    request = provider.requests[0]
+    step = request.schema["properties"]["steps"]["items"]
+    assert list(step["properties"]) == ["id", "tool", "agent", "task", "for_each", "args", "needs", "again"]
+    assert 'each object in "args" as a string' in request.system
+    examples = [json.loads(message.content) for message in request.messages if message.role == "assistant"]
+    steps = [shown for example in examples for shown in example.get("steps", ())]
+    assert json.loads(steps[0]["args"]) == {"title": "Rain"}
+    for shown in steps:
+        jsonschema.validate(shown, step)
+        assert list(shown) == [name for name in step["properties"] if name in shown]
 
 
 async def test_a_gbnf_grammar_is_not_sent_to_a_server(provider_of, kind):

@@ -1,7 +1,6 @@
 """What each provider is sent."""
 
 import json
-from dataclasses import replace
 from typing import Any, Literal
 
 import httpx
@@ -33,6 +32,7 @@ class Line(pydantic.BaseModel):
 
 class Order(pydantic.BaseModel):
     lines: list[Line] = pydantic.Field(min_length=2)
+    tags: dict[str, int]
 
 
 class Tree(pydantic.BaseModel):
@@ -127,20 +127,22 @@ async def test_anthropic_is_never_forced_to_call_nor_sent_blank_text(provider_of
     assert all(message.content.strip() for message in provider.requests[1].messages)
 
 
-async def test_anthropic_gets_a_schema_that_can_be_closed(provider_of):
-    provider, answer = provider_of("anthropic"), {"lines": [{"amount": 1, "unit": None}, {"amount": 2, "unit": "kg"}]}
-    provider.script(json.dumps(answer))
-    await model_from(provider.model).complete(replace(HELLO, schema=Order.model_json_schema()))
+async def test_what_anthropics_closed_schema_allows_is_understood(provider_of):
+    provider = provider_of("anthropic")
+    plan = {"steps": [{"id": "s1", "tool": "look", "args": '{"city": "Lyon"}'}]}
+    answer = {"answer": {"lines": [{"amount": 1, "unit": None}, {"amount": 2, "unit": "kg"}], "tags": '{"a": 1}'}}
+    provider.script(json.dumps(plan), json.dumps(answer))
+    result = await provider.planner(tools=[look], output_type=Order).run("Go")
+    assert (result.steps[0].output, result.output.tags) == (5, {"a": 1})
     schema = provider.bodies[0]["output_config"]["format"]["schema"]
-    jsonschema.validate(answer, schema)
+    for reply in (plan, answer):
+        jsonschema.validate(reply, schema)
     text = json.dumps(schema)
     assert text.count('"type": "object"') == text.count('"additionalProperties": false')
     assert not any(keyword in text for keyword in ("minimum", "minItems", "$ref", "default"))
 
 
-@pytest.mark.parametrize(
-    "kind", [Tree, *(pydantic.create_model("Open", value=(kind, ...)) for kind in (Any, dict[str, int]))]
-)
+@pytest.mark.parametrize("kind", [Tree, pydantic.create_model("Anything", value=(Any, ...))])
 def test_a_schema_that_anthropic_cannot_express_is_left_out(kind):
     assert closed_schema(kind.model_json_schema()) is None
 
@@ -222,10 +224,3 @@ async def test_only_anthropic_is_sent_the_cache_mark(provider):
 def test_anthropic_takes_no_second_cache_mark():
     with pytest.raises(ConfigError, match="refuses 'cache_control'"):
         AnthropicModel("m", settings={"extra_body": {"cache_control": {"type": "ephemeral", "ttl": "1h"}}}).check()
-
-
-async def test_a_schema_that_anthropic_refuses_is_dropped(provider_of):
-    provider = provider_of("anthropic")
-    provider.script(httpx.Response(400, json={"error": {"message": "Invalid schema"}}), ANSWER)
-    await model_from(provider.model).complete(replace(HELLO, schema=Order.model_json_schema()))
-    assert ["output_config" in body for body in provider.bodies] == [True, False]

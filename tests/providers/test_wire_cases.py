@@ -118,7 +118,6 @@ async def test_a_planner_that_ignores_the_schema_is_asked_again(provider, send, 
     assert (sent, result.response) == ([], "It is three.")
 
 
-@pytest.mark.parametrize("kind", ["chat", "responses"])
 async def test_a_refused_schema_is_dropped_once_and_remembered(provider):
     def configure(options: dict[str, int], mode: str = "fast") -> list:
         """Set options."""
@@ -143,7 +142,6 @@ async def test_a_called_tool_gets_its_dict_whole_and_its_default(provider):
     assert '"strict": true' not in json.dumps(provider.bodies[0])
 
 
-@pytest.mark.parametrize("kind", ["chat", "responses"])
 async def test_a_looser_request_that_fails_too_is_the_end_and_is_not_remembered(provider):
     provider.script(error(400, "Bad schema"), error(400, "Still a bad schema"), ANSWER)
     agent = provider.planner()

@@ -50,6 +50,7 @@ JSON = {
     "utf-16": json.dumps(ROWS, indent=2).encode("utf-16"),
     "lines": "\n".join(map(json.dumps, ROWS)),
     "wrapped": json.dumps({"count": 2, "result": {"data": ROWS}}),
+    "columns": json.dumps({name: [row[name] for row in ROWS] for name in ROWS[0]}),
     "numbers as text": json.dumps([{**ROWS[0], "price": "1249.50"}, ROWS[1]]),
 }
 
@@ -234,6 +235,8 @@ def test_nested_json(load):
     assert sql("SELECT * FROM orders, items, shop_info") == [
         {"to_city": "Lyon", "tags": '["a"]', "id": str(2**70), "name": "Depot"}
     ]
+    sql, _ = load('{"a": {"n": 1}, "b": {"n": 2}}', "keyed.json")
+    assert sql("SELECT * FROM keyed") == [{"key": "a", "n": 1}, {"key": "b", "n": 2}]
 
 
 def test_options_settle_what_a_file_leaves_open(rows):
@@ -263,9 +266,6 @@ def test_options_settle_what_a_file_leaves_open(rows):
         ("a.jsonl", "", "is empty"),
         ("a.csv", "a,b\nx,2026-01-05\ny,2026-01-06\n\nc,d\nz,1\n", "header=1 or header=5"),
         ("a.json", "[1, 2]", "holds no table"),
-        ("a.json", '{"name": ["a", "b"], "n": [1, 2]}', "list of objects"),
-        ("a.json", '{"name": {"0": "a", "1": "b"}, "n": {"0": 1.5}}', "orient='records'"),
-        ("a.json", '{"a": {"n": 1}, "b": {"n": 2}}', "list of objects"),
         ("a.jsonl", '{"a": 1}\n\n{"a": }\n', "line 3, column 7"),
         ("a.csv", ",".join(f"c{n}" for n in range(2001)), "too many columns"),
     ],
@@ -614,6 +614,12 @@ def test_a_separator_in_a_list_of_one_column_makes_no_header(cells, rows):
         rows(text)
     with pytest.raises(ConfigError, match="has 2 cells at line.*quote cells"):
         rows(text, header=1)
+
+
+def test_json_as_pandas_writes_it_by_default(rows):
+    expected = [{"key": 0, "name": "a", "n": 1.5}, {"key": 1, "name": "b", "n": None}]
+    assert rows('{"name": {"0": "a", "1": "b"}, "n": {"0": 1.5}}', "data.json") == expected
+    assert rows('{"0": {"name": "a", "n": 1.5}, "1": {"name": "b"}}', "data.json") == expected
 
 
 @pytest.mark.parametrize(

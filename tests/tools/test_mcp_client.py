@@ -302,6 +302,7 @@ async def test_any_text_is_a_cursor_and_one_that_does_not_advance_ends_the_list(
 
 
 @pytest.mark.parametrize("tools_a_page", [0, 1])
+@pytest.mark.slow
 async def test_a_list_of_tools_with_no_end_is_refused(old_server, tools_a_page):
     old_server.pages = {str(n) if n else None: page(*[f"t{n}"] * tools_a_page, cursor=str(n + 1)) for n in range(200)}
     with pytest.raises(ConfigError, match="more than 200 pages"):
