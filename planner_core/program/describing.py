@@ -11,7 +11,7 @@ from typing import Any
 
 from planner_core.core.schemas import child, options
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.core.values import Json
+from planner_core.core.values import Json, to_value
 from planner_core.program.boundary import Outside
 from planner_core.program.containers import Container, Dict, Iter, Object, View
 from planner_core.program.values import DATES, NUMBERS, Builtin, Closure, Function, Method, Value
@@ -106,6 +106,8 @@ def to_json(plain: Any, schema: Json = None, root: Any = None) -> Json:
         return float(plain) if Decimal(repr(float(plain))) == plain else str(plain)  # text, rather than lose digits
     if isinstance(plain, DATES):
         return plain.isoformat()
+    if isinstance(plain, datetime.timedelta) and plain.days < 0 and plain % datetime.timedelta(days=1):
+        return to_value(plain)  # pydantic would read Python's "-1 day, 23:00:00" as 47 hours back
     if isinstance(plain, datetime.timedelta | datetime.tzinfo | uuid.UUID | BaseException):
         return str(plain)
     if not isinstance(plain, Iterable) or isinstance(plain, bytes | type):

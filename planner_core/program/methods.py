@@ -168,6 +168,8 @@ METHODS = {
     kind: {name: Builtin(name, op, name not in _KEEP_ITERATORS, name in MUTATING) for name, op in table.items()}
     for kind, table in _TABLES.items()
 }
+# A preview shows `receipt.get("id")` as it shows `receipt["id"]`, so that one approval covers what takes it.
+_GET_UNKNOWN = Builtin("get", lambda run, holder, key, default=NOTHING, /: operators.index(run, holder, key))
 _ATTRIBUTES: dict[type, str] = {
     datetime.date: "year month day",
     datetime.datetime: "hour minute second microsecond tzinfo fold",
@@ -192,6 +194,8 @@ def attribute(run: Execution, holder: Value, name: Value) -> Value:
 
 def method(run: Execution, holder: Value, name: Value) -> Value:
     """`holder.name`, for a call."""
+    if type(holder[0]) is Unknown and name[0] == "get":
+        return Method((_GET_UNKNOWN, NONE), holder), NONE
     key, kind = name[0], type(data := run.open(holder))
     if found := METHODS.get(kind, {}).get(key):
         return Method((found, NONE), holder), NONE

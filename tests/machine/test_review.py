@@ -127,6 +127,18 @@ async def test_text_that_quotes_a_result_is_shown_and_matched_in_that_form(plan_
     assert ((await office.approve(paused)).ok, office.log) == (True, ["pay 7", "mail Paid: r1!"])
 
 
+@pytest.mark.parametrize(("field", "booked", "lists"), [("id", [0, 1], 1), ("missing", [99, 99], 3)])
+async def test_get_on_a_result_is_approved_as_that_field_and_its_default_is_not(field, booked, lists):
+    books, asked = [], 0
+    office = Office().having(tool(lambda n: {"id": n}, name="bill"), tool(lambda n: books.append(n), name="enter"))
+    result = await office.hire(approval="effects").ask(
+        code=f"for n in range(2):\n    enter(bill(n).get({field!r}, 99))"
+    )
+    while result.pending:
+        result, asked = await office.approve(result), asked + 1
+    assert (books, asked) == (booked, lists)
+
+
 async def test_a_list_that_cannot_finish_is_refused_before_its_first_effect():
     office = office_with("12345").hire(approval="effects", limits=Limits(steps=5))
     result = await office.ask(code=PAY_ALL)

@@ -76,6 +76,12 @@ async def test_a_program_computes_with_the_true_values():
     assert (await host.run(text)).value == [75, 25, False, 1, "2026-03-07"]
 
 
+@pytest.mark.parametrize("hours", [-49, -48, -1, 0.5, 36, 9600])
+async def test_a_tool_gets_the_timedelta_that_the_program_made(hours):
+    host = Host(move=lambda by: pydantic.TypeAdapter(datetime.timedelta).validate_python(by).total_seconds())
+    assert (await host.run(f"answer(move(timedelta(hours={hours})))")).value == hours * 3600
+
+
 async def test_json_in_text_is_parsed_unless_the_tool_declares_text():
     def declared() -> str:
         return '{"a": 1}'
