@@ -86,9 +86,9 @@ async def decide(
     elif edit is not None:
         said = said | await _checked_edit(runner, wait, edit)
     body = to_value({**said, "digest": wait.name})
-    is_decided = not said["approved"] or _is_enough(runner.journal, wait, body)
     if check:
-        await awaited(check(pending_of(runner.journal, wait)))
+        await awaited(check(pending_of(runner.journal, wait.as_changed(body))))
+    is_decided = not said["approved"] or _is_enough(runner.journal, wait, body)
     await runner.take_over(kinds.DECISION if is_decided else kinds.VOTE, wait.key, body, tag)
     return await runner.finish()
 

@@ -172,7 +172,10 @@ class Thread(Generic[Output]):
         runner = self._runner()
         await runner.journal.load(whole=True, seq=self._earlier)
         if renew and any(wait.has_expired(self._agent._clock.time()) for wait in decisions.open_waits(runner.journal)):
-            return await self.resume()
+            try:
+                return await self.resume()
+            except ThreadBusyError:  # someone else is replacing it
+                return await self.result()
         if self._existing(runner).journal.status != "running":
             return self._agent._typed(runner.last_result())
         so_far = conclude(runner.journal, replace(await runner.retrace(), halt=Unrecorded(kinds.END, "")))

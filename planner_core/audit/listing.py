@@ -39,10 +39,8 @@ def listing(story: Story, *, prompts: bool = False, full: bool = False) -> Itera
                     yield labelled(f"error in {planned.step.id}", planned.error)
         for number, row in enumerate(entry.rows if full else entry.rows[:ROWS], 1):
             ran = f"{row.status}, record {row.ran.seq}" if row.ran else row.status
-            yield labelled(
-                f"call {number} [{ran}]",
-                f"{row.call} (untrusted: {', '.join(row.untrusted)})" if row.untrusted else row.call,
-            )
+            untrusted = [f"untrusted: {', '.join(row.untrusted)}"] if row.untrusted else []
+            yield labelled(f"call {number} [{ran}]", row.call + "".join(f" ({it})" for it in untrusted + row.changes))
         if not full and len(entry.rows) > ROWS:
             yield f"{_MARGIN}and {len(entry.rows) - ROWS:,} more calls, which --full shows"
         if prompts and entry.request:

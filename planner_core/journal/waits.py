@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, cast
 
@@ -75,6 +75,12 @@ class Wait:
             self.takes_a_message = False  # the user was shown it as it was before
         if said["approved"] and said["by"] is not None:
             self.approved_by.append(said["by"])
+
+    def as_changed(self, said: Any) -> Wait:
+        """A copy with an approval's changes, and without its vote."""
+        changed = replace(self, shown=self.shown | ({"plan": said["plan"]} if "plan" in said else {}))
+        changed.hear(said | {"approved": False})
+        return changed
 
 
 def amended(entries: list[kinds.Entry], said: Mapping[str, Any]) -> list[kinds.Entry]:

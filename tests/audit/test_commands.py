@@ -92,6 +92,8 @@ async def test_only_its_owner_can_read_a_new_file(command, tmp_path):
 async def test_show_tells_each_act_of_a_person(tmp_path, capsys):
     assert await planner("show", save(tmp_path / "run.jsonl", await reviewed())) == 0
     shown = capsys.readouterr().out
+    (row,) = (line for line in shown.split("\n") if "call 5 [" in line)
+    assert row.endswith("(bo edited call 5, pay: amount from 100.0 to 40.0)")
     assert [line.partition(" UTC, ")[2] for line in shown.split("\n") if line.startswith("  2026-")] == [
         "ann: approved 8 calls",
         "bo: made the approval by ann void, by changing the list",

@@ -6,9 +6,9 @@ from datetime import timedelta
 import jsonschema
 import pytest
 
-from planner_core import Require, Tool
+from planner_core import Agent, Require, Tool, ToolCall, tool
 from planner_core.integrations import ag_ui
-from planner_core.testing import InstantClock
+from planner_core.testing import InstantClock, ScriptedModel
 from tests.integrations.web import Page, Shop, body, cancelled, resolved, run, user_says
 
 THREE = "for n in [1, 2, 3]:\n    pay(n)\nanswer('All paid.')"
@@ -67,6 +67,34 @@ async def test_a_change_to_a_list_is_held_to_the_users_rights():
     assert (await changed(strike=keys(asked)[1:2]), shop.made) == ("success", [("pay", 1), ("pay", 3)])
 
 
+async def test_a_rule_sees_no_vote_on_a_changed_list():
+    seen = []
+    rights = {"may_approve": lambda item: seen.append(item.approved_by) or bool(item.approved_by)}
+    office = Office(THREE, rights=rights, policy=lambda calls, _: Require(len(calls) - 1))
+    await office.say()
+    await office.thread().approve((await office.thread().result()).pending[0].digest, by="bob")
+    asked = await office.seen_by("cy")
+    events = await office.resume(resolved(asked, approved=True, strike=keys(asked)[:1]), user="cy")
+    assert (events.ending, seen[-1], office.made) == ("not_allowed", [], [])
+
+
+@pytest.mark.parametrize(("second", "ending"), [(50, "not_allowed"), ("many", "invalid_resume"), (6, "success")])
+async def test_every_change_of_a_resume_is_judged_before_any_call_is_made(second, ending):
+    made = []
+
+    @tool(needs_approval=True, sequential=False)
+    def send(n: int):
+        made.append(n)
+
+    user = ag_ui.User("ann", may_edit=True, may_approve=lambda item: item.args["n"] < 10)
+    model = ScriptedModel([[ToolCall("send", {"n": 1}), ToolCall("send", {"n": 2})], "Sent."])
+    app = ag_ui.App(Agent(model=model, tools=[send]), authenticate=lambda request: user)
+    asked = (await run(app, body(user_says("Send.")))).interrupts
+    answers = [resolved(it, approved=True, editedArgs={"n": n}) for it, n in zip(asked, (5, second), strict=True)]
+    events = await run(app, body(resume=answers))
+    assert (events.ending, sorted(made)) == (ending, [5, 6] * (ending == "success"))
+
+
 async def test_a_reviewer_cannot_speak_answer_or_give_up_for_the_owner():
     office = Office("pay(ask_user('How much?'))")
     [asked] = (await office.say()).interrupts
@@ -77,12 +105,15 @@ async def test_a_reviewer_cannot_speak_answer_or_give_up_for_the_owner():
     assert (await office.seen_by("ann"), office.made) == (asked, [])
 
 
-async def test_a_list_that_has_expired_gives_way_to_a_fresh_one():
-    clock = InstantClock()
-    shop = Shop(THREE, clock=clock, policy=lambda *_: Require(expires=timedelta(hours=1)))
+@pytest.mark.parametrize("tabs", [1, 3])
+async def test_a_list_that_has_expired_gives_way_to_a_fresh_one(tabs, tmp_path):
+    clock, store = InstantClock(), f"sqlite:///{tmp_path}/shop.db"
+    shop = Shop(THREE, clock=clock, store=store, policy=lambda *_: Require(expires=timedelta(hours=1)))
     [old] = (await shop.say()).interrupts
     await clock.sleep(4000)
-    [fresh] = (await shop.resume(resolved(old, approved=True))).interrupts
+    runs = await asyncio.gather(*(shop.resume(resolved(old, approved=True)) for _ in range(tabs)))
+    [fresh] = runs[0].interrupts
+    assert [events.interrupts for events in runs] == [[fresh]] * tabs
     assert fresh["id"] != old["id"] and shop.made == []
     assert (await shop.resume(resolved(fresh, approved=True))).text == "All paid."
 

@@ -139,6 +139,17 @@ async def test_get_on_a_result_is_approved_as_that_field_and_its_default_is_not(
     assert (books, asked) == (booked, lists)
 
 
+async def test_a_check_is_given_the_plan_as_it_was_edited():
+    def check(item):
+        raise PermissionError(item.plan.code)
+
+    office = Office().hire(approval="plan")
+    paused = await office.ask(code="pay('1')")
+    with pytest.raises(PermissionError, match="900"):
+        await office.approve(paused, plan=Plan.from_code("pay('900')"), check=check)
+    assert ((await office.approve(paused)).ok, office.log) == (True, ["pay 1"])
+
+
 async def test_a_list_that_cannot_finish_is_refused_before_its_first_effect():
     office = office_with("12345").hire(approval="effects", limits=Limits(steps=5))
     result = await office.ask(code=PAY_ALL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -66,7 +67,10 @@ class Answer(NamedTuple):
     item: Pending
     give: Callable[[], Awaitable[Result[Any]]]
     is_yes: bool
-    has_changes: bool = False
+
+
+class _Passed(Exception):
+    """Ends the trial of a change, before anything is recorded."""
 
 
 # An unknown field is refused: with a misspelt `editedArgs`, the call would run as it was.
@@ -169,8 +173,8 @@ async def answers_in(entries: Sequence[ResumeEntry], result: Result[Any], user: 
             raise Refusal("not_allowed", "The turn cannot be given up until someone has settled its call in doubt.")
         return [Answer(cancelled[0], partial(thread.cancel, by=user.id, head=result.head), is_yes=False)]
     answers = [answer for item, entry in given if (answer := await _answer(item, entry.payload, user, thread))]
-    # A change may yet be refused, so it goes first. A rejection withdraws the calls that still wait, so it goes last.
-    return sorted(answers, key=lambda answer: (not answer.has_changes, not answer.is_yes))
+    # A rejection withdraws the calls that still wait, so it goes last.
+    return sorted(answers, key=lambda answer: not answer.is_yes)
 
 
 async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> Answer | None:
@@ -202,10 +206,13 @@ async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> An
         """Or a limit on the amount would hold only for the amount that the agent proposed."""
         if not await _may_approve(user, changed):
             raise Refusal("not_allowed", _NO_CHANGE)
+        raise _Passed
 
-    changes: Any = {"strike": strike, "edits": edits, "check": judge} if strike or edits else {}
-    approve = partial(thread.approve, item.digest, by=user.id, **changes)
-    return Answer(item, approve, is_yes=True, has_changes=bool(changes))
+    approve = partial(thread.approve, item.digest, by=user.id, strike=strike, edits=edits)
+    if strike or edits:
+        with contextlib.suppress(_Passed):
+            await approve(check=judge)
+    return Answer(item, approve, is_yes=True)
 
 
 def _read(form: type[Payload], payload: Any) -> Payload:
