@@ -1,4 +1,5 @@
 import json
+from collections import namedtuple
 from types import SimpleNamespace
 
 import pytest
@@ -87,9 +88,26 @@ def quote_the_key(*_):
     raise RuntimeError(f"invalid key {KEY}")
 
 
+class Settings:
+    """It forwards what it lacks, as settings objects do."""
+
+    __slots__ = ("api_key", "unset")
+
+    def __init__(self):
+        self.api_key = KEY
+
+    def __getattr__(self, name):
+        raise (AttributeError if name.startswith("__") else KeyError)(name)
+
+
 @pytest.mark.parametrize(
     "deps",
     [
+        Settings(),
+        namedtuple("Login", "user token")("ann", KEY),
+        SimpleNamespace(api_key=KEY, _fields=None),
+        {**{f"NAME_{n}": "x" for n in range(2_000)}, "api_key": KEY},
+        {**{f"NAME_{n}": "x" for n in range(2_000)}, "bank": {"login": SecretStr(KEY)}},
         SimpleNamespace(login=SecretStr(KEY)),
         {"rows": dict.fromkeys(range(100_000)), "bank": SimpleNamespace(api_key=KEY)},
         {"accounts": [type("Account", (), {"api_key": KEY})()]},

@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib
 import os
 import re
+from collections import namedtuple
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
-from types import ModuleType
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -41,6 +43,8 @@ _FIELD_NAME = re.compile(r"[^=]*=(?=[^=])")  # not a token that ends in base64's
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$")
 _CREDENTIAL_NAME = re.compile(r"((API|ACCESS|SECRET|PRIVATE).?KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$")
 _MOST_FIELDS = 1_000
+# What a class has for a constant, a slot, and a named tuple's field. A property could do anything, and is not read.
+_STORED = (str, MemberDescriptorType, type(vars(namedtuple("Row", "a"))["a"]))
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
 
@@ -68,6 +72,7 @@ def secrets_of(holder: object) -> list[str]:
         return re.findall(r"\S{20,}", holder)
     fields = _fields(holder)
     texts = [value for name, value in fields if isinstance(value, str) and _SECRET_NAME.search(str(name).upper())]
+    fields = [(name, value) for name, value in fields if not isinstance(value, str | None)][: _MOST_FIELDS // 4]
     for name, value in islice(fields, _MOST_FIELDS):  # the nearest first, as `deps` may hold a whole application
         if isinstance(value, SecretStr):
             texts.append(value.get_secret_value())
@@ -76,20 +81,21 @@ def secrets_of(holder: object) -> list[str]:
         elif type(value) in (list, tuple):
             fields += ((name, item) for item in value[: _MOST_FIELDS // 4])
         elif len(fields) < _MOST_FIELDS:
-            fields += _fields(value)
+            fields += _fields(value, _MOST_FIELDS // 4)  # a large mapping down here is data, and not settings
     return secrets_in(dict(enumerate(texts)))
 
 
-def _fields(holder: object) -> list[tuple[object, Any]]:
-    """Of a large mapping only the start, since that is data and not settings."""
-    try:
+def _fields(holder: object, most: int | None = None) -> list[tuple[object, Any]]:
+    fields: list[tuple[object, Any]] = []
+    with suppress(Exception):  # it is a proxy, or a connection that is closed
         if isinstance(holder, Mapping):
-            return list(islice(holder.items(), _MOST_FIELDS // 4))
-        names = [name for kind in ("__dict__", "__slots__", "_fields") for name in getattr(holder, kind, ())]
-        names += [name for kind in type(holder).__mro__ for name, value in vars(kind).items() if type(value) is str]
-        return [(name, getattr(holder, name, None)) for name in names]
-    except Exception:  # it is a proxy, or a connection that is closed
-        return []
+            return list(islice(holder.items(), most))
+        for name, value in (entry for kind in type(holder).__mro__ for entry in vars(kind).items()):
+            if isinstance(value, _STORED) and not name.startswith("__"):
+                with suppress(Exception):  # a slot that is not set
+                    fields.append((name, getattr(holder, name)))
+        fields += vars(holder).items()
+    return fields
 
 
 def describe(error: BaseException, *secrets: str) -> str:

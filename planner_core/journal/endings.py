@@ -14,7 +14,7 @@ from planner_core.journal.log import Journal, from_store
 from planner_core.journal.memory import Summary, memory_after, store_variables
 from planner_core.journal.records import Line
 from planner_core.journal.results import calls_of, items_of, some, usage_of, warnings_of
-from planner_core.journal.setbacks import unmended
+from planner_core.journal.setbacks import rejected_lists, unmended
 from planner_core.journal.waits import OPEN, PAUSED, attempt_id, entries_used, open_wait, pending_of, reason_of, wait_at
 from planner_core.result import Pending, Result, StepResult
 
@@ -68,7 +68,7 @@ def _is_finished(journal: Journal, fields: Object) -> bool:
     standing = [call for call in effects if call.stands]
     if plans and len(standing) == 1 and standing[0].seq > plans[-1].seq:  # it only corrected one call
         return True
-    has_broken_off = plans and any(step.status == "failed" for step in fields["steps"])
+    has_broken_off = plans and sum(step.status == "failed" for step in fields["steps"]) > rejected_lists(journal)
     has_begun_again = any(call.reuse for call in effects)
     return (has_begun_again or not has_broken_off) and not (journal.calls.has_failures and unmended(effects))
 

@@ -84,6 +84,13 @@ def _rejected(journal: Journal) -> Iterator[Call]:
             )
 
 
+def rejected_lists(journal: Journal) -> int:
+    """How many steps of the turn's own plans have failed only because a person rejected their list."""
+    keys = [said.key for said in journal.all(kinds.DECISION) if is_rejection(said.body)]
+    asks = [journal.body(kinds.ASK, key) for key in keys if not worker_key(journal, key)]
+    return sum(ask["kind"] == "effects" for ask in asks if ask)
+
+
 def is_rejection(said: Mapping[str, Any]) -> bool:
     return not (said["approved"] or "expired" in said)
 

@@ -804,6 +804,20 @@ async def test_a_plan_that_only_restates_what_a_batch_has_done_does_not_mend_it(
     assert not (await Office().run(job, "pay('a')\nanswer('All paid')")).ok
 
 
+@pytest.mark.parametrize(("then", "status"), [("", "needs_approval"), ("broken()", "in_doubt")])
+async def test_feedback_on_a_list_does_not_leave_a_turn_unfinished(then, status):
+    office = Office()
+    plans = [
+        "pay('a')\npay('b')\npay('c')",
+        f"pay('a')\nif pay('c'):\n    {then or 'pass'}\nanswer(1)",
+        "answer('Down')",
+    ]
+    paused = await office.run(*plans, approval="effects")
+    paused = await office.agent.thread(paused.thread_id, user_id="u").reject(paused.pending[0].digest, feedback="Not b")
+    assert (await office.approve(paused)).ok
+    assert (await office.ask(code="pay('a')")).status == status
+
+
 async def test_a_plan_that_broke_off_is_remembered_though_its_replan_succeeded():
     office = Office()
     assert (await office.run("pay('a')\npay(broken())", "answer('The service is down')")).ok
