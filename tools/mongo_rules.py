@@ -48,6 +48,7 @@ _COMPARISONS = _operators("eq ne gt gte lt lte cmp in")
 _COMPARE_LISTS = _operators("setUnion setIntersection setDifference") | {"boundaries"}
 _GROUPING = _operators("group bucket bucketAuto")
 _AGGREGATES = _operators("sum avg stdDevPop stdDevSamp min max")
+_SORTED_KINDS = ("binData", "bool", "date", "number", "object", "objectId", "regex", "string", "timestamp")
 _TO_DECIMAL = {"to": "decimal", "onError": None}
 _NOTHING = ["null", "missing"]
 _ANY: list[Object] = [{"$limit": 1}, {"$count": "n"}]
@@ -76,8 +77,7 @@ def checked_pipeline(stages: Json, read: _Read) -> list[Object]:
             body = {field: checked_pipeline(inner, read_here) for field, inner in body.items()}
         else:
             body = _decoded(body, EXPRESSIONS)
-            for what, term in _across_documents(name, body):
-                kinds = sorted({found["_id"] for found in read_here({"$group": {"_id": _kind(term)}})} - {*_NOTHING})
+            for what, kinds in _across_documents(name, body, read_here):
                 if len(kinds) > 1 or "array" in kinds:
                     cure = "$unwind an array first, and convert or filter out other types"
                     raise ValueError(f"{what!r:.80} would be wrong over values of {' and '.join(kinds)}: {cure}.")
@@ -85,15 +85,16 @@ def checked_pipeline(stages: Json, read: _Read) -> list[Object]:
     return checked
 
 
-def _across_documents(stage: str, body: Any) -> Iterator[tuple[str, Any]]:
-    """The terms that a stage ranks or adds up. It would rank two types by type alone, and take an array for 0."""
+def _across_documents(stage: str, body: Any, read: _Read) -> Iterator[tuple[str, list[str]]]:
+    """The types that a stage ranks or adds up. It would rank two by type alone, and take an array for 0."""
     for name, part in body.items() if isinstance(body, dict) else ():
-        if stage in ("$sort", "sortBy"):
-            yield f"sort by {name}", f"${name}"
+        if stage in ("$sort", "sortBy"):  # a sort follows a path into arrays as a filter does, unlike an expression
+            probes = {kind: [{"$match": {name: {"$type": kind}}}, *_ANY] for kind in _SORTED_KINDS}
+            yield f"sort by {name}", [kind for kind, found in read({"$facet": probes})[0].items() if found]
         elif stage in _GROUPING and (name in _AGGREGATES or name == "groupBy") and isinstance(part, str | dict):
-            yield name, part
+            yield name, sorted({found["_id"] for found in read({"$group": {"_id": _kind(part)}})} - {*_NOTHING})
         elif name == "sortBy" or (stage in _GROUPING and name != "_id"):  # down to an accumulator, not into its term
-            yield from _across_documents(name if name.startswith("$") or name == "sortBy" else stage, part)
+            yield from _across_documents(name if name.startswith("$") or name == "sortBy" else stage, part, read)
 
 
 def _allow(name: str, allowed: frozenset[str]) -> None:

@@ -417,6 +417,16 @@ async def test_values_of_several_types_are_never_ranked(stage, ask, db):
     assert "convert" in (await ask("aggregate", "u3", pipeline=[stage])).error
 
 
+@pytest.mark.parametrize(("path", "order"), [("lines.n", [2, 1, 3]), ("lines.0.n", [3, 1, 2])])
+async def test_a_sort_follows_a_path_through_an_array(path, order, ask, db):
+    lines = {1: [{"n": 2}, {"n": 7}], 2: [{"n": 1}, {"n": 9}], 3: [{"n": 3.5}]}
+    db.orders.insert_many({"_id": key, "user_id": "u3", "lines": each} for key, each in lines.items())
+    assert [found["_id"] for found in (await ask("find", "u3", sort={path: -1})).output] == order
+    assert (await ask("find", "nobody", sort={path: -1})).output == []
+    db.orders.insert_one({"user_id": "u3", "lines": [{"n": "5"}]})
+    assert "number and string" in (await ask("find", "u3", sort={path: -1})).error
+
+
 async def test_an_array_is_never_summed_as_zero(ask, db):
     db.orders.insert_many({"user_id": "u3", "paid": True, "lines": [{"n": n}, {"n": 1}]} for n in (10, 20))
 
