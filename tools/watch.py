@@ -8,7 +8,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from planner_core.tools.cells import ISO_DATE, is_value, kind_of
+from planner_core.tools.cells import ISO_DATE, Code, is_value, kind_of
 from planner_core.tools.columns import Column
 from planner_core.tools.loading import Table
 
@@ -17,6 +17,7 @@ _READING_PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_versi
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 _ARITHMETIC = "add|sub|mul|div|mod|neg|avg|abs|round|pow|sign|ceil|floor|trunc|sqrt|exp|ln|log|a?(sin|cos|tan)[h2]?"
 _RANKING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
+_RESPELLING = ("timetostr", "substring", "replace", "printf", "format", "case")
 _CHECK = "planner_check"
 _NUMBER = r"(?a:\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"  # SQLite knows no other digits
 _AS_STORED = rf"{_NUMBER}|\d{{4}}-\d\d-\d\d"
@@ -64,13 +65,14 @@ class Watch:
         self._remarks = [column for _, column in read if column and column.unread]
         self._met = {name: {False: 0} for name, c in read if c and name in stored and re.search("(?i)INT|REAL", c.kind)}
         may_mix = any(c.unread or not (c.is_numeric or c.kind == "TEXT") for _, c in read if c)
+        codes = {name for name, c in read if c and Code in map(type, c.unread)}  # 1.10 as text may be a number
         for node in list(tree.walk()):
             if isinstance(node, exp.Ordered) and may_mix:
-                self._mark_sorting(node)
+                self._mark_sorting(node, codes)
             elif isinstance(node, exp.And) and not any(_use(p) or isinstance(p, _RANKING) for p in node.right.walk()):
                 node.replace(exp.And(this=node.right, expression=node.left))  # a plain filter may leave the text out
             elif node.is_string or node.key == "placeholder":
-                self._check_spelling(node, node.name if node.is_string else params.get(node.name), stored)
+                self._check_spelling(node, node.name if node.is_string else params.get(node.name))
         plain = tree.sql("sqlite")
         for node in reversed(list(tree.walk())):
             use, compares = _use(node, may_mix), isinstance(node, (*_RANKING, exp.EQ, exp.NEQ, exp.In))
@@ -81,7 +83,7 @@ class Watch:
             if not (names - numeric or any(part.is_string or isinstance(part, exp.Placeholder) for part in parts)):
                 continue
             if compares:
-                self._check_beside(node, stored)
+                self._check_beside(node, stored - codes)
             else:
                 node.replace(check := exp.Anonymous(this=_CHECK))
                 check.set("expressions", [node, exp.Literal.string(use), _label(node)])
@@ -92,7 +94,7 @@ class Watch:
                 column.replace(exp.Var(this="`" + column.name.replace("`", "``") + "`"))
         return None if (checked := tree.sql("sqlite")) == plain else str(checked)
 
-    def _check_spelling(self, node: Any, value: Any, stored: set[str]) -> None:
+    def _check_spelling(self, node: Any, value: Any) -> None:
         """A value that is not spelt as its column's are would match nothing, or be ranked by its first letters."""
         test = node.find_ancestor(exp.Predicate)
         if test is node.parent and isinstance(value, list | dict):
@@ -100,12 +102,16 @@ class Watch:
         text = value if test and isinstance(value, str) else ""
         if not (_OTHER_VALUE.fullmatch(text) or (is_value(text) and not re.fullmatch(_AS_STORED, text))):
             return
-        names = {column.name.lower() for column in test.find_all(exp.Column)}
-        if (node.root() if names - stored else test).find(exp.TimeToStr, exp.Substring, exp.Like, exp.Case):
+        parts = _behind(test)
+        if any(_function(part) in _RESPELLING for part in parts) or (test.key == "like" and "%" in text):
             return  # the query has a spelling of its own
-        beside = [map(quoted, key) for key in self.read if key[1] and (key[1].lower() in names or names - stored)]
-        queries = [f"SELECT {name} FROM {table} WHERE {name} != '' LIMIT 1" for table, name in beside]
-        samples = [sample for query in queries for (sample,) in self._connection.execute(query)]
+        names, samples = {part.name.lower() for part in parts if part.key == "column"}, []
+        read = [key for key in self.read if key[1] and names]  # a name that cannot be traced may stand for any
+        for table, name in [key for key in read if key[1].lower() in names] or read:
+            unread = column.unread if (column := self._columns.get((table, name))) else set()
+            query = f"SELECT DISTINCT {quoted(name)} FROM {quoted(table)} WHERE {quoted(name)} != '' LIMIT ?"
+            cells = [cell for (cell,) in self._connection.execute(query, [len(unread) + 1])]
+            samples += sorted(cells, key=unread.__contains__)[:1]  # a remark only if there is nothing else
         dates = [date for sample in samples if (date := ISO_DATE.fullmatch(str(sample)))]
         if iso := ISO_DATE.fullmatch(value):
             is_wrong = test is node.parent and any({iso[1], date[1]} == {" ", "T"} for date in dates)
@@ -118,16 +124,18 @@ class Watch:
             cure = "Write 1234.5, 1 for true, or '2026-12-31', with any time as sql_schema shows it"
             raise ValueError(f"No value is stored as {value!r:.40}. {cure}.")
 
-    def _mark_sorting(self, term: Any) -> None:
+    def _mark_sorting(self, term: Any, codes: set[str]) -> None:
         """A key that numbers rows, or picks some, is checked. A copy of it goes last, so that an index still serves."""
         key, query = term.this, term.parent.parent
+        is_code = any(part.key == "column" and part.name.lower() in codes for part in _behind(key))
+        matters = query.args.get("limit") or is_code or (codes and key.is_int)
         if isinstance(query, exp.Window):
             key.meta["sorted"] = True
-        elif isinstance(query, exp.Select) and query.args.get("limit") and not (key.is_int and query.is_star):
+        elif isinstance(query, exp.Select) and matters and not (key.is_int and query.is_star):
             key = exp.paren(query.selects[key.to_py() - 1].unalias() if key.is_int else key)
             term.parent.append("expressions", key)
             key.meta["sorted"] = True
-        elif query.args.get("limit"):
+        elif matters:
             raise ValueError("That order cannot be checked. Write SELECT * FROM (...) ORDER BY a column's name.")
 
     def _check_beside(self, comparison: Any, stored: set[str]) -> None:
@@ -187,14 +195,29 @@ def _use(node: Any, may_mix: bool = False) -> str | None:
     if isinstance(node, exp.DataType | exp.Distinct | exp.Identifier) or not node.parent:
         return None
     parent: Any = node.parent.parent if isinstance(node.parent, exp.Distinct) else node.parent
-    function = parent.name.lower() if isinstance(parent, exp.Anonymous) else parent.key
-    if function in ("sum", "total"):
+    if (function := _function(parent)) in ("sum", "total"):
         return "sum"
     if re.fullmatch(_ARITHMETIC, function):
         return "arithmetic"
     if isinstance(parent, exp.Cast) and parent.to.is_type(*exp.DataType.NUMERIC_TYPES):
         return "cast"
     return "order" if may_mix and (function in ("min", "max") or "sorted" in node.meta) else None
+
+
+def _function(node: Any) -> str:
+    return str(node.name.lower() if isinstance(node, exp.Anonymous) else node.key)
+
+
+def _behind(node: Any) -> list[Any]:
+    """The parts of an expression, and of those that its names stand for."""
+    named = [(alias.alias, alias.this) for alias in node.root().find_all(exp.Alias)]
+    named += [pair for cte in node.root().find_all(exp.CTE) for pair in zip(cte.alias_column_names, cte.selects, strict=False)]
+    parts, seen = list(node.walk()), set()
+    for part in parts:
+        if part.key == "column" and (name := part.name.lower()) not in seen:
+            seen.add(name)
+            parts += [inner for alias, term in named if alias.lower() == name for inner in term.walk()]
+    return parts
 
 
 def quoted(name: str) -> str:

@@ -389,6 +389,37 @@ def test_a_value_in_the_files_own_spelling_never_just_matches_nothing(tmp_path):
     assert database.query("SELECT name FROM t, other WHERE other.v = '$5.00' AND t.v = 5") == [{"name": "a"}]
 
 
+@pytest.mark.parametrize("first", ["", "x,pending,ask,TRUE,x\n" * 2])
+def test_a_spelling_is_judged_by_the_column_that_it_is_compared_with(first, tmp_path):
+    rows = "a,03/14/2026,$5.00,TRUE,03/14/2026\n" + "b,03/15/2026,$7.50,FALSE,late\n" * 4
+    (tmp_path / "t.csv").write_text(f"name,d,v,paid,note\n{first}{rows}")
+    database = Database(tmp_path / "t.csv")
+    sources = (
+        "SELECT * FROM t",
+        "WITH s AS (SELECT d AS a, v AS b, paid, note FROM t) SELECT a AS d, b AS v FROM s",
+        "WITH s(d, v, paid, note) AS (SELECT d, v, paid, note FROM t) SELECT * FROM s",
+    )
+    for source in sources:
+        for test in ("d {} '03/14/2026'", "v {} '$5.00'", "paid {} 'TRUE'"):
+            for operator in ("=", "LIKE", "NOT LIKE"):
+                with pytest.raises(ValueError, match="No value is stored as"):
+                    database.query(f"{source} WHERE {test.format(operator)}")
+        for test in (
+            "replace(d, '-', '') = '20260314'",
+            "replace(d, '-', '/') = '2026/03/14'",
+            "printf('$%.2f', v) = '$5.00'",
+            "v LIKE '5%'",
+            "note = '03/14/2026'",
+        ):
+            assert len(database.query(f"{source} WHERE {test}")) == 1
+    for aliased in ("s AS (SELECT note AS n, d AS e FROM t)", "s(n, e) AS (SELECT note, d FROM t)"):
+        assert len(database.query(f"WITH {aliased} SELECT * FROM s WHERE n = '03/14/2026'")) == 1
+        with pytest.raises(ValueError, match="No value is stored as"):
+            database.query(f"WITH {aliased} SELECT * FROM s WHERE e = '03/14/2026'")
+    with pytest.raises(ValueError, match="No value is stored as"):
+        database.query("WITH s(a, b, c, e, f) AS (SELECT * FROM t) SELECT * FROM s WHERE b = '03/14/2026'")
+
+
 @pytest.mark.parametrize("date", ["03/15/2026", "15.3.26", "2026/03/15", "2026-3-5", "20260315", "March 2026"])
 def test_a_date_in_another_spelling_is_never_compared_as_text(date):
     database = Database(

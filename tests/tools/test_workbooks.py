@@ -252,6 +252,26 @@ def test_a_format_says_what_kind_of_value_a_cell_holds(shown_as, cells, values, 
     assert repr([row["n"] for row in ask(book)[0]]) == repr(values)
 
 
+def test_a_text_cell_among_numbers_is_never_sorted_or_matched_as_text(ask):
+    book = workbook(S=[["item", "price"], ["a", "12.50"], ["b", 100], ["c", 9.99], ["d", 20]])
+    for query in (
+        "* FROM book ORDER BY price DESC",
+        "item, price FROM book ORDER BY 2",
+        "* FROM (SELECT price AS p FROM book) ORDER BY p",
+        "item FROM book WHERE price = 12.5",
+        "item FROM book WHERE price IN (12.5, 1)",
+    ):
+        with pytest.raises(ValueError, match="is text, such as .* decimal='.'"):
+            ask(book, f"SELECT {query}")
+    for rest, items in {
+        "ORDER BY CAST(price AS REAL)": "cadb",
+        "ORDER BY item DESC": "dcba",
+        "WHERE price = '12.50'": "a",
+        "WHERE CAST(price AS REAL) = 12.5": "a",
+    }.items():
+        assert "".join(row["item"] for row in ask(book, f"SELECT * FROM book {rest}")[0]) == items
+
+
 def test_a_text_cell_keeps_its_last_zero(ask):
     book = workbook(S=[["shop", "code", "n"], ["Mill", "1.10", "1.5"], ["Depot", "2.20", "7"]])
     rows, warnings = ask(book)
