@@ -70,7 +70,8 @@ def find_grid(
     top, end = rows[start], _footnotes(rows, start)
     names, body = _names(rows[: start + 1]), [row for row in rows[start + 1 : end] if row.cells != top.cells]
     warnings = []
-    if top.has_values and not header:
+    comes_again = any(name and row.at(column) == name for row in body[:20] for column, name in enumerate(top.cells))
+    if (top.has_values or comes_again) and not header:
         warnings.append(f"line {top.line} was read as column names, though it holds values")
     if len(body) > 1 and _is_units(body[0], body[1]):
         warnings.append(f"line {body[0].line} was read as the columns' units")
@@ -226,10 +227,10 @@ def _footnotes(rows: list[Row], start: int) -> int:
 
 def _is_data(first: Row, below: list[Row]) -> bool:
     """Whether each column of numbers or dates begins with one of its kind. Years and 1, 2, 3 do name columns."""
-    if not (below := [row for row in below if row.cells != first.cells]):  # joined files repeat their header
+    if not (below := [row for row in below if row.cells != first.cells] or below):  # joined files repeat their header
         return "date" in map(kind_of, first.cells)
-    alike = {}
-    for name, *cells in itertools.zip_longest(first.cells, *(row.cells for row in below), fillvalue=""):
+    alike, columns = {}, list(itertools.zip_longest(first.cells, *(row.cells for row in below), fillvalue=""))
+    for name, *cells in columns:
         kinds = {kind_of(cell) for cell in cells if not is_missing(cell)}
         if (shape := _shape(name)) and {shape} == {_shape(cell) for cell in cells if not is_missing(cell)}:
             return True
@@ -239,8 +240,8 @@ def _is_data(first: Row, below: list[Row]) -> bool:
             alike[name] = True
     counts = any(list(alike) == [str(n + start) for n in range(len(alike))] for start in (0, 1))
     numbered = counts and (len(alike) > 2 or not first.cells[0])
-    if not alike:  # only words, and a column does not hold its own name
-        return any(name and row.at(column) == name for row in below for column, name in enumerate(first.cells))
+    if not alike:  # only words: each after the first comes again. A column that is ticked with its name has holes.
+        return all(name in cells and all(cells) for name, *cells in columns[1:] or columns)
     return all(alike.values()) and not numbered
 
 
