@@ -44,7 +44,7 @@ class Totals:
         self._sums: dict[int, int] = {}  # for each named row that adds up others: how many
         self.unclear: set[int] = set()
         self._starts = [0]  # where each group begins
-        self._usual = next((row for row in rows if _filled(row) > 1), [])  # less the cells that a row has lacked
+        self._usual = next((row for row in rows if _filled(row) > 1 and not _name(row)), [])  # less cells a row lacked
         self._shops: set[str] = set()  # the names of transactions, some of which would add up by chance
         for index, row in enumerate(rows):
             holes, closes = _holes(row, self._usual), max(2, last - _CLOSING_ROWS) <= index <= last <= _REPORT_ROWS
@@ -55,17 +55,20 @@ class Totals:
                 self._starts.append(index + 1)
             elif holes:
                 self._usual = ["" if place in holes else cell for place, cell in enumerate(self._usual)]
+        if 0 in self.named and 0 not in self._sums and self._stands_out(0):  # now that the subtotals are known
+            self.unclear.add(0)
         self.unclear |= self._may_be_chance()
         self.proven = self._sums.keys() - self.unclear
 
     def _judge_named(self, index: int) -> None:
         """Between the rows, one with a date is a transaction unless it adds up, whatever the shop is called."""
+        is_dated = _is_dated(self._rows[index])
         if count := self._added_up(index):
             self._sums[index] = count
-        elif index != self._last and _is_dated(self._rows[index]) and not self._is_unlike(index):
-            self._shops.add(self.named[index])
-        elif self._is_unlike(index) or self._stands_out(index):
+        elif self._is_unlike(index) or (not (is_dated and 0 < index < self._last) and self._stands_out(index)):
             self.unclear.add(index)
+        elif is_dated:
+            self._shops.add(self.named[index])
         self._starts = [*self._starts, index + 1] if count else [self._starts[-1], index + 1]
 
     def _sums_up(self, index: int, fewest: int) -> bool:
@@ -92,7 +95,9 @@ class Totals:
         has_real_sum = any(count > 1 for count in self._sums.values())  # equal amounts are common
         for index in self._sums:
             row, name = rows[index], self.named[index]
-            is_plain = has_real_sum and (len(self._sums) > 1 or _BARE_NAME.fullmatch(name))  # "Kim Sum" is a person
+            may_be_shop = _is_dated(row) and (0 < index < self._last or name in self._shops)
+            may_be_person = len(self._sums) == 1 and not _BARE_NAME.fullmatch(name)  # "Kim Sum"
+            is_plain = has_real_sum and not (may_be_shop or may_be_person)
             # Left of its name, a total has at most a date or its group's name. "A-3,Total,100" may be an order.
             own = set(row[: row.index(name) if name else 0]).difference(rows[index - 1 if index else self._last])
             if _words([*own]) or "number" in map(kind_of, own) or not (is_plain or not name or self._is_unlike(index)):

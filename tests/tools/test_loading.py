@@ -257,6 +257,8 @@ def test_options_settle_what_a_file_leaves_open(rows):
         ("a.csv", BODY, "no header"),
         ("a.csv", "ann@example.com\nbob@example.org\n", "no header"),
         ("a.csv", "Ann,Lyon\nBob,Porto\nCy,Lyon\n", "no header"),
+        ("a.csv", "Ann,Berlin,50\nAnn,Berlin,50\n", "no header"),
+        ("a.csv", "Ann\nAnn\n", "no header"),
         ("a.csv", "INV-9,Acme\nINV-10,Bolt\n", "no header"),
         ("a.csv", "a,b\n" + "x,1\n" * 15 + "\n" + HEADER + BODY * 15, "header=1 or header=18"),
         ("a.csv", " \n", "is empty"),
@@ -431,7 +433,7 @@ def test_rows_that_only_resemble_totals_stay(told):
     rows, warnings = told(bank + "2026-01-07,Total,15\n")
     assert len(rows) == 3 and "kept as data" in warnings
     assert len(told(bank + "2026-01-07,Total,20\n2026-01-08,Mill,5\n")[0]) == 4
-    assert len(told(bank + "2026-01-31,Total,30\n")[0]) == 2
+    assert len(told(bank.replace("Total", "Mill") + "2026-01-31,Total,30\n")[0]) == 2
     rows, warnings = told("shop,amount\nMill,10\nDepot,20\nTotal Wine,12\nBolt,-4\n")
     assert len(rows) == 4 and "(see totals=): Total Wine 12" in warnings
     assert len(told("name,n\nA,10\nB,20\nC,30\n")[0]) == 3
@@ -714,6 +716,36 @@ def test_a_full_row_that_may_add_up_by_chance_is_neither_summed_nor_dropped(body
     assert len(rows(text, totals=False)) == len(body.split("|"))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Total,10|Depot,20|Total,30",
+        "Aldi,20|Lidl,30|Total,50|Aldi,40|Total,40",
+        "Aldi,20|Lidl,30|Total Wine,50|Aldi,12|Rewe,17|Total Wine,29",
+        "Shell,40|Aldi,50|Aldi,10|Total,20|Aldi,20|Aldi,10|Shell,10|Total,40",
+    ],
+)
+def test_a_transaction_that_adds_up_by_chance_is_never_dropped(body, rows):
+    lines = [f"2026-01-0{day},{line}\n" for day, line in enumerate(body.split("|"), 1)]
+    text = "day,shop,n\n" + "".join(lines)
+    with pytest.raises(ConfigError, match="may be a total"):
+        rows(text)
+    assert len(rows(text, totals=False)) == len(lines)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,type\nid,int\nname,text\n",
+        "task,owner,Done\nwash,ann,Done\ncook,bob,Open\n",
+        "name,Vegan,Halal\nAnn,Vegan,\nBob,,Halal\n",
+    ],
+)
+def test_a_column_of_words_may_hold_its_own_name(text, told):
+    rows, warnings = told(text)
+    assert len(rows) == 2 and "line 1 was read as column names" in warnings
+
+
 def test_a_last_zero_that_a_formula_guards_stays(rows):
     assert [row["code"] for row in rows('name,code\na,="1.10"\nb,="1.25"\n')] == ["1.10", "1.25"]
 
@@ -760,7 +792,7 @@ def test_an_empty_list_makes_up_no_row_for_a_query(load):
         ("2026-01-01,5,10|2026-01-02,7,20|2026-01-03,9,35|,7.5,65", 65),
         ("Nord,A,10|Nord,B,20|Nord Ergebnis,,30|Süd,C,5|Süd Ergebnis,,5|Gesamtergebnis,,35", 35),
         ("Acme,,|,2026-01-02,10|,2026-01-03,20|Total Acme,,30|Bolt,,|,2026-01-05,5|Total Bolt,,5", 35),
-        ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Total,30|2026-02-01,c,5|2026-02-28,Total,5", 35),
+        ("2026-01-31,Total,35|2026-01-01,a,10|2026-01-02,b,20|2026-01-03,c,5", 35),
         ("a,x,10|b,x,20|Total North,x,30|c,x,5|Total South,x,5", 35),
         ("a,x,10|b,x,20|Total North,x,30|c,x,5|d,x,6|Total,x,41", 41),
         ("a,x,10|Total,,10", 10),
@@ -779,6 +811,10 @@ def test_the_totals_of_reports_are_left_out(body, total, rows):
         ("A,10,10|B,20,40|C,5,15|All customers,11.67,65", 5, 65),
         ("A,10,10|B,20,40|C,5,15|Everyone,11.67,65", 5, 65),
         ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Subtotal,30|2026-02-01,c,5", 4, 35),
+        ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Total,30|2026-02-01,c,5|2026-02-28,Total,5", 4, 35),
+        ("2026-02-28,Total,35|2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Subtotal,30|2026-02-01,c,5|,Sum,5", 2, 35),
+        ("TOTAL,x,341|a,x,20|b,x,230|Sum,x,250|c,x,164|d,x,-300|e,x,234|Sum,x,98", 2, 348),
+        ("All,,259|North,desk,258", 2, 258),
     ],
 )
 def test_a_row_that_is_unlike_the_others_and_adds_them_up_is_asked_about(body, line, total, rows):
