@@ -43,8 +43,10 @@ class Totals:
             self.named[last] = ""
         self._sums: dict[int, int] = {}  # for each named row that adds up others: how many
         self.unclear: set[int] = set()
-        self._starts = [0]  # where each group begins
-        self._usual = next((row for row in rows if _filled(row) > 1 and not _name(row)), [])  # less cells a row lacked
+        lacks_a_name = last >= 2 and _holes(rows[0], rows[1]) and not _is_dated(rows[0])  # the first may be a total
+        self._starts = [0, 1] if lacks_a_name else [0]  # where each group begins
+        ordinary = (row for row in rows[self._starts[-1] :] if _filled(row) > 1 and not _name(row))
+        self._usual = next(ordinary, [])  # less the cells that a row has lacked
         self._shops: set[str] = set()  # the names of transactions, some of which would add up by chance
         for index, row in enumerate(rows):
             holes, closes = _holes(row, self._usual), max(2, last - _CLOSING_ROWS) <= index <= last <= _REPORT_ROWS
@@ -53,9 +55,10 @@ class Totals:
             elif (holes or closes) and not _is_dated(row) and self._sums_up(index, 2 if holes else 3):
                 self.unclear.add(index)
                 self._starts.append(index + 1)
-            elif holes:
+            elif holes and index:
                 self._usual = ["" if place in holes else cell for place, cell in enumerate(self._usual)]
-        if 0 in self.named and 0 not in self._sums and self._stands_out(0):  # now that the subtotals are known
+        # The first row may head the table, which shows only now that the subtotals are known.
+        if 0 not in self._sums and (self._stands_out(0) if 0 in self.named else lacks_a_name and self._added_up(0) > 1):
             self.unclear.add(0)
         self.unclear |= self._may_be_chance()
         self.proven = self._sums.keys() - self.unclear

@@ -815,6 +815,9 @@ def test_the_totals_of_reports_are_left_out(body, total, rows):
         ("2026-02-28,Total,35|2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Subtotal,30|2026-02-01,c,5|,Sum,5", 2, 35),
         ("TOTAL,x,341|a,x,20|b,x,230|Sum,x,250|c,x,164|d,x,-300|e,x,234|Sum,x,98", 2, 348),
         ("All,,259|North,desk,258", 2, 258),
+        (",,35|a,x,10|b,x,20|c,x,5", 2, 35),
+        (",,41|a,x,10|b,x,20|,,30|c,x,5|d,x,6|,,11", 2, 41),
+        (",4,41|a,1,10|b,1,20|North Total,2,30|c,1,5|d,1,6|South Total,2,11", 2, 41),
     ],
 )
 def test_a_row_that_is_unlike_the_others_and_adds_them_up_is_asked_about(body, line, total, rows):
