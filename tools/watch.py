@@ -211,7 +211,9 @@ def _function(node: Any) -> str:
 def _behind(node: Any) -> list[Any]:
     """The parts of an expression, and of those that its names stand for."""
     named = [(alias.alias, alias.this) for alias in node.root().find_all(exp.Alias)]
-    named += [pair for cte in node.root().find_all(exp.CTE) for pair in zip(cte.alias_column_names, cte.selects, strict=False)]
+    named += [
+        pair for cte in node.root().find_all(exp.CTE) for pair in zip(cte.alias_column_names, cte.selects, strict=False)
+    ]
     parts, seen = list(node.walk()), set()
     for part in parts:
         if part.key == "column" and (name := part.name.lower()) not in seen:
