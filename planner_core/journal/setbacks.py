@@ -9,6 +9,7 @@ from typing import Any, cast
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, forms, is_under
 from planner_core.journal.log import Journal
+from planner_core.journal.records import Record
 
 REJECTED = "A person rejected it."
 
@@ -73,8 +74,7 @@ def _last_remedy(journal: Journal, planner: str) -> int:
 
 def _rejected(journal: Journal) -> Iterator[Call]:
     """A rejected list or plan leaves no outcome. Here each effect of a list, and a worker's plan, is a refused call."""
-    for said in (said for said in journal.all(kinds.DECISION) if is_rejection(said.body)):
-        ask, worker = cast(kinds.Ask, journal.body(kinds.ASK, said.key)), worker_key(journal, said.key)
+    for said, ask, worker in _rejections(journal):
         entries = ask["shown"].get("calls", [])
         if ask["kind"] == "plan" and worker and not said.body.get("feedback"):
             entries = [{"tool": worker_at(journal, said.key), "args": ask["shown"]["plan"]}]
@@ -86,9 +86,14 @@ def _rejected(journal: Journal) -> Iterator[Call]:
 
 def rejected_lists(journal: Journal) -> int:
     """How many steps of the turn's own plans have failed only because a person rejected their list."""
-    keys = [said.key for said in journal.all(kinds.DECISION) if is_rejection(said.body)]
-    asks = [journal.body(kinds.ASK, key) for key in keys if not worker_key(journal, key)]
-    return sum(ask["kind"] == "effects" for ask in asks if ask)
+    return sum(ask["kind"] == "effects" for _, ask, worker in _rejections(journal) if not worker)
+
+
+def _rejections(journal: Journal) -> Iterator[tuple[Record[kinds.Decision], kinds.Ask, str]]:
+    """Each one, with what was asked, and the key of the worker that asked it."""
+    for said in journal.all(kinds.DECISION):
+        if is_rejection(said.body):
+            yield said, cast(kinds.Ask, journal.body(kinds.ASK, said.key)), worker_key(journal, said.key)
 
 
 def is_rejection(said: Mapping[str, Any]) -> bool:
