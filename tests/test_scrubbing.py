@@ -1,9 +1,10 @@
 import json
+import os
 from collections import namedtuple
 from types import SimpleNamespace
 
 import pytest
-from pydantic import SecretStr
+from pydantic import SecretBytes, SecretStr
 
 from planner_core import Plan, PlanAndExecuteAgent, PlannerError, Strategy, tool
 from planner_core.core.errors import describe, scrub, secrets_in
@@ -100,6 +101,12 @@ class Settings:
         raise (AttributeError if name.startswith("__") else KeyError)(name)
 
 
+def behind(getter, **stored):
+    holder = type("Bank", (), {"api_key": property(getter)})()
+    vars(holder).update(stored)
+    return holder
+
+
 @pytest.mark.parametrize(
     "deps",
     [
@@ -112,6 +119,14 @@ class Settings:
         {"rows": dict.fromkeys(range(100_000)), "bank": SimpleNamespace(api_key=KEY)},
         {"accounts": [type("Account", (), {"api_key": KEY})()]},
         {"headers": {"Authorization": f"Bearer {KEY}"}},
+        {"api_key": KEY.encode()},
+        {"bank": SimpleNamespace(token=bytearray(KEY.encode()))},
+        {"bank": type("Bank", (), {"login": SecretBytes(KEY.encode())})()},
+        behind(lambda self: self._value, _value=KEY),
+        {"bank": behind(lambda self: self._file["live"].decode(), _file={"live": KEY.encode()})},
+        behind(lambda _: KEY),
+        behind(lambda _: "sk-live-0123456789"),
+        behind((lambda value: lambda _: value)(KEY)),
     ],
 )
 @pytest.mark.parametrize("raiser", ["tool", "guard", "policy", "node"])
@@ -134,3 +149,22 @@ async def test_the_keys_of_rows_in_deps_and_a_list_beside_an_error_stay_as_they_
     plan = Plan.from_code("found = check()\nfor name in [*found['bad'], found['error']]:\n    move(name)")
     await PlanAndExecuteAgent(tools=tools).run("Move", plan=plan, deps={"files": [{"key": names[0]}]})
     assert moved == [*names, names[0]]
+
+
+async def test_no_property_is_run_and_only_what_one_names_is_hidden(monkeypatch):
+    monkeypatch.setenv("BANK_LOGIN", "from-the-environment")
+    runs = []
+
+    def renew(self):
+        """Renews the credentials."""
+        runs.append(self)
+        return self._file["password"] or os.environ["BANK_LOGIN"]
+
+    def pay():
+        raise RuntimeError(f"password {KEY}, from-the-environment and {raw} are no credentials. Ask Northern-Bank")
+
+    raw = bytes(range(200, 216))
+    deps = behind(renew, _file={"password": KEY}, name="Northern-Bank", signing_key=raw)
+    result = await PlanAndExecuteAgent(tools=[pay]).run("Pay", plan=Plan.from_code("pay()"), deps=deps)
+    assert result.calls[0].error == "RuntimeError: password ***, *** and b'***' are no credentials. Ask Northern-Bank"
+    assert runs == []

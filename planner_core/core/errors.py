@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import os
 import re
 from collections import namedtuple
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from types import MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import SecretStr
+from pydantic import SecretBytes, SecretStr
 
 from planner_core.core.usage import Tokens
 from planner_core.core.values import at_most
@@ -43,8 +44,9 @@ _FIELD_NAME = re.compile(r"[^=]*=(?=[^=])")  # not a token that ends in base64's
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$")
 _CREDENTIAL_NAME = re.compile(r"((API|ACCESS|SECRET|PRIVATE).?KEY|TOKEN|SECRET|PASSWORD|AUTHORIZATION)$")
 _MOST_FIELDS = 1_000
-# What a class has for a constant, a slot, and a named tuple's field. A property could do anything, and is not read.
-_STORED = (str, MemberDescriptorType, type(vars(namedtuple("Row", "a"))["a"]))
+_Text = str | bytes | bytearray
+# What a class has for a constant, a slot, and a named tuple's field.
+_STORED = (_Text, SecretStr, SecretBytes, MemberDescriptorType, type(vars(namedtuple("Row", "a"))["a"]))
 _SHORTEST_SECRET = 8  # shorter values, such as "none", also occur in ordinary text
 
 
@@ -64,34 +66,61 @@ def secrets_in(given: Mapping[Any, object]) -> list[str]:
 
 
 def secrets_of(holder: object) -> list[str]:
-    """The texts that `deps` or headers hold under names such as `api_key`, or as a `SecretStr`.
+    """The texts and bytes that `deps` or headers hold under names such as `api_key`, or as a `SecretStr`.
 
     Further down, a `key` or a `sort_key` is data. If the holder is a text, a long word may be a key itself.
     """
-    if isinstance(holder, str):
-        return re.findall(r"\S{20,}", holder)
+    if isinstance(holder, _Text):
+        return re.findall(r"\S{20,}", " ".join(_spellings(holder)))
     fields = _fields(holder)
-    texts = [value for name, value in fields if isinstance(value, str) and _SECRET_NAME.search(str(name).upper())]
-    fields = [(name, value) for name, value in fields if not isinstance(value, str | None)][: _MOST_FIELDS // 4]
+    plain = [(name, value, _SECRET_NAME) for name, value in fields if isinstance(value, _Text | property)]
+    fields = [(name, value) for name, value in fields if not isinstance(value, _Text | property | None)]
+    del fields[_MOST_FIELDS // 4 :]
+    found: list[_Text] = []
     for name, value in islice(fields, _MOST_FIELDS):  # the nearest first, as `deps` may hold a whole application
-        if isinstance(value, SecretStr):
-            texts.append(value.get_secret_value())
-        elif isinstance(value, str):
-            texts += [value] if _CREDENTIAL_NAME.search(str(name).upper()) else []
+        if isinstance(value, SecretStr | SecretBytes):
+            found.append(value.get_secret_value())
+        elif isinstance(value, _Text | property):
+            plain.append((name, value, _CREDENTIAL_NAME))
         elif type(value) in (list, tuple):
             fields += ((name, item) for item in value[: _MOST_FIELDS // 4])
         elif len(fields) < _MOST_FIELDS:
             fields += _fields(value, _MOST_FIELDS // 4)  # a large mapping down here is data, and not settings
-    return secrets_in(dict(enumerate(texts)))
+    for name, value, pattern in plain:
+        if pattern.search(str(name).upper()):
+            found += _behind(value, [field[:2] for field in plain]) if isinstance(value, property) else [value]
+    return secrets_in(dict(enumerate(text for value in found for text in _spellings(value))))
+
+
+def _spellings(value: _Text) -> list[str]:
+    """An error quotes bytes as the text that was sent, or as Python prints them."""
+    return [value] if isinstance(value, str) else [value.decode(errors="replace"), repr(bytes(value))[2:-1]]
+
+
+def _behind(field: property, stored: list[tuple[object, Any]]) -> Iterator[_Text]:
+    """What a property's code names: fields, variables and one-word literals. To run it could renew or spend a token."""
+    if not isinstance(getter := field.fget and inspect.unwrap(field.fget), FunctionType):
+        return
+    code = getter.__code__
+    literals = {text for text in code.co_consts if isinstance(text, _Text) and len(text.split()) == 1}
+    names, variables = literals.union(code.co_names), [*stored, *getter.__globals__.items(), *os.environ.items()]
+    yield from (value for name, value in variables if name in names and isinstance(value, _Text))
+    yield from literals.difference(name for name, _ in variables)
+    for cell in getter.__closure__ or ():
+        with suppress(ValueError):  # it is not set
+            yield from [cell.cell_contents] if isinstance(cell.cell_contents, _Text) else ()
 
 
 def _fields(holder: object, most: int | None = None) -> list[tuple[object, Any]]:
+    """What is stored, by name. A property is given as itself."""
     fields: list[tuple[object, Any]] = []
     with suppress(Exception):  # it is a proxy, or a connection that is closed
         if isinstance(holder, Mapping):
             return list(islice(holder.items(), most))
         for name, value in (entry for kind in type(holder).__mro__ for entry in vars(kind).items()):
-            if isinstance(value, _STORED) and not name.startswith("__"):
+            if isinstance(value, property) and _SECRET_NAME.search(name.upper()):
+                fields.append((name, value))
+            elif isinstance(value, _STORED) and not name.startswith("__"):
                 with suppress(Exception):  # a slot that is not set
                     fields.append((name, getattr(holder, name)))
         fields += vars(holder).items()
