@@ -14,7 +14,7 @@ from planner_core.machine.batches import Batch, Item
 from planner_core.machine.executor import ask_executor, refuse_if_too_long
 from planner_core.machine.progress import Progress
 from planner_core.machine.workers import Task, Worker, WorkerTool, delegate, tools_of, use_tool
-from planner_core.plan.extraction import lacking, lenient_type
+from planner_core.plan.extraction import lacking, lenient_type, with_decimals
 from planner_core.program import CallFailed, ProgramError, Sourced, Struck, site_of
 from planner_core.program.boundary import Refused
 from planner_core.runtime.halts import RepeatRefused, StruckOut, ToolFailed, Undecided
@@ -129,10 +129,11 @@ class StatementCalls:
         config, wanted = self._config, lenient_type(args["fields"])
         request = "\n".join(filter(None, [as_text(args.get("hint") or ""), _with_data("", [args["source"]])]))
         task = Task(request, files=tuple(scope.files_in(args["source"])))
-        value = to_value(wanted.parse(await ask_executor(config, scope, config.prompts.extract, task, output=wanted)))
+        written = await ask_executor(config, scope, config.prompts.extract, task, output=wanted)
+        value = to_value(wanted.parse(written))
         if field := lacking(value, args["fields"]):
             raise StepError(f"the source has no {field!r}")
-        return value
+        return value if self._progress.has_earlier_rules else with_decimals(value, written, args["fields"])
 
     async def _write(self, scope: Scope, args: Object) -> Json:
         task = Task(_with_data(args["task"], args.get("sources")), files=tuple(scope.files_in(args.get("sources"))))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import re
+from decimal import Decimal
 from typing import Any
 
 import pydantic
@@ -13,10 +13,11 @@ import pydantic_core
 from planner_core.core.errors import ConfigError
 from planner_core.core.fitting import fitted
 from planner_core.core.limits import StopReason
+from planner_core.core.marks import as_declared
 from planner_core.core.schemas import notation, options, without_titles
 from planner_core.core.signatures import ArgumentError, for_pydantic
-from planner_core.core.values import Json, dumps, to_value
-from planner_core.plan.reading import UnusableReply, final_array, final_object
+from planner_core.core.values import Json, Object, dumps
+from planner_core.plan.reading import UnusableReply, Written, final_array, final_object, whole_value
 
 _FENCED = re.compile(r"```[A-Za-z]*+\s(.*?)```", re.DOTALL)
 
@@ -43,14 +44,17 @@ class OutputType:
 
     def check(self, value: Json) -> Json:
         """The JSON value, if it fits."""
-        value = fitted(value, self.schema, self.schema)
+        value = self._with_digits(fitted(value, self.schema, self.schema))
         self.parse(value)
         return value
+
+    def _with_digits(self, value: Json) -> Json:
+        return as_declared(value, self.schema, self.schema, _text_if_inexact)
 
     def read(self, text: str) -> Json:
         """The JSON value in a reply, bare or as `{"answer": ...}`, if it fits."""
         try:
-            value = to_value(json.loads(text))
+            value = whole_value(text)
         except (ValueError, RecursionError):
             value = self.find(text)
         if isinstance(value, dict) and value.keys() == {"answer"}:
@@ -66,7 +70,13 @@ class OutputType:
         kinds = {option.get("type") for option in options(self.schema, self.schema)}
         if not kinds & {"string", None} and (fenced := _FENCED.findall(text)):
             with contextlib.suppress(ValueError, RecursionError):
-                return to_value(json.loads(fenced[-1], strict=False))
+                return whole_value(fenced[-1], strict=False)
         if "array" in kinds and (array := final_array(text)) is not None:
             return array
         return final_object(text) or text.strip()
+
+
+def _text_if_inexact(value: Json, shapes: list[Object]) -> str | None:
+    """A Decimal's schema takes a number or a text, and only the text holds more digits than a float."""
+    is_inexact = type(value) is Written and Decimal(str(value)) != Decimal(repr(value))
+    return "str" if is_inexact and {"number", "string"} <= {shape.get("type") for shape in shapes} else None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Collection
+from typing import Any, Self
 
 import pydantic
 
@@ -12,7 +14,7 @@ from planner_core.core.errors import ConfigError
 from planner_core.core.fitting import fitted
 from planner_core.core.limits import StopReason
 from planner_core.core.signatures import ArgumentError
-from planner_core.core.values import Json, Object, to_value
+from planner_core.core.values import Converter, Json, Object, to_value
 from planner_core.plan.check import MAX_STEPS
 from planner_core.plan.graph import Plan, Step
 from planner_core.plan.references import whole_reference
@@ -32,7 +34,6 @@ _TAG_OR_QUOTED = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _IN_A_SENTENCE = re.compile(r"(?<=\w )</think>(?: [a-z]|[.,])")
-_decode = json.JSONDecoder(strict=False).raw_decode
 _STEP_SHAPE = {"type": "object", "properties": {"args": {"type": "object"}, "needs": {"type": "array"}}}
 
 
@@ -42,6 +43,37 @@ class UnusableReply(ValueError):
     def __init__(self, message: str, reason: StopReason = StopReason.INVALID_PLAN) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class Written(float):
+    """A number in a reply, whose `str` is what the model wrote. So a Decimal can have every digit of it."""
+
+    _digits: str
+
+    def __new__(cls, digits: str | float) -> Self:
+        number = super().__new__(cls, digits)
+        number._digits = str(digits)
+        return number
+
+    def __str__(self) -> str:
+        return self._digits
+
+
+class _KeepingDigits(Converter):
+    def value(self, thing: Any, depth: int) -> Json:
+        return thing if type(thing) is Written and math.isfinite(thing) else super().value(thing, depth)
+
+
+_decode = json.JSONDecoder(strict=False, parse_float=Written).raw_decode
+
+
+def _as_value(decoded: Any) -> Json:
+    return _KeepingDigits(None).value(decoded, 0)
+
+
+def whole_value(text: str, *, strict: bool = True) -> Json:
+    """The value of a text that is all JSON; or `ValueError`."""
+    return _as_value(json.loads(text, strict=strict, parse_float=Written))
 
 
 def without_thinking(text: str) -> str:
@@ -71,7 +103,7 @@ def final_object(text: str, keys: Collection[str] = ()) -> Object | None:
         start = opening.start()
         try:
             value, position = _decode(text, start)
-            value = to_value(value)
+            value = _as_value(value)
         except json.JSONDecodeError as error:
             position, broken = max(error.pos, opening.end()), broken + 1
             if not keys or any(f'"{key}"' in text[start:position] for key in (*keys, "thought")):
@@ -95,7 +127,7 @@ def final_array(text: str) -> list[Json] | None:
         try:
             value, position = _decode(text, opening.start())
             if _LINE_END.match(text, position):
-                found = to_value(value)
+                found = _as_value(value)
         except json.JSONDecodeError as error:
             position, broken = max(error.pos, opening.end()), broken + 1
             if error.pos > opening.end():  # it began as JSON: neither a draft before it nor a part of it will do

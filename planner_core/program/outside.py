@@ -17,7 +17,7 @@ from planner_core.program.values import NOTHING, UNKNOWN, Builtin, NotKnown, Val
 
 T = TypeVar("T")
 EARNED = 500  # steps, by each call: the engine limits the calls, and the work around them is no runaway
-_TYPES = {"str": "string", "int": "integer", "float": "number", "Decimal": "number", "bool": "boolean"}
+_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _TYPES |= {"list": "array", "dict": "object"}
 _FORMATS = {"date": "date", "datetime": "date-time", "time": "time"}
 
@@ -133,6 +133,8 @@ def _schema_of(run: Execution, shape: Any) -> Object:
     match shape:
         case Builtin(name=name) if name in _TYPES:
             return {"type": _TYPES[name]}
+        case Builtin(name="Decimal"):
+            return {"type": "number", "python": "Decimal"}
         case Builtin(name=name) if name in _FORMATS:
             return {"type": "string", "format": _FORMATS[name]}
         case None:
