@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from unittest.mock import AsyncMock
 
 import jsonschema
 import pytest
@@ -246,3 +247,14 @@ async def test_an_answer_beside_failures_is_sent_whole_and_as_check_output_has_l
     shop = Shop(program, on_error="skip", check_output=lambda text: text.replace("ann@example.com", "[hidden]"))
     for events in (await shop.say(), await run(shop.app, body())):
         assert events.text == "Undone:\n[hidden]\nNot all of the work was done."
+
+
+async def test_a_lone_change_reads_the_turn_no_more_often_than_a_plain_approval(monkeypatch):
+    async def reads(strikes):
+        shop = Shop(THREE, "answer('Two paid.')", rights={"may_approve": True}, approval="effects")
+        [asked] = (await shop.say()).interrupts
+        monkeypatch.setattr(shop.agent.store, "read", read := AsyncMock(wraps=shop.agent.store.read))
+        assert (await shop.resume(resolved(asked, approved=True, strike=keys(asked)[:strikes]))).ending == "success"
+        return read.call_count
+
+    assert await reads(1) == await reads(0)

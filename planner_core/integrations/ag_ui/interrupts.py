@@ -65,8 +65,9 @@ class Refusal(Exception):
 
 class Answer(NamedTuple):
     item: Pending
-    give: Callable[[], Awaitable[Result[Any]]]
+    give: Callable[..., Awaitable[Result[Any]]]
     is_yes: bool
+    is_change: bool = False
 
 
 class _Passed(Exception):
@@ -122,7 +123,7 @@ async def interrupt_for(item: Pending, user: User) -> Interrupt:
         return Interrupt(id=id_of(item, user), reason="planner:waiting", message="Someone else must decide this.")
     # Errors' texts are left out: a doubt's `reason`, and those of the rehearsal's items.
     item = item.model_copy(update={"items": [each.model_copy(update={"error": None}) for each in item.items]})
-    shown = item.model_dump(mode="json", exclude={"id", "digest", "reason"}, exclude_none=True)
+    shown = item.model_dump(mode="json", exclude={"id", "digest", "reason", "cures"}, exclude_none=True)
     return Interrupt(
         id=id_of(item, user),
         reason=_REASONS.get(item.kind, "confirmation"),
@@ -201,18 +202,8 @@ async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> An
     is_beyond_rule = callable(user.may_approve) and any(call.unknown for call in item.calls if call.key in edits)
     if edits and (is_beyond_rule or not user.may_edit):
         raise Refusal("not_allowed", _NO_CHANGE)
-
-    async def judge(changed: Pending) -> None:
-        """Or a limit on the amount would hold only for the amount that the agent proposed."""
-        if not await _may_approve(user, changed):
-            raise Refusal("not_allowed", _NO_CHANGE)
-        raise _Passed
-
     approve = partial(thread.approve, item.digest, by=user.id, strike=strike, edits=edits)
-    if strike or edits:
-        with contextlib.suppress(_Passed):
-            await approve(check=judge)
-    return Answer(item, approve, is_yes=True)
+    return Answer(item, approve, is_yes=True, is_change=bool(strike or edits))
 
 
 def _read(form: type[Payload], payload: Any) -> Payload:
