@@ -77,6 +77,7 @@ class Pending(Data):
     expires_at: datetime | None = None
     status: Literal["waiting", "approved", "rejected", "expired"] = "waiting"
     decided_by: str | None = None
+    cures: str | None = None  # of a repeat in doubt, for a developer: how to settle it, and to be asked less
 
     def table(self, rows: int | None = None) -> str:
         """The `calls` for a person to read: all of them, or at most `rows` for each tool."""

@@ -116,9 +116,10 @@ def _question(journal: Journal, wait: Wait, item: Pending) -> str:
     if item.kind == "tool":
         return visible(f"This call needs approval: {item.tool}({shorten(dumps(item.args))})")
     call = f"{item.tool}({shorten(dumps(item.args), 300)})"
+    said = " ".join(filter(None, [item.reason, item.cures]))
     if journal.calls[wait.key].intent is None:
-        return f"It is not known whether {call} should be made again. {item.reason}"
-    return f"It is not known whether {call} took effect. {item.reason}\n{CURES} {item._requirement()}".rstrip()
+        return f"It is not known whether {call} should be made again. {said}"
+    return f"It is not known whether {call} took effect. {said}\n{CURES} {item._requirement()}".rstrip()
 
 
 def _what_was_done(journal: Journal, work: Report) -> list[str]:

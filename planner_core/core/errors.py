@@ -228,7 +228,8 @@ class ThreadAccessError(PlannerError):
 class ApprovalError(PlannerError):
     """The decision matches nothing that is pending, or its edit is not valid."""
 
-    faults: Mapping[str, str] = {}  # what is wrong with an edit, by the key of its call
+    # What is wrong with an edit: by the key of its call, and then by the argument's name, or "" if it is no one's.
+    faults: Mapping[str, Mapping[str, str]] = {}
 
 
 class ReplayError(PlannerError):

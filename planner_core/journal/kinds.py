@@ -299,6 +299,7 @@ class Doubt(TypedDict):
     """The tool has ended, and did not say whether it acted. With `of`, nothing ran: it would repeat the work there."""
 
     reason: str
+    cures: NotRequired[str]  # for a developer: how to settle it, and to be asked less
     of: NotRequired[str]
     tool: NotRequired[str]
     args: NotRequired[Json]

@@ -133,6 +133,7 @@ def doubt_at(journal: Journal, key: str) -> Wait:
     """To send a call again takes as many people as it took to approve it."""
     call = journal.calls[key]
     shown = {"tool": call.proposal["tool"], "args": call.proposal["args"], "reason": reason_of(call)}
+    shown["cures"] = call.doubt.get("cures") if call.doubt else None
     approval = wait_at(journal, call.intent["listed"]["list"]) if call.intent and "listed" in call.intent else None
     wait = Wait(
         "in_doubt",

@@ -20,9 +20,10 @@ from planner_core.runtime.policy import Gate
 from planner_core.runtime.scope import Scope
 
 _LISTED = 20
-_FAILED_BEFORE = (
-    "It failed before ({}), and may have acted all the same. If it did, settle with any output; to make it again, "
-    "with retry=True. To be asked less, have the undo raise RefusedError when nothing happened."
+_FAILED_BEFORE = "It failed before ({}), and may have acted all the same."
+_CURES = (
+    "If it did, settle with any output; to make it again, with retry=True. To be asked less, have the undo raise "
+    "RefusedError when nothing happened."
 )
 
 
@@ -56,7 +57,8 @@ async def undo(
                 name = f"undo {effect['tool']}"
                 if "undo_error" in effect:
                     doubt: Any = {"tool": name, "args": args, "of": effect["key"], "undoes": effect["key"]}
-                    await here.record(kinds.DOUBT, doubt | {"reason": _FAILED_BEFORE.format(effect["undo_error"])})
+                    doubt |= {"reason": _FAILED_BEFORE.format(effect["undo_error"]), "cures": _CURES}
+                    await here.record(kinds.DOUBT, doubt)
                 await here.past.announce_undo(effect)
                 await here.call(Proposal(name, reverser, args, sources, undoes=effect["key"]))
                 await here.past.free_identity(effect)

@@ -77,16 +77,8 @@ class History:
             self.ledgers[:1] = [Ledger(self._closed)] if self._closed else []
 
 
-_IF_IT_STANDS = "If that result stands, settle with it as the output; to make the call again, with retry=True."
-_IF_IT_ACTED = "If that one acted, settle with its output; to make the call again, with retry=True."
-_FAILED = (
-    "It failed before ({error}), and may have acted all the same. " + _IF_IT_ACTED + " To be asked less, mark a "
-    "look-up read_only, have the tool raise RefusedError when nothing happened, or give it idempotent or find."
-)
-_UNDER_WAY = (
-    "A call with the same {identity} is under way or lost in another turn. " + _IF_IT_ACTED + " To be asked less, "
-    "give the tool find."
-)
+_FAILED = "It failed before ({error}), and may have acted all the same."
+_UNDER_WAY = "A call with the same {identity} is under way or lost in another turn."
 _WORDS = {
     ("refuse", "repeat"): "Not run: {earlier} was done already, and gave {output}. Use that result, or if you mean a "
     'second call, write again(...) around it in a program, or "again": true on its step.',
@@ -96,23 +88,36 @@ _WORDS = {
     ("refuse", "other arguments"): "Not run: a call with the same {identity} was made already, at {key}.",
     ("refuse", "made elsewhere"): "Not run: a call with the same {identity} was made already, in another thread. If "
     "that may be repeated, the tool needs once='turn'.",
-    ("ask", "repeat"): "It was done earlier in this turn, and gave {output}. " + _IF_IT_STANDS + " To be asked less, "
-    "mark the tool read_only or idempotent if it is, or give it an identity.",
-    ("ask", "earlier turn"): "An earlier turn, which left work undone, has made it ({result}). "
-    + _IF_IT_STANDS
-    + " To "
-    "be asked less, mark the tool read_only or idempotent if it is, or give it an identity and once='user'.",
-    ("ask", "same identity"): "An earlier turn has made {earlier}, with the same {identity}, and it gave {output}. "
-    + _IF_IT_STANDS
-    + " To be asked less, give the tool once='user' or once='store' to reuse such a result, or once='turn' to repeat.",
+    ("ask", "repeat"): "It was done earlier in this turn, and gave {output}.",
+    ("ask", "earlier turn"): "An earlier turn, which left work undone, has made it ({result}).",
+    ("ask", "same identity"): "An earlier turn has made {earlier}, with the same {identity}, and it gave {output}.",
     ("ask", "other tool"): "Another agent's tool of this name has made a call with the same {identity}, which may be "
-    "another thing. " + _IF_IT_STANDS,
+    "another thing.",
     ("ask", "failed"): _FAILED,
     ("ask", "failed elsewhere"): _FAILED,
     ("ask", "lost elsewhere"): _UNDER_WAY,
     ("ask", "under way"): _UNDER_WAY,
     ("ask", "being undone"): "A call with the same {identity} was made, and it is not known whether its undo has "
-    "acted. If it stands, settle with its output; to make the call again, with retry=True.",
+    "acted.",
+}
+_IF_IT_STANDS = "If that result stands, settle with it as the output; to make the call again, with retry=True."
+_IF_IT_ACTED = "If that one acted, settle with its output; to make the call again, with retry=True."
+# What a developer can do about each doubt, by the verdict's `why`.
+CURES_FOR = {
+    "repeat": f"{_IF_IT_STANDS} To be asked less, mark the tool read_only or idempotent if it is, or give it an "
+    "identity.",
+    "earlier turn": f"{_IF_IT_STANDS} To be asked less, mark the tool read_only or idempotent if it is, or give it an "
+    "identity and once='user'.",
+    "same identity": f"{_IF_IT_STANDS} To be asked less, give the tool once='user' or once='store' to reuse such a "
+    "result, or once='turn' to repeat.",
+    "other tool": _IF_IT_STANDS,
+    **dict.fromkeys(
+        ("failed", "failed elsewhere"),
+        f"{_IF_IT_ACTED} To be asked less, mark a look-up read_only, have the tool raise RefusedError when nothing "
+        "happened, or give it idempotent or find.",
+    ),
+    **dict.fromkeys(("lost elsewhere", "under way"), f"{_IF_IT_ACTED} To be asked less, give the tool find."),
+    "being undone": "If it stands, settle with its output; to make the call again, with retry=True.",
 }
 
 

@@ -17,7 +17,7 @@ from planner_core.runtime.turn import EditCheck, Turn
 
 
 class UnfitEdit(ValueError):
-    def __init__(self, message: str, faults: Mapping[str, str]) -> None:
+    def __init__(self, message: str, faults: Mapping[str, Mapping[str, str]]) -> None:
         super().__init__(message)
         self.faults = faults
 
@@ -57,7 +57,9 @@ def checked_amendment(
         try:
             said["edits"][str(positions[key])] = _edited(entry, to_value(changes), tool_named(entry["tool"]))
         except ValueError as error:
-            raise UnfitEdit(f"call {positions[key] + 1} ({entry['tool']}): {error}", {key: str(error)}) from None
+            faults = error.faults if isinstance(error, ArgumentError) else [("", str(error))]
+            by_name = {name or "": message for name, message in reversed(faults)}
+            raise UnfitEdit(f"call {positions[key] + 1} ({entry['tool']}): {error}", {key: by_name}) from None
     return {name: value for name, value in said.items() if value}
 
 

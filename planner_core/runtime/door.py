@@ -26,7 +26,7 @@ from planner_core.journal.legacy import with_numbers
 from planner_core.journal.waits import NO_OUTCOME
 from planner_core.runtime import invoking
 from planner_core.runtime.allowed import Allowing
-from planner_core.runtime.already_done import History, words_for
+from planner_core.runtime.already_done import CURES_FOR, History, words_for
 from planner_core.runtime.halts import Pause, Undecided
 from planner_core.runtime.identity import free
 from planner_core.runtime.ledger import KEY_SECONDS, Ledger, Verdict
@@ -157,7 +157,8 @@ class Door:
             raise Pause({body["of"]: "in_doubt"})
         if verdict.action == "ask":
             sent = attempt.intent if (attempt := verdict.attempt_at(call.intent)) else None
-            return await self._in_doubt(call, sent, body | {"reason": to_value(words_for(verdict, call.tool))})
+            said = {"reason": to_value(words_for(verdict, call.tool)), "cures": CURES_FOR[verdict.why]}
+            return await self._in_doubt(call, sent, body | said)
         assert earlier is not None and earlier.outcome is not None
         outcome: Any = {name: value for name, value in earlier.outcome.items() if name in ("output", "types")}
         if verdict.why == "retraces":

@@ -13,7 +13,7 @@ from planner_core.journal.results import has_restarted, items_of, reversible
 from planner_core.journal.setbacks import is_rejection, unmended
 from planner_core.journal.waits import restarted_at
 from planner_core.preview import ItemResult
-from planner_core.runtime.already_done import words_for
+from planner_core.runtime.already_done import CURES_FOR, words_for
 from planner_core.runtime.approvals import is_open, lists_of
 from planner_core.runtime.door import Door
 from planner_core.runtime.halts import Pause
@@ -208,6 +208,7 @@ class Past(NamedTuple):
             if said.action == "refuse":
                 await refuse(door.turn, key, policy, reason, repeat=True)
             doubt = kinds.Doubt(tool=work.name, args={"task": work.task or work.label}, of=earlier, reason=reason)
+            doubt["cures"] = CURES_FOR[said.why]
             await door.turn.once(key, policy, kinds.DOUBT, doubt)
             raise Pause({key: "in_doubt"})
         if (call := self.call) and call.reuse and "call" in call.reuse:

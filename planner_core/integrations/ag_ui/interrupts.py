@@ -175,7 +175,31 @@ async def answers_in(entries: Sequence[ResumeEntry], result: Result[Any], user: 
         return [Answer(cancelled[0], partial(thread.cancel, by=user.id, head=result.head), is_yes=False)]
     answers = [answer for item, entry in given if (answer := await _answer(item, entry.payload, user, thread))]
     # A rejection withdraws the calls that still wait, so it goes last.
-    return sorted(answers, key=lambda answer: not answer.is_yes)
+    answers.sort(key=lambda answer: not answer.is_yes)
+    return await _judged(answers, user)
+
+
+async def _judged(answers: list[Answer], user: User) -> list[Answer]:
+    """The user's rule must pass each change, or a limit would hold only for the amount that the agent proposed.
+
+    The first answer is judged as it is given. A later one is tried now, so that its refusal comes before any call.
+    """
+
+    async def judge(changed: Pending) -> None:
+        if not await _may_approve(user, changed):
+            raise Refusal("not_allowed", _NO_CHANGE)
+
+    async def judge_and_stop(changed: Pending) -> None:
+        await judge(changed)
+        raise _Passed
+
+    for answer in answers[1:]:
+        if answer.is_change:
+            with contextlib.suppress(_Passed):
+                await answer.give(check=judge_and_stop)
+    if answers and answers[0].is_change:
+        answers[0] = answers[0]._replace(give=partial(answers[0].give, check=judge))
+    return answers
 
 
 async def _answer(item: Pending, payload: Any, user: User, thread: Thread) -> Answer | None:

@@ -100,10 +100,11 @@ class Page:
         self.refusal = str(error) if isinstance(error, PlannerError) else describe(error)
         if isinstance(error, ApprovalError) and error.faults and self.is_current:
             action = next(action for action in self.sheet.actions if action.call.key in error.faults)
-            fault = error.faults[action.call.key]
-            changed = [at for at, value in enumerate(action.values) if value.before is not None]
-            blamed = [at for at in changed if action.values[at].path[-1] in fault] or changed
-            self.errors = {f"value-{action.number}-{at}": fault for at in blamed}
+            faults = error.faults[action.call.key]
+            changed = {at: value.path[0] for at, value in enumerate(action.values) if value.before is not None}
+            blamed = {at: faults[name] for at, name in changed.items() if name in faults}
+            blamed = blamed or dict.fromkeys(changed, "; ".join(faults.values()))
+            self.errors = {f"value-{action.number}-{at}": fault for at, fault in blamed.items()}
             self.editing = next(row.number for row in self.sheet.rows if action in row.actions)
             self.refusal = f"The correction in row {self.editing:,} is not accepted."
 
