@@ -67,7 +67,7 @@ def _needs_a_remedy(call: Call) -> bool:
 
 def _last_remedy(journal: Journal, planner: str) -> int:
     """The number of the planner's last plan after which an effect was made, or 0."""
-    made = [call.seq for call in journal.calls.under(planner) if call.is_effect and call.ending == "done"]
+    made = [call.seq for call in journal.calls.under(planner) if call.is_done_effect]
     plans = [plan.seq for plan in journal.all(kinds.PLAN) if plan.body["scope"] == planner]
     return max((seq for seq in plans if made and seq < made[-1]), default=0)
 

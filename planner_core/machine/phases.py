@@ -109,9 +109,7 @@ def _without_replanner(run: Run, amended: Sequence[Call]) -> str:
     text = "\n".join(" ".join(as_text(each.value) for each in line) for line in progress.printed) or "Done."
     sources = joined(each.sources for line in progress.printed for each in line)
     if amended:
-        made = Counter(
-            call.proposal["tool"] for call in progress.home.past.calls if call.is_effect and call.ending == "done"
-        )
+        made = Counter(call.proposal["tool"] for call in progress.home.past.calls if call.is_done_effect)
         lines = some("Calls made", [f"{count:,} of {name}" for name, count in made.items()]) or ["No call was made."]
         lines += some("Edited by a person", [in_words(call.proposal) for call in amended if call.is_edited])
         lines += some(

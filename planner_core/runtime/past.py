@@ -71,7 +71,7 @@ class Past(NamedTuple):
         return any(call.was_asked or call.doubt or (call.intent and call.is_effect) for call in self._since(plan))
 
     def has_effects_since(self, plan: str) -> bool:
-        return any(call.is_effect and call.ending == "done" for call in self._since(plan))
+        return any(call.is_done_effect for call in self._since(plan))
 
     def has_finished_more_since(self, plan: str) -> bool:
         """Whether it has made a new effect, having retraced any that there were before."""
