@@ -3,7 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo review check test lint bench eval
+# Without bytecode, each worker and each Python that a test starts compiles the sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo review check quick test lint bench eval
 
 demo: .venv/.demo
 	@$(BIN)/planner demo $(ARGS)
@@ -11,7 +14,10 @@ demo: .venv/.demo
 review: .venv/.review
 	@$(BIN)/planner review --demo $(ARGS)
 
-check: lint
+check: .venv/.dev
+	@$(MAKE) --no-print-directory -j2 lint quick
+
+quick: .venv/.dev
 	$(PYTEST) --quick $(ARGS)
 
 test: .venv/.dev

@@ -88,8 +88,15 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=list(slow))
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection walks every module and test again
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and tests live to the end, so the garbage collector need not walk them, now or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -29,6 +29,7 @@ async def test_five_turns_across_processes(tmp_path):
     assert "Mallory" not in office.told
 
 
+@pytest.mark.slow
 async def test_neither_the_prompt_nor_the_journal_grows_with_the_data_on_every_turn():
     sizes = []
     for count in (10, 5_000):

@@ -223,6 +223,7 @@ class FailsOnce(MemoryStore):
         return await super().append(*args, **options)
 
 
+@pytest.mark.slow
 async def test_a_team_resumes_from_every_record(tmp_path):
     (tmp_path / "help.md").write_text("Do it by rail.")
 

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from planner_core import Plan
 from tests.model_server import ModelServer
 
@@ -29,6 +31,7 @@ def test_without_a_yes_the_turn_is_cancelled():
     assert "This week: Cancelled." in shown and "side effects" not in shown and "Next week" not in shown
 
 
+@pytest.mark.slow
 def test_a_named_model_writes_the_program_and_sees_no_invoice():
     with ModelServer([Plan.from_code((ROOT / "examples/invoices.plan").read_text())]) as server:
         shown = python("examples/invoices.py", "openai:gpt-6-sol", typed="yes\n", env=server.env)
@@ -36,6 +39,7 @@ def test_a_named_model_writes_the_program_and_sees_no_invoice():
     assert len(server.bodies) == 1 and "INV-" not in str(server.bodies)
 
 
+@pytest.mark.slow
 def test_the_command_in_the_docstring_runs_the_procedure():
     command = next(line for line in (ROOT / "examples/invoices.py").read_text().split("\n") if line[:8] == "planner ")
     assert python("-m", "planner_core.cli", *command.split()[1:]) == "Paid 3 of 5 invoices, 805.75 in all.\n"

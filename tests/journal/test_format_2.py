@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from planner_core.audit import verify
-from tests.helpers import assert_replays
+from tests.helpers import assert_replays, some_quick
 from tests.machine.invoices import JOB, Office, as_reply
 
 SAMPLES = Path(__file__).with_name("format_2")
@@ -63,7 +63,7 @@ def effects_done(records):
     return sum(r["header"]["kind"] == "outcome" and r["header"]["key"] in logged for r in records)
 
 
-@pytest.mark.parametrize("name", SCENES)
+@pytest.mark.parametrize("name", some_quick(SCENES, 1))
 async def test_a_thread_that_was_left_at_any_record_finishes_with_only_the_effects_that_were_left(name):
     assert verify(SAMPLES / f"{name}.jsonl").ok
     lines = (SAMPLES / f"{name}.jsonl").read_text().splitlines()

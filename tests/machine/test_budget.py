@@ -97,6 +97,7 @@ async def test_a_model_can_read_what_was_left_out(kind):
     assert (result.response, max(map(len, prompts)) <= 24_000) == ("found", True)
 
 
+@pytest.mark.slow
 async def test_a_long_loop_stays_within_the_budget():
     script = [*[ToolCall("invoices", {"count": 100})] * 200, "done"]
     result, prompts = await run(script, Agent, model_calls=300, prompt_chars=100_000)

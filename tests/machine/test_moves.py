@@ -5,7 +5,7 @@ import pytest
 from planner_core import Agent, ConfigError, Limits, PlanAndExecuteAgent, Strategy, ToolCall
 from planner_core.storage import MemoryStore
 from planner_core.testing import ScriptedModel
-from tests.helpers import assert_replays, some_quick
+from tests.helpers import assert_replays
 from tests.journal.crashing import TOOLS, World, crash_and_finish, essence
 from tests.model_server import ModelServer
 
@@ -51,8 +51,9 @@ async def begin(world, **options):
     return agent, agent.thread("t", user_id="u", deps=world), result
 
 
-@pytest.mark.parametrize("together", some_quick([True, False], 1))
-@pytest.mark.parametrize("approval", some_quick(["effects", "never"], 1))
+@pytest.mark.slow
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("approval", ["effects", "never"])
 async def test_a_crash_at_every_append_gives_the_undisturbed_result(together, approval):
     calm, store = world(together=together, approval=approval), MemoryStore()
     expected = await calm.finish(store)

@@ -51,6 +51,7 @@ async def test_one_approval_releases_the_real_calls():
     assert [(each.tool, each.args) for each in shown.calls] == [(each.tool, each.args) for each in made]
 
 
+@pytest.mark.slow
 async def test_a_thousand_calls_take_one_approval_and_stay_readable():
     sizes = []
     for count in (100, 1000):

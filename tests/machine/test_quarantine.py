@@ -7,7 +7,7 @@ import pytest
 from planner_core import Agent, ConfigError, Limits, Plan, PlanAndExecuteAgent, Strategy, ToolCall, tool
 from planner_core.testing import ScriptedModel
 from planner_core.tools import tables
-from tests.helpers import assert_replays, call, plan, prompt_of, some_quick
+from tests.helpers import assert_replays, call, plan, prompt_of
 from tests.machine.invoices import JOB, PLANTED, Office
 
 # Each turns text into text that may still hold the mark.
@@ -71,12 +71,14 @@ async def seen_by_planner(seed, **options):
     return "planted" in str(read).lower(), "planted" in str(unasked).lower()
 
 
-@pytest.mark.parametrize("batch", some_quick(range(4), 1))
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", range(4))
 async def test_the_mark_reaches_no_planner_and_no_call_without_a_pause(batch):
     for seed in range(batch * 60, batch * 60 + 60):
         assert await seen_by_planner(seed, quarantine=True) == (False, False), program(random.Random(seed))
 
 
+@pytest.mark.slow
 async def test_without_quarantine_the_same_programs_leak_both_ways():
     leaks = [await seen_by_planner(seed) for seed in range(30)]
     assert all(map(any, zip(*leaks, strict=True)))

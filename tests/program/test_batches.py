@@ -183,6 +183,7 @@ async def test_a_rehearsal_goes_through_overlapping_items():
         await host.run("[pay(n) for n in (1, 2) if pay(n)]")
 
 
+@pytest.mark.slow
 async def test_calls_earn_the_steps_for_the_work_around_them():
     row = {"id": 1, "vendor": "v", "amount": 5, "due": "2026-01-01"}
     host = Host(effects=["pay"], steps=400_000, look=lambda x: row, pay=lambda x: x)

@@ -177,5 +177,6 @@ async def fuzz(seed):
     return True
 
 
+@pytest.mark.slow
 async def test_damaged_programs_fail_only_in_our_own_words():
     assert sum([await fuzz(seed) for seed in range(400)]) > 50

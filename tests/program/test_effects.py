@@ -9,7 +9,6 @@ import pytest
 
 from planner_core.program import ProgramError
 from planner_core.program.boundary import Refused
-from tests.helpers import some_quick
 from tests.program.harness import Host
 
 
@@ -150,8 +149,9 @@ async def compare_effects(seed):
     return ours[2] is not Refused
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")  # for `break` under `finally`
-@pytest.mark.parametrize("fifths", some_quick([1, 5], 1))
+@pytest.mark.parametrize("fifths", [1, 5])
 async def test_generated_programs_make_cpythons_calls(fifths):
     assert sum([await compare_effects(seed) for seed in range(60 * fifths)]) > 40 * fifths
 
@@ -166,7 +166,8 @@ async def compare_overlap(seed):
     return any(in_order is None for _, _, in_order, _ in host.batches) or bool(host.overlaps)
 
 
-@pytest.mark.parametrize("fifths", some_quick([1, 5], 1))
+@pytest.mark.slow
+@pytest.mark.parametrize("fifths", [1, 5])
 async def test_generated_loops_overlap_with_the_result_of_running_in_order(fifths):
     assert sum([await compare_overlap(seed) for seed in range(80 * fifths)]) > 20 * fifths
 

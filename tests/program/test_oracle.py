@@ -5,6 +5,7 @@ import json
 import pytest
 
 from planner_core.program import ProgramError, check
+from tests.helpers import some_quick
 from tests.program import corpus, generate
 from tests.program.harness import Host
 
@@ -45,7 +46,7 @@ async def compare(seed):
     assert ours == theirs, text
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", some_quick(range(4), 1))
 async def test_generated_programs(batch):
     for seed in range(batch * 25, batch * 25 + 25):
         await compare(seed)

@@ -55,6 +55,7 @@ async def paths(seed):
     return sorted((path, repr(arguments["x"].value)) for path, _, arguments, _ in host.calls)
 
 
+@pytest.mark.slow
 async def test_paths_are_unique_and_depend_on_neither_arrival_nor_the_hash_seed():
     ours = await paths(0)
     assert len(dict(ours)) == len(ours) > 150

@@ -67,7 +67,8 @@ async def sweep(seed):
             break
 
 
-@pytest.mark.parametrize("fifths", some_quick([1, 5], 1))
+@pytest.mark.slow
+@pytest.mark.parametrize("fifths", [1, 5])
 async def test_the_tables_take_any_values(fifths):
     for seed in range(200 * fifths):
         await sweep(seed)

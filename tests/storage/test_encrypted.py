@@ -151,6 +151,7 @@ async def test_a_thread_that_is_begun_again_during_a_deletion_keeps_its_key():
     assert (await store.delete_if("t", 1), await store.read("t")) == (True, ["new"])
 
 
+@pytest.mark.slow
 async def test_around_stores_of_six_methods_it_has_no_optional_protocol():
     def plain():
         store = MemoryStore()

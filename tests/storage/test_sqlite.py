@@ -338,6 +338,7 @@ async def test_a_thousand_calls_with_1_kib_results_fit_in_5_mb(path, shape):
     assert 1000 * 1024 < sum(file.stat().st_size for file in path.parent.iterdir()) <= 5_000_000
 
 
+@pytest.mark.slow
 async def test_a_turn_and_a_search_for_running_threads_cost_the_same_in_a_larger_store(path):
     store, ticks, costs = SQLiteStore(path), [], []
     running, done = {"agent": "a", "status": "running"}, {"agent": "a", "status": "done"}
