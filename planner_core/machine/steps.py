@@ -67,7 +67,8 @@ class Steps:
             if output and (bare := final_object(text)):
                 return None, bare
             return None, text if may_be_prose and text and not text.startswith(("{", "[")) else ...
-        plan = None if decision.get("steps") is None else self.without_finished(read_plan(decision))
+        tools = self._progress.config.tools
+        plan = None if decision.get("steps") is None else self.without_finished(read_plan(decision, tools=tools))
         if plan and plan.code is not None:
             raise UnusableReply("a step has no field `code`; call a tool")
         answer = decision.get("answer", ...)

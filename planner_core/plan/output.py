@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-from decimal import Decimal
 from typing import Any
 
 import pydantic
@@ -13,11 +12,10 @@ import pydantic_core
 from planner_core.core.errors import ConfigError
 from planner_core.core.fitting import fitted
 from planner_core.core.limits import StopReason
-from planner_core.core.marks import as_declared
 from planner_core.core.schemas import notation, options, without_titles
 from planner_core.core.signatures import ArgumentError, for_pydantic
-from planner_core.core.values import Json, Object, dumps
-from planner_core.plan.reading import UnusableReply, Written, final_array, final_object, whole_value
+from planner_core.core.values import Json, dumps
+from planner_core.plan.reading import UnusableReply, final_array, final_object, whole_value, with_digits
 
 _FENCED = re.compile(r"```[A-Za-z]*+\s(.*?)```", re.DOTALL)
 
@@ -49,7 +47,7 @@ class OutputType:
         return value
 
     def _with_digits(self, value: Json) -> Json:
-        return as_declared(value, self.schema, self.schema, _text_if_inexact)
+        return with_digits(value, self.schema)
 
     def read(self, text: str) -> Json:
         """The JSON value in a reply, bare or as `{"answer": ...}`, if it fits."""
@@ -74,9 +72,3 @@ class OutputType:
         if "array" in kinds and (array := final_array(text)) is not None:
             return array
         return final_object(text) or text.strip()
-
-
-def _text_if_inexact(value: Json, shapes: list[Object]) -> str | None:
-    """A Decimal's schema takes a number or a text, and only the text holds more digits than a float."""
-    is_inexact = type(value) is Written and Decimal(str(value)) != Decimal(repr(value))
-    return "str" if is_inexact and {"number", "string"} <= {shape.get("type") for shape in shapes} else None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from decimal import Decimal
 from typing import Any, Self
 
 import pydantic
@@ -13,7 +14,9 @@ import pydantic
 from planner_core.core.errors import ConfigError
 from planner_core.core.fitting import fitted
 from planner_core.core.limits import StopReason
+from planner_core.core.marks import as_declared
 from planner_core.core.signatures import ArgumentError
+from planner_core.core.tool import Tool
 from planner_core.core.values import Converter, Json, Object, to_value
 from planner_core.plan.check import MAX_STEPS
 from planner_core.plan.graph import Plan, Step
@@ -34,7 +37,7 @@ _TAG_OR_QUOTED = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _IN_A_SENTENCE = re.compile(r"(?<=\w )</think>(?: [a-z]|[.,])")
-_STEP_SHAPE = {"type": "object", "properties": {"args": {"type": "object"}, "needs": {"type": "array"}}}
+_STEP_SHAPE = {"type": "object", "properties": {"needs": {"type": "array"}}}
 
 
 class UnusableReply(ValueError):
@@ -74,6 +77,16 @@ def _as_value(decoded: Any) -> Json:
 def whole_value(text: str, *, strict: bool = True) -> Json:
     """The value of a text that is all JSON; or `ValueError`."""
     return _as_value(json.loads(text, strict=strict, parse_float=Written))
+
+
+def with_digits(value: Json, schema: Object) -> Json:
+    """A number that a float would round becomes text, where the schema takes either, as a Decimal's does."""
+
+    def type_of(number: Json, shapes: list[Object]) -> str | None:
+        is_rounded = type(number) is Written and Decimal(str(number)) != Decimal(repr(number))
+        return "str" if is_rounded and {"number", "string"} <= {shape.get("type") for shape in shapes} else None
+
+    return as_declared(value, schema, schema, type_of)
 
 
 def without_thinking(text: str) -> str:
@@ -137,13 +150,13 @@ def final_array(text: str) -> list[Json] | None:
     return found if isinstance(found, list) else None
 
 
-def read_plan(plan: Plan | Json, *, first: int = 1) -> Plan:
+def read_plan(plan: Plan | Json, *, first: int = 1, tools: Mapping[str, Tool] | None = None) -> Plan:
     """A fresh `Plan` from a `Plan`, from `{"steps": [...]}` or from the list alone.
 
     Of a program, only the text counts, and its steps are numbered from `first`.
     """
     try:
-        value = plan.to_value() if isinstance(plan, Plan) else to_value(plan)
+        value = plan.to_value() if isinstance(plan, Plan) else _as_value(plan)
     except ValueError as error:
         raise UnusableReply(f"the plan cannot be stored: {error}") from None
     steps = value.get("steps") if isinstance(value, dict) else value
@@ -152,7 +165,7 @@ def read_plan(plan: Plan | Json, *, first: int = 1) -> Plan:
         raise UnusableReply('"steps" must be a list of objects')
     if len(steps) > MAX_STEPS:
         raise UnusableReply(f"a plan may have {MAX_STEPS:,} steps, and this has {len(steps):,}")
-    read = Plan(steps=[_read_step(step, number) for number, step in enumerate(steps, 1)])
+    read = Plan(steps=[_read_step(step, number, tools or {}) for number, step in enumerate(steps, 1)])
     if read.code is None:
         announced = value.get("will_use") if isinstance(value, dict) else None
         read.will_use = [name for name in announced if isinstance(name, str)] if isinstance(announced, list) else []
@@ -169,14 +182,16 @@ def read_program(code: str, first: int = 1) -> Plan:
         raise UnusableReply(str(error)) from None
 
 
-def _read_step(value: Object, number: int) -> Step:
+def _read_step(value: Object, number: int, tools: Mapping[str, Tool]) -> Step:
     # Under a strict schema a model fills the fields that it does not use with null or "".
     fields = {name: item for name, item in value.items() if item is not None and item != ""}
     if isinstance(args := fields.get("args"), str):  # as Anthropic's schema has them
         try:
-            fields["args"] = to_value(json.loads(args, strict=False))
+            fields["args"] = whole_value(args, strict=False)
         except (ValueError, RecursionError) as error:
             raise UnusableReply(f"step {number}: the JSON in args is not valid ({error})") from None
+    if "args" in fields and (tool := tools.get(str(fields.get("tool")))):
+        fields["args"] = with_digits(fields["args"], tool.parameters)
     if "tool" not in fields and fields.get("args") == {}:
         del fields["args"]
     if isinstance(fields.get("id"), int):
@@ -184,9 +199,11 @@ def _read_step(value: Object, number: int) -> Step:
     if isinstance(needs := fields.get("needs"), list):  # a small model writes "{{s1.price}}" here for "s1"
         fields["needs"] = [reference.step if (reference := whole_reference(need)) else need for need in needs]
     try:
-        return Step(**fields)
+        return Step(**to_value(fields))
     except pydantic.ValidationError as error:
         known = ", ".join(name for name in Step.model_fields if name != "code")
         raise UnusableReply(
             f"step {number}: {ArgumentError.from_pydantic(error)} (a step's fields are {known})"
         ) from None
+    except ValueError as error:
+        raise UnusableReply(f"step {number} cannot be stored: {error}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from planner_core.core.errors import ConfigError, PlannerError, ProviderError, describe
 from planner_core.core.limits import StopReason
-from planner_core.core.messages import Message, Reply, Request, ToolSpec
+from planner_core.core.messages import Message, Reply, Request, ToolCall, ToolSpec
 from planner_core.core.model import Model, charges_of
 from planner_core.core.retry import LONGEST_RETRY_AFTER, retrying
 from planner_core.core.usage import Charge, Tokens
@@ -23,6 +24,7 @@ from planner_core.journal.events import model_called
 from planner_core.journal.log import Journal
 from planner_core.journal.records import Record
 from planner_core.journal.waits import restarted_at
+from planner_core.plan.reading import Written, with_digits
 from planner_core.runtime.conversation import Conversation, Fitted
 from planner_core.runtime.halts import Stop
 from planner_core.runtime.mismatch import expect
@@ -31,6 +33,7 @@ from planner_core.runtime.spans import Span
 from planner_core.runtime.turn import Turn
 from planner_core.version import __version__
 
+_LONG_NUMBER = re.compile(r"[0-9.]{17}")  # a float holds any that is shorter
 MODEL_RETRIES = 4
 ROOM_CHARS = 200_000  # without `Limits.prompt_chars`: what a prompt may hold beside its setup and the user's request
 _NAMED_CUTS = 20
@@ -222,7 +225,7 @@ class ModelCall:
             "step": self.policy.path or None,
             "after": after,
             "add": list(map(Message.to_value, fitted.messages[stored:])),
-            "reply": _reply_value(reply, conversation.call_ids),
+            "reply": _reply_value(reply, conversation.call_ids, setup.tools),
             "usage": turn.charge(self.policy, model, reply.tokens, reply.model),
             "seconds": 0,
         }
@@ -316,7 +319,7 @@ def _passing(error: Exception) -> bool:
     return isinstance(error, ProviderError) and error.retryable and (error.retry_after or 0) <= LONGEST_RETRY_AFTER
 
 
-def _reply_value(reply: Reply, used_ids: set[str]) -> Object:
+def _reply_value(reply: Reply, used_ids: set[str], tools: Sequence[ToolSpec]) -> Object:
     """A reply whose calls have distinct ids, and whose arguments are an object wherever they can be read as one."""
     value: Object = {"role": "assistant", "content": to_value(reply.text)}
     calls: Object = {}
@@ -324,7 +327,7 @@ def _reply_value(reply: Reply, used_ids: set[str]) -> Object:
         call_id = call.id
         while not call_id or call_id in calls or call_id in used_ids:
             call_id = f"call_{len(used_ids) + len(calls)}{call_id}"
-        calls[call_id] = {"name": call.name, "args": _read_arguments(call.args), "id": call_id}
+        calls[call_id] = {"name": call.name, "args": _read_arguments(call, tools), "id": call_id}
     if calls:
         value["tool_calls"] = list(calls.values())
     if reply.raw:
@@ -332,9 +335,14 @@ def _reply_value(reply: Reply, used_ids: set[str]) -> Object:
     return value
 
 
-def _read_arguments(args: Json) -> Json:
+def _read_arguments(call: ToolCall, tools: Sequence[ToolSpec]) -> Json:
+    args = value = call.args
     try:
-        value = to_value(json.loads(args.strip() or "null", strict=False) if isinstance(args, str) else args)
+        if isinstance(args, str):
+            value = json.loads(args.strip() or "null", strict=False, parse_float=Written)
+            if _LONG_NUMBER.search(args):
+                value = with_digits(value, next((tool.parameters for tool in tools if tool.name == call.name), {}))
+        value = to_value(value)
     except (ValueError, RecursionError):
         return args if isinstance(args, str) else "(nested too deeply)"
     return {} if value is None else value

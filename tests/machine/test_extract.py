@@ -1,11 +1,12 @@
 """`extract` gives a program the types that it asked for."""
 
+import json
 from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
 
-from planner_core import Agent, PlanAndExecuteAgent
+from planner_core import Agent, PlanAndExecuteAgent, ToolCall
 from planner_core.testing import ScriptedModel
 from tests.helpers import assert_replays
 from tests.machine.invoices import Office
@@ -86,4 +87,25 @@ async def test_a_decimal_in_an_output_type_is_not_rounded(kind):
     agent = kind(model=model, output_type=Bill, store="memory")
     result = await agent.run("How much?", "u", thread_id="t")
     assert result.output == Bill(amount=Decimal("12345678901234567.89"), rate=1 / 3)
+    await assert_replays(agent, result, "u")
+
+
+ARGS = '{"amount": 12345678901234567.89, "rate": 0.33333333333333333333}'
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply"),
+    [
+        (Agent, [ToolCall("pay", ARGS)]),
+        (PlanAndExecuteAgent, f'{{"steps": [{{"id": "s1", "tool": "pay", "args": {ARGS}}}]}}'),
+        (PlanAndExecuteAgent, json.dumps({"steps": [{"id": "s1", "tool": "pay", "args": ARGS}]})),
+    ],
+)
+async def test_a_decimal_argument_is_not_rounded(kind, reply):
+    def pay(amount: Decimal, rate: float):
+        paid.append((amount, rate))
+
+    paid, agent = [], kind(model=ScriptedModel([reply, '{"answer": "Paid."}']), tools=[pay], store="memory")
+    result = await agent.run("Pay", "u", thread_id="t")
+    assert paid == [(Decimal("12345678901234567.89"), 1 / 3)]
     await assert_replays(agent, result, "u")
