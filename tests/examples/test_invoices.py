@@ -26,6 +26,7 @@ def test_one_model_call_and_one_approval_and_then_no_model():
     assert '"INV-105"  310.25  "ACCT-0005"' in shown and '"INV-103"  "the order was for 909.00"' in shown
 
 
+@pytest.mark.slow
 def test_without_a_yes_the_turn_is_cancelled():
     shown = python("examples/invoices.py")
     assert "This week: Cancelled." in shown and "side effects" not in shown and "Next week" not in shown

@@ -50,6 +50,7 @@ def reply(request):
     return [ToolCall("chart", {"chart": chart}), ToolCall("linear_fit", axes)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", ["y", ""])
 async def test_the_computed_summary_is_mailed_only_once_approved(inbox, monkeypatch, tmp_path, answer):
     data = pd.read_csv(example.DATA)

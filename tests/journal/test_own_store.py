@@ -10,7 +10,7 @@ import pytest
 from planner_core import Plan, PlanAndExecuteAgent, RefusedError, StoreError, ThreadBusyError, tool
 from planner_core.core.store import ThreadInfo
 from planner_core.testing import InstantClock
-from tests.helpers import assert_replays
+from tests.helpers import assert_replays, some_quick
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 
@@ -98,7 +98,7 @@ class Payer:
         return result
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", some_quick(range(12), 4))
 async def test_eight_threads_that_race_and_die_pay_once(seed):
     payer, luck, names = Payer(seed, refusals=seed % 2), random.Random(seed), list("abcdefgh")
 

@@ -70,6 +70,7 @@ async def test_neither_a_tool_nor_a_node_can_change_a_record():
     await assert_replays(agent, result)
 
 
+@pytest.mark.slow
 async def test_thousands_of_instant_calls_let_other_tasks_run():
     made, seen = [], []
 

@@ -75,6 +75,7 @@ async def test_the_budget_is_shared_by_step():
     assert re.fullmatch(r"The replanner was shown only a part of s2 \(.*\), s3 \(.*\)\.", *result.warnings)
 
 
+@pytest.mark.slow
 async def test_many_long_errors_stay_within_the_budget():
     result, prompts = await run([plan(call("s1", "invoices", count=300), each("s2", "broken")), "done"])
     assert len(prompts[1]) < 200_000 and result.warnings

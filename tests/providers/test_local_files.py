@@ -72,6 +72,7 @@ def downloads(hub):
     return [file for method, _, file in hub.requests if method == "GET" and file]
 
 
+@pytest.mark.slow
 def test_the_default_is_a_ready_file_whose_size_is_said_and_which_needs_no_network_again(hub, capsys):
     hub.repositories[DEFAULT_GGUF] = {"m-f16.gguf": b"", "m-Q4_K_M.gguf": b"4" * 3_000_000, "m-Q8_0.gguf": b"8"}
     path = model_file("")

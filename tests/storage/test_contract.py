@@ -21,11 +21,12 @@ from planner_core.core.store import (
 )
 from planner_core.storage import EncryptedStore, MemoryStore
 from planner_core.testing import ScriptedModel, check_store
+from tests.helpers import some_quick
 from tests.services import STORES, store_url
 
 
 @pytest.mark.parametrize("encrypted", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["plain", "encrypted"])
-@pytest.mark.parametrize("kind", STORES)
+@pytest.mark.parametrize("kind", some_quick(STORES, 1))
 async def test_each_store_keeps_the_contract_and_other_threads_are_left_alone(kind, encrypted, tmp_path, request):
     url = store_url(kind, request, tmp_path)
     store = EncryptedStore(url, bytes(32), keys="memory") if encrypted else store_from(url)

@@ -65,6 +65,7 @@ def assert_gone(pid):
         os.kill(pid, 0)
 
 
+@pytest.mark.slow
 async def test_a_servers_tools_and_their_endings(server):
     async with mcp_tools(**server, options={"hang": {"timeout": 0.1}}) as tools:
         assert [tool.idempotent for tool in tools] == [True] * 2 + [False] * 7
