@@ -1,22 +1,22 @@
-"""Rows that only add up other rows, and so would be counted twice.
+"""Rows that only add up other rows, and so would be counted twice. No row is dropped on a guess.
 
-A total shows two signs: it is named like one, and it adds up the rows above it. A row that shows both is left out,
-unless that could be chance. One that shows a single sign is data if it is like the other rows. Any other row is
-unclear, and the caller has to say.
+A row is left out if both its name and its figures prove it a total. If they suggest one more than chance explains, it
+is unclear, and the caller has to say. The less its name says, the more its figures must. Any other row is data.
 """
 
 import functools
+import itertools
 import math
 import re
 import statistics
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Sequence
 
 from planner_core.tools.cells import is_missing, is_value, kind_of, read_number
 
-_REPORT_ROWS = 2_000  # adding up a longer table only to look for an unnamed total would slow every load
+_REPORT_ROWS = 2_000  # adding up a longer table only to look for a total with an ordinary name would slow every load
 _GROUPS = 13  # a year's total closes twelve months
 _CLOSING_ROWS = 6  # a total, and below it an average, a count and the like
-_NEAR, _LARGE = 0.1, 1.5  # a figure stands out within this share of the sum, or at over so many times the largest
 _WORDS = "total[set]?|totaal|summe|summa|suma|sum|somme|gesamt(?:summe)?|insgesamt"
 _WORDS += "|(?:gesamt|teil)?ergebnis|zwischensumme|celkem|razem|yhteensä|összesen|합계|итого|всего|[合总總小][計计]"
 _WORD = rf"(?:grand |sub-? ?)?(?:{_WORDS})"
@@ -27,6 +27,25 @@ _NO_COMPANY = re.compile(rf"(?:grand |sub-? ?){_WORD}\W*|{_WORD}(?::| for .*)", 
 _AVERAGE = re.compile(r"(?:average|avg|mean|median|durchschnitt|mittelwert|moyenne|promedio)\W*", re.IGNORECASE)
 _UNSAVED_SUM = re.compile(r"=(?:SUM|SUBTOTAL)\(", re.IGNORECASE)
 
+Figures = dict[int, float]  # a row's numbers by place
+
+
+class _Group:
+    """Some rows of data: for each place, the sum of their figures and how many there are."""
+
+    def __init__(self) -> None:
+        self.sums, self.counts = defaultdict[int, float](float), defaultdict[int, int](int)
+
+    def add(self, figures: Figures) -> None:
+        for place, number in figures.items():
+            self.sums[place] += number
+            self.counts[place] += bool(number)
+
+    def has_sum(self, place: int, number: float) -> bool:
+        total = self.sums[place]
+        rounding = 0.005 * (self.counts[place] + 1) if number % 1 or total % 1 else 0  # each is shown to the cent
+        return math.isclose(number, total, rel_tol=1e-12, abs_tol=min(rounding, abs(number) / 200 + 1e-6))
+
 
 class Totals:
     """The positions of the rows that are `named` like totals, that are `proven` to be, and that are `unclear`.
@@ -35,148 +54,130 @@ class Totals:
     """
 
     def __init__(self, rows: Sequence[list[str]], mark: str) -> None:
-        self._rows, self._mark, self._column = rows, mark, functools.cache(self._numbers)
-        self._last = last = next((i for i in reversed(range(len(rows))) if len(rows[i]) > 1), 0)  # above any footer
-        self.named = {index: name for index, row in enumerate(rows) if (name := _name(row))}
-        nameless = (index for index, row in enumerate(rows) if not (_words(row) or _is_dated(row)))
-        if last >= 2 and not _words(rows[last]) and next(nameless, None) == last:  # it alone has no name
-            self.named[last] = ""
-        self._sums: dict[int, int] = {}  # for each named row that adds up others: how many
-        self.unclear: set[int] = set()
-        lacks_a_name = last >= 2 and _holes(rows[0], rows[1]) and not _is_dated(rows[0])  # the first may be a total
-        self._starts = [0, 1] if lacks_a_name else [0]  # where each group begins
-        ordinary = (row for row in rows[self._starts[-1] :] if _filled(row) > 1 and not _name(row))
-        self._usual = next(ordinary, [])  # less the cells that a row has lacked
-        self._shops: set[str] = set()  # the names of transactions, some of which would add up by chance
-        for index, row in enumerate(rows):
-            holes, closes = _holes(row, self._usual), max(2, last - _CLOSING_ROWS) <= index <= last <= _REPORT_ROWS
-            if index in self.named and (index == last or self.named[index] not in self._shops):
-                self._judge_named(index)
-            elif (holes or closes) and not _is_dated(row) and self._sums_up(index, 2 if holes else 3):
-                self.unclear.add(index)
-                self._starts.append(index + 1)
-            elif holes and index:
-                self._usual = ["" if place in holes else cell for place, cell in enumerate(self._usual)]
-        # The first row may head the table, which shows only now that the subtotals are known.
-        if 0 not in self._sums and (self._stands_out(0) if 0 in self.named else lacks_a_name and self._added_up(0) > 1):
-            self.unclear.add(0)
-        self.unclear |= self._may_be_chance()
-        self.proven = self._sums.keys() - self.unclear
+        self._rows, self.named = rows, {index: name for index, row in enumerate(rows) if (name := _name(row))}
+        self._last = next((i for i in reversed(range(len(rows))) if any(map(_is_figure, rows[i][1:]))), len(rows) - 1)
+        # What sets a row apart is a total's name, or cells that it leaves empty.
+        filled = [frozenset(place for place, cell in enumerate(row) if not is_missing(cell)) for row in rows]
+        full = max(filled, key=len, default=frozenset())
+        looks = {i: (self.named.get(i), cells) for i, cells in enumerate(filled) if i in self.named or cells != full}
+        always = full.intersection(*(cells for i, cells in enumerate(filled) if i not in self.named and rows[i][1:]))
+        odd = (i for i, name in self.named.items() if always - filled[i] or _NO_COMPANY.fullmatch(name))
+        self._unlike = {index for index in odd if any(map(_is_figure, rows[index][1:]))}  # data cannot look so
+        self._figures = _figures(rows, mark) if looks or len(rows) <= _REPORT_ROWS else []
+        unusual = self.named.keys() | (looks.keys() & {0, self._last})
+        usual = [figures for index, figures in enumerate(self._figures) if index not in unusual]
+        self._largest = functools.cache(lambda place: max((abs(each.get(place, 0)) for each in usual), default=0))
+        found = self._suspects(looks)
+        # Rows that look alike are judged together: a shop named Total, or one with no memo, adds up now and then.
+        alike, hits = Counter(looks.values()), Counter(looks[index] for index in found.keys() & looks)
+        closing = self._last in self.named and looks[self._last]  # it wins a tie
+        if chance := {look for look in hits if 2 * hits[look] + (look == closing) <= alike[look]}:
+            found = self._suspects({index for index in looks if looks[index] not in chance})
+        self.unclear = {index for index in found if not self._is_proven(index, found)}
+        if not self.unclear and 0 < max(found, default=0) < self._last:  # totals leave no row out
+            self.unclear = {max(found)}
+        self.proven = found.keys() - self.unclear
 
-    def _judge_named(self, index: int) -> None:
-        """Between the rows, one with a date is a transaction unless it adds up, whatever the shop is called."""
-        is_dated = _is_dated(self._rows[index])
-        if count := self._added_up(index):
-            self._sums[index] = count
-        elif self._is_unlike(index) or (not (is_dated and 0 < index < self._last) and self._stands_out(index)):
-            self.unclear.add(index)
-        elif is_dated:
-            self._shops.add(self.named[index])
-        self._starts = [*self._starts, index + 1] if count else [self._starts[-1], index + 1]
+    def _suspects(self, apart: Collection[int]) -> dict[int, int]:
+        """The rows that may be totals, each with how many rows it adds up exactly."""
+        found: dict[int, int] = {}
+        # A total closes the table, the rows since the last one that is named so, or the last few groups.
+        whole, below_first, since_named, groups = _Group(), _Group(), _Group(), deque[_Group](maxlen=_GROUPS)
+        for index, figures in enumerate(self._figures):
+            closed = [whole, since_named, *groups] + [below_first] * (index > 0 and 0 in apart)
+            if index and (index in apart or index >= self._last - _CLOSING_ROWS):
+                count = max(self._added_up(index, group) for group in closed)
+                if self._is_suspect(index, count, closed, index in apart) or self._is_summary(index, found):
+                    found[index] = count
+                    groups.append(_Group())
+            for group in closed if index not in found else ():
+                group.add(figures)
+            since_named = _Group() if index in self.named else since_named
+        if 0 in apart and self._is_suspect(0, count := self._added_up(0, below_first), [below_first], True):
+            found[0] = count  # it heads the table
+        return found
 
-    def _sums_up(self, index: int, fewest: int) -> bool:
-        """Whether a row with another name is a sum of so many rows, or an average or the like below the last total."""
-        row, figures = self._rows[index], self._figures(index, range(index))
-        follows = (index - 1 in self._sums or index - 1 in self.unclear) and index > max(self.named, default=0)
-        is_beside = follows or any(map(_AVERAGE.fullmatch, row))
-        is_summary = is_beside and bool(figures) and all(_is_summary(number, parts) for number, parts, _ in figures)
-        return is_summary or self._added_up(index) >= (fewest if _words(row) else 1)
+    def _is_suspect(self, index: int, count: int, groups: list[_Group], is_apart: bool) -> bool:
+        is_named = is_apart and index in self.named
+        is_near = (is_named or index in (0, self._last)) and any(self._is_near(index, group) for group in groups)
+        if index in self._unlike or ((count or is_near) and is_apart and (is_named or not _words(self._own(index)))):
+            return True
+        # With a name of its own, it takes a sum of several rows, and more digits than chance would get right.
+        sizes = ((len(f"{abs(n):g}"), is_apart or abs(n) >= self._largest(p)) for p, n in self._figures[index].items())
+        return count >= (2 if is_apart else 3) and any(digits > (1 if is_odd else 2) for digits, is_odd in sizes)
 
-    def _added_up(self, index: int) -> int:
-        """How many rows a row adds up, if any: one of its figures is their sum, and each other may be an average."""
-        counts = [0]
-        for figures in (self._figures(index, group) for group in self._groups(index)):
-            others = [(number, parts) for number, parts, _ in figures if not _is_sum(number, parts)]
-            if all(min(parts, default=0) <= number <= max(parts, default=0) for number, parts in others):
-                counts += [sum(map(bool, parts)) for number, parts, _ in figures if _is_sum(number, parts)]
-                counts += [2 for cell in self._rows[index] if _UNSAVED_SUM.match(cell)]
-        return max(counts)
+    def _added_up(self, index: int, group: _Group) -> int:
+        """How many rows a row adds up. Beside the sum of several, other figures may be averages."""
+        figures = self._figures[index]
+        if not (sums := {place for place, number in figures.items() if group.has_sum(place, number)}):
+            return 2 if any(map(_UNSAVED_SUM.match, self._rows[index])) else 0
+        count, others = max(group.counts[place] for place in sums), figures.keys() - sums
+        is_rare = count > 1 and any(abs(figures[place]) > 9 for place in sums)
+        may_be_averages = all(abs(figures[place]) <= self._largest(place) for place in others)
+        are_few = index in self.named or len(others) <= len(sums)
+        return count if not others or (is_rare and may_be_averages and are_few) else 0
 
-    def _may_be_chance(self) -> set[int]:
-        """The rows that are named and add up, and yet may be data."""
-        rows, doubted = self._rows, set()
-        has_real_sum = any(count > 1 for count in self._sums.values())  # equal amounts are common
-        for index in self._sums:
-            row, name = rows[index], self.named[index]
-            may_be_shop = _is_dated(row) and (0 < index < self._last or name in self._shops)
-            may_be_person = len(self._sums) == 1 and not _BARE_NAME.fullmatch(name)  # "Kim Sum"
-            is_plain = has_real_sum and not (may_be_shop or may_be_person)
-            # Left of its name, a total has at most a date or its group's name. "A-3,Total,100" may be an order.
-            own = set(row[: row.index(name) if name else 0]).difference(rows[index - 1 if index else self._last])
-            if _words([*own]) or "number" in map(kind_of, own) or not (is_plain or not name or self._is_unlike(index)):
-                doubted.add(index)
-        # The last total closes the table, unless it heads it.
-        final = max(self._sums, default=0)
-        is_followed = final and any(any(map(is_value, row[1:])) for row in rows[final + 1 : self._last + 1])
-        return doubted | {final} if is_followed and not self.unclear else doubted
+    def _is_near(self, index: int, group: _Group) -> bool:
+        """Whether a row's figures are about the sums. A grand total may also cover rows that are not shown, or half."""
+        near = 0
+        for place, number in self._figures[index].items():
+            total, count, largest = group.sums[place], group.counts[place], self._largest(place)
+            if index in (0, self._last):
+                is_near = abs(number - total) < max(abs(total), largest) / 10 and (count > 1 or len(self._rows) == 2)
+                near += is_near or (count > 3 and group.has_sum(place, 2 * number)) or abs(number) > 1.5 * largest > 0
+            else:
+                near += count > 1 and abs(number - total) < abs(total) / 20
+        return near > (0 if index in self.named else len(self._figures[index]) / 2)
 
-    def _is_unlike(self, index: int) -> bool:
-        """Whether a named row has figures, and fewer cells than usual or a name that no company has."""
-        row = self._rows[index]
-        is_odd = _filled(row) < _filled(self._usual) or any(map(_NO_COMPANY.fullmatch, row))
-        return is_odd and bool(self.named[index]) and any(is_value(cell) or cell[:1] == "=" for cell in row[1:])
+    def _is_summary(self, index: int, found: dict[int, int]) -> bool:
+        """Whether one of the last rows is an average, or a count or the like below the last total."""
+        follows = index - 1 in found and index > max(self.named, default=0)
+        if index < self._last - _CLOSING_ROWS or not (follows or any(map(_AVERAGE.fullmatch, self._rows[index]))):
+            return False
+        data, own = [self._figures[i] for i in range(index) if i not in found], self._figures[index]
+        return bool(own) and all(_sums_up(own[p], [each[p] for each in data if p in each]) for p in own)
 
-    def _stands_out(self, index: int) -> bool:
-        """Among gains and losses any figure could be the sum. Half the sum is that of groups that have their own."""
-        return any(
-            (len(parts) > 1 and any(parts) and math.isclose(number, math.fsum(parts), rel_tol=_NEAR))
-            or (len(parts) > 3 and _is_sum(2 * number, parts))
-            or (index == self._last and min(parts, default=0) < 0 < max(parts))
-            or abs(number) > _LARGE * largest
-            for group in self._groups(index)
-            for number, parts, largest in self._figures(index, group)
-        )
+    def _is_proven(self, index: int, found: dict[int, int]) -> bool:
+        row, name = self._rows[index], self.named.get(index, "")
+        # Left of its name, a total has at most a date or its group's name. "A-3,Total,100" may be an order.
+        left = set(row[: row.index(name) if name else 1]).intersection(self._own(index))
+        if not found[index] or any(not is_missing(cell) and (not name or kind_of(cell) != "date") for cell in left):
+            return False
+        if not name:
+            return index == self._last and not _words(row) and found[index] * len(self._figures[index]) > 2
+        # A row as full as the others may be a shop's or a person's, and equal amounts are common.
+        is_plain = _BARE_NAME.fullmatch(name) or any(found[i] and self.named.get(i, name) != name for i in found)
+        return index in self._unlike or bool(is_plain and "date" not in map(kind_of, row) and max(found.values()) > 1)
 
-    def _groups(self, index: int) -> list[range]:
-        """A total closes its group, the last few groups or the whole table; or it heads the table."""
-        starts = {*self._starts[-_GROUPS:], 0 if index == self._last else self._starts[-1]}
-        return [range(start, index) for start in starts] if index else [range(1, len(self._rows))]
-
-    def _figures(self, index: int, group: range) -> list[tuple[float, list[float], float]]:
-        """Each number of a row, with those that it would add up, and the largest in its column."""
-        row = self._rows[index]
-        name = next(map(row.index, _words(row)), -1)
-        places = [place for place, cell in enumerate(row) if is_value(cell)]
-        places = [place for place in places if place > name] or places  # not a rank or a year, left of it
-        ordinary = [other for other in group if other not in self._sums and other not in self.unclear]
-        return [
-            (numbers[index], [numbers[other] for other in ordinary if other in numbers], largest)
-            for numbers, largest in map(self._column, places)
-            if index in numbers
-        ]
-
-    def _numbers(self, place: int) -> tuple[dict[int, float], float]:
-        """A column's numbers by row, and the largest of those in ordinary rows."""
-        cells = {index: row[place] for index, row in enumerate(self._rows) if place < len(row)}
-        marks = ".," if self._mark == "." else ",."
-        numbers = max(({i: n[0] for i in cells if (n := read_number(cells[i], mark))} for mark in marks), key=len)
-        return numbers, max((abs(numbers[index]) for index in numbers.keys() - self.named), default=math.inf)
+    def _own(self, index: int) -> list[str]:
+        return [cell for cell in self._rows[index] if cell not in self._rows[index - 1 if index else self._last]]
 
 
-def _is_sum(number: float, parts: list[float]) -> bool:
-    rounding = 0.005 * (len(parts) + 1) if any(part % 1 for part in parts) else 0  # each is shown to the cent
-    tolerance = min(rounding, abs(number) / 200 + 1e-9)
-    return any(parts) and math.isclose(number, math.fsum(parts), rel_tol=1e-12, abs_tol=tolerance)
+def _figures(rows: Sequence[list[str]], mark: str) -> list[Figures]:
+    """Each row's numbers, less a rank or a year left of its name, and a percentage beside an amount."""
+    marks, columns = ".," if mark == "." else ",.", []
+    for cells in map(set, itertools.zip_longest(*rows, fillvalue="")):
+        columns.append(max(({c: n[0] for c in cells if (n := read_number(c, mark))} for mark in marks), key=len))
+    found = []
+    for row in rows:
+        numbers = {place: columns[place][cell] for place, cell in enumerate(row) if cell in columns[place]}
+        name = next((place for place, cell in enumerate(row) if place not in numbers and cell[:1].isalpha()), -1)
+        found.append({p: n for p, n in numbers.items() if p > name and "%" not in row[p]} or numbers)
+    return found
 
 
-def _is_summary(number: float, parts: list[float]) -> bool:
+def _sums_up(number: float, parts: list[float]) -> bool:
     rounding = 0.51 / 10 ** len(str(number).partition(".")[2].rstrip("0"))
     ways = (math.fsum, statistics.fmean, statistics.median, min, max, len)
     return bool(parts) and any(abs(way(parts) - number) < rounding for way in ways)
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(not is_missing(cell) for cell in cells)
-
-
-def _holes(cells: list[str], other: list[str]) -> list[int]:
-    """Where a row lacks what tells another one apart: its first cell, a word or a date."""
-    lacking = (place for place, cell in enumerate(cells[: len(other)]) if is_missing(cell))
-    return [p for p in lacking if not is_missing(other[p]) and (not p or kind_of(other[p]) != "number")]
+def _is_figure(cell: str) -> bool:
+    return cell.startswith("=") or is_value(cell)
 
 
 def _words(cells: list[str]) -> list[str]:
-    return [cell for cell in cells if not (is_missing(cell) or cell.startswith("=") or is_value(cell))]
+    return [cell for cell in cells if not (is_missing(cell) or _is_figure(cell))]
 
 
 def _name(cells: list[str]) -> str | None:
@@ -184,7 +185,3 @@ def _name(cells: list[str]) -> str | None:
     if not _ANYWHERE.search(" ".join(cells).lower()):  # most rows
         return None
     return next((cell for cell in cells if len(cell) < 60 and _NAME.search(cell)), None)
-
-
-def _is_dated(cells: list[str]) -> bool:
-    return "date" in map(kind_of, cells)

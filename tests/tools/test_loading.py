@@ -150,7 +150,7 @@ def test_a_remark_is_never_the_latest_date(load):
 
 
 def test_case_is_known_beyond_ascii(load):
-    sql, _ = load("name,n\nÉmile,1\n100%_[a]*,2\n,3\n")
+    sql, _ = load("name,n\nÉmile,1\n100%_[a]*,2\n,0\n")
     for test in ("lower(name) = 'émile'", "upper(name) = 'ÉMILE'", "name LIKE 'é_i%'", "name = 'émile' COLLATE NOCASE"):
         assert sql(f"SELECT n FROM data WHERE {test}") == [{"n": 1}]
     assert sql("SELECT n FROM data WHERE name LIKE '1__!%!_[A]*' ESCAPE '!' AND n LIKE '2'") == [{"n": 2}]
@@ -429,11 +429,10 @@ def test_groups_of_groups_and_rounded_parts_add_up(rows):
 
 def test_rows_that_only_resemble_totals_stay(told):
     bank = "day,shop,paid\n2026-01-05,Total,10\n2026-01-06,Depot,20\n"
-    assert len(told(bank + "2026-01-07,,30\n")[0]) == 3
+    assert len(told(bank + "2026-01-07,,25\n")[0]) == 3
     rows, warnings = told(bank + "2026-01-07,Total,15\n")
     assert len(rows) == 3 and "kept as data" in warnings
     assert len(told(bank + "2026-01-07,Total,20\n2026-01-08,Mill,5\n")[0]) == 4
-    assert len(told(bank.replace("Total", "Mill") + "2026-01-31,Total,30\n")[0]) == 2
     rows, warnings = told("shop,amount\nMill,10\nDepot,20\nTotal Wine,12\nBolt,-4\n")
     assert len(rows) == 4 and "(see totals=): Total Wine 12" in warnings
     assert len(told("name,n\nA,10\nB,20\nC,30\n")[0]) == 3
@@ -706,6 +705,7 @@ def test_a_row_with_a_name_of_its_own_is_never_dropped_as_a_total(text, rows):
         ("Ann,40|Bob,60|Kim Sum,100", 4),
         ("Ann,100|Kim Sum,100|a,1|b,2|Subtotal,203", 3),
         ("Shell,50|Total,50", 3),
+        ("Aldi,10|Lidl,20|Total Wine,30|Aldi,5|Rewe,6|Total Wine,11", 4),
         ("Shell,50|Total,50|Eni,50|Total,50", 3),
     ],
 )
@@ -792,7 +792,7 @@ def test_an_empty_list_makes_up_no_row_for_a_query(load):
         ("2026-01-01,5,10|2026-01-02,7,20|2026-01-03,9,35|,7.5,65", 65),
         ("Nord,A,10|Nord,B,20|Nord Ergebnis,,30|Süd,C,5|Süd Ergebnis,,5|Gesamtergebnis,,35", 35),
         ("Acme,,|,2026-01-02,10|,2026-01-03,20|Total Acme,,30|Bolt,,|,2026-01-05,5|Total Bolt,,5", 35),
-        ("2026-01-31,Total,35|2026-01-01,a,10|2026-01-02,b,20|2026-01-03,c,5", 35),
+        ("a,10%,10|b,30%,30|Total,25%,40|c,5%,7|Total,25%,7", 47),
         ("a,x,10|b,x,20|Total North,x,30|c,x,5|Total South,x,5", 35),
         ("a,x,10|b,x,20|Total North,x,30|c,x,5|d,x,6|Total,x,41", 41),
         ("a,x,10|Total,,10", 10),
@@ -814,6 +814,15 @@ def test_the_totals_of_reports_are_left_out(body, total, rows):
         ("2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Total,30|2026-02-01,c,5|2026-02-28,Total,5", 4, 35),
         ("2026-02-28,Total,35|2026-01-01,a,10|2026-01-02,b,20|2026-01-31,Subtotal,30|2026-02-01,c,5|,Sum,5", 2, 35),
         ("TOTAL,x,341|a,x,20|b,x,230|Sum,x,250|c,x,164|d,x,-300|e,x,234|Sum,x,98", 2, 348),
+        ("2026-01-31,Total,35|2026-01-01,a,10|2026-01-02,b,20|2026-01-03,c,5", 2, 35),
+        ("2026-01-05,Mill,10|2026-01-06,Depot,20|2026-01-31,Total,30", 4, 30),
+        ("2026-01-05,Mill,10|2026-01-06,Depot,20|2026-01-31,,30", 4, 30),
+        ("2026-01-31,,707|2026-01-24,lamp,402|2026-01-26,desk,305", 2, 707),
+        ("2026-01-20,chair,273|2026-01-27,desk,253|2026-01-31,,519", 4, 526),
+        ("N,chair,322|N,,322|S,pen,272|S,ink,37|S,,309", 3, 631),
+        ("ink,EUR,606|desk,EUR,806|pen,EUR,317|,EUR,1722", 5, 1729),
+        ("ink,29%,830|TOTAL,25%,831", 3, 830),
+        ("Ann,x,10|Bob,y,20|,,30", 4, 30),
         ("All,,259|North,desk,258", 2, 258),
         (",,35|a,x,10|b,x,20|c,x,5", 2, 35),
         (",,41|a,x,10|b,x,20|,,30|c,x,5|d,x,6|,,11", 2, 41),
@@ -833,6 +842,21 @@ def test_a_row_that_is_unlike_the_others_and_adds_them_up_is_asked_about(body, l
 def test_rows_with_holes_are_data(body, told):
     rows, warnings = told("a,b,n\n" + body.replace("|", "\n"))
     assert len(rows) == len(body.split("|")) and not warnings
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param("2026-01-01,Cash,75|,Sales,75|2026-01-02,Cash,40|,Sales,40", id="a journal"),
+        pytest.param("a,x,100|b,x,100|c,,200|d,,150|e,,70", id="one of the rows with no memo"),
+        pytest.param("a,x,10|b,x,20|Total,x,30|c,x,8|Total,x,14|d,x,25|Total,x,19|e,x,3", id="one of a shop's rows"),
+        pytest.param("a,x,1|b,x,2|c,x,3|d,x,6", id="one digit"),
+        pytest.param("a,x,-13|b,x,30|c,x,-2|d,x,15", id="gains and losses"),
+        pytest.param("BP,1,90|Shell,1,100|Total,1,95", id="a company"),
+    ],
+)
+def test_a_sum_that_chance_explains_is_data(body, rows):
+    assert len(rows("a,b,n\n" + body.replace("|", "\n"))) == len(body.split("|"))
 
 
 @pytest.mark.parametrize("separator", ";\t")
