@@ -42,7 +42,7 @@ class Code(str):
 
 
 def saved_as_text(cell: str) -> str:
-    return Code(cell) if re.fullmatch(r"\d+\.\d*0", cell) else cell
+    return Code(cell) if re.fullmatch(r"\d+(\.\d+)?", cell) else cell
 
 
 def kind_of(cell: str) -> str:

@@ -62,6 +62,7 @@ class Column:
     doubts: list[str] = field(default_factory=list)
     unread: set[str] = field(default_factory=set)
     is_numeric: bool = False  # it is known to hold no text
+    stayed_text: bool = False  # though it spells numbers or dates, which are then out of order
     repeats: bool = False  # it has a merged cell's number in each row beside that cell
 
 
@@ -102,7 +103,7 @@ class ColumnReader:
             if len(layouts) > 1 or re.match(f"{_YEAR_LAST}|[-−(]", min(layouts.values())):
                 values = f"as text, amounts, dates and times such as {min(layouts.values())!r:.40} are not in order"
         if isinstance(values, str):
-            column.unread, column.doubts = set(cells), [f"stayed text: {values}"]
+            column.unread, column.doubts, column.stayed_text = set(cells), [f"stayed text: {values}"], True
         if not isinstance(values, dict):
             column.cells = [str(cell) or None for cell in column.cells]
             return
@@ -168,7 +169,10 @@ class ColumnReader:
         cells = next(iter(ways.values()))
         if any(re.search(r"\d[.,][-–—]", c) for c in cells) and (c := next(filter(_NO_UNITS.match, cells), None)):
             return f"the dash in {c!r} may be a minus or a zero. Write the zero"
-        if not self._given.decimal and (code := next((cell for cell in cells if isinstance(cell, Code)), None)):
+        codes = [] if self._given.decimal else [cell for cell in cells if isinstance(cell, Code)]
+        # A few text cells among numbers are numbers, unless two would become one.
+        lost = (c for c in codes if re.search(r"\.\d*0$", c) and (2 * len(codes) > len(cells) or c[:-1] in cells))
+        if code := next(lost, None):
             return f"{code!r} is saved as text, and a number would lose its last zero. If it is one, pass decimal='.'"
         if self._given.decimal != "." and all(map(_VERSION.fullmatch, cells)):
             short = {cell[:-1] for cell in cells if cell[-2:-1] == "." and cell[-1] != "0"}

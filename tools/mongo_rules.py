@@ -77,7 +77,8 @@ def checked_pipeline(stages: Json, read: _Read) -> list[Object]:
             body = {field: checked_pipeline(inner, read_here) for field, inner in body.items()}
         else:
             body = _decoded(body, EXPRESSIONS)
-            for what, kinds in _across_documents(name, body, read_here):
+            labels = [each["$bucket"].get("default") for each in checked if isinstance(each.get("$bucket"), dict)]
+            for what, kinds in _across_documents(name, body, read_here, labels):
                 if len(kinds) > 1 or "array" in kinds:
                     cure = "$unwind an array first, and convert or filter out other types"
                     raise ValueError(f"{what!r:.80} would be wrong over values of {' and '.join(kinds)}: {cure}.")
@@ -85,16 +86,20 @@ def checked_pipeline(stages: Json, read: _Read) -> list[Object]:
     return checked
 
 
-def _across_documents(stage: str, body: Any, read: _Read) -> Iterator[tuple[str, list[str]]]:
-    """The types that a stage ranks or adds up. It would rank two by type alone, and take an array for 0."""
+def _across_documents(stage: str, body: Any, read: _Read, labels: list[Any]) -> Iterator[tuple[str, list[str]]]:
+    """The types that a stage ranks or adds up. It would rank two by type alone, and take an array for 0.
+
+    The `labels` of buckets for the rest have no rank, and may stand anywhere.
+    """
     for name, part in body.items() if isinstance(body, dict) else ():
         if stage in ("$sort", "sortBy"):  # a sort follows a path into arrays as a filter does, unlike an expression
-            probes = {kind: [{"$match": {name: {"$type": kind}}}, *_ANY] for kind in _SORTED_KINDS}
+            probes = {kind: [{"$match": {name: {"$type": kind, "$nin": labels}}}, *_ANY] for kind in _SORTED_KINDS}
             yield f"sort by {name}", [kind for kind, found in read({"$facet": probes})[0].items() if found]
         elif stage in _GROUPING and (name in _AGGREGATES or name == "groupBy") and isinstance(part, str | dict):
             yield name, sorted({found["_id"] for found in read({"$group": {"_id": _kind(part)}})} - {*_NOTHING})
         elif name == "sortBy" or (stage in _GROUPING and name != "_id"):  # down to an accumulator, not into its term
-            yield from _across_documents(name if name.startswith("$") or name == "sortBy" else stage, part, read)
+            within = name if name.startswith("$") or name == "sortBy" else stage
+            yield from _across_documents(within, part, read, labels)
 
 
 def _allow(name: str, allowed: frozenset[str]) -> None:
@@ -226,9 +231,19 @@ def _comparison(operator: str, left: Any, right: Any) -> Object:
     """As decimals, since the float 1.1 is greater than the decimal 1.1."""
     sides = [{"$cond": [{"$isNumber": x}, {"$convert": {"input": x, **_TO_DECIMAL}}, x]} for x in ("$$a", "$$b")]
     compared = _of_one_kind(["$$a", "$$b"], {operator: sides})
-    if operator == "$in":
+    if operator in ("$eq", "$ne"):
+        compared = {"$cond": [{"$or": [_differs("$$a", "$$b"), _differs("$$b", "$$a")]}, {operator: sides}, compared]}
+    elif operator == "$in":
         compared = {"$anyElementTrue": [{"$map": {"input": "$$b", "in": _comparison("$eq", "$$a", "$$this")}}]}
     return {"$let": {"vars": {"a": left, "b": right}, "in": compared}}
+
+
+def _differs(value: str, other: str) -> Object:
+    """Whether the other cannot be the value in another type: it is empty, or false or a word beside a number."""
+    text = {"$cond": [{"$eq": [{"$type": other}, "string"]}, other, "0"]}
+    is_word = {"$regexMatch": {"input": text, "regex": r"(?i)^(?!true$|false$)\D*$"}}
+    is_no_number = {"$or": [is_word, {"$and": [value, {"$eq": [other, False]}]}]}
+    return {"$or": [{"$eq": [other, ""]}, {"$and": [{"$isNumber": value}, is_no_number]}]}
 
 
 def _of_one_kind(values: Any, result: Any) -> Object:

@@ -8,7 +8,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from planner_core.tools.cells import ISO_DATE, Code, is_value, kind_of
+from planner_core.tools.cells import ISO_DATE, is_value, kind_of
 from planner_core.tools.columns import Column
 from planner_core.tools.loading import Table
 
@@ -17,10 +17,10 @@ _READING_PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_versi
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 _ARITHMETIC = "add|sub|mul|div|mod|neg|avg|abs|round|pow|sign|ceil|floor|trunc|sqrt|exp|ln|log|a?(sin|cos|tan)[h2]?"
 _RANKING = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
+_FROM = ("gte expression", "lt expression", "lte this", "gt this", "between low")  # where a value begins a range
 _RESPELLING = ("timetostr", "substring", "replace", "printf", "format", "case")
 _CHECK = "planner_check"
 _NUMBER = r"(?a:\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"  # SQLite knows no other digits
-_AS_STORED = rf"{_NUMBER}|\d{{4}}-\d\d-\d\d"
 # What a query may mean as a value, besides a cell's spellings: 20260315, 03/2026, March 2026, 2026/03, TRUE.
 _OTHER_VALUE = re.compile(r"(?i)(?:19|20)\d{6}|(?:\d\d?|[a-z]{3,9})\W\d{4}|\d{4}(?:[/.]\d|[-/.])\d|true|false")
 # The text that each use reads correctly. A cast may be meant to take the 12 of "12 kg", and a blank adds nothing.
@@ -41,6 +41,7 @@ class Watch:
         self._columns = {(name, column.name): column for name, table in tables.items() for column in table.columns}
         self._remarks: list[Column] = []  # the columns with text among their numbers or dates, which has no order
         self._met: dict[str, dict[bool, Any]] = {}  # for each sorted operand: a text, and a value that is none
+        self._terms: dict[str, list[Any]] = {}  # the query's own names, each with what it stands for
         connection.set_authorizer(self._authorize)
         connection.create_function(_CHECK, 3, self._check)
         connection.create_function(_CHECK, 5, self._compare)
@@ -56,19 +57,16 @@ class Watch:
             tree = sqlglot.parse_one(sql, "sqlite")
         except sqlglot.errors.SqlglotError:
             raise ValueError("The query cannot be checked. Put names in double quotes, or simplify it.") from None
-        for alias in (aliases := list(tree.find_all(exp.Alias, exp.CTE))) * len(aliases) if repeated else ():
-            # One name may stand for another. An aggregate such as `max` takes a merged cell only once.
-            if any(c.name.lower() in repeated and not c.find_ancestor(exp.AggFunc) for c in alias.find_all(exp.Column)):
-                repeated.update(map(str.lower, alias.alias_column_names or [alias.alias]))
+        self._terms = _terms(tree)
         numeric = {name for name, _ in read} - suspects
-        stored = (numeric | suspects) - {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
+        stored = (numeric | suspects).difference(self._terms)
         self._remarks = [column for _, column in read if column and column.unread]
         self._met = {name: {False: 0} for name, c in read if c and name in stored and re.search("(?i)INT|REAL", c.kind)}
         may_mix = any(c.unread or not (c.is_numeric or c.kind == "TEXT") for _, c in read if c)
-        codes = {name for name, c in read if c and Code in map(type, c.unread)}  # 1.10 as text may be a number
+        unordered = {name for name, column in read if column and column.stayed_text}
         for node in list(tree.walk()):
             if isinstance(node, exp.Ordered) and may_mix:
-                self._mark_sorting(node, codes)
+                self._mark_sorting(node, unordered)
             elif isinstance(node, exp.And) and not any(_use(p) or isinstance(p, _RANKING) for p in node.right.walk()):
                 node.replace(exp.And(this=node.right, expression=node.left))  # a plain filter may leave the text out
             elif node.is_string or node.key == "placeholder":
@@ -77,13 +75,14 @@ class Watch:
         for node in reversed(list(tree.walk())):
             use, compares = _use(node, may_mix), isinstance(node, (*_RANKING, exp.EQ, exp.NEQ, exp.In))
             parts = list(node.walk()) if use or compares else []
-            names = {part.name.lower() for part in parts if isinstance(part, exp.Column)}
-            if use and node.find_ancestor(exp.Sum, exp.Avg) and (merged := names & repeated):
+            is_summed = repeated and use and node.find_ancestor(exp.Sum, exp.Avg)
+            # An aggregate such as `max` takes a merged cell only once.
+            if is_summed and (merged := repeated & _names(self._behind(node, exp.AggFunc))):
                 raise ValueError(f"'{min(merged)}' repeats a merged cell in each of its rows, so a sum would too.")
-            if not (names - numeric or any(part.is_string or isinstance(part, exp.Placeholder) for part in parts)):
+            if not (_names(parts) - numeric or any(part.is_string or part.key == "placeholder" for part in parts)):
                 continue
             if compares:
-                self._check_beside(node, stored - codes)
+                self._check_beside(node, stored - unordered)
             else:
                 node.replace(check := exp.Anonymous(this=_CHECK))
                 check.set("expressions", [node, exp.Literal.string(use), _label(node)])
@@ -100,35 +99,58 @@ class Watch:
         if test is node.parent and isinstance(value, list | dict):
             raise ValueError(f"{node} is not one value. Write IN (SELECT value FROM json_each({node})).")
         text = value if test and isinstance(value, str) else ""
-        if not (_OTHER_VALUE.fullmatch(text) or (is_value(text) and not re.fullmatch(_AS_STORED, text))):
+        if not (_OTHER_VALUE.fullmatch(text) or (is_value(text) and not re.fullmatch(_NUMBER, text))):
             return
-        parts = _behind(test)
+        parts = self._behind(test)
         if any(_function(part) in _RESPELLING for part in parts) or (test.key == "like" and "%" in text):
             return  # the query has a spelling of its own
-        names, samples = {part.name.lower() for part in parts if part.key == "column"}, []
+        names = _names(parts)
         read = [key for key in self.read if key[1] and names]  # a name that cannot be traced may stand for any
-        for table, name in [key for key in read if key[1].lower() in names] or read:
-            unread = column.unread if (column := self._columns.get((table, name))) else set()
-            query = f"SELECT DISTINCT {quoted(name)} FROM {quoted(table)} WHERE {quoted(name)} != '' LIMIT ?"
-            cells = [cell for (cell,) in self._connection.execute(query, [len(unread) + 1])]
-            samples += sorted(cells, key=unread.__contains__)[:1]  # a remark only if there is nothing else
-        dates = [date for sample in samples if (date := ISO_DATE.fullmatch(str(sample)))]
-        if iso := ISO_DATE.fullmatch(value):
-            is_wrong = test is node.parent and any({iso[1], date[1]} == {" ", "T"} for date in dates)
-        elif dates:
-            is_wrong = kind_of(value) == "date" or bool(_OTHER_VALUE.fullmatch(value) and not value.isalpha())
+        samples = {key: self._sample(*key) for key in [key for key in read if key[1].lower() in names] or read}
+        if ISO_DATE.fullmatch(text):
+            is_bare = test is node.parent and not any(re.search("date|time|julian|tsords", _function(p)) for p in parts)
+            others = (key for key in samples if re.sub(r"\d", "0", str(samples[key])) != re.sub(r"\d", "0", text))
+            is_wrong = is_bare and any(self._misjudges(*key, node, text) for key in others)
+        elif any(ISO_DATE.fullmatch(str(sample)) for sample in samples.values()):
+            is_wrong = kind_of(text) == "date" or bool(_OTHER_VALUE.fullmatch(text) and not text.isalpha())
         else:
             is_equated = test is node.parent and not isinstance(test, _RANKING)  # a ranking is checked as it runs
-            is_wrong = is_equated and set(map(type, samples)) in ({int}, {float}) and not _READS["sum"].match(value)
+            kinds = {type(sample) for sample in samples.values() if sample is not None}
+            is_wrong = is_equated and kinds in ({int}, {float}) and not _READS["sum"].match(text)
         if is_wrong:
-            cure = "Write 1234.5, 1 for true, or '2026-12-31', with any time as sql_schema shows it"
+            cure = "Write 1234.5, 1 for true, or '2026-12-31' with a time just as sql_schema shows it, or use date()"
             raise ValueError(f"No value is stored as {value!r:.40}. {cure}.")
 
-    def _mark_sorting(self, term: Any, codes: set[str]) -> None:
-        """A key that numbers rows, or picks some, is checked. A copy of it goes last, so that an index still serves."""
+    def _sample(self, table: str, name: str) -> Any:
+        """One of a column's values: a remark only if there is nothing else."""
+        unread = column.unread if (column := self._columns.get((table, name))) else set()
+        query = f"SELECT DISTINCT {quoted(name)} FROM {quoted(table)} WHERE {quoted(name)} != '' LIMIT ?"
+        cells = (cell for (cell,) in self._connection.execute(query, [len(unread) + 1]))
+        return min(cells, key=unread.__contains__, default=None)
+
+    def _misjudges(self, table: str, name: str, node: Any, moment: str) -> bool:
+        """Whether a cell of that day compares otherwise as text than as a time, or lies within it and is not equal."""
+        sign = (
+            ">=" if f"{node.parent.key} {node.arg_key}" in _FROM else ">" if isinstance(node.parent, _RANKING) else "="
+        )
+        meant = f"julianday(x) {sign} julianday(:v)" + " OR x GLOB :v || '*'" * (sign == "=")
+        day = f"SELECT {quoted(name)} AS x FROM {quoted(table)} WHERE {quoted(name)} BETWEEN :day AND :day || '~'"
+        query = f"SELECT 1 FROM ({day}) WHERE (x {sign} :v) != ({meant})"
+        return bool(self._connection.execute(query, {"v": moment, "day": moment[:10]}).fetchone())
+
+    def _behind(self, node: Any, opaque: Any = ()) -> list[Any]:
+        """The parts of an expression, and of those that its names stand for, but none within an `opaque` one."""
+        parts, terms, seen = [], [node], set[str]()
+        for term in terms:
+            parts += (own := list(term.walk(prune=lambda part: isinstance(part, opaque))))
+            terms += [other for name in _names(own) - seen for other in self._terms.get(name, ())]
+            seen |= _names(own)
+        return parts
+
+    def _mark_sorting(self, term: Any, unordered: set[str]) -> None:
+        """A key is checked if it numbers or picks rows, or has no order. A copy goes last, so that an index serves."""
         key, query = term.this, term.parent.parent
-        is_code = any(part.key == "column" and part.name.lower() in codes for part in _behind(key))
-        matters = query.args.get("limit") or is_code or (codes and key.is_int)
+        matters = query.args.get("limit") or (unordered and (key.is_int or unordered & _names(self._behind(key))))
         if isinstance(query, exp.Window):
             key.meta["sorted"] = True
         elif isinstance(query, exp.Select) and matters and not (key.is_int and query.is_star):
@@ -208,18 +230,20 @@ def _function(node: Any) -> str:
     return str(node.name.lower() if isinstance(node, exp.Anonymous) else node.key)
 
 
-def _behind(node: Any) -> list[Any]:
-    """The parts of an expression, and of those that its names stand for."""
-    named = [(alias.alias, alias.this) for alias in node.root().find_all(exp.Alias)]
-    named += [
-        pair for cte in node.root().find_all(exp.CTE) for pair in zip(cte.alias_column_names, cte.selects, strict=False)
-    ]
-    parts, seen = list(node.walk()), set()
-    for part in parts:
-        if part.key == "column" and (name := part.name.lower()) not in seen:
-            seen.add(name)
-            parts += [inner for alias, term in named if alias.lower() == name for inner in term.walk()]
-    return parts
+def _terms(tree: Any) -> dict[str, list[Any]]:
+    named = [(alias.alias, alias.this) for alias in tree.find_all(exp.Alias)]
+    for cte in tree.find_all(exp.CTE):
+        named += [
+            pair for s in cte.find_all(exp.Select) for pair in zip(cte.alias_column_names, s.selects, strict=False)
+        ]
+    terms: dict[str, list[Any]] = {}
+    for name, term in named:
+        terms.setdefault(name.lower(), []).append(term)
+    return terms
+
+
+def _names(parts: list[Any]) -> set[str]:
+    return {part.name.lower() for part in parts if part.key == "column"}
 
 
 def quoted(name: str) -> str:

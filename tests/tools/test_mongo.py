@@ -115,6 +115,9 @@ async def test_an_expression_compares_values_of_one_kind(ask, db):
         ({"$eq": ["$_id", {"$oid": str(MINE)}]}, 5),
         ({"$in": ["$total", [7.0, None]]}, 7),
         ({"$gte": ["$n", 1.1]}, 5),
+        ({"$ne": ["$total", False]}, 12),
+        ({"$ne": ["", "$at"]}, 12),
+        ({"$in": ["$total", ["open", 5]]}, 5),
     ]:
         step = await ask("aggregate", pipeline=total_where(condition))
         assert (step.error, step.output) == (None, [{"_id": None, "total": total}]), condition
@@ -125,6 +128,9 @@ async def test_an_expression_compares_values_of_one_kind(ask, db):
         {"$eq": ["$_id", str(MINE)]},
         {"$in": [str(THEIRS), {"$ifNull": ["$lines.sku", []]}]},
         {"$ne": ["5", "$total"]},
+        {"$ne": [{"$mod": ["$total", 5]}, False]},
+        {"$eq": ["$total", "true"]},
+        {"$eq": ["$lines", "open"]},
         {"$eq": [{"$gt": ["$total", 6]}, "true"]},
         {"$min": ["$at", "2026-02-01"]},
     ):
@@ -425,6 +431,12 @@ async def test_a_sort_follows_a_path_through_an_array(path, order, ask, db):
     assert (await ask("find", "nobody", sort={path: -1})).output == []
     db.orders.insert_one({"user_id": "u3", "lines": [{"n": "5"}]})
     assert "number and string" in (await ask("find", "u3", sort={path: -1})).error
+
+
+async def test_buckets_are_sorted_with_the_one_for_the_rest(ask):
+    bucket = {"$bucket": {"groupBy": "$total", "boundaries": [0, 6], "default": "other"}}
+    pipeline = [bucket, {"$project": {"_id": 0, "least": "$_id"}}, {"$sort": {"least": 1}}]
+    assert (await ask("aggregate", pipeline=pipeline)).output == [{"least": 0}, {"least": "other"}]
 
 
 async def test_an_array_is_never_summed_as_zero(ask, db):

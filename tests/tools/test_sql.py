@@ -365,6 +365,10 @@ def test_a_column_that_stayed_text_is_refused_with_its_odd_cell(tmp_path):
     database = Database(tmp_path / "t.csv")
     with pytest.raises(ValueError, match="mixed formats, such as '1.5M'"):
         database.query("SELECT max(n) FROM t")
+    for query in ("* FROM t ORDER BY n", "name, n FROM t ORDER BY 2 DESC", "n AS size FROM t ORDER BY size"):
+        with pytest.raises(ValueError, match="mixed formats, such as '1.5M'"):
+            database.query(f"SELECT {query}")
+    assert len(database.query("SELECT n, name FROM t ORDER BY 2")) == 4
     for query in ("SELECT * FROM t ORDER BY 2 LIMIT 1", "SELECT n FROM t UNION SELECT 1 ORDER BY n LIMIT 1"):
         with pytest.raises(ValueError, match="order cannot be checked"):
             database.query(query)
@@ -444,3 +448,24 @@ def test_a_date_in_another_spelling_is_never_compared_as_text(date):
         "datetime(d) > datetime('2026-04-01T08:00')",
     ):
         assert len(database.query(f"SELECT d FROM t WHERE {test}")) == 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "wrong", "right"),
+    [
+        ("2026-03-14", "d = '2026-03-14 00:00:00'", "d = '2026-03-14'"),
+        ("2026-03-14", "d IN ('2026-03-14T00:00:00Z')", "d = date('2026-03-14T00:00:00Z')"),
+        ("2026-03-14", "d >= '2026-03-14 00:00'", "'2026-03-14 00:00' >= d"),
+        ("2026-03-14", "d BETWEEN '2026-03-14 00:00:00' AND '2027'", "d BETWEEN '2026' AND '2026-03-14 23:59:59'"),
+        ("2026-03-14 00:00:00", "d <= '2026-03-14'", "d >= '2026-03-14'"),
+        ("2026-03-14 00:00:00", "d BETWEEN '2026' AND '2026-03-14'", "'2026-03-14' <= d"),
+        ("2026-03-14 10:00:00", "d = '2026-03-14'", "date(d) = '2026-03-14'"),
+        ("2026-03-14 10:00:00", "d = '2026-03-14 10:00'", "strftime('%F', d) = '2026-03-14' OR d < '2026-03-15'"),
+        ("2026-03-14T10:00:00", "d != '2026-03-14 10:00:00'", "datetime(d) = '2026-03-14 10:00:00'"),
+    ],
+)
+def test_one_time_in_two_spellings_is_never_compared_as_text(stored, wrong, right):
+    database = Database({"t": [{"d": stored}]})
+    with pytest.raises(ValueError, match="No value is stored as"):
+        database.query(f"SELECT d FROM t WHERE {wrong}")
+    assert database.query(f"SELECT d FROM t WHERE {right}") == [{"d": stored}]

@@ -252,8 +252,16 @@ def test_a_format_says_what_kind_of_value_a_cell_holds(shown_as, cells, values, 
     assert repr([row["n"] for row in ask(book)[0]]) == repr(values)
 
 
-def test_a_text_cell_among_numbers_is_never_sorted_or_matched_as_text(ask):
-    book = workbook(S=[["item", "price"], ["a", "12.50"], ["b", 100], ["c", 9.99], ["d", 20]])
+def test_a_text_cell_among_numbers_is_a_number_unless_two_would_become_one(ask):
+    rows = [["item", "price"], ["a", "12.50"], ["b", 100], ["c", 9.99]]
+    query = "SELECT price FROM book ORDER BY price"
+    assert ask(workbook(S=rows), query) == ([{"price": 9.99}, {"price": 12.5}, {"price": 100}], "")
+    with pytest.raises(ValueError, match="'12.50' is saved as text"):
+        ask(workbook(S=[*rows, ["d", 12.5]]), query)
+
+
+def test_a_column_of_text_cells_is_never_sorted_or_matched_as_text(ask):
+    book = workbook(S=[["item", "price"], ["a", "12.50"], ["b", "100"], ["c", "9.99"], ["d", 20]])
     for query in (
         "* FROM book ORDER BY price DESC",
         "item, price FROM book ORDER BY 2",
