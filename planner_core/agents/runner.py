@@ -136,7 +136,7 @@ class Runner:
         try:
             if final or said["status"] in ("done", "stopped", "rejected"):
                 variables = report.variables() if report.variables and is_kept else None
-                await write_end(journal, fields, report.summary, checked, variables)
+                await write_end(journal, fields, report.summary, checked, variables, self.turn.has_broken_off)
             else:
                 await write_pause(journal, fields, checked)
         except PlannerError as error:

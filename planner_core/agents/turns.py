@@ -111,6 +111,8 @@ async def undo(runner: Runner, by: str | None) -> Result[Any]:
     said = "Undo the last turn."
     start = kept | {"version": __version__, "turn_id": None, "temporary": False, "input": said, "prompt": said}
     start |= {"instructions": None, "history": [], "plan": None, "without_model": True, "undo": effects, "by": by}
+    before = journal.before.body.get("unfinished", []) if journal.before else []
+    start["unfinished"] = [*last.get("unfinished", before), journal.start.seq]  # whatever is left stands without it
     files = list((await read_files(journal)).values())  # an undo gets the arguments that were sent
     return await _open(runner, cast(kinds.Start, start), None, files)
 

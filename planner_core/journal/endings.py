@@ -14,7 +14,7 @@ from planner_core.journal.log import Journal, from_store
 from planner_core.journal.memory import Summary, memory_after, store_variables
 from planner_core.journal.records import Line
 from planner_core.journal.results import calls_of, items_of, some, usage_of, warnings_of
-from planner_core.journal.setbacks import rejected_lists, unmended
+from planner_core.journal.setbacks import unmended
 from planner_core.journal.waits import OPEN, PAUSED, attempt_id, entries_used, open_wait, pending_of, reason_of, wait_at
 from planner_core.result import Pending, Result, StepResult
 
@@ -39,14 +39,17 @@ async def write_end(
     summary: Summary | None = None,
     checked: kinds.Checked | None = None,
     variables: Mapping[str, kinds.Variable] | None = None,
+    has_broken_off: bool = False,
 ) -> None:
     """End the turn with all that the next one needs. `variables` are those of its last program, if it had one."""
     said, trusted, before = fields["response"], fields.get("trusted", False), journal.before
     if checked == "withheld":  # the answer is forgotten, but a model that forgot the payment would make it again
         said, trusted = "\n".join([said, *effects_in_words(journal)]), False
-    unfinished = list(before.body.get("unfinished", ())) if before else []
-    if any(call.is_effect for call in journal.calls.values()):
-        unfinished = [] if _is_finished(journal, fields) else [*unfinished, journal.start.seq][-UNFINISHED_TURNS:]
+    unfinished = journal.start.body.get("unfinished", before.body.get("unfinished", []) if before else [])
+    if effects := [call for call in journal.calls.values() if call.is_effect]:
+        # A turn can be ok and have given up on a row, which "try again" then asks for with all the others.
+        has_gaps = has_broken_off or "undo" in journal.start.body or (journal.calls.has_failures and unmended(effects))
+        unfinished = [*unfinished, journal.start.seq][-UNFINISHED_TURNS:] if has_gaps or not fields.get("ok") else []
     body = {
         "result": _packed(journal, fields),
         "user_id": journal.user_id,
@@ -58,19 +61,6 @@ async def write_end(
         "variables": await store_variables(journal, variables) or None,
     }
     await _write(journal, kinds.END, body)
-
-
-def _is_finished(journal: Journal, fields: Object) -> bool:
-    """A turn can be ok and have given up on a row, which "try again" then asks for with all the others."""
-    if not fields.get("ok") or "undo" in journal.start.body:  # no undo reverses a call that has failed
-        return False
-    plans, effects = journal.all(kinds.PLAN), [call for call in journal.calls.values() if call.is_effect]
-    standing = [call for call in effects if call.stands]
-    if plans and len(standing) == 1 and standing[0].seq > plans[-1].seq:  # it only corrected one call
-        return True
-    has_broken_off = plans and sum(step.status == "failed" for step in fields["steps"]) > rejected_lists(journal)
-    has_begun_again = any(call.reuse for call in effects)
-    return (has_begun_again or not has_broken_off) and not (journal.calls.has_failures and unmended(effects))
 
 
 async def write_settled(journal: Journal, lost: kinds.Lost, outcome: kinds.Outcome) -> None:

@@ -87,6 +87,7 @@ class Start(TypedDict):
     lease: NotRequired[float]  # in seconds. Whoever runs the turn holds one, and `recover` watches for it to lapse
     undo: NotRequired[list[Reversible]]  # the turn does nothing but reverse these, at the wish of `by`
     by: NotRequired[str | None]
+    unfinished: NotRequired[list[int]]  # as in `End`: the turn that it undoes, and those that this one had finished
 
 
 class Claim(TypedDict, total=False):

@@ -9,7 +9,6 @@ from typing import Any, cast
 from planner_core.journal import kinds
 from planner_core.journal.calls import Call, forms, is_under
 from planner_core.journal.log import Journal
-from planner_core.journal.records import Record
 
 REJECTED = "A person rejected it."
 
@@ -74,7 +73,8 @@ def _last_remedy(journal: Journal, planner: str) -> int:
 
 def _rejected(journal: Journal) -> Iterator[Call]:
     """A rejected list or plan leaves no outcome. Here each effect of a list, and a worker's plan, is a refused call."""
-    for said, ask, worker in _rejections(journal):
+    for said in (said for said in journal.all(kinds.DECISION) if is_rejection(said.body)):
+        ask, worker = cast(kinds.Ask, journal.body(kinds.ASK, said.key)), worker_key(journal, said.key)
         entries = ask["shown"].get("calls", [])
         if ask["kind"] == "plan" and worker and not said.body.get("feedback"):
             entries = [{"tool": worker_at(journal, said.key), "args": ask["shown"]["plan"]}]
@@ -82,18 +82,6 @@ def _rejected(journal: Journal) -> Iterator[Call]:
             yield Call(
                 said.key, said.seq, said.time, entry, outcome={"error": REJECTED, "effect": True, "loop": worker}
             )
-
-
-def rejected_lists(journal: Journal) -> int:
-    """How many steps of the turn's own plans have failed only because a person rejected their list."""
-    return sum(ask["kind"] == "effects" for _, ask, worker in _rejections(journal) if not worker)
-
-
-def _rejections(journal: Journal) -> Iterator[tuple[Record[kinds.Decision], kinds.Ask, str]]:
-    """Each one, with what was asked, and the key of the worker that asked it."""
-    for said in journal.all(kinds.DECISION):
-        if is_rejection(said.body):
-            yield said, cast(kinds.Ask, journal.body(kinds.ASK, said.key)), worker_key(journal, said.key)
 
 
 def is_rejection(said: Mapping[str, Any]) -> bool:

@@ -117,8 +117,8 @@ class Batch(Generic[T]):
 
     async def _run_item(self, number: int, item: Item, value: T) -> None:
         door, _, policy = self._scope
-        if policy.rehearsal and self._has_effects:
-            policy = policy._replace(item=item.key)
+        if self._has_effects and self._scope.may_hold_calls:
+            policy = policy._replace(item=item.key if policy.rehearsal else None, label=item.label)
         scope = Scope(door, item.key, policy)
         if self._in_order is None:
             if self._has_stopped and not (scope.has_begun or self._may_finish(number)):

@@ -65,7 +65,6 @@ class StatementCalls:
             return progress.items[-1]
 
         self._stem = len(path)
-        progress.begin_batch()
         if failure := await Batch[program.Item](self._scope.at(f"@{path}#"), in_order, size).run(items, noted, run):
             raise failure
 

@@ -77,7 +77,7 @@ class Progress:
         self.answer = Answer()
         self.has_feedback = False  # a person has stopped the plan in force, and said what to change
         self.has_answered = False  # the plan itself has, so no model is asked
-        self._has_rows_left = False  # a batch broke off, and no effect or other batch has come since
+        self._has_rows_left = False  # a batch broke off, and no effect has come since
         self._executed = 0  # the revision that ran last
 
     def conclude(self, value: Json, sources: Sources, *, ok: bool | None = None) -> None:
@@ -124,10 +124,16 @@ class Progress:
         results = (StepResult(id=s.id, task=s.task, tool=s.tool, agent=s.agent, args=s.args) for s in steps)
         return {s.id: StepState(s, result, self.revision, s.inputs()) for s, result in zip(steps, results, strict=True)}
 
-    def begin_batch(self) -> None:
-        """The items that an earlier plan never began are this one's now."""
-        self._has_rows_left = False
-        self.items[:] = [item for item in self.items if item.revision == self.revision or item.has_begun]
+    @property
+    def holes(self) -> set[str]:
+        """The keys of the items that did not succeed. Those that were never begun belong to the latest batch."""
+        own = (item for item in self.items if item.has_begun or item.revision == self.items[-1].revision)
+        return {item.key for item in own if item.error or not item.has_ended}
+
+    def shown_items(self) -> list[Item]:
+        """An item that one plan never began is told of once, if a later plan has it too."""
+        latest = {item.label: item.revision for item in self.items}
+        return [item for item in self.items if item.has_begun or item.revision == latest[item.label]]
 
     def record_results(self, wave: Sequence[StepState]) -> list[StepState]:
         """Take the steps that have run off the list, and judge the work so far."""
@@ -139,12 +145,11 @@ class Progress:
             if self.has_plan_failed(ended):
                 self.verdict = "failed"
                 self._has_rows_left |= any(item.error and item.revision == self.revision for item in self.items)
-            elif on_error == "replan" and (is_new_plan or self._has_rows_left):
+            elif (is_new_plan or self._has_rows_left) if on_error != "skip" else self.verdict == "failed":
                 # The replanner saw the failures, and its plan is the remedy. For a batch, only if it goes on.
                 self._has_rows_left &= not (self.has_earlier_rules or self.home.past.has_effects_since(self.plan_key))
-                self.verdict = "failed" if self._has_rows_left else "ok"
-            elif on_error == "skip" and self.verdict == "failed" and self._is_repaired():
-                self.verdict = "ok"
+                is_mended = not self._has_rows_left and (on_error != "skip" or self._is_repaired())
+                self.verdict = "ok" if is_mended else "failed"
             self._executed = self.revision
         return ended
 

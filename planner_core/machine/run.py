@@ -181,7 +181,7 @@ class Run(NodeCalls):
             plan=progress.plan,
             agent=progress.brief.agent,
             summary=self.summary,
-            items=[item.as_stored() for item in progress.items],
+            items=[item.as_stored() for item in progress.shown_items()],
             variables=progress.variables if any(state.step.code for state in progress.ended) else None,
             turned_down=self.turned_down,
         )
@@ -223,8 +223,7 @@ class Run(NodeCalls):
         if has_succeeded:
             self._trail_after = scope.key
         progress.carried.begin_plan(after_failure=not has_succeeded and not progress.is_searched)
-        holes = {item.key for item in progress.items if item.error or not item.has_ended}
-        progress.ledger = past.ledger(scope.key, trail_after=self._trail_after, holes=holes)
+        progress.ledger = past.ledger(scope.key, trail_after=self._trail_after, holes=progress.holes)
         past.reopen()  # the plan's own ledger has them now
         progress.revision += 1
         scope.let_lists_lapse(progress.plan_key)
@@ -255,6 +254,14 @@ class Run(NodeCalls):
         ended = await scheduler.execute(self.progress, form, scope, one_wave=one_wave)
         self.last_steps = [state.result for state in ended]
         self._unreported += ended
+        if self.plan and self.progress.has_plan_failed(ended) and self._leaves_a_gap(self.plan):
+            scope.past.break_off()
+
+    def _leaves_a_gap(self, failed: Plan) -> bool:
+        """Not if it only looked things up, or a person asked for another plan before it had acted."""
+        progress = self.progress
+        meant_to_act = not progress.has_feedback and any(tool.has_effects for tool in self.tools_in(failed))
+        return meant_to_act or progress.home.past.has_effects_since(progress.plan_key)
 
     def take_unreported(self) -> list[StepState]:
         """The steps that have ended since the replanner was last told."""

@@ -75,7 +75,6 @@ class _StepCalls:
             Item(f"{scope.key}/#{n}", shorten(value, 80), progress.revision) for n, value in enumerate(values)
         ]
         if self._has_effects:
-            progress.begin_batch()
             progress.items += state.items
         goes_on = self._config.options.on_error == "skip" or not self._has_effects
 

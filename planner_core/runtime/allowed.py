@@ -48,7 +48,7 @@ class Allowing:
             grant: Grant | None = Grant(own, 0, own.entries[0])
         else:
             care = _care(call, bool(call.tool.needs_approval))
-            grant = self._lists(call.policy).find(call.intent, care) if call.is_held else None
+            grant = self._lists(call.policy).find(call.intent, call.policy.label, care) if call.is_held else None
         if grant is None or call.arguments is None or _is_just_as_shown(grant.entry, call.arguments.sent):
             call.grant = grant
             return

@@ -1,7 +1,8 @@
 """Allowed? The entries of the approved lists, and a rehearsal's entries for a new one.
 
 An approval is of calls, not of a position. Each entry is good once, for a call with just those arguments. Entries may
-be passed over, but calls that do not overlap keep the order in which they were shown.
+be passed over, but calls that do not overlap keep the order in which they were shown. If several items of a batch make
+the same call, each has its own entry, so that a strike or an edit stays with its item.
 """
 
 from __future__ import annotations
@@ -62,7 +63,8 @@ class Approvals:
     def __init__(self, journal: Journal, lists: Sequence[Wait]) -> None:
         self.is_open, self._journal = is_open(lists), journal
         self._lists = {wait.key: wait for wait in lists if wait.decision and wait.decision["approved"]}
-        self._free: dict[Hashable, list[Grant]] = defaultdict(list)  # by form
+        self._labels = {wait.key: {key: label for key, label, *_ in wait.shown.get("items", ())} for wait in lists}
+        self._free: dict[Hashable, dict[str | None, list[Grant]]] = defaultdict(dict)  # by form, and by item's label
         self._spent: dict[Hashable, int] = {}  # how many at the start of each of those can serve no call any more
         self._used: dict[str, str | None] = {}  # by origin, the key of the call; None in a rehearsal
         self._last: dict[str, dict[str | None, int]] = defaultdict(dict)  # the position last used, by list and lane
@@ -79,35 +81,40 @@ class Approvals:
     def _grants(self) -> Iterator[Grant]:
         return (Grant(wait, *each) for wait in self._lists.values() for each in enumerate(wait.entries))
 
+    def _label(self, wait: Wait, entry: kinds.Entry) -> str | None:
+        return self._labels[wait.key].get(entry.get("item"))
+
     def _overruled(self) -> Iterator[str]:
         """The origins of the entries whose tool has been struck or edited for their item, in a later list."""
         overruled = set[tuple[str, str | None]]()
         for wait in reversed(self._lists.values()):
-            labels = {key: label for key, label, *_ in wait.shown.get("items", ())}
-            places = [(entry["tool"], labels.get(entry.get("item"))) for entry in wait.entries]
+            places = [(entry["tool"], self._label(wait, entry)) for entry in wait.entries]
             for position, entry in enumerate(wait.entries):
                 if places[position] in overruled and "struck" not in entry:
                     yield Grant(wait, position, entry).origin
             overruled.update(compress(places, ("struck" in entry or "before" in entry for entry in wait.entries)))
 
-    def find(self, call: Asked, care: Object) -> Grant | None:
+    def find(self, call: Asked, label: str | None, care: Object) -> Grant | None:
         """An entry that covers the call's `care` comes first: the call was listed again because the other did not."""
         ready, self._ready = self._ready, []
         for grant in ready:
             self._offer(grant)
         if not self._free:
             return None
+        first = None
         for form in forms(call):
-            alike, first = self._free.get(form, ()), None
-            for at in range(self._spent.get(form, 0), len(alike)):
-                if self.is_free(grant := alike[at], call.get("lane")):
-                    if covers(grant, care):
-                        return grant
-                    first = first or grant
-                elif at == self._spent.get(form, 0) and not self.is_free(grant, _A_NEW_LANE):
-                    self._spent[form] = at + 1
-            if first:
-                return first
+            by_label = self._free.get(form, {})
+            for each in by_label if len(by_label) == 1 else (label, None):
+                alike, place = by_label.get(each, ()), (form, each)
+                for at in range(self._spent.get(place, 0), len(alike)):
+                    if self.is_free(grant := alike[at], call.get("lane")):
+                        if covers(grant, care):
+                            return grant
+                        first = first or grant
+                    elif at == self._spent.get(place, 0) and not self.is_free(grant, _A_NEW_LANE):
+                        self._spent[place] = at + 1
+                if first:
+                    return first
         return None
 
     def is_free(self, grant: Grant, lane: str | None) -> bool:
@@ -145,9 +152,11 @@ class Approvals:
         entry = {**grant.entry, "args": grant.entry["before"]} if "before" in grant.entry else grant.entry
         if "unknown" in entry:
             return self._offer_with_results(grant, entry)
-        for form in forms(entry):
-            self._free[form].append(grant)
-        return None
+        return self._add(grant, forms(entry))
+
+    def _add(self, grant: Grant, its_forms: Sequence[Hashable]) -> None:
+        for form in its_forms:
+            self._free[form].setdefault(self._label(grant.wait, grant.entry), []).append(grant)
 
     def _offer_with_results(self, grant: Grant, entry: Any) -> None:
         unknown = {name: _unknown(grant.wait.key, each) for name, each in entry["unknown"].items()}
@@ -162,7 +171,7 @@ class Approvals:
             except (LookupError, TypeError, ValueError):
                 return None
             args = entry.get("asked", entry["args"]) | known
-            self._free[forms({"tool": entry["tool"], "owner": entry.get("owner"), "args": args})[0]].append(grant)
+            self._add(grant, forms({"tool": entry["tool"], "owner": entry.get("owner"), "args": args}))
         return None
 
     def _value(self, unknown: Unknown, spell: Any) -> Json:

@@ -155,6 +155,10 @@ class Past(NamedTuple):
         if not self.policy.rehearsal:
             self.door.turn.stopped[self.key] = max(at_item, self.stopped_at or 0)
 
+    def break_off(self) -> None:
+        """A plan with effects has failed. A later one may leave out some of its work, which "try again" asks for."""
+        self.door.turn.has_broken_off = True
+
     @property
     def stopped_at(self) -> int | None:
         return self.door.turn.stopped.get(self.key)

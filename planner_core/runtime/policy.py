@@ -67,7 +67,8 @@ class Policy(NamedTuple):
     ledgers: tuple[Ledger, ...] = ()  # of the enclosing plans, the innermost first
     again: Again = "cannot say"
     lane: str | None = None  # the key of the enclosing work that may overlap its neighbours
-    item: str | None = None  # the key of the enclosing item of a batch
+    item: str | None = None  # in a rehearsal, the key of the enclosing item of a batch
+    label: str | None = None  # that item's, wherever a call may need a list
     depth: int = 0  # how many workers enclose it
     faults_below: float = math.inf  # in a worker deeper than this, a model's fault only stops that worker
     nodes: Mapping[str, Any] = MappingProxyType({})  # the application's data that a tool may read here

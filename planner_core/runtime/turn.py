@@ -71,6 +71,7 @@ class Turn:
         self.is_live = False  # or else only the records may be used
         self.is_strict = False  # in a replay: each prompt must be as it was recorded
         self.has_branched = False  # until then, no two calls can be in flight
+        self.has_broken_off = False  # whether a plan with effects has failed, a worker's too
         self.spending = Spending(journal, recorded_limits(**journal.start.body["limits"]))
         self.memory = [Message.from_value(each) for each in journal.before.body["memory"]] if journal.before else []
         self.files: dict[str, Attachment] = {}  # by id

@@ -827,11 +827,11 @@ async def test_a_plan_that_broke_off_is_remembered_though_its_replan_succeeded()
 @pytest.mark.parametrize(
     "plans",
     [
-        ["door('frnot')", "door('front')\nanswer(1)"],
+        ["broken()", "door('front')\nanswer(1)"],
         ["for row in ['front']:\n    try:\n        broken()\n    except ValueError:\n        door(row)\nanswer(1)"],
     ],
 )
-async def test_a_turn_that_corrected_a_call_or_caught_a_look_up_s_failure_is_finished(plans):
+async def test_a_turn_in_which_only_a_look_up_failed_is_finished(plans):
     office = Office(refused=["door frnot"])
     await office.run(*plans)
     assert ((await office.ask(code="door('front')\nanswer(1)")).ok, office.log) == (True, ["door front"] * 2)
