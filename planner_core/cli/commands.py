@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, get_args
 
 from planner_core.cli.terminal import one_line
 from planner_core.core.errors import scrub
+from planner_core.core.limits import Limits
 from planner_core.preview import ROWS
 from planner_core.result import Status
 from planner_core.version import __version__
@@ -67,6 +68,7 @@ _OPTIONS = {
     "--attach": _values("FILE", "an image or a PDF for the turn"),
     "--input": _values("NAME=VALUE", "a variable: text, a number, true, false, null, JSON, or @FILE for its rows"),
     "--text": _values("NAME=VALUE", "a variable that is always text"),
+    "--parallel": _value("N", f"calls at once (default: {Limits.parallel})", type=int),
     "--on-error": _choice(("stop", "skip", "undo"), "stop (the default), skip the item, or undo the effects"),
     "--all-rows": _switch(f"list every call to approve, not {ROWS} for each tool"),
     "--items": _value("FILE.csv", "write what became of each item of a batch", type=Path),
@@ -117,7 +119,7 @@ CODE = ("--model", "--data", "--kb", "--tools", "--quarantine")
 STORE = ("--store", "--key-store")
 
 _AGENT = ("--agent", *CODE, *TABLE)
-_TURNS = (*_AGENT, *STORE, "--user", "--thread", "--approval", "--attach")
+_TURNS = (*_AGENT, *STORE, "--user", "--thread", "--approval", "--attach", "--parallel")
 _OUTPUT = ("--all-rows", "--items", "--json")
 _ONE_TURN = (*_TURNS, "--turn-id", *_OUTPUT)
 _MOVE = _OneOf(("--approve", "--reject", "--reply", "--settle", "--cancel", "--undo"))

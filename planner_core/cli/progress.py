@@ -64,9 +64,12 @@ class Progress:
                 if step.status == "done" and step.output is None and step.id in self._statements[event.path]:
                     detail = None
                 self._note(f"[{_name(event)}] {step.status}{f': {detail}' if detail else ''}", _WIDTH)
-            case BatchStarted() if sys.stderr.isatty():
-                self.discard_text()
-                self._bars[event.path] = Bar(event.size)
+            case BatchStarted():
+                if event.in_order and self._args.parallel is not None:
+                    self._note(f"[{event.path}] runs in order: {event.in_order}")
+                if sys.stderr.isatty():
+                    self.discard_text()
+                    self._bars[event.path] = Bar(event.size)
             case ItemFinished(item=item):
                 if item.error:
                     self._note(f"[{event.path}] {one_line(item.label, 80)} {item.status}: {item.error}", 2 * _WIDTH)

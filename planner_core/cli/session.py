@@ -23,6 +23,7 @@ from planner_core.cli.progress import Progress
 from planner_core.cli.questions import Changes, Move, ask_about, option_for
 from planner_core.cli.terminal import note, one_line
 from planner_core.core.errors import ApprovalError, ConfigError, PlannerError, scrub
+from planner_core.core.limits import Limits
 from planner_core.core.values import fingerprint
 from planner_core.journal.log import from_store
 from planner_core.journal.results import reversible
@@ -143,9 +144,9 @@ class Session:
         return self.send(text, plan=plan, inputs=inputs, attachments=self._args.attach, turn_id=turn_id)
 
     def send(self, text: str, **options: Any) -> Result[Any]:
-        thread = self.thread
-        options |= {"thread_id": thread.thread_id, "on_event": self._progress}
-        return self.follow(self._agent.run(text, thread.user_id, **options))
+        thread, parallel = self.thread, self._args.parallel
+        options |= {"thread_id": thread.thread_id, "limits": None if parallel is None else Limits(parallel=parallel)}
+        return self.follow(self._agent.run(text, thread.user_id, on_event=self._progress, **options))
 
     def follow(self, move: Move) -> Result[Any]:
         """Make a move and show what comes of it. If there is someone to ask, ask about whatever then waits."""

@@ -121,6 +121,16 @@ def test_a_sheet_that_cannot_be_written_safely_is_refused_before_anything_runs(p
     assert path in done.stderr and planner.refunds() == [] and Path("rows.csv").read_text().startswith("account")
 
 
+def test_parallel_raises_the_limit(planner):
+    Path("gate.py").write_text(
+        "import asyncio\nfrom planner_core import tool\nall_twelve = asyncio.Barrier(12)\n"
+        "@tool(parallel=12)\nasync def meet(n: int) -> None:\n    await asyncio.wait_for(all_twelve.wait(), 30)\n"
+    )
+    run = (*saved("for n in range(12):\n    meet(n)"), "--tools", "gate:meet")
+    assert "Items: 12 done" in planner(*run, "--parallel", "12").stderr
+    assert "in order: pay does not declare `parallel`" in planner(*paying(("A", 1)), *SHOP, "--parallel", "12").stderr
+
+
 def test_two_others_must_approve_the_list_as_it_was_last_changed(planner):
     def decide(login, *words, status):
         planner.env["LOGNAME"] = login
