@@ -24,7 +24,9 @@ _YEAR_LAST = rf"(?i)(?:[^\W\d]+[.,]? )?(?:{_MONTH}\W+\d|[\d:]+\s?[ap]\.?m\b"  # 
 _YEAR_LAST += r"|Q?[0-3]?\d[a-z]{0,2}\W+(de )?(\w+\W+)?(de )?(19|20)\d\d(?!\d)"  # 5. März 2026; 9/2025; Q1 2026
 _YEAR_LAST += r"|\d\d?\W+[^\W\d]{3,4}\W+\d\d\b|\d\d?(\W\d\d?){2},? +\d\d?[:.]\d\d)"  # 5-Okt-26; 3/14/26 9:30
 _LARGEST_FIRST = r"\d{4}[年년]|([\d\W]{10}\s)?-?\d+:\d\d(:\d\d)?(?![:\d])"  # 2026年1月; 9:30
-_LARGEST_FIRST += r"|\W*\d[\d.,' ]*(?!(?<=\d)[A-Z]$|[A-ZÀ-Þ][a-zß-ÿ]{3})[^\d\s.,'-][^\d\s]{0,9}$"  # 9 kg; not 75 Paris
+_LARGEST_FIRST += (
+    r"|\W*\d[\d.,' ]*(?!(?<=\d)[A-JLN-Z]$|[A-ZÀ-Þ][a-zß-ÿ]{3})[^\d\s.,'-][^\d\s]{0,9}$"  # 9 kg; 9M; not 9A
+)
 _LARGEST_FIRST += r"|\D{0,4}\d+(,\d{3})*[.,]\d+\D{0,4}$"  # RM900.00; 1.2K
 _NUMBERS_CURE = "Write numbers as 1234.5, or pass decimal='.' or ',' (--decimal)."
 _DATES_CURE = "Write dates as 2026-12-31, or pass day_first=True or False (--dates dmy or mdy)."

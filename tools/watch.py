@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -41,7 +42,7 @@ class Watch:
         self._columns = {(name, column.name): column for name, table in tables.items() for column in table.columns}
         self._remarks: list[Column] = []  # the columns with text among their numbers or dates, which has no order
         self._met: dict[str, dict[bool, Any]] = {}  # for each sorted operand: a text, and a value that is none
-        self._terms: dict[str, list[Any]] = {}  # the query's own names, each with what it stands for
+        self._terms: list[tuple[str, Any]] = []  # the query's own names, each with what it stands for
         connection.set_authorizer(self._authorize)
         connection.create_function(_CHECK, 3, self._check)
         connection.create_function(_CHECK, 5, self._compare)
@@ -57,9 +58,9 @@ class Watch:
             tree = sqlglot.parse_one(sql, "sqlite")
         except sqlglot.errors.SqlglotError:
             raise ValueError("The query cannot be checked. Put names in double quotes, or simplify it.") from None
-        self._terms = _terms(tree)
+        self._terms = [(name.lower(), term) for name, term in _terms(tree)]
         numeric = {name for name, _ in read} - suspects
-        stored = (numeric | suspects).difference(self._terms)
+        stored = (numeric | suspects) - {name for name, _ in self._terms}
         self._remarks = [column for _, column in read if column and column.unread]
         self._met = {name: {False: 0} for name, c in read if c and name in stored and re.search("(?i)INT|REAL", c.kind)}
         may_mix = any(c.unread or not (c.is_numeric or c.kind == "TEXT") for _, c in read if c)
@@ -77,7 +78,7 @@ class Watch:
             parts = list(node.walk()) if use or compares else []
             is_summed = repeated and use and node.find_ancestor(exp.Sum, exp.Avg)
             # An aggregate such as `max` takes a merged cell only once.
-            if is_summed and (merged := repeated & _names(self._behind(node, exp.AggFunc))):
+            if is_summed and (merged := repeated & _names(self._behind(node, lambda p: isinstance(p, exp.AggFunc)))):
                 raise ValueError(f"'{min(merged)}' repeats a merged cell in each of its rows, so a sum would too.")
             if not (_names(parts) - numeric or any(part.is_string or part.key == "placeholder" for part in parts)):
                 continue
@@ -130,21 +131,20 @@ class Watch:
 
     def _misjudges(self, table: str, name: str, node: Any, moment: str) -> bool:
         """Whether a cell of that day compares otherwise as text than as a time, or lies within it and is not equal."""
-        sign = (
-            ">=" if f"{node.parent.key} {node.arg_key}" in _FROM else ">" if isinstance(node.parent, _RANKING) else "="
-        )
+        test = node.parent
+        sign = ">=" if f"{test.key} {node.arg_key}" in _FROM else ">" if isinstance(test, _RANKING) else "="
         meant = f"julianday(x) {sign} julianday(:v)" + " OR x GLOB :v || '*'" * (sign == "=")
         day = f"SELECT {quoted(name)} AS x FROM {quoted(table)} WHERE {quoted(name)} BETWEEN :day AND :day || '~'"
         query = f"SELECT 1 FROM ({day}) WHERE (x {sign} :v) != ({meant})"
         return bool(self._connection.execute(query, {"v": moment, "day": moment[:10]}).fetchone())
 
-    def _behind(self, node: Any, opaque: Any = ()) -> list[Any]:
+    def _behind(self, node: Any, opaque: Callable[[Any], bool] | None = None) -> list[Any]:
         """The parts of an expression, and of those that its names stand for, but none within an `opaque` one."""
-        parts, terms, seen = [], [node], set[str]()
-        for term in terms:
-            parts += (own := list(term.walk(prune=lambda part: isinstance(part, opaque))))
-            terms += [other for name in _names(own) - seen for other in self._terms.get(name, ())]
-            seen |= _names(own)
+        parts, seen = list(node.walk(prune=opaque)), set()
+        for part in parts:
+            if part.key == "column" and (name := part.name.lower()) not in seen:
+                seen.add(name)
+                parts += [inner for own, term in self._terms if own == name for inner in term.walk(prune=opaque)]
         return parts
 
     def _mark_sorting(self, term: Any, unordered: set[str]) -> None:
@@ -230,16 +230,11 @@ def _function(node: Any) -> str:
     return str(node.name.lower() if isinstance(node, exp.Anonymous) else node.key)
 
 
-def _terms(tree: Any) -> dict[str, list[Any]]:
-    named = [(alias.alias, alias.this) for alias in tree.find_all(exp.Alias)]
-    for cte in tree.find_all(exp.CTE):
-        named += [
-            pair for s in cte.find_all(exp.Select) for pair in zip(cte.alias_column_names, s.selects, strict=False)
-        ]
-    terms: dict[str, list[Any]] = {}
-    for name, term in named:
-        terms.setdefault(name.lower(), []).append(term)
-    return terms
+def _terms(tree: Any) -> Iterator[tuple[str, Any]]:
+    yield from ((alias.alias, alias.this) for alias in tree.find_all(exp.Alias))
+    for query in tree.find_all(exp.CTE, exp.Union):  # they name columns by position
+        names = query.alias_column_names if query.key == "cte" else query.named_selects
+        yield from (pair for s in query.find_all(exp.Select) for pair in zip(names, s.selects, strict=False))
 
 
 def _names(parts: list[Any]) -> set[str]:

@@ -645,13 +645,18 @@ def test_json_as_pandas_writes_it_by_default(rows):
         "100:00:00|25:00:00",
         "100 kg|9 kg",
         "120MB|64MB",
+        "1.5M|900K|12M",
         "3 days|12 days",
         "RM1200.00|RM900.00",
     ],
 )
 def test_dates_that_stay_text_have_no_latest(cells, load):
     sql = load("name;at\n" + "".join(f"a;{cell}\n" for cell in cells.split("|")))[0]
-    for query in ("SELECT max(at) FROM data", "SELECT name FROM data ORDER BY at DESC LIMIT 1"):
+    for query in (
+        "SELECT max(at) FROM data",
+        "SELECT name FROM data ORDER BY at DESC LIMIT 1",
+        "SELECT * FROM data ORDER BY at",
+    ):
         with pytest.raises(ValueError, match="as text, amounts, dates and times such as .* are not in order"):
             sql(query)
     assert [row["at"] for row in sql("SELECT at FROM data")] == cells.split("|")

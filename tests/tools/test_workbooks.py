@@ -222,6 +222,7 @@ def test_a_merged_amount_is_never_counted_twice(amounts, ask, tmp_path):
         "SELECT sum(ship) FROM book",
         "SELECT sum(s) FROM (SELECT t AS s FROM (SELECT ship * 1 AS t FROM book))",
         "WITH a(s) AS (SELECT ship FROM book) SELECT avg(s) FROM a",
+        "SELECT sum(s) FROM (SELECT 0 AS s UNION ALL SELECT ship FROM book)",
     ):
         with pytest.raises(ValueError, match="repeats a merged cell"):
             ask(book, query)
