@@ -10,10 +10,8 @@ An effect ends in one of four ways:
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any, Literal
 
 from planner_core.core.arguments import without_generated
@@ -208,14 +206,6 @@ def forms(call: Mapping[str, Any], leaf: Callable[[Json], Hashable] | None = Non
         if spelling in call and (form := (tool, owner, _frozen(call[spelling], leaf))) not in found:
             found.append(form)
     return found
-
-
-def loosely(value: Json) -> Hashable:
-    """A leaf of a form, letter case and spacing aside."""
-    text = "".join(str(value).split()).casefold()
-    with contextlib.suppress(ArithmeticError):
-        return number if (number := Decimal(text)).is_finite() else text  # 10, 10.0 and "10.00" are one amount
-    return text
 
 
 def is_same(call: Mapping[str, Any], other: Mapping[str, Any]) -> bool:

@@ -18,7 +18,6 @@ record, and the turn is then run again. `agents/runner.py` starts the passes, an
 
     door.py         a tool call (`passage.py`), from top to bottom. Read it first
     ledger.py       the five rules for a repeat. `already_done.py` asks them, `identity.py` and `earlier_turns.py`
-    read_back.py    a repeat whose arguments differ, as they come from a look-up of what it changed
     allowed.py      holds a call against the approved lists (`approvals.py`), which `previews.py` makes
     invoking.py     running a tool, and telling how it ended
     scope.py        `Scope`: the door, a key and a `Policy` (`policy.py`). It is all that the floors above see

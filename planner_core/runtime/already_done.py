@@ -53,8 +53,7 @@ class History:
         failure = self._failures.like(intent) if self._journal.calls.has_failures else None
         if past and (past.retry or past.was_asked):  # the ledger has had its say
             return Verdict("make", failure or (verdict and verdict.attempt_at(intent)))
-        ledgers, now = (*policy.ledgers, *self.ledgers), call.turn.caller.clock.time()
-        return judge(intent, ledgers, failure, policy.again, now, self._journal.calls.ended)
+        return judge(intent, (*policy.ledgers, *self.ledgers), failure, policy.again, call.turn.caller.clock.time())
 
     def note_identity(self, call: Passage, tool: Tool, sent: kinds.Intent) -> None:
         with contextlib.suppress(ArgumentError):
@@ -78,22 +77,19 @@ class History:
             self.ledgers[:1] = [Ledger(self._closed)] if self._closed else []
 
 
-_SAY_AGAIN = 'write again(...) around it in a program, or "again": true on its step.'
 _FAILED = "It failed before ({error}), and may have acted all the same."
 _UNDER_WAY = "A call with the same {identity} is under way or lost in another turn."
 _WORDS = {
     ("refuse", "repeat"): "Not run: {earlier} was done already, and gave {output}. Use that result, or if you mean a "
-    "second call, " + _SAY_AGAIN,
-    ("refuse", "read back"): "Not run: {earlier} was done already. This plan has looked that value up, and would "
-    "change it again. Leave it out, or if you mean that, " + _SAY_AGAIN,
+    'second call, write again(...) around it in a program, or "again": true on its step.',
     ("refuse", "too early"): "Not run: this plan repeats a part of what was done, but not {earlier}, which was done "
-    "after that. Nothing new has run. Leave out all that is done. To make a call a second time, " + _SAY_AGAIN,
+    "after that. Nothing new has run. Leave out all that is done. To make a call a second time, write again(...) "
+    'around it in a program, or "again": true on its step.',
     ("refuse", "other arguments"): "Not run: a call with the same {identity} was made already, at {key}.",
     ("refuse", "made elsewhere"): "Not run: a call with the same {identity} was made already, in another thread. If "
     "that may be repeated, the tool needs once='turn'.",
     ("ask", "repeat"): "It was done earlier in this turn, and gave {output}.",
     ("ask", "earlier turn"): "An earlier turn, which left work undone, has made it ({result}).",
-    ("ask", "read back"): "It would change again what {earlier} has set, in work that was left unfinished ({result}).",
     ("ask", "same identity"): "An earlier turn has made {earlier}, with the same {identity}, and it gave {output}.",
     ("ask", "other tool"): "Another agent's tool of this name has made a call with the same {identity}, which may be "
     "another thing.",
@@ -114,7 +110,7 @@ CURES_FOR = {
     "identity and once='user'.",
     "same identity": f"{_IF_IT_STANDS} To be asked less, give the tool once='user' or once='store' to reuse such a "
     "result, or once='turn' to repeat.",
-    **dict.fromkeys(("other tool", "read back"), _IF_IT_STANDS),
+    "other tool": _IF_IT_STANDS,
     **dict.fromkeys(
         ("failed", "failed elsewhere"),
         f"{_IF_IT_ACTED} To be asked less, mark a look-up read_only, have the tool raise RefusedError when nothing "

@@ -149,7 +149,7 @@ class Door:
 
     async def _instead(self, call: Passage, verdict: Verdict) -> kinds.Outcome:
         """Refuse the call, put it to a person, or reuse the earlier one."""
-        earlier, is_of_the_ledger = verdict.earlier, verdict.why in ("repeat", "read back", "too early")
+        earlier, is_of_the_ledger = verdict.earlier, verdict.why in ("repeat", "too early")
         if verdict.action == "refuse":
             await call.refuse(words_for(verdict, call.tool), **{"repeat": True} if is_of_the_ledger else {})
         body: Any = call.shown | {"of": verdict.place}

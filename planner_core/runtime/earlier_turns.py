@@ -21,7 +21,6 @@ async def earlier_effects(now: Turn, tool_of: Callable[[Any], Tool | None]) -> l
         return []
     unfinished = journal.before.body.get("unfinished", [])
     turns: list[list[Call]] = [[]]
-    look_ups: list[Call] = []
     for seq in sorted({*unfinished, *(lost["turn"] for lost in journal.before.body.get("lost", ()))}):
         if (turn := await turn_at(journal.afresh(), seq)) is None:
             continue
@@ -30,9 +29,8 @@ async def earlier_effects(now: Turn, tool_of: Callable[[Any], Tool | None]) -> l
             turns[-1] = [call for call in turns[-1] if call.key not in undone or call.is_lost]
             continue
         turns.append([call for call in turn.calls.values() if call.stands and (seq in unfinished or call.is_lost)])
-        look_ups += (call for call in turn.calls.made(turn.calls.values()) if not call.is_effect)
         for call in turns[-1]:
             if tool := tool_of({**call.proposal, "agent": worker_at(turn, call.key)}):
                 now.restate(call, tool)
     effects = [call for calls in turns for call in calls if "undoes" not in call.proposal]
-    return [Ledger([*effects, *look_ups], of_earlier_turns=True)] if effects else []
+    return [Ledger(effects, of_earlier_turns=True)] if effects else []

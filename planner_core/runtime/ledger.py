@@ -9,7 +9,7 @@ fail.
    unmended failure is never reused: after a Failed one it is put to a person, and after a Refused one rule 3 holds.
 2. If a plan that has begun to retrace makes another effect, or ends, too early, it fails there. Nothing new has run.
 3. Any other repeat of a finished effect, letter case and spacing aside, is not made, unless the tool is `idempotent`.
-   The plan fails there. Nor is a call made that changes again what the trail has changed (`read_back.py`).
+   The plan fails there.
 4. No `except` catches these failures. The planner is told the earlier result, and may use it, or say `again`.
 5. A worker cannot say so, and nobody can for an earlier turn's effect. Those repeats are put to a person. So is the
    same task again for a worker that has finished it with effects (`Past.as_a_whole`).
@@ -17,13 +17,15 @@ fail.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from planner_core.journal.calls import Call, Calls, forms, is_same, loosely
-from planner_core.runtime.read_back import ReadBack
+from planner_core.core.values import Json
+from planner_core.journal.calls import Call, Calls, forms, is_same
 
 Asked: TypeAlias = Mapping[str, Any]  # a `kinds.Proposal`
 # Whether the caller says that it means a second call. A search means every step, even one that has just failed.
@@ -53,9 +55,7 @@ class Verdict(NamedTuple):
 MAKE = Verdict("make")
 
 
-def judge(
-    call: Asked, ledgers: Sequence[Ledger], failure: Call | None, again: Again, now: float, ended: Sequence[Call]
-) -> Verdict:
+def judge(call: Asked, ledgers: Sequence[Ledger], failure: Call | None, again: Again, now: float) -> Verdict:
     """`ledgers` are those of the plans that enclose the call, the innermost first. `failure` is the same call's."""
     if "read_only" in call:
         recorded = next(filter(None, (ledger.look_up(call) for ledger in ledgers)), None)
@@ -70,15 +70,13 @@ def judge(
         is_safe = again == "searches" or _is_safe_to_repeat(call, failure, now)
         return Verdict("make" if is_safe else "ask", failure, "failed")
     for ledger in ledgers:
-        if again == "says" and not ledger.is_of_earlier_turns:
+        if (earlier := ledger.finished_like(call)) is None or (again == "says" and not ledger.is_of_earlier_turns):
             continue
-        if (earlier := ledger.finished_like(call)) and _is_safe_to_repeat(call, earlier, now):
+        if _is_safe_to_repeat(call, earlier, now):
             return Verdict("make", ledger.with_unused_key(call))
-        if repeated := earlier or ledger.read_back.repeated_by(call, ended):
-            why = ("earlier turn" if ledger.is_of_earlier_turns else "repeat") if earlier else "read back"
-            if ledger.is_of_earlier_turns:
-                return Verdict("ask", repeated, why, "an earlier turn")  # rule 5
-            return Verdict("refuse" if again == "may say" else "ask", repeated, why)  # rules 3 and 5
+        if ledger.is_of_earlier_turns:
+            return Verdict("ask", earlier, "earlier turn", "an earlier turn")  # rule 5
+        return Verdict("refuse" if again == "may say" else "ask", earlier, "repeat")  # rules 3 and 5
     return Verdict("make", None if again == "says" else failure)
 
 
@@ -94,7 +92,7 @@ class Ledger:
 
     def __init__(
         self,
-        finished: Collection[Call],
+        finished: Iterable[Call],
         trail: Sequence[Call] = (),
         holes: Collection[str] = (),
         *,
@@ -119,12 +117,10 @@ class Ledger:
             if call.is_effect:
                 self._trail.append(call)
         self._positions = {call.key: position for position, call in enumerate(self._trail)}
-        unfinished = (call for call in (finished if of_earlier_turns else trail) if call.is_effect)
-        self.read_back = ReadBack(unfinished, (call for call in finished if not call.is_effect))
 
     def add(self, finished: Iterable[Call]) -> None:
         for call in (call for call in finished if call.is_effect):
-            for form in forms(call.proposal, loosely):
+            for form in forms(call.proposal, _loosely):
                 self._finished[form].append(call)
 
     @property
@@ -168,11 +164,11 @@ class Ledger:
         return bool(batch) and f"{batch}#{call.get('lane', '').rpartition('#')[2]}" in self._holes
 
     def finished_like(self, call: Asked) -> Call | None:
-        return next((self._finished[form][-1] for form in forms(call, loosely) if form in self._finished), None)
+        return next((self._finished[form][-1] for form in forms(call, _loosely) if form in self._finished), None)
 
     def with_unused_key(self, call: Asked) -> Call | None:
         """Each earlier key serves one repeat: a second call in one plan is a second call."""
-        alike = (each for form in forms(call, loosely) for each in self._finished.get(form, ()))
+        alike = (each for form in forms(call, _loosely) for each in self._finished.get(form, ()))
         return next((each for each in alike if each.intent and each.intent["id"] not in self._keys_used), None)
 
     def note(self, effect: Asked, reused: Call | None) -> None:
@@ -241,3 +237,10 @@ def _in_order(trail: Sequence[Call]) -> list[Call]:
 
 def _batch(lane: str) -> str | None:
     return lane.rpartition("#")[0] if lane else None
+
+
+def _loosely(value: Json) -> Hashable:
+    text = "".join(str(value).split()).casefold()
+    with contextlib.suppress(ArithmeticError):
+        return number if (number := Decimal(text)).is_finite() else text  # 10, 10.0 and "10.00" are one amount
+    return text
