@@ -142,7 +142,7 @@ def item_status(
     if "in_doubt" in became:
         return "in_doubt", error
     if error is not None:
-        return "failed", error
+        return "failed" if has_ended or calls else "stopped", error
     if "struck" in became:
         return "struck", None
     if not has_ended:

@@ -88,9 +88,7 @@ async def replan(run: Run) -> str:
     has_steps_left = options.replan == "every_step" and bool(progress.todo) and not (amended and is_struck)
     if progress.brief.without_model:
         return "execute" if has_steps_left and not has_failure else _without_replanner(run, amended)
-    may_plan = not (
-        options.replan == "never" or (options.on_error == "stop" and has_failure and not progress.has_feedback)
-    )
+    may_plan = not (options.replan == "never" or (options.on_error == "stop" and has_failure))
     if (template := run.format().template(may_plan=may_plan, has_steps_left=has_steps_left)) is None:
         return "execute"
     told = run.format(run.plan).results(run.take_unreported())

@@ -7,7 +7,7 @@ import enum
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from planner_core.core.sources import NONE, Sources
@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # only those who use programs load the interpreter
     from planner_core.program import Sourced
 
 _REFERENCED_ID = re.compile(r"\{\{ *[\w-]+")
+_OVERTAKEN = "Its plan ended before it. A later plan may have this row under another label."
 
 
 class Standing(enum.Enum):
@@ -48,6 +49,7 @@ class StepState:
     items: list[Item] = field(default_factory=list)  # of a JSON step: the only one, or one for each value of its list
     sources: Sources = NONE  # of its result
     notes: list[str] = field(default_factory=list)  # the effects and failures within its worker
+    was_rejected: bool = False  # it has failed only because a person rejected its list
 
 
 class Progress:
@@ -133,7 +135,11 @@ class Progress:
     def shown_items(self) -> list[Item]:
         """An item that one plan never began is told of once, if a later plan has it too."""
         latest = {item.label: item.revision for item in self.items}
-        return [item for item in self.items if item.has_begun or item.revision == latest[item.label]]
+        shown = [item for item in self.items if item.has_begun or item.revision == latest[item.label]]
+        return [
+            item if item.has_begun or item.revision == self.items[-1].revision else replace(item, error=_OVERTAKEN)
+            for item in shown
+        ]
 
     def record_results(self, wave: Sequence[StepState]) -> list[StepState]:
         """Take the steps that have run off the list, and judge the work so far."""
@@ -162,7 +168,8 @@ class Progress:
         """Whether, for each step that failed or was skipped, its tool or worker has succeeded in a later plan."""
         done = {(s.step.tool, s.step.agent): s.revision for s in self.ended if s.result.status == "done"}
         return all(
-            s.result.status == "done" or done.get((s.step.tool, s.step.agent), 0) > s.revision for s in self.ended
+            s.result.status == "done" or s.was_rejected or done.get((s.step.tool, s.step.agent), 0) > s.revision
+            for s in self.ended
         )
 
     def stuck_at(self, plan: Plan) -> Step | None:

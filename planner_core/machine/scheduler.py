@@ -91,7 +91,7 @@ async def _preview(progress: Progress, form: Format, scope: Scope, unlisted: Unl
     afresh = scope.key if scope.policy.again == "may say" and not has_history else None
     said, progress.has_feedback = await scope.preview(unlisted, rehearse, progress.config.tools.get, afresh)
     for state in [state for state in left if state.key][:1] or left[:1]:
-        state.result.status, state.result.error = "failed", said
+        state.result.status, state.result.error, state.was_rejected = "failed", said, True
     if not progress.has_feedback or progress.brief.without_model:
         progress.verdict = "rejected"
 

@@ -2,14 +2,15 @@
 
 An approval is of calls, not of a position. Each entry is good once, for a call with just those arguments. Entries may
 be passed over, but calls that do not overlap keep the order in which they were shown. If several items of a batch make
-the same call, each has its own entry, so that a strike or an edit stays with its item.
+the same call, each has its own entry, so that a strike or an edit stays with its item. An item whose label has changed
+takes the first that is free.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple, cast
 
 from planner_core.core.sources import Unknown
@@ -64,7 +65,7 @@ class Approvals:
         self.is_open, self._journal = is_open(lists), journal
         self._lists = {wait.key: wait for wait in lists if wait.decision and wait.decision["approved"]}
         self._labels = {wait.key: {key: label for key, label, *_ in wait.shown.get("items", ())} for wait in lists}
-        self._free: dict[Hashable, dict[str | None, list[Grant]]] = defaultdict(dict)  # by form, and by item's label
+        self._free: dict[Hashable, list[Grant]] = defaultdict(list)  # by form, and also by form and item's label
         self._spent: dict[Hashable, int] = {}  # how many at the start of each of those can serve no call any more
         self._used: dict[str, str | None] = {}  # by origin, the key of the call; None in a rehearsal
         self._last: dict[str, dict[str | None, int]] = defaultdict(dict)  # the position last used, by list and lane
@@ -101,20 +102,18 @@ class Approvals:
             self._offer(grant)
         if not self._free:
             return None
-        first = None
-        for form in forms(call):
-            by_label = self._free.get(form, {})
-            for each in by_label if len(by_label) == 1 else (label, None):
-                alike, place = by_label.get(each, ()), (form, each)
-                for at in range(self._spent.get(place, 0), len(alike)):
-                    if self.is_free(grant := alike[at], call.get("lane")):
-                        if covers(grant, care):
-                            return grant
-                        first = first or grant
-                    elif at == self._spent.get(place, 0) and not self.is_free(grant, _A_NEW_LANE):
-                        self._spent[place] = at + 1
-                if first:
-                    return first
+        own = [[(form, label), (form, None)] if (form, label) in self._free else [form] for form in forms(call)]
+        for place in chain.from_iterable(own):
+            alike, first = self._free.get(place, ()), None
+            for at in range(self._spent.get(place, 0), len(alike)):
+                if self.is_free(grant := alike[at], call.get("lane")):
+                    if covers(grant, care):
+                        return grant
+                    first = first or grant
+                elif at == self._spent.get(place, 0) and not self.is_free(grant, _A_NEW_LANE):
+                    self._spent[place] = at + 1
+            if first:
+                return first
         return None
 
     def is_free(self, grant: Grant, lane: str | None) -> bool:
@@ -155,8 +154,10 @@ class Approvals:
         return self._add(grant, forms(entry))
 
     def _add(self, grant: Grant, its_forms: Sequence[Hashable]) -> None:
+        label = self._label(grant.wait, grant.entry)
         for form in its_forms:
-            self._free[form].setdefault(self._label(grant.wait, grant.entry), []).append(grant)
+            self._free[form].append(grant)
+            self._free[form, label].append(grant)
 
     def _offer_with_results(self, grant: Grant, entry: Any) -> None:
         unknown = {name: _unknown(grant.wait.key, each) for name, each in entry["unknown"].items()}

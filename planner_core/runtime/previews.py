@@ -18,7 +18,7 @@ from planner_core.core.visible import visible
 from planner_core.journal import kinds
 from planner_core.journal.calls import in_words
 from planner_core.journal.results import some
-from planner_core.journal.waits import Wait, amended, entries_used, wait_at
+from planner_core.journal.waits import Wait, amended, wait_at
 from planner_core.preview import listed, table
 from planner_core.runtime.approvals import Approvals, Rehearsal, is_open, list_key, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
@@ -110,12 +110,12 @@ class Preview:
         ]
 
     def _why(self, earlier: Sequence[Wait], *, is_further: bool) -> str:
-        gate, used = self.policy.gate, entries_used(self.turn.journal) if earlier else {}
+        gate = self.policy.gate
         reasons = [_FURTHER] if is_further else []
         if not (is_further or gate.effects or gate.quarantine):
             reasons.append(_UNPLANNED if gate.is_shut else _TURNED_DOWN)
-        unused = (entry for wait in earlier for at, entry in enumerate(wait.entries) if (wait.key, at) not in used)
-        if changed := [_as_amended(entry) for entry in unused if "struck" in entry or "before" in entry]:
+        shown = (entry for wait in earlier for entry in wait.entries)
+        if changed := [_as_amended(entry) for entry in shown if "struck" in entry or "before" in entry]:
             reasons += some("Struck or edited in an earlier list, which does not hold for this one", changed)
         return visible(" ".join(reasons))
 

@@ -92,9 +92,17 @@ async def test_rows_that_no_later_batch_has_stay_stopped():
     result = await Bank(missing="B").run(paying("ABCD"), paying("A"))
     assert not result.ok
     assert [item.label for item in result.items if item.status == "stopped"] == ["C", "D"]
+    assert "under another label" in result.items[2].error
 
 
-@pytest.mark.parametrize("on_error", ["replan", "skip", "stop", "undo"])
+async def test_under_skip_feedback_may_ask_for_another_tool():
+    bank = Bank(approval="effects", on_error="skip", plan_format="steps")
+    steps = [Step(id="a", tool="pay", args={"row": "A", "amount": 10}), Step(id="b", tool="amount", args={"row": "A"})]
+    paused = await bank.run(Plan(steps=steps[:1]), Plan(steps=steps[1:]), "It is 10.")
+    assert (await bank.thread.reject(paused.pending[0].digest, feedback="Only tell me the amount")).ok
+
+
+@pytest.mark.parametrize("on_error", ["replan", "skip", "undo"])
 @pytest.mark.parametrize("plan_format", ["steps", "code"])
 async def test_the_plan_that_follows_feedback_is_judged_by_itself(on_error, plan_format):
     def job(rows):
@@ -154,3 +162,22 @@ async def test_the_strike_of_an_item_that_has_gone_falls_on_no_other():
     school.staff.remove("ann")
     await school.thread.approve(listed.digest, strike=[listed.calls[0].key])
     assert school.enrolled == {"bob": 100, "cy": 100}
+
+
+@pytest.mark.parametrize(("later", "asks_again"), [([(1, 4), (2, 4)], False), ([(0, 3), (1, 3), (2, 3)], True)])
+async def test_a_strike_among_equal_calls_outlasts_a_change_to_the_rows(later, asks_again):
+    rows, refunds = [[(1, 3), (2, 3)], later], []
+
+    @tool(read_only=True)
+    def claims() -> list[dict]:
+        return [{"id": number, "days_open": days} for number, days in rows.pop(0)]
+
+    def refund(amount: int) -> None:
+        refunds.append(amount)
+
+    agent = PlanAndExecuteAgent(tools=[claims, refund], approval="effects")
+    job = Plan.from_code("for claim in claims():\n    refund(500)")
+    (listed,) = (await agent.run("Refund", "u", thread_id="t", plan=job)).pending
+    result = await agent.thread("t", user_id="u").approve(listed.digest, strike=[listed.calls[1].key])
+    assert (refunds, bool(result.pending)) == ([500], asks_again)
+    assert not asks_again or "Struck or edited in an earlier list" in result.pending[0].why
