@@ -8,11 +8,11 @@ Theory of operation, in reading order:
 - Inside, a value is a pair of data and sources (`values`). Data is Python's own, and so are the `containers`, which
   also have their items' sources. Only an `Execution` (`run`) looks into a value: it notes the sources of what was seen,
   charges the budget, and logs each change so that it can be rolled back. Python's own functions then do the work.
-- `operators`, `text`, `methods`, `iterators`, `patterns`, `tabular`, `objects`, `modules` and `library` are tables of
+- `operators`, `text`, `methods`, `iterators`, `patterns`, `tabular`, `classes`, `modules` and `library` are tables of
   all that can be done to a value. What is not in one is refused: nothing is fetched from a Python object by a name
   that a program chose. The built-ins in `prelude` are themselves programs.
 - `expressions` and `statements` turn the tree into coroutines, which make `calls` to functions, iterators and the
-  `outside`, and run `batches`.
+  `outside`, and run `batches`. `errors` has what `except` catches.
 - `interpreter` holds a turn's variables, and runs one top-level statement at a time, wholly or not at all.
 
 A program means what it means in CPython, or meets a refusal that it cannot catch. docs/programs.md lists the few

@@ -11,13 +11,25 @@ from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.program.boundary import ACTS, Fixed, Outside, ProgramError, Refused, Struck, Undecidable
-from planner_core.program.containers import Container, Deque, Dict, Iter, List, Members, Tuple, holding, may_act
+from planner_core.program.containers import (
+    Container,
+    Deque,
+    Dict,
+    Iter,
+    List,
+    Members,
+    Record,
+    Row,
+    Tuple,
+    holding,
+    may_act,
+)
 from planner_core.program.outside import call_outside, under_control
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import NOTHING, Builtin, Function, Method, NotKnown, Op, Scope, Value, gaining
+from planner_core.program.values import NOTHING, Builtin, Class, Function, Method, NotKnown, Op, Scope, Value, gaining
 
 Cursor: TypeAlias = Iter | Iterator[Value]
-CALLABLE = (Builtin, Function, Method, type, Outside)
+CALLABLE = (Builtin, Function, Method, Class, Outside)
 MAX_CALLS = 500  # one inside the other, and as many generators
 _CALLS_IN_A_TASK = 8  # a new task has a new stack, so Python's own limit is never met
 PAUSE = ["yield"]  # the jump by which a generator pauses
@@ -56,7 +68,7 @@ async def _call_function(run: Execution, callee: Value, values: list[Value], nam
     if code.places is not None and len(values) == len(code.places) and not named:
         scope: Scope = dict(zip(code.places, values))  # noqa: B905 (a keyword makes it several times slower)
     else:
-        scope = function.defaults | bound(run, code.name, code.signature, values, named, code.literal)
+        scope = function.defaults | _bound(run, code, values, named)
     scope[""] = function.scope
     if code.yields:
         return generator(run, code, scope, function.acts), chosen_by
@@ -78,14 +90,14 @@ def _leaving(run: Execution, code: Definition, error: ProgramError) -> ProgramEr
     return error
 
 
-def bound(run: Execution, name: str, takes: inspect.Signature, values: Any, named: Scope, literal: Sources) -> Scope:
+def _bound(run: Execution, code: Definition, values: list[Value], named: Scope) -> Scope:
     """The parameters that are given an argument, or that gather some."""
     run.spend(2 * ITEM)
-    run.seen = literal
+    run.seen, takes = code.literal, code.signature
     try:
         scope = takes.bind(*values, **named).arguments
     except TypeError:
-        raise run.fail("TypeError", f"{name} takes ({', '.join(takes.parameters)})") from None
+        raise run.fail("TypeError", f"{code.name} takes ({', '.join(takes.parameters)})") from None
     for key, parameter in takes.parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
             scope[key] = holding(Tuple, scope.get(key, ())), NONE
@@ -155,16 +167,38 @@ async def _call_other(run: Execution, callee: Value, values: list[Value], named:
     target, chosen_by = callee
     if type(target) is Method:
         return await call(run, gaining(target.function, chosen_by), [target.receiver, *values], named)
-    if isinstance(target, type):
-        from planner_core.program.objects import construct  # it needs this module
-
-        return await construct(run, callee, values, named)
     if type(target) is Unknown:
         return Unknown(None), chosen_by
     raise run.fail("TypeError", "{} is not a function", callee)
 
 
-_CALLERS: dict[type, Op] = {Function: _call_function, Builtin: _call_builtin, Outside: call_outside}
+async def _call_class(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Value:
+    kind, chosen_by = callee
+    run.spend(10 * ITEM + 20 * len(kind.fields))
+    given = dict(zip(kind.fields, values, strict=False)) | named
+    needed = {name for name, role in kind.roles.items() if role == "needed"}
+    if len(given) < len(values) + len(named) or not needed <= given.keys() <= set(kind.fields):
+        raise ProgramError("TypeError", f"{kind.name} takes ({', '.join(kind.fields)})", 0, chosen_by)
+    for name in (it for it in kind.fields if it not in given):
+        default = kind.members[name]
+        given[name] = await call(run, default, []) if kind.roles[name] == "default_factory" else default
+    return instance(run, kind, [given[name] for name in kind.fields]), chosen_by
+
+
+def instance(run: Execution, kind: Class, values: list[Value]) -> Record | Row:
+    if kind.base == "NamedTuple":
+        made = holding(Row, values)
+    else:
+        made = Record(table := Dict())
+        table.owner = run.number
+        for name, (data, sources) in zip(kind.fields, values, strict=True):
+            table[name] = data
+            table.tag(name, sources)
+    made.kind = kind
+    return made  # type: ignore[no-any-return]
+
+
+_CALLERS: dict[type, Op] = {Function: _call_function, Builtin: _call_builtin, Class: _call_class, Outside: call_outside}
 
 
 def call_at_once(run: Execution, callee: Value, *values: Value) -> Value:
@@ -216,15 +250,6 @@ def written(function: Callable[..., Any]) -> Op:
         return data, run.note((it, it.sources) for it, _ in given if isinstance(it, Container))
 
     return op
-
-
-def written_in(holder: Any) -> dict[str, Op]:
-    """The functions of the prelude, or of one of its classes."""
-    return {
-        name: written(it)
-        for name, it in vars(holder).items()
-        if getattr(it, "__module__", "").endswith("prelude") and inspect.isfunction(it)
-    }
 
 
 @cache

@@ -234,12 +234,12 @@ class _Checker:
 
 
 _METHOD_NAMES = {name.rpartition(".")[2] for name in BUILT_INS}.union(
-    *METHODS.values(), *map(str.split, OF_OBJECTS.values()), ["_asdict", "_replace"]
+    *METHODS.values(), *map(str.split, OF_OBJECTS.values())
 )
 
 
 def _is_import(node: ast.expr) -> TypeGuard[ast.Constant]:
-    return isinstance(node, ast.Constant) and isinstance(node.value, Builtin | type)
+    return isinstance(node, ast.Constant) and isinstance(node.value, Builtin)
 
 
 def _list_of(item: Shape) -> Shape:

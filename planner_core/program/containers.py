@@ -1,15 +1,14 @@
 """Python's own containers, with room for sources. Python's functions take them as they are."""
 
 import collections
-import functools
 import itertools
 from collections import abc
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from planner_core.core.sources import NONE, Sources, join
-from planner_core.program.boundary import TELLS, Refused
-from planner_core.program.values import NOTHING, Method, Op, Path, Value
+from planner_core.program.boundary import Refused
+from planner_core.program.values import NOTHING, Class, Method, Op, Path, Value
 
 
 class Container:
@@ -58,11 +57,6 @@ class Deque(Container, collections.deque[Any]):
 
 class Counter(Dict, collections.Counter[Any]):
     __reduce__ = object.__reduce__  # Counter's own would lose the sources
-
-
-class OrderedDict(Dict, collections.OrderedDict[Any, Any]):
-    def __repr__(self) -> str:
-        return repr(dict(self))  # the versions of Python differ in their own
 
 
 class DefaultDict(Dict):
@@ -140,46 +134,41 @@ class Iter(Container, list[Any]):
     fieldnames: Any  # of a csv.DictReader
 
 
-class Defined:
-    """The base of a program's classes. What they define is in `members`, where Python never finds or calls it."""
-
-    members: ClassVar[dict[str, Value]] = {}
-    fields: ClassVar[tuple[str, ...]] = ()
-    traits: ClassVar[frozenset[str]] = frozenset()  # "dataclass", with its options that are on
-
-    def __repr__(self) -> str:
-        if not (self.traits or isinstance(self, Row)):
-            raise Refused("only a dataclass or a named tuple has a text: use the object's fields", kind="NotAvailable")
-        return f"{type(self).__name__}({', '.join(map('{}={!r}'.format, self.fields, _parts(self)))})"
-
-
-class Row(Defined, Tuple):
+class Row(Tuple):
     """A named tuple."""
 
+    kind: Class
 
-class Object(Defined):
+    def __repr__(self) -> str:
+        return f"{self.kind.name}({', '.join(map('{}={!r}'.format, self.kind.fields, self))})"
+
+
+class Object:
     """Its fields are in a `table`, and are no attributes to Python."""
 
     def __init__(self, table: Dict) -> None:
         self.table = table
 
+    def __repr__(self) -> str:
+        raise Refused("a buffer or a writer has no text: use getvalue()", kind="NotAvailable")
+
+
+class Record(Object):
+    """An object of a dataclass. Its table has just the fields of its class."""
+
+    kind: Class
+
     def __eq__(self, other: object) -> bool:
-        return _parts(self) == _parts(other) if self.traits and type(other) is type(self) else self is other
-
-    def _ordered(self, name: str, other: object) -> Any:
-        is_ordered = "order" in self.traits and type(other) is type(self)
-        return getattr(_parts(self), name)(_parts(other)) if is_ordered else NotImplemented
-
-    __lt__, __le__ = functools.partialmethod(_ordered, "__lt__"), functools.partialmethod(_ordered, "__le__")
+        return type(other) is Record and other.kind is self.kind and other.table == self.table
 
     def __hash__(self) -> int:
-        return hash(_parts(self) if "frozen" in self.traits else [] if self.traits else id(self))
+        return hash(tuple(self.table.values()) if "frozen" in self.kind.base else self.table)
+
+    def __repr__(self) -> str:
+        return f"{self.kind.name}({', '.join(f'{name}={it!r}' for name, it in self.table.items())})"
 
 
-def _parts(thing: Any) -> tuple[Any, ...]:
-    return tuple(thing if isinstance(thing, Row) else map(thing.table.__getitem__, thing.fields))
-
-
+OURS: dict[type, Any] = {list: List, tuple: Tuple, dict: Dict, collections.Counter: Counter}
 MUTABLE = (List, Deque, Dict, Set)
 for _kind in (List, Tuple, Dict, Deque, DefaultDict, Set, FrozenSet):
     _kind.__name__ = _kind.__name__.lower()  # as programs and Python's own messages name them
@@ -201,15 +190,6 @@ def refill(thing: Any, items: Any) -> None:
     getattr(thing, "extend" if isinstance(thing, (list, Deque)) else "update")(items)
 
 
-@functools.cache
-def like(native: Any) -> Any:
-    """Our class for one of Python's containers. Any other is a named tuple, as `isocalendar` gives."""
-    if ours := {list: List, tuple: Tuple, dict: Dict, collections.Counter: Counter}.get(native):
-        return ours
-    fields = getattr(native, "__match_args__", ("year", "week", "weekday"))
-    return type(f"{native.__module__}." * ("time" in native.__module__) + native.__name__, (Row,), {"fields": fields})
-
-
 def inside(data: Any) -> Any:
     """The data that a container or an object holds."""
     if isinstance(data, (tuple, list)):
@@ -223,6 +203,4 @@ def inside(data: Any) -> Any:
 
 def may_act(data: Any) -> int:
     """What calling it, or taking its items, may do."""
-    if type(data) is Method:
-        return may_act(data.function[0])
-    return TELLS if type(data) is type else getattr(data, "acts", 0)
+    return may_act(data.function[0]) if type(data) is Method else getattr(data, "acts", 0)

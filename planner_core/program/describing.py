@@ -1,9 +1,7 @@
 """Values as others see them: in a few words, and as JSON."""
 
 import datetime
-import enum
 import math
-import uuid
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import islice
@@ -13,15 +11,15 @@ from planner_core.core.schemas import child, options
 from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import Json, to_value
 from planner_core.program.boundary import Outside
-from planner_core.program.containers import Container, Dict, Iter, Object, View
-from planner_core.program.values import DATES, NUMBERS, Builtin, Closure, Function, Method, Value
+from planner_core.program.containers import Container, Dict, Iter, Object, Record, Row, View
+from planner_core.program.values import DATES, NUMBERS, Builtin, Class, Closure, Function, Method, Value
 
-_NAMES: dict[type, str] = {Outside: "tool", Unknown: "unknown", enum.EnumType: "type"}
+_NAMES: dict[type, str] = {Outside: "tool", Unknown: "unknown", Class: "type", Row: "tuple"}
 _NAMES |= dict.fromkeys((Builtin, Function, Method), "function")
 
 
 def type_name(data: Any) -> str:
-    return _NAMES.get(type(data), type(data).__name__)
+    return data.kind.name if type(data) is Record else _NAMES.get(type(data), type(data).__name__)
 
 
 def _first(data: Any, count: int) -> list[tuple[Any, Value]]:
@@ -84,10 +82,8 @@ def to_json(plain: Any, schema: Json = None, root: Any = None) -> Json:
     """
     if plain is None or type(plain) in (str, int, bool):
         return plain
-    if isinstance(plain, enum.Enum):
-        return to_json(plain.value)
-    if isinstance(plain, Object) and plain.traits:
-        plain = {name: plain.table.get(name) for name in plain.fields}
+    if type(plain) is Record:
+        plain = plain.table
     if isinstance(plain, dict):
         named = ((key if type(key) is str else _json_key(key), item) for key, item in plain.items())
         fields = {name: to_json(item, schema and _inner(schema, root, name), root) for name, item in named}
@@ -108,10 +104,10 @@ def to_json(plain: Any, schema: Json = None, root: Any = None) -> Json:
         return plain.isoformat()
     if isinstance(plain, datetime.timedelta) and plain.days < 0 and plain % datetime.timedelta(days=1):
         return to_value(plain)  # pydantic would read Python's "-1 day, 23:00:00" as 47 hours back
-    if isinstance(plain, datetime.timedelta | datetime.tzinfo | uuid.UUID | BaseException):
+    if isinstance(plain, datetime.timedelta | datetime.tzinfo | BaseException):
         return str(plain)
-    if not isinstance(plain, Iterable) or isinstance(plain, bytes | type):
-        raise ValueError("it holds a function, an object, bytes or a match: pass what it gives, as text")
+    if not isinstance(plain, Iterable) or type(plain) is bytes:
+        raise ValueError("it holds a function, a buffer, bytes or a match: pass what it gives, as text")
     return [to_json(item, schema and _inner(schema, root, at), root) for at, item in enumerate(plain)]
 
 

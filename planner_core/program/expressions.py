@@ -123,7 +123,7 @@ def operation(op: Op, name: str, line: int, *parts: Code, mutates: bool = False)
 def _constant(c: Compiler, node: ast.Constant) -> Code:
     if type(node.value) is int and node.value.bit_length() > MAX_BITS:
         return operation(lambda run: run.made(node.value), "", node.lineno)
-    return constant((node.value, NONE if isinstance(node.value, Builtin | type) else c.literal))
+    return constant((node.value, NONE if isinstance(node.value, Builtin) else c.literal))
 
 
 def _given(run: Execution, name: str, literal: Sources) -> Value | None:
@@ -133,7 +133,7 @@ def _given(run: Execution, name: str, literal: Sources) -> Value | None:
     if name in library.CLOCK:
         return run.world.now if name == "now" else run.world.now.date(), NONE
     if name in library.BUILT_INS:
-        return (data := library.BUILT_INS[name]), NONE if isinstance(data, Builtin | type) else literal
+        return (data := library.BUILT_INS[name]), NONE if type(data) is Builtin else literal
     return None
 
 

@@ -17,7 +17,7 @@ from planner_core.core.sources import NONE, Sources, Unknown, join
 from planner_core.core.values import Json, dumps
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Sourced, Undecidable, with_built_ins
 from planner_core.program.calls import MAX_CALLS
-from planner_core.program.containers import DefaultDict, OrderedDict, Row, Set, inside
+from planner_core.program.containers import DefaultDict, Set, inside
 from planner_core.program.describing import brief, type_name
 from planner_core.program.expressions import Code, Compiler
 from planner_core.program.facts import Reach, defined_by, facts_of
@@ -79,9 +79,9 @@ class Ran:
     commit: Callable[[], None]
 
 
-def _has_odd_dict(data: Any) -> bool:
-    """Whether it holds one of the dicts that print as a plain one, and are not."""
-    return type(data) in (DefaultDict, OrderedDict) or any(map(_has_odd_dict, inside(data)))
+def _has_defaultdict(data: Any) -> bool:
+    """One prints as a plain dict, and is none."""
+    return type(data) is DefaultDict or any(map(_has_defaultdict, inside(data)))
 
 
 class Interpreter:
@@ -105,7 +105,7 @@ class Interpreter:
                 plain = (run := self._aside(100 + 8 * max_bytes)).read(value := self._world.variables[name])
                 sizes[name] = len(text := dumps([name, *marked(plain)]).encode())
                 _, data, types = json.loads(text)
-                if repr(from_recorded(data, types, Set)) == repr(plain) and not _has_odd_dict(value[0]):
+                if repr(from_recorded(data, types, Set)) == repr(plain) and not _has_defaultdict(value[0]):
                     found[name] = Sourced(data, run.seen, types)
         order = sorted(found, key=sizes.__getitem__)
         kept = order[: sum(total <= max_bytes for total in itertools.accumulate(sizes[name] for name in order))]
@@ -122,8 +122,7 @@ class Interpreter:
     def describe(self, name: str, *, hide: Callable[[Sources], bool]) -> str:
         value = self._world.variables[name]
         words, sources = brief(value)
-        kind = "tuple" if isinstance(value[0], Row) else type_name(value[0])  # `namedtuple` can take its name from data
-        return kind if hide(sources) else words
+        return type_name(value[0]) if hide(sources) else words
 
     def fork(self) -> Interpreter:
         twin = Interpreter({}, self._world.now, steps=self._steps)

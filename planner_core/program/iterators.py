@@ -216,8 +216,8 @@ async def filled(kind: Op, run: Execution, items: Value = EMPTY, /, **named: Val
     return fresh, NONE
 
 
-async def _from_keys(kind: Op, run: Execution, keys: Value, item: Value = NOTHING, /) -> Value:
-    await feed(run, keys, partial(operators.set_entry, run, made := kind(), item=item), made)
+async def _from_keys(run: Execution, keys: Value, item: Value = NOTHING, /) -> Value:
+    await feed(run, keys, partial(operators.set_entry, run, made := Dict(), item=item), made)
     return made, NONE
 
 
@@ -253,12 +253,9 @@ FUNCTIONS: dict[str, Op] = {
     "max": partial(_extreme, operator.gt),
     "sum": partial(_total, operators.binary(ast.Add, name="sum()")),
     "math.prod": partial(_total, operators.binary(ast.Mult), start=(1, NONE)),
-    **{f"{it.__name__}.fromkeys": partial(_from_keys, it) for it in (Dict, containers.OrderedDict)},
+    "dict.fromkeys": _from_keys,
     "tuple": _tuple,
     "deque": _deque,
     "defaultdict": _defaultdict,
-    **{
-        it.__name__: partial(filled, it)
-        for it in (List, Set, containers.FrozenSet, Dict, Counter, containers.OrderedDict)
-    },
+    **{it.__name__: partial(filled, it) for it in (List, Set, containers.FrozenSet, Dict, Counter)},
 }

@@ -3,15 +3,16 @@
 import ast
 import datetime
 import decimal
+import inspect
 import itertools
 from functools import cache, partial
 from typing import Any
 
 from planner_core.core.sources import NONE
-from planner_core.program import iterators, methods, modules, objects, operators, prelude, text
+from planner_core.program import classes, iterators, methods, modules, operators, prelude, text
 from planner_core.program.boundary import Sourced
-from planner_core.program.calls import CALLABLE, pure, written_in
-from planner_core.program.containers import Dict, List, Set, Tuple, holding
+from planner_core.program.calls import pure, written
+from planner_core.program.containers import Dict, List, Record, Row, Set, Tuple, holding
 from planner_core.program.describing import type_name
 from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import NOTHING, Answered, Builtin, Method, Op, Value
@@ -34,8 +35,8 @@ async def _print(run: Execution, *values: Value, sep: Any = NOTHING, end: Any = 
 
 
 def _type(run: Execution, value: Value, /) -> Value:
-    name, kind = type_name(data := run.open(value)), type(data)
-    return kind if kind.__module__ == "__main__" else BUILT_INS.get(name) or _other_type(name), run.seen
+    name = type_name(data := run.open(value))
+    return data.kind if type(data) in (Record, Row) else BUILT_INS.get(name) or _other_type(name), run.seen
 
 
 def _round(run: Execution, number: Value, ndigits: Value = NOTHING) -> Value:
@@ -72,20 +73,19 @@ def _unbound(kind: type, op: Any, run: Execution, holder: Value, /, *values: Val
 
 _GET_ITEMS = Builtin("itemgetter", _get_items), NONE
 _other_type = cache(Builtin)
-_WRITTEN_OPS = written_in(prelude)
+_WRITTEN_OPS = {name: written(it) for name, it in vars(prelude).items() if inspect.isfunction(it)}
 PRELUDE = {name: Builtin(name, op) for name, op in _WRITTEN_OPS.items()}
 _WRITTEN = {
-    "": "map filter chain accumulate hasattr pairwise zip_longest",
+    "": "map filter chain accumulate pairwise zip_longest",
     "chain.": "from_iterable",
     "itertools.": "count cycle repeat takewhile dropwhile",
-    "functools.": "reduce partial cache lru_cache wraps",
+    "functools.": "reduce",
     "heapq.": "nlargest nsmallest",
-    "operator.": "attrgetter",
 }
 # These are given iterators as they are. All others are given lists.
 _LAZY: dict[str, Any] = {
     **iterators.FUNCTIONS,
-    **objects.FUNCTIONS,
+    **classes.FUNCTIONS,
     "len": lambda run, value: (run.length(value), run.seen),
     "bool": lambda run, value=NOTHING: (iterators.decided(run, value), run.seen),
     "str": lambda run, value=("", NONE): text.formatted(run, value),
@@ -93,9 +93,6 @@ _LAZY: dict[str, Any] = {
     "json.dumps": text.dumps,
     "type": _type,
     "islice": _islice,
-    "getattr": methods.get_attribute,
-    "vars": lambda run, thing, /: methods.method(run, thing, ("__dict__", NONE)),
-    "callable": lambda run, value, /: (isinstance(run.open(value), CALLABLE), run.seen),
     "itemgetter": lambda run, key, /, *others: (Method(_GET_ITEMS, (holding(Tuple, (key, *others)), NONE)), NONE),
     "print": _print,
     "answer": _answer,
@@ -113,12 +110,12 @@ _EAGER: dict[str, Op] = modules.FUNCTIONS | {
     **{native.__name__: pure(native) for native in (abs, divmod, chr, ord, range, bin, hex, oct)},
     **{name: modules.FUNCTIONS[f"itertools.{name}"] for name in modules.ROWS.split()},
 }
-ROUNDINGS = [f"ROUND_{way}" for way in ("HALF_UP", "HALF_EVEN", "HALF_DOWN", "UP", "DOWN", "CEILING", "FLOOR")]
+_ROUNDINGS = [f"ROUND_{way}" for way in ("HALF_UP", "HALF_EVEN", "HALF_DOWN", "UP", "DOWN", "CEILING", "FLOOR")]
 # What each module has that is also there without an import. `datetime` and `time` are a module and a type at once.
 _SHARED = {
     "datetime": ["date", "datetime", "time", "timedelta", "timezone"],
-    "collections": ["defaultdict", "Counter", "OrderedDict", "deque"],
-    "decimal": ["Decimal", "InvalidOperation", "DivisionByZero", *ROUNDINGS],
+    "collections": ["defaultdict", "Counter", "deque"],
+    "decimal": ["Decimal", "InvalidOperation", "DivisionByZero", *_ROUNDINGS],
     "itertools": ["chain", "islice", "groupby", "accumulate", "pairwise", "zip_longest", *modules.ROWS.split()],
     "operator": ["itemgetter"],
     "json": ["JSONDecodeError"],
@@ -126,20 +123,20 @@ _SHARED = {
     "zoneinfo": ["ZoneInfo"],
 }
 _OTHERS = """math time re csv io calendar textwrap string unicodedata difflib bisect heapq functools copy dataclasses
-    enum typing hashlib base64 uuid html"""
+    typing hashlib base64 html"""
 MODULES = [*_SHARED, *_OTHERS.split()]
-BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in (*MODULES, "object", "bytes", "decimal.getcontext")}
+_ONLY_NAMES = ("object", "bytes", "dataclasses.dataclass", "dataclasses.field")  # for `isinstance`, or for `lowering`
+BUILT_INS: dict[str, Any] = {name: Builtin(name) for name in (*MODULES, *_ONLY_NAMES)}
 for _kind in (str, List, Dict, Set, datetime.date, datetime.datetime):
     for _name, _it in methods.METHODS[_kind].items():
         _op = partial(_unbound, _kind, _it.op)
         BUILT_INS[f"{_kind.__name__.lower()}.{_name}"] = Builtin(_name, _op, _kind is str, _it.mutates)
 BUILT_INS |= {name: Builtin(name, op, name in _EAGER and "copy." not in name) for name, op in (_LAZY | _EAGER).items()}
 BUILT_INS |= {module + name: PRELUDE[name] for module, names in _WRITTEN.items() for name in names.split()}
-BUILT_INS |= modules.CONSTANTS | objects.CLASSES | {way: way for way in ROUNDINGS}
+BUILT_INS |= modules.CONSTANTS | {way: way for way in _ROUNDINGS}
 BUILT_INS |= {"true": True, "false": False, "null": None, "__name__": "__main__"}
 BUILT_INS |= {f"{module}.{name}": BUILT_INS[name] for module, names in _SHARED.items() for name in names}
 BUILT_INS |= {f"<{name}>": BUILT_INS[name] for name in ("type", "AssertionError")}
-BUILT_INS["typing.TypedDict"] = BUILT_INS["dict"]
 for _path, _member in BUILT_INS.items():
     if (_owner := _path.rpartition(".")[0]) in BUILT_INS:
         BUILT_INS[_owner].members[_path.rpartition(".")[2]] = _member

@@ -1,13 +1,14 @@
 """Which programs are in the subset, and their rewriting into a few forms, which are all that later walks know.
 
-`def` and `lambda` become a `Def`; `class` and decorators become calls; `match`, `assert` and `while` become `if` and
-`for`; and a comprehension becomes a generator. No program can write a name like `<type>`.
+`def` and `lambda` become a `Def`; `class` becomes a call; `assert` and `while` become `if` and `for`; and a
+comprehension becomes a generator. No program can write a name like `<type>`.
 """
 
 from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from inspect import Parameter, Signature
@@ -15,16 +16,13 @@ from typing import Any, NamedTuple
 
 from planner_core.program.boundary import ProgramError
 from planner_core.program.containers import Dict, List, Set
-from planner_core.program.library import BUILT_INS, MODULES, ROUNDINGS
-from planner_core.program.objects import BASES, SPECIAL_METHODS
+from planner_core.program.library import BUILT_INS, MODULES
 from planner_core.program.syntax import TOO_DEEP, parse
 
 MAX_NESTING = 100
 FIRST = "<iterable>"  # of a comprehension
-_DUNDERS = ("__name__", "__init__", "__post_init__", "__dict__")
-_WITH_MEMBERS = ("", "Enum", "IntEnum", "StrEnum", "NamedTuple")
-_PATTERNS = "`case` takes only values, `a | b`, a name or `_`: use `if` and `elif`"
-_DECIMAL_SETTINGS = {f"prec {n}" for n in range(1, 61)} | {f"rounding {way!r}" for way in ROUNDINGS}
+_BASES = ("@dataclass", "@dataclass(frozen=True)", "NamedTuple")
+_CLASSES = "a class is a @dataclass or a NamedTuple, of fields, methods and properties: use a dict, or raise ValueError"
 
 
 @dataclass(eq=False)
@@ -117,7 +115,7 @@ class Program(ast.NodeTransformer):
 
     def _step(self, nodes: list[ast.stmt]) -> Step:
         line = min(it.lineno for it in (nodes[0], *getattr(nodes[0], "decorator_list", ())))
-        self._count, self._top, end = itertools.count(1), nodes, nodes[-1].end_lineno or line
+        self._count, end = itertools.count(1), nodes[-1].end_lineno or line
         level: list[Any] = (body := self._body(nodes, ast.Raise))
         for _ in range(MAX_NESTING):
             level = [child for node in level for child in ast.iter_child_nodes(node)]
@@ -161,11 +159,6 @@ class Program(ast.NodeTransformer):
     def _rewritten(self, node: ast.AST) -> Any:
         """Parts are visited in the order in which they are numbered."""
         match node:
-            case ast.Assign([ast.Attribute(ast.Call(getter), part)], value) if _last_name(getter) == "getcontext":
-                setting = value.value if isinstance(value, ast.Constant) else _last_name(value)
-                if self._top != [node] or f"{part} {setting!r}" not in _DECIMAL_SETTINGS:
-                    return self._refuse(node, "set `getcontext().prec = 28` or `.rounding = ROUND_UP` on a top line")
-                return ast.Assign([_name(f"<{part}>", True)], ast.Constant(setting))
             case ast.Assign(targets, value):
                 value = self.visit(value)
                 return ast.Assign(self._block(targets), value)
@@ -206,18 +199,14 @@ class Program(ast.NodeTransformer):
                 return node
             case ast.Lambda(arguments, value):
                 return self._function("<lambda>", arguments, [ast.Return(value)])
-            case ast.FunctionDef() | ast.ClassDef():
-                return ast.Assign([_name(node.name, True)], self._defined(node))
+            case ast.FunctionDef(name, arguments, body):
+                return ast.Assign([_name(name, True)], self._function(name, arguments, body))
+            case ast.ClassDef(name):
+                return ast.Assign([_name(name, True)], self._class(node))
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 return self._comprehension(node)
             case ast.Import() | ast.ImportFrom():
                 return [self._import(node, alias) for alias in node.names]
-            case ast.Match(subject, cases):
-                rest: list[ast.stmt] = []
-                for each in reversed(cases):
-                    test = _fits(each.pattern) or self._refuse(each.pattern, _PATTERNS)
-                    rest = [ast.If(ast.BoolOp(ast.And(), [test, each.guard]) if each.guard else test, each.body, rest)]
-                return self._block([ast.Assign([_name("<it>", True)], subject), *rest])
         return self.generic_visit(node)
 
     def _function(self, name: str, given: ast.arguments, body: list[Any]) -> Def:
@@ -238,39 +227,28 @@ class Program(ast.NodeTransformer):
         made.body, self._outer = self._body(body, ast.Raise | ast.Return), outer
         return made
 
-    def _defined(self, node: ast.FunctionDef | ast.ClassDef, is_method: bool = False) -> Any:
-        decorators = self._block(node.decorator_list)
-        made = self._class(node) if isinstance(node, ast.ClassDef) else self._function(node.name, node.args, node.body)
-        made.is_method = is_method
-        for decorator in reversed(decorators):
-            made = self._call(decorator, made)
-        return made
-
-    def _class(self, node: Any) -> Any:
+    def _class(self, node: ast.ClassDef) -> Any:
+        """A call that is given each member's name, role and value."""
+        heads = [*(f"@{ast.unparse(it)}" for it in node.decorator_list), *map(ast.unparse, node.bases + node.keywords)]
+        if (base := re.sub(r"\b(dataclasses|typing)\.", "", " ".join(heads))) not in _BASES:
+            return self._refuse(node, _CLASSES)
         if self._outer is not self._top_level:
             return self._refuse(node, "a class cannot be made inside a function: put it at the top")
-        own: dict[str, ast.expr] = {}
-        annotated = []
-        for each in node.body:
-            if isinstance(each, ast.Pass) or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant)):
-                continue
-            targets = each.targets if isinstance(each, ast.Assign) else [getattr(each, "target", None)]
-            is_field = isinstance(each, ast.Assign | ast.AnnAssign) and [type(it) for it in targets] == [ast.Name]
-            name = each.name if isinstance(each, ast.FunctionDef) else _last_name(targets[0]) * is_field
-            if not name or (name.startswith("__") and name not in SPECIAL_METHODS):
-                return self._refuse(each, f"a class may have fields, methods and {', '.join(SPECIAL_METHODS)}")
-            parts = [*each.decorator_list, *each.args.defaults] if isinstance(each, ast.FunctionDef) else [each.value]
-            if any(type(it) is ast.Name and it.id in own for part in parts if part for it in ast.walk(part)):
+        members: list[Any] = []
+        for each in node.body[ast.get_docstring(node) is not None :]:
+            name, role, value = _member(each)
+            if not role or name.startswith("__") or name in ("_asdict", "_replace"):
+                return self._refuse(each, _CLASSES)
+            if isinstance(value, ast.FunctionDef):
+                made = self._function(name, value.args, value.body)
+                made.is_method, early = True, made.defaults
+            else:
+                early = [made := self.visit(value)]
+            earlier = {it.value for it in members[::3]}
+            if name in earlier or earlier & {getattr(it, "id", "") for part in early for it in ast.walk(part)}:
                 self._refuse(each, "a member of a class cannot be made from another: use a method")
-            annotated += [name] * (isinstance(each, ast.AnnAssign) and "ClassVar" not in ast.dump(each.annotation))
-            if not is_field or each.value:
-                own[name] = self.visit(each.value) if is_field else self._defined(each, is_method=True)
-        base = _last_name(node.bases[-1]) if node.bases else ""
-        if (node.keywords and base != "TypedDict") or (own and base not in _WITH_MEMBERS):
-            self._refuse(node, BASES)
-        fields = ast.Tuple([ast.Constant(name) for name in annotated], ast.Load())
-        table = ast.Dict([ast.Constant(name) for name in own], list(own.values()))
-        return self._call(_name("<class>"), ast.Constant(node.name), table, fields, *self._block(node.bases))
+            members += [ast.Constant(name), ast.Constant(role), made]
+        return self._call(_name("<class>"), ast.Constant(node.name), ast.Constant(base), *members)
 
     def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> Generate:
         if any(it.is_async for it in node.generators):
@@ -306,18 +284,18 @@ class Program(ast.NodeTransformer):
         return ast.Assign([_name(name, True)], ast.Constant(BUILT_INS[path]))
 
 
-def _fits(pattern: ast.pattern) -> ast.expr | None:
-    """An expression that says whether `<it>` fits a pattern, and if so sets the pattern's name."""
-    match pattern:
-        case ast.MatchValue(value):
-            return ast.Compare(_name("<it>"), [ast.Eq()], [value])
-        case ast.MatchSingleton(constant):
-            return ast.Compare(_name("<it>"), [ast.Is()], [ast.Constant(constant)])
-        case ast.MatchOr(parts) if len(tests := [it for it in map(_fits, parts) if it]) == len(parts):
-            return ast.BoolOp(ast.Or(), tests)
-        case ast.MatchAs(None, name):  # a list with an item is true
-            return ast.List([ast.NamedExpr(_name(name, True), _name("<it>")) if name else _name("<it>")], ast.Load())
-    return None
+def _member(node: ast.stmt) -> tuple[str, str, ast.AST]:
+    """The name, the role and the value of what a statement of a class defines. It has no role if it is refused."""
+    match node:
+        case ast.FunctionDef(name, decorator_list=[] | [ast.Name("property")]):
+            return name, "property" if node.decorator_list else "method", node
+        case ast.AnnAssign(annotation=written) if re.search("ClassVar|InitVar|KW_ONLY", ast.unparse(written)):
+            pass
+        case ast.AnnAssign(ast.Name(name), _, ast.Call(maker, [], [word])) if _last_name(maker) == "field":
+            return name, word.arg if word.arg in ("default", "default_factory") else "", word.value
+        case ast.AnnAssign(ast.Name(name), _, value):
+            return name, "default" if value else "needed", value or ast.Constant(None)
+    return "", "", node
 
 
 def _objection(node: ast.AST) -> str | None:
@@ -326,6 +304,10 @@ def _objection(node: ast.AST) -> str | None:
             return "`async` and `await` are not available: call tools as plain functions"
         case ast.With():
             return "`with` is not available: tools reach files, a StringIO needs none, and `try` suppresses an error"
+        case ast.Match():
+            return "`match` is not available: use `if` and `elif`"
+        case ast.FunctionDef(decorator_list=[_, *_]):
+            return "a function cannot have a decorator: keep results in a dict, or call a function around it"
         case ast.TryStar() | ast.Constant(complex()) | ast.BinOp(op=ast.MatMult()) | ast.AugAssign(op=ast.MatMult()):
             return "`except*`, `@` and complex numbers are not available"
         case ast.Yield() | ast.YieldFrom():
@@ -334,7 +316,7 @@ def _objection(node: ast.AST) -> str | None:
             return "`raise ... from` takes a name"
         case ast.Constant(value) if value is ...:
             return "`...` is not a value: write the program out in full"
-        case ast.Attribute(attr=name) | ast.Name(name) if name.startswith("__") and name not in _DUNDERS:
+        case ast.Attribute(attr=name) | ast.Name(name) if name.startswith("__") and name != "__name__":
             return f"`{name}` is not available: values are plain data"
         case ast.Call(keywords=words) if len({word.arg or word for word in words}) < len(words):
             return "an argument is given twice"

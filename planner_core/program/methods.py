@@ -1,29 +1,27 @@
 """What the dot means: the methods and attributes of each type of data."""
 
 import datetime
-import enum
 import inspect
 import operator
 import re
-import uuid
 from decimal import Decimal
 from functools import partial, reduce
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from planner_core.core.sources import NONE, Unknown, join
-from planner_core.program import containers, iterators, objects, operators, patterns, tabular, text
-from planner_core.program.boundary import ProgramError
-from planner_core.program.calls import pure
-from planner_core.program.containers import Counter, Defined, Deque, Dict, Iter, List, Object, Row, Set, Tuple, View
+from planner_core.program import containers, iterators, operators, patterns, tabular, text
+from planner_core.program.calls import call_at_once, instance, pure
+from planner_core.program.containers import Counter, Deque, Dict, Iter, List, Record, Row, Set, Tuple, View
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import NOTHING, Builtin, Function, Method, Op, Value, gaining
+from planner_core.program.values import NOTHING, Builtin, Class, Method, Op, Value, gaining
 
 MUTATING = {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault"}
-MUTATING |= {"popitem", "add", "discard", "subtract", "difference_update", "intersection_update", "move_to_end"}
+MUTATING |= {"popitem", "add", "discard", "subtract", "difference_update", "intersection_update"}
 MUTATING |= {"write", "writerow", "writerows", "writeheader", "appendleft", "popleft", "rotate"}
 _KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort", "add", "extend", "update"}
 _KEEP_ITERATORS |= {"appendleft", "isdisjoint", "issuperset"}  # Python's last two stop early, so ours refuse one
+_WEEK = Class("datetime.IsoCalendarDate", "NamedTuple", dict.fromkeys(("year", "week", "weekday"), "needed"))
 
 
 def _own(kind: type, names: str) -> dict[str, Op]:
@@ -109,6 +107,20 @@ def _astimezone(run: Execution, moment: Value, tz: Value = NOTHING) -> Value:
     return run.made(there)
 
 
+def _week(run: Execution, day: Value, /) -> Value:
+    return instance(run, _WEEK, [run.made(it) for it in run.read(day).isocalendar()]), NONE
+
+
+def _as_dict(run: Execution, row: Value, /) -> Value:
+    return run.made(dict(zip(row[0].kind.fields, run.read(row), strict=True)))
+
+
+def _replace(run: Execution, row: Value, /, **changes: Value) -> Value:
+    if changes.keys() - (kind := row[0].kind).fields:
+        raise ValueError
+    return instance(run, kind, list((dict(zip(kind.fields, run.items(row), strict=True)) | changes).values())), NONE
+
+
 def _of_match(name: str, run: Execution, match: Value, /, *values: Value, **named: Value) -> Any:
     run.room_for_text((len(values) + 1) * sum(end - start for start, end in match[0].regs))
     return pure(vars(re.Match)[name])(run, match, *values, **named)
@@ -124,7 +136,8 @@ _DICT |= {"get": _get, "setdefault": _setdefault, "update": iterators.update, "c
 _LIST: dict[str, Op] = {"append": _append, "extend": iterators.update, "copy": operators.copied, "index": _index}
 _LIST["remove"] = lambda run, holder, item, /: operators.store(run, holder, _index(run, holder, item))
 _MOMENT = {"strftime": lambda run, moment, format: run.made(text.strftime(run, run.read(moment), run.read(format)))}
-_DAY = "isoformat weekday isoweekday replace toordinal timetuple isocalendar"
+_DAY = "isoformat weekday isoweekday replace toordinal"
+_CALENDAR = _MOMENT | {"isocalendar": _week}
 _SET: dict[str, Op] = {
     "copy": operators.copied,
     "union": partial(_of_sets, operator.or_),
@@ -138,11 +151,11 @@ _SET: dict[str, Op] = {
 _TABLES: dict[type, dict[str, Any]] = {
     str: text.METHODS,
     bytes: text.OF_BYTES,
+    Row: {"_asdict": _as_dict, "_replace": _replace},
     Tuple: _own(Tuple, "count") | {"index": _index},
     List: _LIST | _own(List, "count insert pop clear reverse") | {"sort": iterators.sort},
     Deque: _LIST | _own(Deque, "count pop popleft appendleft rotate clear reverse"),
     **dict.fromkeys((Dict, containers.DefaultDict), _DICT | _own(Dict, "pop popitem clear")),
-    containers.OrderedDict: _DICT | _own(containers.OrderedDict, "pop popitem clear move_to_end"),
     Counter: _DICT | _own(Counter, "pop popitem clear most_common total elements") | {"subtract": _subtract},
     containers.FrozenSet: _SET,
     Set: _SET
@@ -152,10 +165,10 @@ _TABLES: dict[type, dict[str, Any]] = {
     **dict.fromkeys((int, bool), _own(int, "bit_length") | {"is_integer": pure(lambda number, /: True)}),
     float: _own(float, "is_integer as_integer_ratio"),
     Decimal: _own(Decimal, "quantize normalize to_integral_value to_integral is_zero is_nan is_finite copy_abs")
-    | _own(Decimal, "as_tuple scaleb is_signed copy_sign copy_negate adjusted max min")
+    | _own(Decimal, "scaleb is_signed copy_sign copy_negate adjusted max min")
     | {name: pure(vars(Decimal)[name], 1_000) for name in ("sqrt", "ln", "exp", "log10")},
-    datetime.date: _MOMENT | _own(datetime.date, _DAY),
-    datetime.datetime: _MOMENT
+    datetime.date: _CALENDAR | _own(datetime.date, _DAY),
+    datetime.datetime: _CALENDAR
     | _own(datetime.datetime, f"{_DAY} date time utcoffset dst tzname")
     | {"astimezone": _astimezone, "timestamp": lambda run, at: run.made(in_zone(run, run.read(at)).timestamp())},
     datetime.time: _MOMENT | _own(datetime.time, "isoformat replace"),
@@ -177,12 +190,11 @@ _ATTRIBUTES: dict[type, str] = {
     datetime.timedelta: "days seconds microseconds",
     re.Pattern: "pattern groups",
     re.Match: "lastgroup lastindex string",
-    enum.Enum: "name value",
     BaseException: "args",
     Deque: "maxlen",
-    uuid.UUID: "hex",
     ZoneInfo: "key",
 }
+_LACKING = ("default_factory", "_fields", "_field_defaults", "_make")  # Python's containers have these, and ours do not
 
 
 def attribute(run: Execution, holder: Value, name: Value) -> Value:
@@ -199,25 +211,20 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
     key, kind = name[0], type(data := run.open(holder))
     if found := METHODS.get(kind, {}).get(key):
         return Method((found, NONE), holder), NONE
-    if isinstance(data, Defined) or (isinstance(data, type) and issubclass(data, Defined)):
-        if value := _of_defined(run, holder, name):
-            return value
-    elif isinstance(data, Builtin) and key in data.members:
+    if kind in (Record, Row) and key in data.kind.roles:
+        return _member(run, holder, name)
+    if isinstance(data, Builtin) and key in data.members:
         return data.members[key], run.seen
-    elif kind is enum.EnumType and key in data.__members__:
-        return data[key], run.seen
-    elif kind is Iter and key == "fieldnames" and key in vars(data):
+    if kind in (Builtin, Class) and key == "__name__":
+        return data.name.rpartition(".")[2], run.seen
+    if kind is Iter and key == "fieldnames" and key in vars(data):
         return data.fieldnames, run.seen
-    elif kind is Function and key == "__name__" and "" not in data.scope:  # a wrapper may have another's
-        return data.code.name, join(run.seen, data.code.literal)
-    if key == "__name__" and isinstance(data, type | Builtin):
-        return data.name.rpartition(".")[2] if isinstance(data, Builtin) else data.__name__, run.seen
     own = [it for each, names in _ATTRIBUTES.items() if isinstance(data, each) for it in names.split()]
     if key in own:
         return run.made(getattr(run.read(holder), key))
     known = ", ".join([*own, *METHODS.get(kind, ()), *(data.members if isinstance(data, Builtin) else ())])
     known = known and f". It has {known}"
-    if kind not in (*METHODS, type(None)) or key in (*dir(data), *dir(set if kind is Set else kind), "default_factory"):
+    if kind not in (*METHODS, type(None)) or key in (*dir(data), *dir(set if kind is Set else kind), *_LACKING):
         raise run.refuse(f"`{key}` of {{}} is not available{known}", holder)
     if issubclass(kind, Dict):
         raise run.fail("AttributeError", "{} is not a key or a method of {}", name, holder)
@@ -226,45 +233,26 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
     raise run.fail("AttributeError", f"{{}} has no `{key}`{known}", holder)
 
 
-def _of_defined(run: Execution, holder: Value, name: Value) -> Value | None:
-    """An attribute of one of the program's classes, or of its object."""
-    data, key = holder[0], name[0]
-    kind: Any = data if isinstance(data, type) else type(data)
-    fields = (data.table, holder[1]) if isinstance(data, Object) else NOTHING
-    if isinstance(data, Object) and key in run.open(fields):
-        return operators.index(run, fields, name)
-    if isinstance(data, Row) and key in kind.fields:
-        return operators.index(run, holder, (kind.fields.index(key), NONE))
-    if key in kind.members:
-        return objects.attached(run, gaining(kind.members[key], run.seen), holder)
-    if key == "_fields" and issubclass(kind, Row):
-        return run.made(kind.fields)
-    if isinstance(data, Object) and kind.__module__ == "__main__":
-        if key == "__dict__":
-            return fields
-        if not key.startswith("__"):
-            raise run.fail("AttributeError", f"{{}} has no `{key}`, but {{}}", holder, fields)
-    return None
+def _member(run: Execution, holder: Value, name: Value) -> Value:
+    data, kind = holder[0], holder[0].kind
+    if name[0] in kind.fields and type(data) is Row:
+        return operators.index(run, holder, (kind.fields.index(name[0]), NONE))
+    if name[0] in kind.fields:
+        return operators.index(run, (data.table, holder[1]), name)
+    function = gaining(kind.members[name[0]], run.seen)
+    is_property = kind.roles[name[0]] == "property"
+    return call_at_once(run, function, holder) if is_property else (Method(function, holder), NONE)
 
 
 def store(run: Execution, holder: Value, name: Value, item: Value | None = None) -> Value:
     """Set an attribute, or with no `item` delete it."""
-    kind = type(data := run.open(holder))
-    if isinstance(data, Object) and "frozen" in kind.traits:
-        raise run.fail("AttributeError", "{} is frozen: make a new one, as with replace()", holder)
-    if isinstance(data, Object) and getattr(kind.members.get(name[0], NOTHING)[0], "how", "") != "property":
-        data = data.table if kind.__module__ == "__main__" else None
+    if (
+        type(data := run.open(holder)) is Record
+        and item
+        and data.kind.base == "@dataclass"
+        and name[0] in data.kind.fields
+    ):
+        data = data.table
     if not isinstance(data, Dict) or name[0].startswith("__"):
         raise run.refuse("that attribute of {} cannot be changed: make a new value", holder)
     return operators.store(run, (data, holder[1]), name, item)
-
-
-def get_attribute(run: Execution, holder: Value, name: Value, default: Value | None = None, /) -> Value:
-    if not re.fullmatch(r"(?!__(?!dict__))\w{1,100}", run.read(name)):
-        raise run.refuse("{} is not the name of an attribute", name)
-    try:
-        return method(run, holder, name)
-    except ProgramError as error:
-        if error.kind != "AttributeError" or default is None:
-            raise
-        return gaining(default, error.sources)

@@ -8,7 +8,6 @@ import importlib
 import math
 import re
 import string
-import uuid
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -26,7 +25,7 @@ from planner_core.program.values import DATES, NOTHING, Builtin, Op, Value
 # whole number among them. Each module is imported when it is first used.
 _Price = Callable[[int, int, int], int]
 _STATISTICS = """mean fmean geometric_mean median median_low median_high mode multimode stdev pstdev variance pvariance
-    correlation linear_regression"""
+    correlation"""
 ROWS = "product combinations permutations combinations_with_replacement"
 _BORROWED: list[tuple[str, str, _Price]] = [
     ("statistics", _STATISTICS, lambda a, b, n: 500 + 3 * (a + b)),
@@ -45,7 +44,6 @@ _BORROWED: list[tuple[str, str, _Price]] = [
     ("math", "comb perm factorial", lambda a, b, n: 20 + n + n**2 // 9_999),
     ("html", "escape", lambda a, b, n: a),
     ("base64", "b64encode b64decode urlsafe_b64encode urlsafe_b64decode", lambda a, b, n: 20 + 4 * a),
-    ("uuid", "uuid5 UUID", lambda a, b, n: 99 + a + b),
 ]
 OF_OBJECTS = {"SequenceMatcher": "ratio", "Template": "substitute safe_substitute", "hashlib": "hexdigest digest"}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -123,7 +121,10 @@ def _deep_copy(run: Execution, x: Value) -> Value:
 FUNCTIONS: dict[str, Op] = {
     **{f"math.{name}": pure(vars(math)[name], 20) for name in _MATH.split()},
     **{f"re.{name}": op for name, op in patterns.FUNCTIONS.items()},
-    **{f"calendar.{name}": pure(vars(calendar)[name], 20) for name in ("monthrange", "isleap", "weekday", "leapdays")},
+    **{f"calendar.{name}": pure(vars(calendar)[name], 20) for name in ("isleap", "leapdays")},
+    # Later versions of Python give a day of the week as an enum.
+    "calendar.weekday": pure(lambda year, month, day: int(calendar.weekday(year, month, day)), 20),
+    "calendar.monthrange": pure(lambda year, month: tuple(map(int, calendar.monthrange(year, month))), 20),
     "calendar.monthcalendar": pure(calendar.Calendar().monthdayscalendar, 100),
     **{kind.__name__: pure(kind) for kind in (*DATES, datetime.timedelta, datetime.timezone)},
     **{f"{kind.__name__}.fromisoformat": pure(partial(_from_iso, kind)) for kind in DATES},
@@ -156,6 +157,5 @@ CONSTANTS: dict[str, Any] = {
     **{f"calendar.{name}": Tuple(names) for name, names in _NAMES.items()},
     **{f"calendar.{day.upper()}": number for number, day in enumerate(text.DAYS)},
     **{f"{kind.__name__}.{end}": getattr(kind, end) for kind in (*DATES, datetime.timedelta) for end in ("min", "max")},
-    **{f"uuid.NAMESPACE_{it}": vars(uuid)[f"NAMESPACE_{it}"] for it in ("DNS", "URL", "OID")},
     **dict.fromkeys(("timezone.utc", "datetime.UTC"), datetime.UTC),
 }

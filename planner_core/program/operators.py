@@ -3,7 +3,6 @@
 import ast
 import copy
 import datetime
-import enum
 import math
 import operator
 import re
@@ -19,7 +18,7 @@ from planner_core.program.calls import call_at_once
 from planner_core.program.containers import Container, Counter, Deque, Dict, List, Members, Object, Set, Tuple, View
 from planner_core.program.describing import shortly
 from planner_core.program.run import ITEM, Execution
-from planner_core.program.values import NOTHING, NUMBERS, Builtin, Closure, Op, Value
+from planner_core.program.values import NOTHING, NUMBERS, Builtin, Class, Closure, Op, Value
 
 # Each operator's node, its sign, and its name in the module `operator`.
 _TABLE = """Add + add, Sub - sub, Mult * mul, Div / truediv, FloorDiv // floordiv, Mod % mod, Pow ** pow, BitOr | or_,
@@ -83,8 +82,8 @@ def _is_text(data: Any) -> bool:
 def _is_union(a: Any, b: Any) -> bool:
     """As in `str | None` and `list[str] | None`, for extract and isinstance."""
     kinds = {type(a), type(b)}
-    has_type = bool(kinds & {Builtin, type}) or (b is None and a is not None)
-    return has_type and kinds <= {Builtin, type, List, Tuple, Dict, type(None)}
+    has_type = bool(kinds & {Builtin, Class}) or (b is None and a is not None)
+    return has_type and kinds <= {Builtin, Class, List, Tuple, Dict, type(None)}
 
 
 def _are_dicts(a: Any, b: Any) -> bool:
@@ -132,8 +131,6 @@ def _contains(run: Execution, item: Value, holder: Value) -> bool:
             run.missed(key, data)
         return is_in
     wanted = run.read(item)
-    if isinstance(data, enum.EnumType) and not isinstance(wanted, enum.Enum):  # the versions of Python differ here
-        raise run.refuse("only a member can be `in` an enum: test against a list of its values")
     if isinstance(data, str | bytes) or (type(data) is range and type(wanted) is int):
         run.spend(0 if type(data) is range else len(data) >> 5)
         return wanted in data
@@ -221,7 +218,7 @@ def index(run: Execution, holder: Value, key: Value) -> Value:
     at = run.key(key) if isinstance(data, Dict) else run.read(key)
     if isinstance(run.open(holder), Dict):
         return (data[at], join(run.seen, data.own.get(at, NONE))) if at in data else _missing(run, holder, key)
-    if isinstance(data, re.Match | enum.EnumType):
+    if isinstance(data, re.Match):
         return run.made(data[at])
     if not isinstance(data, Sequence) or not isinstance(at, int | slice):
         raise wrong_index(run, holder, key)

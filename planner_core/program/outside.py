@@ -12,8 +12,9 @@ from planner_core.core.sources import NONE, Sources, join
 from planner_core.core.values import Json, Object, to_value
 from planner_core.program.boundary import CallFailed, Outside, ProgramError
 from planner_core.program.containers import List, Set, Tuple, holding
+from planner_core.program.errors import error_of
 from planner_core.program.run import Execution, spelled
-from planner_core.program.values import NOTHING, UNKNOWN, Builtin, NotKnown, Value, error_of, gaining
+from planner_core.program.values import NOTHING, UNKNOWN, Builtin, NotKnown, Value, gaining
 
 T = TypeVar("T")
 EARNED = 500  # steps, by each call: the engine limits the calls, and the work around them is no runaway

@@ -4,7 +4,7 @@ So they pay for their steps, follow sources, and can be paused and rolled back, 
 use the built-ins, and they change only containers that they were given or made by a call, such as `list()`.
 """
 # mypy: ignore-errors
-# ruff: noqa: B905, C408
+# ruff: noqa: B905
 
 import operator
 
@@ -63,7 +63,7 @@ def repeat(object, times=None):
 
 
 def cycle(iterable, /):
-    met = list()
+    met = list()  # noqa: C408
     for item in iterable:
         met.append(item)
         yield item
@@ -98,37 +98,6 @@ def reduce(function, iterable, /, *initial):
     return total[0]
 
 
-def attrgetter(name, /, *others):
-    return lambda it: tuple(getattr(it, each) for each in (name, *others)) if others else getattr(it, name)
-
-
-def partial(function, /, *given, **options):
-    return lambda *values, **named: function(*given, *values, **(options | named))
-
-
-def lru_cache(maxsize=128):
-    def cached(function, kept, /, *values, **named):
-        key = values, tuple(named.items()), not named and [*map(type, values)] == [int]  # a lone 1 is not 1.0
-        kept[key] = result = kept.pop(key) if key in kept else function(*values, **named)
-        if maxsize is not None and len(kept) > maxsize:
-            del kept[next(iter(kept))]
-        return result
-
-    return lru_cache()(maxsize) if callable(maxsize) else lambda function: partial(cached, function, dict())
-
-
-def cache(function, /):
-    return lru_cache(None)(function)
-
-
-def wraps(wrapped):
-    return lambda wrapper: wrapper
-
-
-def hasattr(thing, name, /):
-    return getattr(thing, name, hasattr) is not hasattr
-
-
 def nlargest(n, iterable, key=None):
     return first_of(n, iterable, key, True)
 
@@ -140,15 +109,3 @@ def nsmallest(n, iterable, key=None):
 def first_of(n, iterable, key, reverse):
     keyed = [(it if key is None else key(it), it) for it in (iterable if n > 0 else ())]
     return [it for _, it in sorted(keyed, key=operator.itemgetter(0), reverse=reverse)[:n]]
-
-
-class Row:
-    """The methods of named tuples."""
-
-    def _asdict(self):
-        return dict(zip(self._fields, self))
-
-    def _replace(self, /, **changes):
-        if changes.keys() - self._fields:
-            raise ValueError("_replace() takes only the names of fields")
-        return type(self)(**(self._asdict() | changes))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import builtins
 import contextlib
 import csv
 import datetime
 import decimal
-import enum
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,9 +17,10 @@ from planner_core.core.sources import NONE, Sources, Unknown, join, joined
 from planner_core.core.values import MAX_DEPTH, Json
 from planner_core.program import containers
 from planner_core.program.boundary import Host, Outside, ProgramError, Refused, Undecidable
-from planner_core.program.containers import Container, Defined, Iter, Object, View, inside, may_act
+from planner_core.program.containers import Container, Iter, Object, Record, Row, View, inside, may_act
 from planner_core.program.describing import advice, brief, to_json
-from planner_core.program.values import NUMBERS, UNKNOWN, NotKnown, Op, Path, Scope, Value, error_of, gaining
+from planner_core.program.errors import ERRORS, error_of, settled_text
+from planner_core.program.values import NUMBERS, UNKNOWN, NotKnown, Op, Path, Scope, Value, gaining
 
 # A step is about one node of the tree: a tenth of a microsecond or two, or some 30 bytes.
 STEPS = 25_000_000
@@ -34,10 +33,9 @@ _MAX_SAME_HASH = 32
 _FLAT = NUMBERS | {str, type(None)}
 _HOLDERS = (Container, Object, BaseException, dict, list, tuple)
 _NUMBERS_OF_RUNS = itertools.count(1)
-# `except` is given Python's own text for the errors that every version words alike, once its later words are undone.
-_SETTLED = ["invalid literal", "could not convert s", "Invalid isoformat", "time data", "unconverted", "Expecting"]
-_SETTLED += ["Extra data", "Unterminated", "day is out", "month must", "mean requires", "no median", "[<class"]
-_LATER_WORDS = re.compile(r"^(day) \d+ must be.*|, not -?\d+$")
+# Python's default context, whatever the application has made of its own.
+_TRAPS = [decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow]
+_DECIMALS = decimal.Context(28, decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0, [], _TRAPS)
 _TOO_MUCH = "the program does too much work, or makes too much data: look for a loop that does not end, or do less"
 
 
@@ -66,10 +64,7 @@ class Allowance:
         self.paths: dict[str, int] = {}
         self.growing: dict[str, Value] = {}  # texts that `+=` made, and that nothing else has read
         self.host_decimals = decimal.getcontext()
-        # Python's default context, whatever the application has made of its own, unless the program has set it.
-        prec, way = (world.variables.get(f"<{it}>", [None])[0] for it in ("prec", "rounding"))
-        traps = [decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow]
-        self.decimals = decimal.Context(prec or 28, way or decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0, [], traps)
+        self.decimals = _DECIMALS.copy()
 
 
 class Execution:
@@ -144,7 +139,7 @@ class Execution:
             words, more = brief(value)
             parts[at], sources = parts[at] + words, join(sources, more)
         error = ProgramError(kind, "".join(parts), 0, sources)
-        error.caught = None if argument is ... else vars(builtins)[kind](argument)
+        error.caught = None if argument is ... else ERRORS[kind](argument)
         return error
 
     def refuse(self, template: str, *values: Value, kind: str = "NotAvailable") -> Refused:
@@ -172,7 +167,7 @@ class Execution:
         if isinstance(error, ArithmeticError | LookupError | ValueError | TypeError):
             native, names = error, tuple(it.__name__ for it in type(error).__mro__)
             error = self.fail(names[0], f"{name} cannot take {given}{advice(error, name, values)}", *values[:4])
-            text = type(native) is not KeyError and (_own_text(native, values) or error.message)
+            text = type(native) is not KeyError and (settled_text(native, values) or error.message)
             error.caught = error_of(names, text) if text else KeyError(*native.args)
         elif isinstance(error, AttributeError | csv.Error | re.error):
             error = self.refuse(f"{name} cannot take {given}", *values[:4])
@@ -225,7 +220,7 @@ class Execution:
         for sources in data.own.values() if isinstance(data, Container) else ():
             if sources is not self.seen:
                 self.seen = join(self.seen, sources)
-        size, count = len(repr(data.fields)) + 99 if isinstance(data, Defined) else 0, 0
+        size, count = len(data.kind.name + repr(data.kind.fields)) if isinstance(data, (Record, Row)) else 0, 0
         for count, part in enumerate(inside(data), 1):  # noqa: B007
             if type(part) is str and len(part) < 64:
                 size += len(part)
@@ -235,7 +230,7 @@ class Execution:
                     if type(part) in NUMBERS and -1e15 < part < 1e15
                     else self.weigh((part, self.seen), indent, depth + 1)
                 )
-        self.spend((10 if isinstance(data, Defined) else 2) * ITEM + (ITEM * count >> isinstance(data, dict)))
+        self.spend((10 if type(data) in (Record, Row) else 2) * ITEM + (ITEM * count >> isinstance(data, dict)))
         return size + count * (2 + indent * depth)
 
     def truth(self, value: Value) -> bool | None:
@@ -247,12 +242,10 @@ class Execution:
             return None
 
     def holder(self, value: Value) -> Value:
-        """What has a value's items: for a view its dict, and for an enum the tuple of its members."""
+        """What has a value's items: for a view, its dict."""
         data = self.open(value)
         if type(data) is View:
             return gaining(data.table, value[1])
-        if isinstance(data, enum.EnumType):
-            return containers.Tuple(data), value[1]
         if isinstance(data, Object):
             raise self.refuse("the items of {} are not available", value)
         if not isinstance(data, (Container, str, bytes, range)):
@@ -362,7 +355,7 @@ class Execution:
         if depth > MAX_DEPTH:
             raise Refused(f"a value may be nested {MAX_DEPTH} deep at most")
         self.room_for_items(len(data) + 1)
-        kind = containers.like(type(data))
+        kind = containers.OURS[type(data)]
         if not isinstance(data, dict):
             return kind([it if type(it) in _FLAT else self.adopt(it, depth + 1) for it in data])
         self.world.observed.update(data)
@@ -380,8 +373,6 @@ class Execution:
             self.room_for_text(len(data))
         elif type(data) is complex or (type(data) is range and data[2**62 :]):
             raise self.refuse("complex numbers, and ranges too long to count, are not available")
-        elif isinstance(data, enum.Enum) and type(data).__module__ == "calendar":  # earlier Pythons give numbers
-            return data.value
         return data
 
     def made(self, data: Any) -> Value:
@@ -443,19 +434,12 @@ class Execution:
 
     def forget(self, value: Value) -> None:
         """Make a container unknown, under all its names."""
-        data = value[0].table if isinstance(value[0], Object) else value[0]
-        if isinstance(value[0], Object) and type(value[0]).__module__ != "__main__":  # a writer shares its buffer
+        data = value[0].table if type(value[0]) is Record else value[0]
+        if isinstance(data, Object):  # a writer shares its buffer
             raise Undecidable(self.line)
         if isinstance(data, containers.MUTABLE):
             self.change((data, value[1])).clear()
             data.known = False
-
-
-def _own_text(error: Exception, values: Sequence[Value]) -> str:
-    if type(error) is ZeroDivisionError:
-        return "float " * any(type(data) is float for data, _ in values) + "division by zero"
-    text = _LATER_WORDS.sub(lambda found: "day is out of range for month" if found[1] else "", str(error))
-    return text if text.startswith(tuple(_SETTLED)) or " is not a valid " in text else ""
 
 
 def _twin_of(plain: Any) -> Any:

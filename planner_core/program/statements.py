@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, join
-from planner_core.program import calls, expressions, iterators, methods, objects, operators
+from planner_core.program import calls, classes, expressions, iterators, methods, operators
 from planner_core.program.batches import Passes, Sharing
 from planner_core.program.boundary import TELLS, ProgramError, Refused, Struck, Undecidable
 from planner_core.program.calls import AT, Cursor, Definition, cursor, drain, feed, generator, iterate, pull
 from planner_core.program.containers import Iter, List, holding
+from planner_core.program.errors import ERRORS
 from planner_core.program.expressions import Code, Compiler, constant, operation, skipping
 from planner_core.program.facts import facts_of, names_in
 from planner_core.program.lowering import FIRST, Def, Ended, Forever, Generate, Give, exits, yields
@@ -215,14 +216,14 @@ def _try(c: Compiler, node: ast.Try) -> Code:
 
     async def handle(run: Execution, scope: Scope, error: ProgramError, start: int) -> Any:
         run.spend(60 + (len(error.message) >> 3))
-        caught = error.caught or objects.ERRORS.get(error.kind, Exception)(error.message)
+        caught = error.caught or ERRORS.get(error.kind, Exception)(error.message)
         outer, run.control = run.handling, join(run.control, error.sources)
         run.settle(scope, assigns, start)
         if jumps and c.in_generator:
             run.making.sources = join(run.making.sources, error.sources)
         for kinds, name, handler in handlers:
             wanted = kinds and await kinds(run, scope)
-            if not wanted or wanted[0] is UNKNOWN or objects.is_a(run, caught, wanted):
+            if not wanted or wanted[0] is UNKNOWN or classes.is_a(run, caught, wanted):
                 scope.update({name: (caught, join(run.control, c.literal))} if name else {})
                 run.handling = error
                 try:
@@ -271,7 +272,7 @@ def _raise(c: Compiler, node: ast.Raise) -> Code:
     def again(run: Execution) -> None:
         raise run.handling or run.fail("RuntimeError", "a bare `raise` belongs under `except`")
 
-    return operation(objects.throw, "`raise`", node.lineno, c(node.exc)) if node.exc else operation(again, "", 0)
+    return operation(classes.throw, "`raise`", node.lineno, c(node.exc)) if node.exc else operation(again, "", 0)
 
 
 class Loop:

@@ -1,20 +1,17 @@
 """Values as a running program holds them: each is a pair of data and sources.
 
-Data is one of Python's own immutable values, a class, or an object of one of the classes here and in `containers`.
+Data is one of Python's own immutable values, or an object of one of the classes here and in `containers`.
 """
 
-import ast
-import contextlib
 import copy
 import datetime
-import functools
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from planner_core.core.sources import NONE, Sources, Unknown, join
-from planner_core.program.boundary import Fixed
+from planner_core.program.boundary import TELLS, Fixed
 
 Value: TypeAlias = tuple[Any, Sources]
 Scope: TypeAlias = dict[Any, Any]  # variables, and under the key "" the scope around them
@@ -70,7 +67,24 @@ class Function(Closure):
     scope: Scope
     defaults: Scope
     acts: int = 0
-    how: str = ""  # "property", "staticmethod" or "classmethod"
+
+
+@dataclass(eq=False, repr=False)
+class Class(Closure):
+    """A dataclass or a named tuple."""
+
+    name: str
+    base: str  # "@dataclass", "@dataclass(frozen=True)" or "NamedTuple"
+    roles: dict[str, str]  # of each member: "needed", "default", "default_factory", "method" or "property"
+    members: dict[str, Value] = field(default_factory=dict)
+    acts = TELLS
+
+    def __repr__(self) -> str:
+        return f"<class '__main__.{self.name}'>"
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role not in ("method", "property")]
 
 
 @dataclass(eq=False, repr=False)
@@ -83,22 +97,6 @@ class Method(Closure):
 
     def __hash__(self) -> int:
         return id(self.receiver[0])
-
-
-def error_of(names: tuple[str, ...], text: str) -> BaseException:
-    """An error that is known by its classes' names and its text, which may quote a key or several arguments."""
-    if "KeyError" in names and re.fullmatch(r"'[^'\\]*'", text):
-        return _error_class(names, KeyError)(text[1:-1])
-    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        given = ast.literal_eval(text) if re.fullmatch(r"\(.{1,999},.{1,999}\)", text) else ()
-        if repr(given) == text and len(given) > 1 and set(map(type, given)) <= {str, int, float}:
-            return _error_class(names, Exception)(*given)
-    return _error_class(names, Exception)(text)
-
-
-@functools.cache
-def _error_class(names: tuple[str, ...], base: type) -> type[BaseException]:
-    return type(names[0], (base,), {"lineage": names})
 
 
 def gaining(value: Value, sources: Sources) -> Value:

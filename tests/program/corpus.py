@@ -3,11 +3,10 @@
 
 PRELUDE = """
 import math, json, statistics, itertools, re, csv, io, calendar, textwrap, string, bisect, heapq, copy, functools
-import difflib, unicodedata, hashlib, base64, uuid, html, operator
-from collections import deque, namedtuple, OrderedDict
-from dataclasses import dataclass, field, asdict, replace
-from enum import Enum, IntEnum, auto
-from typing import ClassVar, NamedTuple, Optional, TypedDict
+import difflib, unicodedata, hashlib, base64, html, operator
+from collections import deque, namedtuple
+from dataclasses import dataclass, field, asdict
+from typing import NamedTuple, Optional
 from zoneinfo import ZoneInfo
 from collections import defaultdict, Counter
 from datetime import date, datetime, time, timedelta, timezone
@@ -115,21 +114,20 @@ list(zip(xs, itertools.cycle("abc"), itertools.count(0.5, 2))), functools.reduce
 heapq.nlargest(2, d, key=d.get), heapq.nsmallest(9, xs), bisect.bisect([1, 5], 3), bisect.bisect_left(rows, 2, key=lambda r: r["id"]), statistics.quantiles(xs)
 string.digits, string.capwords(s), difflib.get_close_matches("appel", ["apple", "ape"], n=1), unicodedata.normalize("NFKD", "é"), math.dist((0, 0), (3, 4))
 str(KeyError("a")), ValueError("a", 1).args, str(ValueError("a", 1)), repr(ValueError()), isinstance(KeyError(), LookupError), sorted(set(x for x in xs)), dict((x, 1) for x in xs)
-hashlib.sha256(s.encode()).hexdigest(), hashlib.md5(b"a").digest()[:2].hex(), str(uuid.uuid5(uuid.NAMESPACE_DNS, s))
+hashlib.sha256(s.encode()).hexdigest(), hashlib.md5(b"a").digest()[:2].hex()
 "é!".encode("ascii", "ignore").decode(), "é".encode() + b"a", list(b"ab"), base64.urlsafe_b64encode(b"a").rstrip(b"=").decode("utf-8"), hex(1 << 4 >> 1)
 "é".encode("ascii")
 hashlib.sha256(s)
 string.Template("$a owes $$${b}").substitute(d, b=day), string.Template("$a $z").safe_substitute(a=1), s.translate(str.maketrans("a", "b", " ,")), html.escape("<a>")
 string.Template("$z").substitute(d)
 difflib.SequenceMatcher(None, "acme inc", "acme co").ratio()
-day.timetuple().tm_yday, Decimal("1.50").as_tuple().exponent
 math.comb(5, 2), math.lcm(4, 6)
-{frozenset("ab"): 1}[frozenset("ba")], frozenset([1]) | {2}, {1} - frozenset([1]), set.intersection({1, 2}, {2}), list(map(date.isoformat, [day])), list(OrderedDict(d))
+{frozenset("ab"): 1}[frozenset("ba")], frozenset([1]) | {2}, {1} - frozenset([1]), set.intersection({1, 2}, {2}), list(map(date.isoformat, [day]))
 list(itertools.takewhile(lambda x: x > 1, [2, 1, 3])), list(itertools.dropwhile(bool, [2, 0, 3])), list(itertools.repeat(0, 2))
-functools.reduce(operator.mul, xs), operator.ge(2, 1), functools.partial(round, ndigits=1)(1.26), operator.attrgetter("year", "day")(day), callable(len), getattr(day, "day"), hasattr(d, "a")
+functools.reduce(operator.mul, xs), operator.ge(2, 1)
 d.keys() == {"a", "b"}, {"a"} <= d.keys(), d.values() == [2, 1], list(reversed(d.items())), isinstance(iter(xs), list), isinstance(d.keys(), set), xs.pop == xs.pop
 json.dumps({"a": {1}, "b": deque([1])}, default=list), json.dumps(Counter("aab")), (1, 2) * 2, next(combinations(rows, 2))[0] is rows[0], statistics.variance(xs, 10**9)
-textwrap.indent("a\nb", ">", lambda line: "a" in line), day.strftime("%c|%x|%D|%e|%-d|%%"), str(day.timetuple()), csv.DictReader([]).fieldnames
+textwrap.indent("a\nb", ">", lambda line: "a" in line), day.strftime("%c|%x|%D|%e|%-d|%%"), csv.DictReader([]).fieldnames
 {1} | [2]
 """.strip().split("\n")
 
@@ -141,91 +139,62 @@ class Line:
     price: Decimal = Decimal(1)
     tags: list[str] = field(default_factory=list)
     total: Optional[Decimal] = field(default=None)
-    RATE: ClassVar[int] = 2
-    def __post_init__(self):
-        self.total = self.price * self.RATE
     @property
     def label(self):
         return f"{self.sku}: {self.total}"
-    @classmethod
-    def of(cls, row):
-        return cls(row["who"], tags=row["tags"])
-    @staticmethod
-    def twice(n):
-        return 2 * n
-a, b = Line("a"), Line.of(rows[2])
+    def charge(self, rate=2):
+        self.total = self.price * rate
+        return self
+a, b = Line("a"), Line(rows[2]["who"], tags=rows[2]["tags"]).charge()
 a.tags.append("t"); a.price += 1; c = copy.deepcopy(a); c.tags.clear(); f = copy.copy(rows); f.pop()
-out = a, len(rows), f[0] is rows[0], b.label, asdict(a), a == c, Line("a") == Line(sku="a"), Line.twice(2), vars(b), isinstance(a, Line), type(a) is Line, b.tags is rows[2]["tags"]
+out = a, len(rows), f[0] is rows[0], b.label, asdict(a), a == c, Line("a") == Line(sku="a"), b.__class__.__name__, a in [b, c], isinstance(a, Line), type(a) is Line, b.tags is rows[2]["tags"]
 ---
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Slot:
     day: int
     note: str = ""
 slots = {Slot(2, "b"): 1, Slot(1): 2, Slot(2): 3}
-try:
-    Slot(1).day = 2
-except AttributeError:
-    out = sorted(slots), slots[Slot(2)], [s.note for s in slots], replace(Slot(1, "n"), day=3), max(slots).day
+out = slots, slots[Slot(2)], [s.note for s in slots], Slot(1) == (1, "")
 ---
 @dataclass
 class Pair:
     a: int
 Pair(1, 2)
 ---
-class Account:
-    fee = 1
-    def __init__(self, name, balance=0):
-        self.name, self.balance = name, balance
-    def add(self, amount):
-        self.balance += amount - self.fee
-        return self
-a, b = Account("a").add(5), Account("b", 1).add(1)
-out = a.balance, a in [b, a], a == b, isinstance(b, Account), getattr(a, "nothing", 0), hasattr(a, "add"), b.__class__.__name__
----
 @dataclass
 class Row:
     a: object
     c: int = 7
 row = Row([Row((1, 2)), {"k": xs}])
-out = asdict(row), asdict(row)["a"][1]["k"] is xs, hasattr(row, "_fields")
+out = asdict(row), asdict(row)["a"][1]["k"] is xs
 ---
 it, met = iter(range(9)), []
 first, grouped = next(itertools.pairwise(it)), list(itertools.zip_longest(it, it, it))
 none = heapq.nsmallest(0, (met.append(x) for x in xs))
 out = first, grouped, none, heapq.nlargest(2, (met.append(x) or x for x in xs), key=lambda x: met.append(-x) or x), met
 ---
-@functools.cache
-def shown(*given): return str(given)
-out = shown(1), shown(1.0), shown(True), shown(1, 2), shown(1.0, 2)
----
-ordered = OrderedDict(a=1, b=2)
-out = ordered == OrderedDict(b=2, a=1), ordered == d, [ordered] == [OrderedDict.fromkeys("ba")], isinstance(ordered, dict), json.dumps(ordered)
----
 [next(iter([])) for _ in xs]
 ---
-class Kind(Enum):
-    BAD = ValueError
-    PAIR = (1, "a")
-out = Kind.BAD.value is ValueError, Kind((1, "a")).name, Kind.BAD.name
+@dataclass
+class Pair:
+    a: int
+Pair(1, a=2)
 ---
-class A: ...
-A().nothing
+@dataclass
+class Pair:
+    a: int
+{Pair(1)}
 ---
-class Refusal(Exception): pass
-class TooMuch(Refusal, ): pass
 out = []
-for error in (TooMuch(5), Refusal, ValueError("v")):
+for error in (KeyError(5), ValueError, OSError("v")):
     try:
         raise error
-    except TooMuch as e:
-        out += [str(e), repr(e)]
-    except Refusal as e:
+    except LookupError as e:
+        out += [str(e), repr(e), type(e) is KeyError]
+    except ValueError as e:
         out.append(e.args)
     except Exception as e:
-        out.append(isinstance(e, Refusal))
----
-class Mine(ValueError): pass
-raise Mine("x")
+        out.append(isinstance(e, ValueError))
 ---
 out = []
 for f in (lambda: 1 / 0, lambda: xs[9], lambda: Decimal("x"), lambda: date.fromisoformat("x"), lambda: json.loads("x"), lambda: datetime.strptime("x", "%Y"), lambda: "{z}".format(**d),
@@ -235,32 +204,15 @@ for f in (lambda: 1 / 0, lambda: xs[9], lambda: Decimal("x"), lambda: date.fromi
     except Exception as e:
         out.append(str(e))
 ---
-class Status(Enum):
-    OPEN = "open"
-    DONE = "done"
-class Level(IntEnum):
-    LOW = auto()
-    HIGH = auto()
-class Kind(str, Enum):
-    A = "a"
-counts = Counter(Status(it) for it in ["open", "open"])
-out = list(Status), len(Level), counts[Status.OPEN], Status["DONE"].name, f"{Status.OPEN} {Level.HIGH}", Level.HIGH > Level.LOW, Level(2) + 1, Kind.A == "a", json.dumps([Kind.A]), Status("open") is Status.OPEN, isinstance(Kind.A, str)
----
-class Status(Enum):
-    OPEN = "open"
-Status("shut")
----
 Point = namedtuple("Point", "x, y count")
 class Leg(NamedTuple):
     start: str
     hours: float = 1.0
     def minutes(self):
         return self.hours * 60
-class Row(TypedDict):
-    id: int
 p, leg = Point(1, 2, count=0), Leg("a")
 x, y, _ = p
-out = p, p.count, p[:2], p + (1,), p == (1, 2, 0), p._asdict(), p._replace(x=5), Point._fields, leg.minutes(), {leg: 1}, sorted([Leg("b"), leg]), json.dumps(p), Row(id=1), [it.start for it in {leg}]
+out = p, p.count, p[:2], p + (1,), p == (1, 2, 0), p._asdict(), p._replace(x=5), leg.minutes(), {leg: 1}, sorted([Leg("b"), leg]), json.dumps(p), [it.start for it in {leg}]
 ---
 queue, last = deque(xs), deque("abc", maxlen=2)
 queue.append(5); queue.appendleft(0); last.extend("de"); last.appendleft("z")
@@ -268,34 +220,20 @@ out = queue.popleft(), queue.pop(), queue, last, list(last), last[-1], len(queue
 ---
 deque().popleft()
 ---
-ordered, queue, groups = OrderedDict(a=1, b=2), deque([1, 2, 3]), defaultdict(list, x=[1])
-ordered.move_to_end("a"); queue.rotate(1); queue += [4]; del queue[0]
+queue, groups = deque([1, 2, 3]), defaultdict(list, x=[1])
+queue.rotate(1); queue += [4]; del queue[0]
 wider, twin = groups | {"y": []}, copy.deepcopy(groups)
 wider["z"].append(2); twin["x"].append(3); twin["w"]
 try:
     {1: 2}.pop(5)
 except KeyError as e:
-    out = list(ordered), queue + queue, dict(groups), dict(wider), dict(twin), e.args
+    out = queue + queue, dict(groups), dict(wider), dict(twin), e.args
 ---
-@dataclass(order=True)
+@dataclass
 class Named:
     table: float
     members: list = field(default_factory=lambda: [1])
-out = Named(1), Named(math.nan) > Named(1), Named(2) >= Named(1), json.dumps(Named(1), default=asdict)
----
-def describe(it):
-    match it:
-        case None | True:
-            return "constant"
-        case 1 | "a" | -2.5:
-            return "value"
-        case math.pi:
-            return "pi"
-        case found if found == xs:
-            return found
-        case _:
-            return "other"
-out = [describe(it) for it in (None, True, 1, 1.0, "a", xs, -2.5, math.pi, 0, "")]
+out = Named(1), Named(1).members is Named(1).members, json.dumps(Named(1), default=asdict)
 ---
 def pages(items, size):
     for at in range(0, len(items), size):
@@ -322,14 +260,11 @@ out = next(lazy), next(lazy), list(pages(xs, 3)), sum(flat([1, [2, [3]], 4])), l
 ---
 calls = 0
 def counted(function):
-    @functools.wraps(function)
     def wrapper(*given, **named):
         global calls
         calls += 1
         return function(*given, **named)
     return wrapper
-@functools.lru_cache(maxsize=2)
-@counted
 def double(n, /, **more):
     return 2 * n
 def counter():
@@ -339,8 +274,8 @@ def counter():
         count += 1
         return count
     return more
-tick = counter()
-out = [double(n) for n in (1, 2, 1, 3, 2, 1)], double(1, n=2), calls, tick(), tick(), counter.__name__
+tick, double = counter(), counted(double)
+out = [double(n) for n in (1, 2, 1, 3, 2, 1)], double(1, n=2), calls, tick(), tick()
 ---
 def depth(n):
     return 0 if n == 0 else 1 + sum(depth(m) for m in [n - 1])

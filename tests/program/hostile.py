@@ -23,8 +23,9 @@ getattr("", "__class__")
 getattr(len, "op")
 getattr(lambda: 1, "scope")
 vars(look)
-class A: pass⏎A().table
-class A: pass⏎A.takes
+@dataclasses.dataclass⏎class A: x: int = 1⏎A().table
+@dataclasses.dataclass⏎class A: x: int = 1⏎A.roles
+@dataclasses.dataclass⏎class A: x: int = 1⏎A().kind
 ValueError.mro()
 enum.Enum("A", "b")
 {1}.members
@@ -171,21 +172,14 @@ difflib.SequenceMatcher(None, "ab" * 10 ** 4, "ba" * 10 ** 4).ratio()
 difflib.SequenceMatcher(None, range(0, 10 ** 5, 2), range(10 ** 5)).ratio()
 difflib.get_close_matches(range(0, 10 ** 5, 2), [range(10 ** 5)])
 {}.pop(("a" * 10 ** 6,) * 999)
-class E(enum.Enum): A = 1⏎E(["a" * 10 ** 6] * 999)
 OSError(1, "a", ["a" * 10 ** 6] * 999)
 deque("a") * 10 ** 12
 product(*["a"] * 10 ** 5, repeat=10 ** 4)
-class E(enum.IntEnum): A = 10 ** 12⏎"a" * E.A
-class E(enum.IntEnum): A = 10 ** 12⏎"a".center(E.A)
-class E(enum.IntEnum): A = 10 ** 12⏎9 ** E.A
-class E(enum.StrEnum): A = "%999999999999d"⏎E.A % 1
-class E(enum.Enum): A = "a" * 10 ** 6
 @dataclasses.dataclass⏎class A: x: list⏎str(A(["a" * 10 ** 6] * 999))
 @dataclasses.dataclass⏎class A: x: list⏎a = A([]); a.x.append(a); a == a
 str([collections.namedtuple("a" * 99, "b" * 99)(1)] * 10 ** 6)
 str(ValueError(["a" * 10 ** 6] * 999))
-class A:⏎ @property⏎ def x(self): return self.x⏎A().x
-class A(Exception): pass⏎for _ in range(99):⏎ class A(A): pass
+@dataclasses.dataclass⏎class A:⏎ @property⏎ def x(self): return self.x⏎A().x
 def f(): yield from f()⏎list(f())
 """.strip()
 # These go on until the budget is spent.
@@ -215,7 +209,6 @@ x = list(range(10 ** 3))⏎while True: statistics.stdev(x)
 x = {}⏎while True: x[len(x), 0.5] = 1
 d = {(1,) * 9999: 1}⏎while True: [0 for _ in d]
 d = {(1,) * 9999: 1}⏎while True: d.copy()
-d = OrderedDict({(1,) * 9999: 1})⏎while True: iter(d)
 list(permutations(range(99)))
 while True: look(1)
 re.match(r"(a+)+b", "a" * 99)
@@ -235,12 +228,10 @@ while True: f"{now:%c} {1.5:,.2f}"
 x = [1]⏎while True: x = [x, x]; copy.deepcopy(x)
 def f():⏎ while True: yield 1⏎list(f())
 def f():⏎ while True: yield 1⏎for _ in f(): pass
-x = []⏎while True:⏎ class A: pass⏎ x.append(A)
-x = []⏎while True:⏎ class A(enum.Enum): B = 1⏎ x.append(A)
-class A: pass⏎x = []⏎while True: x.append(A())
+x = []⏎while True:⏎ @dataclasses.dataclass⏎ class A: x: int = 1⏎ x.append(A)
+@dataclasses.dataclass⏎class A: x: int = 1⏎x = []⏎while True: x.append(A())
 x = []⏎while True: x.append(y for y in "a")
 x = []⏎while True: x.append(ValueError())
-x = []⏎while True: x.append(dataclasses.dataclass(order=True))
 x = []⏎while True: x.append(collections.namedtuple("A", "a b"))
 @dataclasses.dataclass⏎class A: x: int; y: int⏎a = A(1, 1)⏎for _ in range(40): a = A(a, a)⏎a == a
 t = "a".encode() * 10 ** 5⏎while True: hashlib.sha512(t).hexdigest()
@@ -250,7 +241,6 @@ while True: Decimal(2) ** Decimal("0.5")
 """.strip()
 SOURCES = ["(" * 5000, "1" + "+1" * 20_000, "-" * 40_000 + "1", "x" + ".a" * 20_000, "x = 1\n" * 10**6, "x\n" * 20_000]
 SOURCES += ["9" * 9000, "0x" + "f" * 9000, 'f"{' * 5000, "[0 for a[" * 24 + "0" + "] in b]" * 24, "x = 1 #\rlook(1)"]
-SOURCES += [f"match 1:\n case {it}: x" for it in ("0x" + "f" * 9000, "[" * 90 + "a," * 20_000 + "]" * 90)]
 
 
 def programs(*groups):

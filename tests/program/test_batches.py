@@ -34,7 +34,7 @@ async def test_an_outermost_loop_with_an_effect_is_a_batch_of_labelled_items():
         ("def f():\n for n in range(9): return pay(n)\nf()", 1),
         ("for n in range(9): answer(pay(n))", 1),
         ("def f():\n for n in range(3): yield pay(n)\nlist(f())", 3),
-        ("class A:\n def go(self): pay(1)\nfor a in [A(), A()]: a.go()", 2),
+        ("@dataclasses.dataclass\nclass A:\n def go(self): pay(1)\nfor a in [A(), A()]: a.go()", 2),
         ("for n in range(3): look(n)", 0),
         ("any(pay(n) for n in range(3))", 0),
     ],
@@ -73,7 +73,7 @@ async def test_items_overlap_only_if_nothing_can_tell(body, reason):
     start = "out = alias = []; box = {'k': out}; total = 0; letters = iter('abc'); counts = defaultdict(int)"
     start += "\n@dataclasses.dataclass\nclass Shelf:\n rows: list\n def size(self): return len(self.rows)"
     start += "\nshelf = Shelf(out)"
-    start += "\nclass Plain:\n rows = ()\n def one(self): return 1"
+    start += "\n@dataclasses.dataclass\nclass Plain:\n rows: tuple = ()\n def one(self): return 1"
     await host.run(f"{start}\ndef size(of=alias): return len(of)\nfor n in range(3):\n {body}")
     ((_, _, in_order, _),) = host.batches
     assert in_order is None if reason is None else reason in in_order
@@ -114,7 +114,8 @@ async def test_an_addition_that_must_fail_stops_its_item_before_the_effect():
 )
 async def test_skipping_an_item_is_try_and_continue_around_it(body, parallel):
     start = "out, total, r, seen, queue, todo = [], 0, 0, {}, deque('abcd'), list('abcd')\n"
-    start += "payments = (pay(it) for it in 'abcd')\n@functools.cache\ndef fee(name): return pay(name)\n"
+    start += "payments = (pay(it) for it in 'abcd')\n"
+    start += "def fee(name, kept={}): return kept.get(name) or kept.setdefault(name, pay(name))\n"
     ends = []
     for around in ("if True:\n  {}", "try:\n  {}\n except Exception: continue"):
         host = shop(parallel, look=lambda x: {1: 1, 3: 3}[x])

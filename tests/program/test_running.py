@@ -88,7 +88,7 @@ async def test_a_path_names_the_iteration_and_a_call_its_line():
         ("d = defaultdict(int)\nfor n in range(3): d[n] += pay(n)\nks = sorted(d)\n[look(k) for k in ks]", None),
         ("def f():\n for n in range(3): yield look(n)\nx = list(f())", None),
         ("x = [list(islice(itertools.cycle([look(n)]), 2)) for n in range(3)]", True),
-        ("@functools.cache\ndef f(n): return look(n)\nx = [f(1) for n in range(3)]", False),
+        ("def f(n, kept={}): return kept.setdefault(n, look(n))\nx = [f(1) for n in range(3)]", False),
         ("def f():\n global k\n k = look(1)\nx = [f() for n in range(3)]", False),
         ("x = [pay(n) for n in range(3)]", False),
         ("x = [n for n in range(3)]", False),
@@ -150,9 +150,9 @@ def count_up(step):
 @dataclasses.dataclass
 class Till:
     coins: list
+    last: int = 0
     def take(self, coin): self.coins.append(coin); self.last = coin
 begun, till, queue, buffer = count_up(5), Till(xs), deque("ab", 2), io.StringIO()
-cached = functools.cache(add)
 next(begun)
 ticks = itertools.count(); next(ticks)
 """
@@ -160,11 +160,11 @@ CHANGE = """
 for _ in [1]:
     xs.sort(); xs += [9]; d["a"].append(2); d.pop("a"); d["a"] = 0; s.remove(1); s.add(1); c.update("b"); g[1]
     n += 1; new = next(pairs), next(lazy), add(1)
-    next(ticks); next(begun); till.take(7); queue.append("c"); buffer.write("a"); cached(8)
+    next(ticks); next(begun); till.take(7); queue.append("c"); buffer.write("a")
     stop()
 """
 SHOW = """
-more = list(begun), vars(till), till.coins is xs, isinstance(till, Till), queue, buffer.getvalue(), cached(8)
+more = list(begun), till, till.coins is xs, isinstance(till, Till), queue, buffer.getvalue()
 more += (next(ticks),)
 answer(repr([xs, alias is xs, d, s, c, g, n, list(pairs), list(lazy), add(0), more]))
 """
@@ -281,13 +281,8 @@ async def test_an_error_gives_its_line_the_value_and_what_would_work(text, words
     assert (error.line, [each for each in words if each not in error.message]) == (3, [])
 
 
-async def test_a_program_may_set_the_precision_of_its_own_decimals():
-    text = "decimal.getcontext().prec = 3\ndecimal.getcontext().rounding = ROUND_UP\nanswer(str(Decimal(1) / 3))"
-    assert ((await Host().run(text)).value, decimal.getcontext().prec) == ("0.334", 28)
-
-
 async def test_objects_leave_as_their_fields_or_their_text():
-    text = "@dataclasses.dataclass\nclass A: x: int\nclass E(enum.Enum): B = 'b'\nanswer([A(E.B), KeyError('k')])"
+    text = "@dataclasses.dataclass\nclass A: x: int\nanswer([A('b'), KeyError('k')])"
     assert (await Host().run(text)).value == [{"x": "b"}, "'k'"]
 
 
@@ -347,6 +342,7 @@ async def test_a_long_loop_gives_the_event_loop_its_turns():
 
 
 VAGUE = Unknown(None)
+GOES = "@dataclasses.dataclass\nclass A:\n def go(self): pay(1)"
 
 
 @pytest.mark.parametrize(
@@ -376,17 +372,16 @@ VAGUE = Unknown(None)
         ("a = b = []\nif r['ok']: a.append(1)\nx = len(b)", VAGUE),
         ("x = {'a': 1}; x[r] = 2; x = x['a']", VAGUE),
         ("x = 0\nfor n in r:\n if n: break\n x += 1", VAGUE),
-        ("class A: pass\na = A(); a.n = 1\nif r: a.n = 2\nx = a.n", VAGUE),
+        ("@dataclasses.dataclass\nclass A: n: int\na = A(1)\nif r: a.n = 2\nx = a.n", VAGUE),
         ("x = collections.namedtuple('A', 'a b')(r, 1).b", 1),
         ("def f():\n if r: yield 1\nx = list(f())", VAGUE),
         ("x = list(filter(lambda n: r, [1]))", VAGUE),
         ("x = 0\nwhile r: x += 1", VAGUE),
-        ("match r:\n case 'a' | 1: x = 1\n case x: pass", VAGUE),
         ("try: raise ValueError(r)\nexcept ValueError: x = 1", 1),
         ("def f():\n if r: yield pay(1)\nx = list(f())", Undecidable),
-        ("class A:\n def go(self): pay(1)\nbox = []; add = box.append; add(A())\nif r: box[0].go()", Undecidable),
+        (f"{GOES}\nbox = []; add = box.append; add(A())\nif r: box[0].go()", Undecidable),
         ("def f():\n global x\n x = 1\nif r: f()", Undecidable),
-        ("list(map(functools.partial(pay), r))", Undecidable),
+        ("list(map(lambda n: pay(n), r))", Undecidable),
         ("if r: look(1)", Undecidable),
         ("def f(): pay(1)\nif r: f()", Undecidable),
         ("for n in [1]:\n if r: continue", Undecidable),

@@ -19,18 +19,14 @@ VALUES = """0; -1; 2; 10**30; 2.5; math.nan; math.inf; None; True; ''; 'a'; '%Y'
     len; today; now; time(1); timedelta(1); timezone.utc; Decimal('1.5'); Decimal('nan'); str; secret; lambda *a: a
     secret(); notes(); record(); [record()]; (secret(), 1); [(secret(), 1)]; {secret()}; {secret(): 1}; {1: secret()}
     iter(notes()); record().items(); {secret(): 1}.keys(); Counter(notes()); defaultdict(secret, record())
-    ValueError(secret()); Row(secret()); Row([secret()]); Pair(1, secret()); Key(secret()); {Key(secret())}; Row; Odd()
-    deque(notes(), 2); frozenset(notes()); secret().encode(); Mark.A; Mark; Level.A
+    ValueError(secret()); Row(secret()); Row([secret()]); Pair(1, secret()); Key(secret()); {Key(secret())}; Row; Pair
+    deque(notes(), 2); frozenset(notes()); secret().encode()
     (n for n in notes()); io.StringIO(); string.Template(secret())"""
 CLASSES = """
-@dataclasses.dataclass(order=True)
+@dataclasses.dataclass
 class Row: a: str
 @dataclasses.dataclass(frozen=True)
 class Key: a: str
-class Mark(str, enum.Enum): A = secret()
-class Level(enum.IntEnum): A = 1
-class Odd:
-    def __init__(self): self.a = secret()
 Pair = collections.namedtuple("Pair", "a b")
 """
 VALUES = [f"({each.strip()})" for each in VALUES.replace("\n", ";").split(";")]
@@ -54,7 +50,7 @@ def use(pick):
 
 async def sweep(seed):
     text = use(random.Random(seed))
-    text = CLASSES * bool(re.search("Row|Pair|Key|Odd|Mark|Level", text)) + text
+    text = CLASSES * bool(re.search("Row|Pair|Key", text)) + text
     for show in ("y", "alias", "list(y)", "list(alias)[0]"):
         host = Host(steps=50_000, **MARKED)
         try:
@@ -82,8 +78,9 @@ PLAIN = """0; -1; 2; 2.5; None; True; ''; 'a'; 'a b,a'; '12'; '%Y'; '{}'; []; [2
 PLAIN = [f"({each.strip()})" for each in PLAIN.replace("\n", ";").split(";")]
 KEYWORDS = "key default start reverse sep indent maxsplit count base ndigits width n strict initial repeat days"
 # These are ours alone, read the clock, give code, or take more than CPython 3.11's on purpose.
-NOT_PYTHONS = r"again|answer|print|will_use|type|vars|<.*|(datetime\.)?time.*|.*(now|today|timestamp|loads|dDict"
-NOT_PYTHONS += "|auto|field|getter|cache|partial|wraps)"
+NOT_PYTHONS = (
+    r"again|answer|print|will_use|type|vars|<.*|(datetime\.)?time.*|.*(now|today|timestamp|loads|getter|Error)"
+)
 FUNCTIONS = [name for name, it in BUILT_INS.items() if getattr(it, "op", None) and not re.fullmatch(NOT_PYTHONS, name)]
 IMPORTS = f"""import {", ".join(MODULES)}
 from collections import Counter, defaultdict, deque

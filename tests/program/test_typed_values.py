@@ -128,11 +128,9 @@ async def test_data_is_remembered_with_its_types_and_sources_while_it_fits():
     [
         "Counter('aab')",
         "defaultdict(list)",
-        "OrderedDict(a=1)",
         "collections.namedtuple('N', 'a')(1)",
         "frozenset('a')",
-        "Kind.A",
-        "{Kind.A: 1}",
+        "Kind(1)",
         "now.astimezone(ZoneInfo('Europe/Paris'))",
         "today.isocalendar()",
         "deque()",
@@ -141,7 +139,9 @@ async def test_data_is_remembered_with_its_types_and_sources_while_it_fits():
 )
 async def test_what_would_come_back_as_another_type_is_not_remembered(made):
     host = Host()
-    await host.run(f"class Kind(str, enum.Enum): A = 'a'\nalone = {made}\nwithin = [{{'k': alone}}]\nplain = [1]")
+    await host.run(
+        f"@dataclasses.dataclass\nclass Kind: a: int\nalone = {made}\nwithin = [{{'k': alone}}]\nplain = [1]"
+    )
     assert list(host.interpreter.remembered(9_000)) == ["plain"]
 
 
