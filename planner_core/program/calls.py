@@ -24,7 +24,7 @@ from planner_core.program.containers import (
     holding,
     may_act,
 )
-from planner_core.program.outside import call_outside, under_control
+from planner_core.program.outside import call_outside
 from planner_core.program.run import ITEM, Execution
 from planner_core.program.values import NOTHING, Builtin, Class, Function, Method, NotKnown, Op, Scope, Value, gaining
 
@@ -54,12 +54,15 @@ class Definition(Fixed):
     is_comprehension: bool = False
 
 
-def call(run: Execution, callee: Value, values: list[Value], named: Scope | None = None, literals: Any = ()) -> Any:
-    """What to await for the result. `literals` are as in `under_control`."""
-    return _CALLERS.get(type(callee[0]), _call_other)(run, callee, values, named or {}, literals)
+def call(run: Execution, callee: Value, values: list[Value], named: Scope | None = None) -> Any:
+    """What to await for a call that a built-in makes. Its arguments gain the control, as in a program's call."""
+    control, named = join(run.control, callee[1]), named or {}
+    if type(callee[0]) is not Function:  # a function's code will itself run under that control
+        values, named = [gaining(it, control) for it in values], {k: gaining(it, control) for k, it in named.items()}
+    return CALLERS.get(type(callee[0]), call_other)(run, callee, values, named)
 
 
-async def _call_function(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Value:
+async def _call_function(run: Execution, callee: Value, values: list[Value], named: Scope) -> Value:
     (function, chosen_by), code = callee, callee[0].code
     if run.depth >= MAX_CALLS:
         raise Refused(f"calls may be nested {MAX_CALLS} deep at most: use a loop")
@@ -73,7 +76,7 @@ async def _call_function(run: Execution, callee: Value, values: list[Value], nam
     if code.yields:
         return generator(run, code, scope, function.acts), chosen_by
     depth, line, control = run.depth, run.line, run.control
-    run.depth, run.control = depth + 1, join(control, chosen_by)
+    run.depth, run.control = depth + 1, join(control, chosen_by) if chosen_by else control
     try:
         body = code.body(run, scope)
         returned = await (body if run.depth % _CALLS_IN_A_TASK or run.hurried else asyncio.create_task(body))
@@ -111,19 +114,17 @@ def by_name(run: Execution, named: dict[str, Value]) -> Value:
     return Dict({name: data for name, (data, _) in named.items()}), run.note(named.values())
 
 
-async def _call_builtin(run: Execution, callee: Value, values: list[Value], named: Scope, literals: Any) -> Value:
+async def _call_builtin(run: Execution, callee: Value, values: list[Value], named: Scope) -> Value:
     """Its result gains the sources of all its arguments."""
     builtin, sources = callee
-    if builtin.name in ("print", "answer"):
-        values, named = under_control(join(run.control, sources), values, named, literals)
-    elif not builtin.op:
+    if not builtin.op:
         raise run.refuse(f"{builtin.name}() is not available")
     given, control = [*values, *named.values()] if named else values, run.control
-    run.control = join(control, sources)
+    run.control = join(control, sources) if sources else control
     try:  # while it waits, the host may raise anything, and that is not ours to translate
         for data, more in given:
-            if more and more is not sources:
-                sources = join(sources, more)
+            if not more <= sources:
+                sources = join(sources, more) if sources else more
             if type(data) is Iter and builtin.drains:
                 values = await _drained(run, builtin.name, data, values)
         run.seen = NONE
@@ -163,7 +164,7 @@ def _refuse_unknown_arguments(run: Execution, builtin: Any, values: list[Value],
         raise run.refuse(f"{builtin.name}() cannot be called in that way here: {misfit}", kind="TypeError") from None
 
 
-async def _call_other(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Any:
+async def call_other(run: Execution, callee: Value, values: list[Value], named: Scope) -> Any:
     target, chosen_by = callee
     if type(target) is Method:
         return await call(run, gaining(target.function, chosen_by), [target.receiver, *values], named)
@@ -172,7 +173,7 @@ async def _call_other(run: Execution, callee: Value, values: list[Value], named:
     raise run.fail("TypeError", "{} is not a function", callee)
 
 
-async def _call_class(run: Execution, callee: Value, values: list[Value], named: Scope, _: Any) -> Value:
+async def _call_class(run: Execution, callee: Value, values: list[Value], named: Scope) -> Value:
     kind, chosen_by = callee
     run.spend(10 * ITEM + 20 * len(kind.fields))
     given = dict(zip(kind.fields, values, strict=False)) | named
@@ -198,7 +199,7 @@ def instance(run: Execution, kind: Class, values: list[Value]) -> Record | Row:
     return made  # type: ignore[no-any-return]
 
 
-_CALLERS: dict[type, Op] = {Function: _call_function, Builtin: _call_builtin, Class: _call_class, Outside: call_outside}
+CALLERS: dict[type, Op] = {Function: _call_function, Builtin: _call_builtin, Class: _call_class, Outside: call_outside}
 
 
 def call_at_once(run: Execution, callee: Value, *values: Value) -> Value:
@@ -254,12 +255,13 @@ def written(function: Callable[..., Any]) -> Op:
 
 @cache
 def _compiled(function: Callable[..., Any]) -> Op:
-    from planner_core.program import expressions, facts, lowering, statements  # they need the tables, which need this
+    from planner_core.program import expressions, facts, library, lowering, statements  # they need this module
 
     program: Any = lowering.Program(textwrap.dedent(inspect.getsource(function)))
     for node in ast.walk(made := program.body[0].value):
         vars(node)["lineno"] = 0  # a failure belongs to the program's line
-    return expressions.Compiler(statements.RULES, facts.Reach({}), NONE, None, program.sites)(made)
+    given = library.BUILT_INS | library.PRELUDE
+    return expressions.Compiler(statements.RULES, facts.Reach({}), given, NONE, None, program.sites)(made)
 
 
 # Iterators. One runs no further than its user has got.

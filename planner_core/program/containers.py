@@ -35,7 +35,7 @@ class Container:
 
 class List(Container, list[Any]):
     def add(self, item: Value) -> None:
-        if item[1]:
+        if not item[1] <= self.sources:
             self.own = self.own or {}
             self.own[len(self)] = item[1]
         self.append(item[0])
@@ -177,10 +177,11 @@ View.__name__, Iter.__name__ = "dict view", "generator"
 
 def holding(kind: Any, values: Sequence[Value]) -> Any:
     """A new list or tuple, whose items keep their sources."""
-    items, own = [], {}
-    for at, (data, sources) in enumerate(values):
+    items: list[Any] = []
+    own = {}
+    for data, sources in values:
+        own[len(items)] = sources
         items.append(data)
-        own[at] = sources
     (made := kind(items)).own = own
     return made
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from planner_core.core.sources import NONE, Sources, join
 from planner_core.program import library, methods, operators, text
 from planner_core.program.boundary import ProgramError, Refused, Undecidable
-from planner_core.program.calls import CALLABLE, call, listed
+from planner_core.program.calls import CALLABLE, CALLERS, call_other, listed
 from planner_core.program.containers import Dict, Iter, List, Set, Tuple, holding
 from planner_core.program.facts import Facts, Reach, facts_of, names_in
 from planner_core.program.iterators import decided, up_to
@@ -29,6 +29,7 @@ class Compiler:
 
     rules: dict[type, Callable[[Compiler, Any], Code]]
     reach: Reach
+    given: dict[str, Any]  # what each name means when no variable has it
     literal: Sources
     program: object  # None for the prelude
     sites: dict[ast.AST, int]
@@ -120,35 +121,37 @@ def operation(op: Op, name: str, line: int, *parts: Code, mutates: bool = False)
     return go
 
 
+def _literal(c: Compiler, node: ast.expr) -> Value | None:
+    """The value of a constant, unless it is too large to have one."""
+    if not isinstance(node, ast.Constant) or (type(node.value) is int and node.value.bit_length() > MAX_BITS):
+        return None
+    return node.value, NONE if isinstance(node.value, Builtin) else c.literal
+
+
 def _constant(c: Compiler, node: ast.Constant) -> Code:
-    if type(node.value) is int and node.value.bit_length() > MAX_BITS:
-        return operation(lambda run: run.made(node.value), "", node.lineno)
-    return constant((node.value, NONE if isinstance(node.value, Builtin) else c.literal))
+    value = _literal(c, node)
+    return constant(value) if value else operation(lambda run: run.made(node.value), "", node.lineno)
 
 
-def _given(run: Execution, name: str, literal: Sources) -> Value | None:
-    """What a name means when no variable has it."""
-    if name in run.world.outside:
-        return run.world.outside[name], NONE
-    if name in library.CLOCK:
-        return run.world.now if name == "now" else run.world.now.date(), NONE
-    if name in library.BUILT_INS:
-        return (data := library.BUILT_INS[name]), NONE if type(data) is Builtin else literal
-    return None
+def _given(c: Compiler, name: str) -> Value | None:
+    """A tool, a built-in or the clock. A word such as `true` is a literal."""
+    if name not in c.given:
+        return None
+    return (data := c.given[name]), NONE if isinstance(data, CALLABLE) or name in library.CLOCK else c.literal
 
 
 def _name(c: Compiler, node: ast.Name) -> Code:
     name, depth = node.id, c.places.get(node.id)
-    if depth is None and not c.program:
-        return constant((library.PRELUDE.get(name) or library.BUILT_INS[name], NONE))
+    given = _given(c, name) if depth is None else None
+    if given and not c.program:
+        return constant(given)
 
     async def go(run: Execution, scope: Scope) -> Any:
         if run.growing:
             run.growing.pop(name, None)
         if value := (scope if depth == 0 else c.holder(run, scope, name) if depth else run.variables).get(name):
             return value
-        given = _given(run, name, c.literal) if depth is None else None
-        if given is None or (name in c.reach.variables and name in run.world.outside):
+        if given is None or (name in c.reach.variables and name in c.reach.outside):
             raise Refused(f"`{name}` has no value yet: assign it on every path", node.lineno, "NameError")
         return given
 
@@ -172,15 +175,16 @@ def _starred(c: Compiler, node: ast.Starred) -> Code:
 def _display(kind: Any, c: Compiler, node: ast.List | ast.Tuple | ast.Set) -> Code:
     stars = [isinstance(each, ast.Starred) for each in node.elts]
 
+    async def empty(run: Execution, scope: Scope) -> Value:
+        return kind(), NONE
+
     def op(run: Execution, *values: Value) -> Value:
-        if not values:
-            return kind(), NONE
         if True in stars:
             spread = (run.items(value) if star else [value] for value, star in zip(values, stars, strict=True))
             values = tuple(itertools.chain.from_iterable(spread))
         return Set(map(run.key, values)) if kind is Set else holding(kind, values), run.seen
 
-    return operation(op, "`*`", node.lineno, *map(c, node.elts))
+    return operation(op, "`*`", node.lineno, *map(c, node.elts)) if stars else empty
 
 
 def _dict(c: Compiler, node: ast.Dict) -> Code:
@@ -224,19 +228,22 @@ def _unary(c: Compiler, node: ast.UnaryOp) -> Code:
     return go
 
 
-def _binary(apply: Op, left: Code, right: Code) -> Code:
+def _binary(c: Compiler, kind: ast.AST, first: ast.expr, second: ast.expr) -> Code:
+    apply, left, right = operators.binary(type(kind), first.lineno), c(first), c(second)
+    literal = _literal(c, second)
+
     async def go(run: Execution, scope: Scope) -> Any:
-        return apply(run, await left(run, scope), await right(run, scope))
+        return apply(run, await left(run, scope), literal or await right(run, scope))
 
     return go
 
 
 def _compare(c: Compiler, node: ast.Compare) -> Code:
-    first, others = c(node.left), [c(each) for each in node.comparators]
-    tests = [operators.binary(type(kind), node.lineno) for kind in node.ops]
     searches = [isinstance(kind, ast.In | ast.NotIn) for kind in node.ops]
     if searches == [False]:
-        return _binary(tests[0], first, others[0])
+        return _binary(c, node.ops[0], node.left, node.comparators[0])
+    first, others = c(node.left), [c(each) for each in node.comparators]
+    tests = [operators.binary(type(kind), node.lineno) for kind in node.ops]
     skip_after = cache(lambda at: skipping(c, node.lineno, *node.comparators[at + 1 :]))
 
     async def go(run: Execution, scope: Scope) -> Value:
@@ -262,14 +269,16 @@ def _choice(c: Compiler, tested: ast.expr, *ways: ast.expr | None) -> Code:
     test, branches, skip = c(tested), [way and c(way) for way in ways], skipping(c, tested.lineno, *filter(None, ways))
 
     async def go(run: Execution, scope: Scope) -> Value:
-        value = await test(run, scope)
-        if (verdict := run.truth(value)) is None:
-            return skip(run, scope)
-        sources, control = run.seen, run.control
+        verdict, sources = value = await test(run, scope)
+        if type(verdict) is not bool:
+            if (verdict := run.truth(value)) is None:
+                return skip(run, scope)
+            sources = run.seen
         if branch := branches[verdict]:
+            control = run.control
             run.control = join(control, sources)
             value, run.control = await branch(run, scope), control
-        return gaining(value, sources)
+        return value if value[1] is sources else gaining(value, sources)
 
     return go
 
@@ -306,13 +315,13 @@ def _callee(c: Compiler, node: ast.expr) -> Code:
     """A call finds the tool or the built-in, unless the variable of that name holds a function."""
     if not isinstance(node, ast.Name) or not c.program:
         return c(node.value if isinstance(node, ast.Attribute) else node)
-    name, variable = node.id, c(node)
+    name, variable, given = node.id, c(node), _given(c, node.id)
 
     async def go(run: Execution, scope: Scope) -> Any:
         value = (c.holder(run, scope, name) if name in c.places else run.variables).get(name)
         if value and isinstance(value[0], CALLABLE):
             return value
-        return _given(run, name, c.literal) or await variable(run, scope)
+        return given or await variable(run, scope)
 
     return go
 
@@ -332,32 +341,47 @@ def _spread(run: Execution, how: str, value: Value, values: list[Value], named: 
     return run.seen
 
 
+def _arguments(c: Compiler, node: ast.Call) -> list[tuple[str, Code, bool]]:
+    """How each is passed, its code, and whether it gains the control. One that is written out depends on nothing."""
+
+    def reads(part: ast.expr) -> bool:
+        return any(isinstance(it, ast.Name) for it in ast.walk(part))
+
+    stars = [isinstance(it, ast.Starred) for it in node.args]  # with one, data chooses the places of all
+    placed = [("*" * star, c(it), any(stars) or reads(it)) for it, star in zip(node.args, stars, strict=True)]
+    return placed + [(it.arg or "**", c(it.value), not it.arg or reads(it.value)) for it in node.keywords]
+
+
 def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
     func, line, site, program = node.func, node.lineno, c.sites[node], c.program
     head, method = _callee(c, func), func.attr if isinstance(func, ast.Attribute) else ""
-    by_type = {kind: (table[method], NONE) for kind, table in methods.METHODS.items() if method in table}
+    by_type: dict[type, Value] = {kind: (it[method], NONE) for kind, it in methods.METHODS.items() if method in it}
     match node:
         case ast.Call(ast.Name("will_use")):
             return constant(NOTHING)
         case ast.Call(ast.Name("again"), [ast.Call() as repeated], []):
-            parts = [("", _call(c, repeated, head))]
+            parts = [("", _call(c, repeated, head), True)]
         case _:
-            parts = [("*" if isinstance(it, ast.Starred) else "", c(it)) for it in node.args]
-    given = [*enumerate([] if "*" in dict(parts) else node.args), *((word.arg, word.value) for word in node.keywords)]
-    literals = {at for at, it in given if not any(isinstance(part, ast.Name) for part in ast.walk(it))}
-    parts += [(word.arg or "**", c(word.value)) for word in node.keywords]
+            parts = _arguments(c, node)
+    is_simple = method in methods.SIMPLE and not any(how for how, _, _ in parts)
     calls_back = not program and isinstance(func, ast.Name) and func.id in c.places
 
     async def go(run: Execution, scope: Scope) -> Any:
-        callee, path = await head(run, scope), run.path
+        callee = await head(run, scope)
         values: list[Value] = []
-        named: Scope = {}
         if method and (builtin := by_type.get(type(callee[0]))):
             values, callee = [callee], builtin
+            if is_simple:
+                for _, part, _ in parts:
+                    values.append(await part(run, scope))
+                return run.apply(builtin[0].op, values, f"{method}()", line, builtin[0].mutates)
         elif method:
             callee = run.apply(methods.method, (callee, (method, NONE)), "`.`", line)
-        for how, part in parts:
+        named: Scope = {}
+        for how, part, gains in parts:
             value = await part(run, scope)
+            if gains and (callee[1] or not run.control <= value[1]):
+                value = gaining(value, join(run.control, callee[1]))
             if not how:
                 values.append(value)
             elif how in ("*", "**"):
@@ -365,17 +389,17 @@ def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
             elif how in named:
                 raise ProgramError("TypeError", "an argument is given twice", line, callee[1])
             else:
-                named[how] = gaining(value, c.literal)
+                named[how] = gaining(value, c.literal) if c.literal else value
+        path, outer = run.path, run.again
         if program:
             run.path, run.line = (path, site, None), line if program is run.allowance.program else run.line
         elif calls_back:
             scope["<calls>"] = count = scope.get("<calls>", -1) + 1
             run.path = in_round(path, count)
-        outer = run.again
         if again:  # only this call is meant twice, and not those that gave its arguments
             run.again = outer or (await again(run, scope))[0] is library.BUILT_INS["again"]
         try:
-            return await call(run, callee, values, named, literals)
+            return await CALLERS.get(type(callee[0]), call_other)(run, callee, values, named)
         except ProgramError as error:
             error.line = error.line or line
             raise
@@ -395,7 +419,7 @@ RULES: dict[type, Callable[[Compiler, Any], Code]] = {
     ast.Dict: _dict,
     ast.JoinedStr: lambda c, node: operation(text.spliced, "an f-string", node.lineno, *map(c, node.values)),
     ast.FormattedValue: _formatted,
-    ast.BinOp: lambda c, node: _binary(operators.binary(type(node.op), node.lineno), c(node.left), c(node.right)),
+    ast.BinOp: lambda c, node: _binary(c, node.op, node.left, node.right),
     ast.UnaryOp: _unary,
     ast.Compare: _compare,
     ast.BoolOp: _boolean,

@@ -141,7 +141,8 @@ class Interpreter:
             for fault in program.faults:
                 raise fault
             self._reach.learn(program.body)
-            compiler = Compiler(RULES, self._reach, literal_sources, object(), program.sites)
+            given = BUILT_INS | {"now": self._world.now, "today": self._world.now.date()} | dict(self._world.outside)
+            compiler = Compiler(RULES, self._reach, given, literal_sources, object(), program.sites)
             return [self._compile(compiler, step) for step in program.steps]
         except ProgramError as error:
             error.sources = literal_sources

@@ -5,7 +5,7 @@ import inspect
 import operator
 import re
 from decimal import Decimal
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -19,7 +19,8 @@ from planner_core.program.values import NOTHING, Builtin, Class, Method, Op, Val
 MUTATING = {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update", "setdefault"}
 MUTATING |= {"popitem", "add", "discard", "subtract", "difference_update", "intersection_update"}
 MUTATING |= {"write", "writerow", "writerows", "writeheader", "appendleft", "popleft", "rotate"}
-_KEEP_ITERATORS = {"append", "insert", "get", "setdefault", "pop", "sort", "add", "extend", "update"}
+SIMPLE = {"append", "add", "get", "setdefault"}  # these neither wait nor call, so they are applied like operators
+_KEEP_ITERATORS = SIMPLE | {"insert", "pop", "sort", "extend", "update"}
 _KEEP_ITERATORS |= {"appendleft", "isdisjoint", "issuperset"}  # Python's last two stop early, so ours refuse one
 _WEEK = Class("datetime.IsoCalendarDate", "NamedTuple", dict.fromkeys(("year", "week", "weekday"), "needed"))
 
@@ -60,29 +61,29 @@ def _index(run: Execution, holder: Value, item: Value, start: Value = (0, NONE),
 
 
 def _get(run: Execution, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
+    run.seen = default[1]
     if (at := run.key(key)) in (data := run.open(holder)):
         return data[at], join(run.seen, data.own.get(at, NONE))
     run.missed(at, data)
-    return gaining(default, run.seen)
+    return default[0], run.seen
 
 
 def _setdefault(run: Execution, holder: Value, key: Value, default: Value = NOTHING, /) -> Value:
     if (at := run.key(key)) not in (data := run.open(holder)):
         operators.store(run, holder, key, default)
-    return data[at], join(run.seen, data.own.get(at, NONE))
+    return data[at], join(join(run.seen, default[1]), data.own.get(at, NONE))
 
 
-def _of_sets(combine: Op, run: Execution, holder: Value, /, *others: Value) -> Value:
-    return run.made(reduce(combine, [operators.make_set(run, it) for it in others], type(holder[0])(run.read(holder))))
-
-
-def _of_two_sets(combine: Op, run: Execution, holder: Value, other: Value, /) -> Value:
-    return _of_sets(combine, run, holder, other)
-
-
-def _narrow(combine: Op, run: Execution, holder: Value, /, *others: Value) -> Value:
-    left = _of_sets(combine, run, holder, *others)[0]
-    containers.refill(run.rearrange(holder), left)
+def _of_sets(native: Op, run: Execution, holder: Value, /, *others: Value) -> Value:
+    """Python's own sets say what the members are. Their order is that in which they were first met."""
+    given = [run.read(holder), *(operators.make_set(run, it) for it in others)]
+    result = native(mine := set(given[0]), *map(set, given[1:]))
+    if type(result) is bool:
+        return run.made(result)
+    members = [it for each in given for it in each if it in (mine if result is None else result)]
+    if result is not None:
+        return run.made(type(holder[0])(members))
+    containers.refill(run.rearrange(holder), members)
     return NOTHING
 
 
@@ -138,16 +139,8 @@ _LIST["remove"] = lambda run, holder, item, /: operators.store(run, holder, _ind
 _MOMENT = {"strftime": lambda run, moment, format: run.made(text.strftime(run, run.read(moment), run.read(format)))}
 _DAY = "isoformat weekday isoweekday replace toordinal"
 _CALENDAR = _MOMENT | {"isocalendar": _week}
-_SET: dict[str, Op] = {
-    "copy": operators.copied,
-    "union": partial(_of_sets, operator.or_),
-    "intersection": partial(_of_sets, operator.and_),
-    "difference": partial(_of_sets, operator.sub),
-    "symmetric_difference": partial(_of_two_sets, operator.xor),
-    "issubset": partial(_of_two_sets, operator.le),
-    "issuperset": partial(_of_two_sets, operator.ge),
-    "isdisjoint": partial(_of_two_sets, Set.isdisjoint),
-}
+_OF_SETS = "union intersection difference symmetric_difference issubset issuperset isdisjoint"
+_SET = {name: partial(_of_sets, vars(set)[name]) for name in _OF_SETS.split()} | {"copy": operators.copied}
 _TABLES: dict[type, dict[str, Any]] = {
     str: text.METHODS,
     bytes: text.OF_BYTES,
@@ -161,7 +154,7 @@ _TABLES: dict[type, dict[str, Any]] = {
     Set: _SET
     | _own(Set, "pop remove discard clear")
     | {"add": _add, "update": iterators.update}
-    | {"intersection_update": partial(_narrow, operator.and_), "difference_update": partial(_narrow, operator.sub)},
+    | {name: partial(_of_sets, vars(set)[name]) for name in ("intersection_update", "difference_update")},
     **dict.fromkeys((int, bool), _own(int, "bit_length") | {"is_integer": pure(lambda number, /: True)}),
     float: _own(float, "is_integer as_integer_ratio"),
     Decimal: _own(Decimal, "quantize normalize to_integral_value to_integral is_zero is_nan is_finite copy_abs")
@@ -235,24 +228,20 @@ def method(run: Execution, holder: Value, name: Value) -> Value:
 
 def _member(run: Execution, holder: Value, name: Value) -> Value:
     data, kind = holder[0], holder[0].kind
-    if name[0] in kind.fields and type(data) is Row:
+    if (role := kind.roles[name[0]]) in ("method", "property"):
+        function = gaining(kind.members[name[0]], run.seen)
+        return call_at_once(run, function, holder) if role == "property" else (Method(function, holder), NONE)
+    if type(data) is Row:
+        run.spend(len(data) >> 3)
         return operators.index(run, holder, (kind.fields.index(name[0]), NONE))
-    if name[0] in kind.fields:
-        return operators.index(run, (data.table, holder[1]), name)
-    function = gaining(kind.members[name[0]], run.seen)
-    is_property = kind.roles[name[0]] == "property"
-    return call_at_once(run, function, holder) if is_property else (Method(function, holder), NONE)
+    return operators.index(run, (data.table, holder[1]), name)
 
 
 def store(run: Execution, holder: Value, name: Value, item: Value | None = None) -> Value:
-    """Set an attribute, or with no `item` delete it."""
-    if (
-        type(data := run.open(holder)) is Record
-        and item
-        and data.kind.base == "@dataclass"
-        and name[0] in data.kind.fields
-    ):
-        data = data.table
+    """Set an attribute, or with no `item` delete it. A dataclass keeps just the fields that it began with."""
+    data = run.open(holder)
+    if type(data) is Record and data.kind.base == "@dataclass":
+        data = data.table if item and (name[0] in data.table or not data.table.known) else None
     if not isinstance(data, Dict) or name[0].startswith("__"):
         raise run.refuse("that attribute of {} cannot be changed: make a new value", holder)
     return operators.store(run, (data, holder[1]), name, item)

@@ -33,13 +33,16 @@ def binary(kind: type, line: int = 0, name: str = "", is_in_place: bool = False)
     """An operator or a comparison, as code applies it. Small numbers and short texts go straight to Python's own."""
     sign, native, compares = SIGNS[kind], NATIVE.get(kind), issubclass(kind, ast.cmpop)
     op = partial(compare if compares else _in_place if is_in_place else arithmetic, kind)
-    is_quick = compares or sign in ("+", "-", "*")
+    quick = native if compares or sign in ("+", "-", "*") else None
 
     def apply(run: Execution, left: Value, right: Value) -> Value:
         (a, first), (b, second) = left, right
-        are_small = type(a) in NUMBERS and type(b) in NUMBERS and -1e99 < a < 1e99 and -1e99 < b < 1e99
-        if native and is_quick and (are_small or (compares and type(a) is type(b) is str and len(a) < 1_000)):
-            return native(a, b), first if first is second else join(first, second)
+        if type(a) is str:
+            is_small = compares and type(b) is str and len(a) < 1_000
+        else:
+            is_small = type(a) in NUMBERS and type(b) in NUMBERS and (compares or (abs(a) < 1e99 and abs(b) < 1e99))
+        if is_small and quick:
+            return quick(a, b), first if second <= first else join(first, second)
         run.spend(0 if compares else ITEM)
         return run.apply(op, (left, right), name or f"`{sign}`", line, is_in_place)
 
@@ -153,7 +156,7 @@ def position(run: Execution, wanted: Any, holder: Value, start: int = 0) -> int 
 def copied(run: Execution, value: Value, /) -> Value:
     """A shallow copy."""
     if isinstance(data := run.open(value), Object | View | containers.Iter):
-        raise run.refuse("{} cannot be copied in that way: use list(), replace() or copy.deepcopy()", value)
+        raise run.refuse("{} cannot be copied in that way: use list() or copy.deepcopy()", value)
     if not isinstance(data, Container):
         return value
     run.room_for_items(len(data) + 3)  # type: ignore[arg-type]

@@ -4,17 +4,17 @@ import contextlib
 import datetime
 import decimal
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from planner_core.core.marks import from_recorded
-from planner_core.core.sources import NONE, Sources, join
+from planner_core.core.sources import NONE, join
 from planner_core.core.values import Json, Object, to_value
 from planner_core.program.boundary import CallFailed, Outside, ProgramError
 from planner_core.program.containers import List, Set, Tuple, holding
 from planner_core.program.errors import error_of
 from planner_core.program.run import Execution, spelled
-from planner_core.program.values import NOTHING, UNKNOWN, Builtin, NotKnown, Value, gaining
+from planner_core.program.values import NOTHING, UNKNOWN, Builtin, NotKnown, Value
 
 T = TypeVar("T")
 EARNED = 500  # steps, by each call: the engine limits the calls, and the work around them is no runaway
@@ -23,28 +23,20 @@ _TYPES |= {"list": "array", "dict": "object"}
 _FORMATS = {"date": "date", "datetime": "date-time", "time": "time"}
 
 
-def under_control(control: Sources, values: list[Value], named: dict[str, Value], literals: Collection[Any]) -> Any:
-    """`literals` are the places and names of the arguments that are written out, and so depend on no condition."""
-    values = values and [it if at in literals else gaining(it, control) for at, it in enumerate(values)]
-    return values, named and {name: it if name in literals else gaining(it, control) for name, it in named.items()}
-
-
-async def call_outside(
-    run: Execution, callee: Value, values: list[Value], named: dict[str, Value], literals: Collection[Any]
-) -> Value:
+async def call_outside(run: Execution, callee: Value, values: list[Value], named: dict[str, Value]) -> Value:
     (tool, chosen_by), allowance, shape = callee, run.allowance, None
     if run.hurried or not (run.later is None or tool.kind in ("lookup", "model") or tool.parallel):
         raise run.refuse(f"{tool.name}() cannot be called from here: call it by its name, in a for loop")
-    if run.control or chosen_by:
-        values, named = under_control(join(run.control, chosen_by), values, named, literals)
-    if (names := run.world.prepared.get(form := (Outside, tool.name, len(values), *named))) is None:
+    if (takes := run.world.prepared.get(form := (Outside, tool.name, len(values), *named))) is None:
         given, shape = _completed(run, tool, values, named)
-        names, values, named = list(given), list(given.values()), {}
-        if tool.kind in ("lookup", "effect"):  # a call of the same form will need no more than these names
-            run.world.prepared[form] = names
-    args, each_from, schemas = {}, {}, tool.parameters.get("properties", {})
-    for name, value in zip(names, [*values, *named.values()] if named else values, strict=True):
-        args[name], each_from[name] = run.export(value, schemas.get(name), tool.parameters)
+        takes = [(name, tool.parameters.get("properties", {}).get(name)) for name in given]
+        values, named = list(given.values()), {}
+        if tool.kind in ("lookup", "effect"):  # a call of the same form has the same parameters
+            run.world.prepared[form] = takes
+    args, each_from = {}, {}
+    for at, value in enumerate([*values, *named.values()]):
+        name, schema = takes[at]
+        args[name], each_from[name] = run.export(value, schema, tool.parameters)
     if (path := spelled(run.path)) in allowance.paths:  # a generator from another statement numbers its sites afresh
         allowance.paths[path] += 1
         path = f"{path}~{allowance.paths[path]}"

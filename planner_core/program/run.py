@@ -31,7 +31,9 @@ MAX_BITS = 2_048
 _BETWEEN_RESTS = 20_000
 _MAX_SAME_HASH = 32
 _FLAT = NUMBERS | {str, type(None)}
+_SEQUENCES = (containers.Tuple, containers.List)
 _HOLDERS = (Container, Object, BaseException, dict, list, tuple)
+_NO_PLACE = object()
 _NUMBERS_OF_RUNS = itertools.count(1)
 # Python's default context, whatever the application has made of its own.
 _TRAPS = [decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow]
@@ -201,10 +203,11 @@ class Execution:
 
     def read(self, value: Value) -> Any:
         """A value's data, having seen and paid for all of it. Python's own functions may then be given it."""
-        if type(data := value[0]) not in _FLAT or (type(data) is str and len(data) >= 64):
+        data, sources = value
+        if type(data) not in _FLAT or (type(data) is str and len(data) >= 64):
             self.weigh(value)
-        elif value[1] is not self.seen:
-            self.seen = join(self.seen, value[1])
+        elif sources is not self.seen:
+            self.seen = join(self.seen, sources)
         return data
 
     def weigh(self, value: Value, indent: int = 0, depth: int = 1) -> int:
@@ -213,31 +216,34 @@ class Execution:
             size = len(data) if type(data) in (str, bytes, range) else len(repr(data))
             self.room_for_items(size) if type(data) is range else self.spend(size >> 6)
             return 8 * size if type(data) is range else size
-        if type(data) is Iter:
-            raise self.refuse("a generator is not data: put list(...) around it")
         if depth > MAX_DEPTH:
             raise Refused(f"a value contains itself, or is nested more than {MAX_DEPTH} deep")
-        for sources in data.own.values() if isinstance(data, Container) else ():
+        size = 0
+        parts: Any = data
+        if type(data) not in _SEQUENCES:
+            if type(data) is Iter:
+                raise self.refuse("a generator is not data: put list(...) around it")
+            parts = list(inside(data))
+            if isinstance(data, (Record, Row)):
+                size = len(data.kind.name + repr(data.kind.fields))
+        for sources in getattr(data, "own", Container.own).values():
             if sources is not self.seen:
                 self.seen = join(self.seen, sources)
-        size, count = len(data.kind.name + repr(data.kind.fields)) if isinstance(data, (Record, Row)) else 0, 0
-        for count, part in enumerate(inside(data), 1):  # noqa: B007
+        self.spend(2 * ITEM + size + (ITEM * len(parts) >> isinstance(data, dict)))
+        for part in parts:
             if type(part) is str and len(part) < 64:
                 size += len(part)
+            elif type(part) in NUMBERS and -1e15 < part < 1e15:
+                size += 8
             else:
-                size += (
-                    8
-                    if type(part) in NUMBERS and -1e15 < part < 1e15
-                    else self.weigh((part, self.seen), indent, depth + 1)
-                )
-        self.spend((10 if type(data) in (Record, Row) else 2) * ITEM + (ITEM * count >> isinstance(data, dict)))
-        return size + count * (2 + indent * depth)
+                size += self.weigh((part, self.seen), indent, depth + 1)
+        return size + len(parts) * (2 + indent * depth)
 
     def truth(self, value: Value) -> bool | None:
         """Whether a value counts as true, or None if that is unknown. `seen` then has the verdict's sources."""
         data, self.seen = value
         try:
-            return data if type(data) is bool else bool(self.open(value)) or type(data) is Iter
+            return bool(self.open(value)) or type(data) is Iter
         except NotKnown:
             return None
 
@@ -259,26 +265,28 @@ class Execution:
             raise self.refuse("a generator cannot be used here: put list(...) around it")
         if not isinstance(data, Container):
             return zip(data, itertools.repeat(sources))
-        if isinstance(data, dict):
-            return self._walk(data, sources, getattr(value[0], "part", "keys"), entries or data.items())
-        return self._walk(data, sources, "values", entries or enumerate(data))  # type: ignore[arg-type]
+        if not isinstance(data, dict):
+            return self._walk(data, sources, entries or enumerate(data))  # type: ignore[arg-type]
+        part = getattr(value[0], "part", "keys")
+        return self._walk(data, sources, self._entries(data, part, entries or data.items()))
 
-    def _walk(self, data: Container, sources: Sources, part: str, entries: Iterable[Any]) -> Iterator[Value]:
+    def _entries(self, data: Any, part: str, entries: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+        """What a loop over a part of a dict is given. Only a value has a place, and so sources of its own."""
+        for key, item in entries:
+            if type(key) not in _FLAT:
+                self.weigh((key, self.seen))  # each use of a key hashes all of it
+            if part == "items":
+                (item := containers.Tuple((key, item))).own = {1: data.own.get(key, NONE)}
+            yield key if part == "values" else _NO_PLACE, key if part == "keys" else item
+
+    def _walk(self, data: Container, sources: Sources, entries: Iterable[Any]) -> Iterator[Value]:
         last, around = NONE, sources
         try:
             for place, item in entries:
                 if data.sources is not last:
                     last, around = data.sources, join(sources, data.sources)
-                if type(place) not in _FLAT:
-                    self.weigh((place, self.seen))  # each use of a key hashes all of it
-                own = data.own.get(place, NONE)
-                if part == "values":
-                    yield item, join(around, own) if own and own is not around else around
-                elif part == "keys":
-                    yield place, around
-                else:
-                    (pair := containers.Tuple((place, item))).own = {1: own}
-                    yield pair, around
+                own = data.own.get(place, around)
+                yield item, around if own is around else join(around, own)
                 if not data.known:
                     raise NotKnown
         except RuntimeError:
@@ -401,12 +409,12 @@ class Execution:
 
     def change(self, value: Value, sources: Sources = NONE) -> Any:
         """The container or iterator in a value, ready for a change. It gains the control, and what chose it."""
-        data = value[0]
-        self.touch(data)
+        data, chosen_by = value
+        if data.owner != self.number:
+            self.touch(data)
         self.changed.append(data)
-        for more in (self.control, value[1], sources):
-            if more and more is not data.sources:
-                data.sources = join(data.sources, more)
+        if sources or not (self.control is chosen_by is data.sources):
+            data.sources = join(join(data.sources, self.control), join(chosen_by, sources))
         return data
 
     def rearrange(self, value: Value) -> Any:

@@ -194,13 +194,16 @@ def _if(c: Compiler, node: ast.If) -> Code:
         control = run.control
         if chooses and AT in scope:
             verdict: Any = scope[AT] in in_body
-        elif (verdict := run.truth(await test(run, scope))) is None:
-            skip(run, scope)
-            return None
         else:
-            run.control = join(control, run.seen)
-            if chooses and run.seen is not run.making.sources:
-                run.making.sources = join(run.making.sources, run.seen)
+            verdict, sources = value = await test(run, scope)
+            if type(verdict) is not bool:
+                if (verdict := run.truth(value)) is None:
+                    skip(run, scope)
+                    return None
+                sources = run.seen
+            run.control = control if sources is control else join(control, sources)
+            if chooses and sources is not run.making.sources:
+                run.making.sources = join(run.making.sources, sources)
         jump = (way := ways[verdict]) and await way(run, scope)
         if not jumps:
             run.control = control
@@ -282,6 +285,7 @@ class Loop:
         self.node, self.site = node, c.sites[node] if c.program else 0
         self.source, self.body, self.otherwise = c(node.iter), block(c, node.body), block(c, node.orelse)
         self.target = None if type(node) is Forever else _target(c, node.target)
+        self.name = node.target.id if isinstance(node.target, ast.Name) and c.owns(node.target.id) else None
         self.skip = skipping(c, node.lineno, ast.For(node.target, ast.Constant(None), node.body, []), *node.orelse)
         jumps = set(map(type, exits(*node.body)))
         self.cost = _steps(node.target, *node.body)
@@ -340,13 +344,17 @@ class Loop:
 
     async def rounds(self, run: Execution, scope: Scope, items: Any, count: int = 0, item: Any = None) -> Any:
         """Run a pass for `item`, if it is given, and for each of the `items`, until one jumps out."""
-        path = run.path
-        while item := item or (await self.pull(run, items) if type(items) is Iter else next(items, None)):
+        path, site, is_lazy = run.path, self.site, type(items) is Iter
+        while item := item or (await self.pull(run, items) if is_lazy else next(items, None)):
             if run.spend(self.cost):
                 await run.rest()
-            control, run.path = run.control, (path, self.site, count) if self.site else run.path
+            control, run.path = run.control, (path, site, count) if site else path
             try:
-                if self.target and item is not _RESUMED:
+                if item is _RESUMED:
+                    pass
+                elif self.name:
+                    scope[self.name] = item if item[1] is control else gaining(item, control)
+                elif self.target:
                     await self.target(run, scope, item)
                 if (jump := await self.body(run, scope)) and jump is not CONTINUE:
                     if jump is calls.PAUSE:
@@ -370,7 +378,7 @@ def _give(c: Compiler, node: Give) -> Code:
         if making.take is None:
             scope[AT], scope[calls.ITEM_MADE] = id(node), item
             return calls.PAUSE
-        return run.add(making, making.take, item)
+        return making.take(item) if run.later is None else run.add(making, making.take, item)
 
     return go
 

@@ -100,4 +100,4 @@ class Method(Closure):
 
 
 def gaining(value: Value, sources: Sources) -> Value:
-    return value if value[1] is sources or not sources else (value[0], join(value[1], sources))
+    return value if sources <= value[1] else (value[0], join(value[1], sources))
