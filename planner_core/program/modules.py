@@ -17,7 +17,7 @@ from planner_core.core.sources import NONE
 from planner_core.program import methods, operators, patterns, tabular, text
 from planner_core.program.boundary import Refused
 from planner_core.program.calls import pure
-from planner_core.program.containers import Tuple
+from planner_core.program.containers import Dict, Tuple
 from planner_core.program.run import Execution
 from planner_core.program.values import DATES, NOTHING, Builtin, Op, Value
 
@@ -113,6 +113,10 @@ def _zone(run: Execution, key: Value) -> Value:
         raise run.refuse("there is no time zone {}: give a name such as 'Europe/Paris'", key) from None
 
 
+def _translation(first: Any, /, *others: Any) -> Any:
+    return str.maketrans(dict(first) if type(first) is Dict else first, *others)  # it takes only Python's very own dict
+
+
 def _deep_copy(run: Execution, x: Value) -> Value:
     run.spend(run.weigh(x))
     return copy.deepcopy(x[0]), x[1]
@@ -143,7 +147,7 @@ FUNCTIONS: dict[str, Op] = {
     "json.loads": text.loads,
     "copy.copy": operators.copied,
     "copy.deepcopy": _deep_copy,
-    "str.maketrans": pure(str.maketrans, 50),
+    "str.maketrans": pure(_translation, 50),
     **tabular.FUNCTIONS,
     **{f"{it}.{name}": partial(_borrowed, it, name, price) for it, names, price in _BORROWED for name in names.split()},
 }
