@@ -56,8 +56,9 @@ class Definition(Fixed):
 
 def call(run: Execution, callee: Value, values: list[Value], named: Scope | None = None) -> Any:
     """What to await for a call that a built-in makes. Its arguments gain the control, as in a program's call."""
-    control, named = join(run.control, callee[1]), named or {}
+    named = named or {}
     if type(callee[0]) is not Function:  # a function's code will itself run under that control
+        control = join(run.control, callee[1])
         values, named = [gaining(it, control) for it in values], {k: gaining(it, control) for k, it in named.items()}
     return CALLERS.get(type(callee[0]), call_other)(run, callee, values, named)
 

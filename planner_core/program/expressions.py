@@ -276,7 +276,7 @@ def _choice(c: Compiler, tested: ast.expr, *ways: ast.expr | None) -> Code:
             sources = run.seen
         if branch := branches[verdict]:
             control = run.control
-            run.control = join(control, sources)
+            run.control = sources if control <= sources else join(control, sources)
             value, run.control = await branch(run, scope), control
         return value if value[1] is sources else gaining(value, sources)
 

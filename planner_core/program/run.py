@@ -110,6 +110,7 @@ class Execution:
         return True
 
     async def rest(self) -> None:
+        self.spend(0)
         self.allowance.rest_at = max(0, self.allowance.left - _BETWEEN_RESTS)
         if sum(each.allowed - each.left for each in self.world.running) > 2 * self.allowance.allowed:
             raise Refused(_TOO_MUCH)  # neighbours that overlap may not each spend it all
@@ -286,7 +287,7 @@ class Execution:
                 if data.sources is not last:
                     last, around = data.sources, join(sources, data.sources)
                 own = data.own.get(place, around)
-                yield item, around if own is around else join(around, own)
+                yield item, around if own <= around else join(around, own)
                 if not data.known:
                     raise NotKnown
         except RuntimeError:

@@ -201,7 +201,7 @@ def _if(c: Compiler, node: ast.If) -> Code:
                     skip(run, scope)
                     return None
                 sources = run.seen
-            run.control = control if sources is control else join(control, sources)
+            run.control = sources if control <= sources else join(control, sources)
             if chooses and sources is not run.making.sources:
                 run.making.sources = join(run.making.sources, sources)
         jump = (way := ways[verdict]) and await way(run, scope)
@@ -344,9 +344,10 @@ class Loop:
 
     async def rounds(self, run: Execution, scope: Scope, items: Any, count: int = 0, item: Any = None) -> Any:
         """Run a pass for `item`, if it is given, and for each of the `items`, until one jumps out."""
-        path, site, is_lazy = run.path, self.site, type(items) is Iter
+        path, site, is_lazy, allowance = run.path, self.site, type(items) is Iter, run.allowance
         while item := item or (await self.pull(run, items) if is_lazy else next(items, None)):
-            if run.spend(self.cost):
+            allowance.left -= self.cost
+            if allowance.left < allowance.rest_at:
                 await run.rest()
             control, run.path = run.control, (path, site, count) if site else path
             try:
