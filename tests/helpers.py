@@ -4,7 +4,8 @@ import pytest
 
 from planner_core import Plan, Step
 from planner_core.audit.exports import read_thread
-from planner_core.audit.verification import check
+from planner_core.audit.report import report_page
+from planner_core.audit.story import examine
 
 
 def call(step_id, tool, **args):
@@ -24,9 +25,10 @@ def statuses(result):
 
 
 async def assert_replays(agent, result, user_id=None):
-    """The turn, recomputed offline with its prompts compared, gives the same result; and it passes an audit."""
-    verification, _ = check(await read_thread(agent.store, result.thread_id))
+    """The turn, recomputed offline with its prompts compared, gives the same result; and it can be audited."""
+    verification, stories = examine(await read_thread(agent.store, result.thread_id), None, None)
     assert verification.ok, verification.problem
+    assert stories and report_page(result.thread_id, verification, stories)
     assert await agent.thread(result.thread_id, user_id=user_id).replay() == result
 
 

@@ -115,8 +115,10 @@ class Story:
         for record in records:
             if record.kind in _OF_A_CALL:
                 of_calls[record.key].append(record)
+        # A call is told where it was first sent, which for a repeat that was in doubt is after the list that has it.
+        told_at = {next((each for each in own if each.kind == "intent"), own[0]).seq for own in of_calls.values()}
         for record in records:
-            if record.kind in _OF_A_CALL and record.key not in self._calls:
+            if record.seq in told_at:
                 self._call(journal.calls[record.key], of_calls[record.key])
             elif record.kind not in _UNTOLD:
                 self._read(record)

@@ -151,10 +151,10 @@ class Progress:
             if self.has_plan_failed(ended):
                 self.verdict = "failed"
                 self._has_rows_left |= any(item.error and item.revision == self.revision for item in self.items)
-            elif (is_new_plan or self._has_rows_left) if on_error != "skip" else self.verdict == "failed":
+            elif (is_new_plan or self._has_rows_left) if on_error == "replan" else self.verdict == "failed":
                 # The replanner saw the failures, and its plan is the remedy. For a batch, only if it goes on.
                 self._has_rows_left &= not (self.has_earlier_rules or self.home.past.has_effects_since(self.plan_key))
-                is_mended = not self._has_rows_left and (on_error != "skip" or self._is_repaired())
+                is_mended = not self._has_rows_left and (on_error == "replan" or self._is_repaired())
                 self.verdict = "ok" if is_mended else "failed"
             self._executed = self.revision
         return ended
@@ -165,12 +165,12 @@ class Progress:
         return has_failed_item or any(s.result.status == "failed" and s.revision == self.revision for s in ended)
 
     def _is_repaired(self) -> bool:
-        """Whether, for each step that failed or was skipped, its tool or worker has succeeded in a later plan."""
+        """A step that a person rejected needs no repair. Under "skip", a later success of its tool or worker is one."""
+        left = [s for s in self.ended if s.result.status != "done" and not s.was_rejected]
+        if self.config.options.on_error != "skip":
+            return not left and any(s.was_rejected for s in self.ended)
         done = {(s.step.tool, s.step.agent): s.revision for s in self.ended if s.result.status == "done"}
-        return all(
-            s.result.status == "done" or s.was_rejected or done.get((s.step.tool, s.step.agent), 0) > s.revision
-            for s in self.ended
-        )
+        return all(done.get((s.step.tool, s.step.agent), 0) > s.revision for s in left)
 
     def stuck_at(self, plan: Plan) -> Step | None:
         """A step that has come out the same way twice, if a new plan holds one and nothing new."""

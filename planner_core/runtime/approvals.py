@@ -2,15 +2,15 @@
 
 An approval is of calls, not of a position. Each entry is good once, for a call with just those arguments. Entries may
 be passed over, but calls that do not overlap keep the order in which they were shown. If several items of a batch make
-the same call, each has its own entry, so that a strike or an edit stays with its item. An item whose label has changed
-takes the first that is free.
+the same call, each has its own entry, so that a strike or an edit stays with its item. An item whose label is not among
+theirs takes the first that is free; but if one of them was struck or edited, nobody knows which, and it is asked about.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import chain, compress
+from itertools import compress
 from typing import Any, NamedTuple, cast
 
 from planner_core.core.sources import Unknown
@@ -66,6 +66,7 @@ class Approvals:
         self._lists = {wait.key: wait for wait in lists if wait.decision and wait.decision["approved"]}
         self._labels = {wait.key: {key: label for key, label, *_ in wait.shown.get("items", ())} for wait in lists}
         self._free: dict[Hashable, list[Grant]] = defaultdict(list)  # by form, and also by form and item's label
+        self._amended: set[Hashable] = set()  # the forms of the entries that were struck or edited
         self._spent: dict[Hashable, int] = {}  # how many at the start of each of those can serve no call any more
         self._used: dict[str, str | None] = {}  # by origin, the key of the call; None in a rehearsal
         self._last: dict[str, dict[str | None, int]] = defaultdict(dict)  # the position last used, by list and lane
@@ -102,8 +103,7 @@ class Approvals:
             self._offer(grant)
         if not self._free:
             return None
-        own = [[(form, label), (form, None)] if (form, label) in self._free else [form] for form in forms(call)]
-        for place in chain.from_iterable(own):
+        for place in (place for form in forms(call) for place in self._places(form, label)):
             alike, first = self._free.get(place, ()), None
             for at in range(self._spent.get(place, 0), len(alike)):
                 if self.is_free(grant := alike[at], call.get("lane")):
@@ -115,6 +115,10 @@ class Approvals:
             if first:
                 return first
         return None
+
+    def _places(self, form: Hashable, label: str | None) -> list[Hashable]:
+        is_told_apart = (form, label) in self._free or (form in self._amended and len(self._free[form]) > 1)
+        return [(form, label), (form, None)] if is_told_apart else [form]
 
     def is_free(self, grant: Grant, lane: str | None) -> bool:
         wait, position, entry = grant
@@ -158,6 +162,8 @@ class Approvals:
         for form in its_forms:
             self._free[form].append(grant)
             self._free[form, label].append(grant)
+        if "struck" in grant.entry or "before" in grant.entry:
+            self._amended.update(its_forms)
 
     def _offer_with_results(self, grant: Grant, entry: Any) -> None:
         unknown = {name: _unknown(grant.wait.key, each) for name, each in entry["unknown"].items()}

@@ -164,8 +164,8 @@ async def test_the_strike_of_an_item_that_has_gone_falls_on_no_other():
     assert school.enrolled == {"bob": 100, "cy": 100}
 
 
-@pytest.mark.parametrize(("later", "asks_again"), [([(1, 4), (2, 4)], False), ([(0, 3), (1, 3), (2, 3)], True)])
-async def test_a_strike_among_equal_calls_outlasts_a_change_to_the_rows(later, asks_again):
+@pytest.mark.parametrize("later", [[(2, 4)], [(0, 3), (1, 3), (2, 3)]])
+async def test_a_strike_among_equal_calls_is_asked_about_again_if_its_row_cannot_be_told(later):
     rows, refunds = [[(1, 3), (2, 3)], later], []
 
     @tool(read_only=True)
@@ -179,5 +179,21 @@ async def test_a_strike_among_equal_calls_outlasts_a_change_to_the_rows(later, a
     job = Plan.from_code("for claim in claims():\n    refund(500)")
     (listed,) = (await agent.run("Refund", "u", thread_id="t", plan=job)).pending
     result = await agent.thread("t", user_id="u").approve(listed.digest, strike=[listed.calls[1].key])
-    assert (refunds, bool(result.pending)) == ([500], asks_again)
-    assert not asks_again or "Struck or edited in an earlier list" in result.pending[0].why
+    assert refunds == [] and "Struck or edited in an earlier list" in result.pending[0].why
+
+
+async def test_a_repeat_that_was_in_doubt_and_then_listed_can_be_reported():
+    errors = [ValueError("busy")]
+
+    def pay() -> None:
+        if errors:
+            raise errors.pop()
+
+    job = Plan.from_code("pay()\nanswer('Paid')")
+    agent = PlanAndExecuteAgent(model=ScriptedModel([job, job]), tools=[pay], plan_format="code", approval="effects")
+    thread, result = agent.thread("t", user_id="u"), await agent.run("Pay", "u", thread_id="t")
+    result = await thread.approve(result.pending[0].digest)
+    result = await thread.settle(result.pending[0].id, retry=True)
+    result = await thread.approve(result.pending[0].digest)
+    assert result.ok
+    await assert_replays(agent, result, "u")
