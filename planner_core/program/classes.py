@@ -33,7 +33,7 @@ def _is_fixed(data: Any) -> bool:
     """Whether all the objects of a class may share it. No analysis looks for what changes inside a class."""
     if type(data) is Function:
         return "" not in data.scope and all(_is_fixed(it) for it, _ in data.defaults.values())
-    return not isinstance(data, Container | Object | Method) or data == ()
+    return all(map(_is_fixed, data)) if type(data) is Tuple else not isinstance(data, Container | Object | Method)
 
 
 def _namedtuple(run: Execution, typename: Value, field_names: Value) -> Value:
@@ -89,8 +89,8 @@ def is_a(run: Execution, data: Any, kinds: Value) -> bool:
     for kind in choices(run.read(kinds)):
         if not isinstance(kind, Builtin | Class | None):
             raise run.fail("TypeError", "{} is not a type, such as str or ValueError", kinds)
-        if (name := kind.name if kind else "NoneType") == "typing":
-            raise run.refuse("isinstance() takes a type such as list, and no name from `typing`")
+        if (name := kind.name if kind else "NoneType") in ("typing", "type"):
+            raise run.refuse("isinstance() takes a type such as list, and neither `type` nor a name from `typing`")
         if getattr(data, "kind", None) is kind if type(kind) is Class else name in names:
             return True
     return False

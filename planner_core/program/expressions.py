@@ -364,6 +364,7 @@ def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
         case _:
             parts = _arguments(c, node)
     is_simple = method in methods.SIMPLE and not any(how for how, _, _ in parts)
+    spreads = any(how in ("*", "**") for how, _, _ in parts)
     calls_back = not program and isinstance(func, ast.Name) and func.id in c.places
 
     async def go(run: Execution, scope: Scope) -> Any:
@@ -390,6 +391,9 @@ def _call(c: Compiler, node: ast.Call, again: Code | None = None) -> Code:
                 raise ProgramError("TypeError", "an argument is given twice", line, callee[1])
             else:
                 named[how] = gaining(value, c.literal) if c.literal else value
+        if spreads and (chosen_by := callee[1]):  # data has chosen which arguments there are, and their places
+            values = [gaining(it, chosen_by) for it in values]
+            named = {name: gaining(it, chosen_by) for name, it in named.items()}
         path, outer = run.path, run.again
         if program:
             run.path, run.line = (path, site, None), line if program is run.allowance.program else run.line

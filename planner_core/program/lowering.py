@@ -244,8 +244,9 @@ class Program(ast.NodeTransformer):
                 made.is_method, early = True, made.defaults
             else:
                 early = [made := self.visit(value)]
-            earlier = {it.value for it in members[::3]}
-            if name in earlier or earlier & {getattr(it, "id", "") for part in early for it in ast.walk(part)}:
+            earlier = {it.value: its.value for it, its in zip(members[::3], members[1::3], strict=True)}
+            bound = {it for it in earlier if earlier[it] != "needed"}  # a bare annotation binds no name
+            if name in earlier or bound & {getattr(it, "id", "") for part in early for it in ast.walk(part)}:
                 self._refuse(each, "a member of a class cannot be made from another: use a method")
             members += [ast.Constant(name), ast.Constant(role), made]
         return self._call(_name("<class>"), ast.Constant(node.name), ast.Constant(base), *members)

@@ -158,6 +158,13 @@ slots = {Slot(2, "b"): 1, Slot(1): 2, Slot(2): 3}
 out = slots, slots[Slot(2)], [s.note for s in slots], Slot(1) == (1, "")
 ---
 @dataclass
+class Bill:
+    date: str
+    due: date = date(2026, 1, 1)
+    tags: tuple = ("a", ("b",))
+out = repr(Bill("x"))
+---
+@dataclass
 class Pair:
     a: int
 Pair(1, 2)

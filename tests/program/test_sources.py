@@ -134,6 +134,8 @@ async def test_which_calls_a_value_names(text, expected):
         "for _ in 'a':\n try:\n  for at in range(9): n += 1; inbox()['items'][at]\n except IndexError: pass\npay(n)",
         "def f(*given): return len(given)\npay(f(*mail.items))",
         "def f(vendor=0, items=0, other=5): return other\npay(f(**mail))",
+        "pay(5, **{name: 1 for name in mail if name == 'all'})",
+        "n = 5\npay(n, *[name for name in mail if name == 'all'])",
         "re.sub('.', lambda _: out.append(5) or '', mail.vendor); pay(len(out))",
         "d = defaultdict(lambda: out.append(5)); d[mail.vendor]; pay(len(out))",
         "d = defaultdict(int); mail.vendor and d['k']; pay(len(d))",
