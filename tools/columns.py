@@ -172,8 +172,9 @@ class ColumnReader:
         if any(re.search(r"\d[.,][-–—]", c) for c in cells) and (c := next(filter(_NO_UNITS.match, cells), None)):
             return f"the dash in {c!r} may be a minus or a zero. Write the zero"
         codes = [] if self._given.decimal else [cell for cell in cells if isinstance(cell, Code)]
-        # A few text cells among numbers are numbers, unless two would become one.
-        lost = (c for c in codes if re.search(r"\.\d*0$", c) and (2 * len(codes) > len(cells) or c[:-1] in cells))
+        # A few text cells among numbers are numbers, unless two would become one, or the point may part thousands.
+        is_few = 2 * len(codes) <= len(cells)
+        lost = (c for c in codes if re.search(r"\.\d*0$", c) and (not is_few or c[:-1] in cells or c[-4:-3] == "."))
         if code := next(lost, None):
             return f"{code!r} is saved as text, and a number would lose its last zero. If it is one, pass decimal='.'"
         if self._given.decimal != "." and all(map(_VERSION.fullmatch, cells)):

@@ -67,6 +67,9 @@ class Totals:
         unusual = self.named.keys() | (looks.keys() & {0, self._last})
         usual = [figures for index, figures in enumerate(self._figures) if index not in unusual]
         self._largest = functools.cache(lambda place: max((abs(each.get(place, 0)) for each in usual), default=0))
+        # A rent or a day's hours comes again and again, and so is often the sum of the one row before it.
+        repeats = Counter(tuple(self._figures[i].values()) for i in looks.keys() - self.named)
+        looks = {i: look for i, look in looks.items() if repeats[tuple(self._figures[i].values())] < 3 or look[0]}
         found = self._suspects(looks)
         # Rows that look alike are judged together: a shop named Total, or one with no memo, adds up now and then.
         alike, hits = Counter(looks.values()), Counter(looks[index] for index in found.keys() & looks)
@@ -77,6 +80,18 @@ class Totals:
         if not self.unclear and 0 < max(found, default=0) < self._last:  # totals leave no row out
             self.unclear = {max(found)}
         self.proven = found.keys() - self.unclear
+        self.unclear |= self._headings() - self.proven
+
+    def _headings(self) -> set[int]:
+        """The named rows that add up the rows below them, if most do."""
+        found, below = set(), _Group()
+        for index in reversed(range(len(self._figures) if self.named else 0)):
+            if index not in self.named:
+                below.add(self._figures[index])
+            else:
+                found |= {index} if self._added_up(index, below) > 1 else set()
+                below = _Group()
+        return found if 2 * len(found) > len(self.named) else set()
 
     def _suspects(self, apart: Collection[int]) -> dict[int, int]:
         """The rows that may be totals, each with how many rows it adds up exactly."""

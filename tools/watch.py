@@ -111,7 +111,9 @@ class Watch:
         if ISO_DATE.fullmatch(text):
             is_bare = test is node.parent and not any(re.search("date|time|julian|tsords", _function(p)) for p in parts)
             others = (key for key in samples if re.sub(r"\d", "0", str(samples[key])) != re.sub(r"\d", "0", text))
+            is_day = test is node.parent and "date" in map(_function, test.iter_expressions())
             is_wrong = is_bare and any(self._misjudges(*key, node, text) for key in others)
+            is_wrong |= is_day and text[11:16] == "00:00"  # as text, a day comes before its own midnight
         elif any(ISO_DATE.fullmatch(str(sample)) for sample in samples.values()):
             is_wrong = kind_of(text) == "date" or bool(_OTHER_VALUE.fullmatch(text) and not text.isalpha())
         else:

@@ -875,3 +875,16 @@ def test_day_first_settles_dates_with_dots_too(rows):
     assert rows("a,day\nx,01.02.2026\n") == [{"a": "x", "day": "2026-02-01"}]
     for cell, day in [("01.02.2026", "2026-01-02"), ("03.14.2026", "2026-03-14"), ("14.03.2026", "2026-03-14")]:
         assert rows(f"a,day\nx,{cell}\n", day_first=False) == [{"a": "x", "day": day}]
+
+
+@pytest.mark.parametrize("totals", [None, True])
+def test_an_amount_that_comes_again_and_again_is_no_total(totals, rows):
+    rent = "".join(f"2026-{month:02}-01,Landlord,950,{'late' * (month == 7)}\n" for month in range(1, 13))
+    assert len(rows("day,payee,amount,memo\n" + rent, totals=totals)) == 12
+
+
+def test_totals_that_head_their_groups_are_asked_about(rows):
+    text = "name,n\nNorth total,350\nAnn,100\nBob,250\nSouth total,530\nCid,120\nDee,410\n"
+    with pytest.raises(ConfigError, match="line 2: 'North total 350' may be a total"):
+        rows(text)
+    assert [row["name"] for row in rows(text, totals=True)] == ["Ann", "Bob", "Cid", "Dee"]

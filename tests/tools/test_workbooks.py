@@ -259,6 +259,8 @@ def test_a_text_cell_among_numbers_is_a_number_unless_two_would_become_one(ask):
     assert ask(workbook(S=rows), query) == ([{"price": 9.99}, {"price": 12.5}, {"price": 100}], "")
     with pytest.raises(ValueError, match="'12.50' is saved as text"):
         ask(workbook(S=[*rows, ["d", 12.5]]), query)
+    with pytest.raises(ValueError, match="'1.200' is saved as text"):
+        ask(workbook(S=[*rows, ["d", "1.200"], ["e", 7]]), query)
 
 
 def test_a_column_of_text_cells_is_never_sorted_or_matched_as_text(ask):
