@@ -69,7 +69,7 @@ class Totals:
         self._largest = functools.cache(lambda place: max((abs(each.get(place, 0)) for each in usual), default=0))
         # A rent or a day's hours comes again and again, and so is often the sum of the one row before it.
         repeats = Counter(tuple(self._figures[i].values()) for i in looks.keys() - self.named)
-        looks = {i: look for i, look in looks.items() if repeats[tuple(self._figures[i].values())] < 3 or look[0]}
+        self._repeated = {i for i in looks.keys() - self.named if repeats[tuple(self._figures[i].values())] > 2}
         found = self._suspects(looks)
         # Rows that look alike are judged together: a shop named Total, or one with no memo, adds up now and then.
         alike, hits = Counter(looks.values()), Counter(looks[index] for index in found.keys() & looks)
@@ -80,18 +80,19 @@ class Totals:
         if not self.unclear and 0 < max(found, default=0) < self._last:  # totals leave no row out
             self.unclear = {max(found)}
         self.proven = found.keys() - self.unclear
-        self.unclear |= self._headings() - self.proven
+        like_the_first = {index for index in looks if looks[index] == looks.get(0) and index not in self.named}
+        self.unclear |= (self._headings(self.named) | self._headings(like_the_first)) - self.proven
 
-    def _headings(self) -> set[int]:
-        """The named rows that add up the rows below them, if most do."""
-        found, below = set(), _Group()
-        for index in reversed(range(len(self._figures) if self.named else 0)):
-            if index not in self.named:
-                below.add(self._figures[index])
+    def _headings(self, alike: Collection[int]) -> set[int]:
+        """Those of some rows that add up the rows below them, if several do, and they are the most."""
+        counts, below = {}, _Group()
+        for index in reversed(range(len(self._figures) if alike else 0)):
+            if index in alike:
+                counts[index], below = self._added_up(index, below), _Group()
             else:
-                found |= {index} if self._added_up(index, below) > 1 else set()
-                below = _Group()
-        return found if 2 * len(found) > len(self.named) else set()
+                below.add(self._figures[index])
+        found = {index for index, count in counts.items() if count}
+        return found if 2 * len(found) > max(2, len(alike)) else set()
 
     def _suspects(self, apart: Collection[int]) -> dict[int, int]:
         """The rows that may be totals, each with how many rows it adds up exactly."""
@@ -127,6 +128,8 @@ class Totals:
         if not (sums := {place for place, number in figures.items() if group.has_sum(place, number)}):
             return 2 if any(map(_UNSAVED_SUM.match, self._rows[index])) else 0
         count, others = max(group.counts[place] for place in sums), figures.keys() - sums
+        if count == 1 and index in self._repeated:
+            return 0
         is_rare = count > 1 and any(abs(figures[place]) > 9 for place in sums)
         may_be_averages = all(abs(figures[place]) <= self._largest(place) for place in others)
         are_few = index in self.named or len(others) <= len(sums)

@@ -883,6 +883,17 @@ def test_an_amount_that_comes_again_and_again_is_no_total(totals, rows):
     assert len(rows("day,payee,amount,memo\n" + rent, totals=totals)) == 12
 
 
+def test_equal_subtotals_with_no_name_are_asked_about(rows):
+    with pytest.raises(ConfigError, match="may be a total"):
+        rows("day,task,hours\n" + "mon,desk,15\ntue,shop,25\n,,40\n" * 3)
+
+
+@pytest.mark.parametrize("label", ["Total", ""])
+def test_headings_with_one_row_or_no_name_are_asked_about(label, rows):
+    with pytest.raises(ConfigError, match="may be a total"):
+        rows(f"area,name,n\nNorth,{label},2350\nNorth,Ann,1100\nNorth,Bob,1250\nSouth,{label},870\nSouth,Cid,870\n")
+
+
 def test_totals_that_head_their_groups_are_asked_about(rows):
     text = "name,n\nNorth total,350\nAnn,100\nBob,250\nSouth total,530\nCid,120\nDee,410\n"
     with pytest.raises(ConfigError, match="line 2: 'North total 350' may be a total"):
