@@ -177,7 +177,7 @@ class Progress:
         outcomes = Counter(
             (_shape(state.step), state.result.status == "failed" or fingerprint(state.result.output))
             for state in self.ended
-            if state.result.status in ("done", "failed")
+            if state.result.status in ("done", "failed") and not state.was_rejected
         )
         repeated = {shape for (shape, _), count in outcomes.items() if count > 1}
         if not repeated or not set(map(_shape, plan.steps)) <= {_shape(state.step) for state in self.planned}:

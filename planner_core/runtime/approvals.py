@@ -66,7 +66,7 @@ class Approvals:
         self._lists = {wait.key: wait for wait in lists if wait.decision and wait.decision["approved"]}
         self._labels = {wait.key: {key: label for key, label, *_ in wait.shown.get("items", ())} for wait in lists}
         self._free: dict[Hashable, list[Grant]] = defaultdict(list)  # by form, and also by form and item's label
-        self._amended: set[Hashable] = set()  # the forms of the entries that were struck or edited
+        self._amended: set[Hashable] = set()  # the forms and labels of the entries that were struck or edited
         self._spent: dict[Hashable, int] = {}  # how many at the start of each of those can serve no call any more
         self._used: dict[str, str | None] = {}  # by origin, the key of the call; None in a rehearsal
         self._last: dict[str, dict[str | None, int]] = defaultdict(dict)  # the position last used, by list and lane
@@ -117,7 +117,8 @@ class Approvals:
         return None
 
     def _places(self, form: Hashable, label: str | None) -> list[Hashable]:
-        is_told_apart = (form, label) in self._free or (form in self._amended and len(self._free[form]) > 1)
+        is_amended = (label and label in self._amended) or (form in self._amended and len(self._free[form]) > 1)
+        is_told_apart = is_amended or (form, label) in self._free
         return [(form, label), (form, None)] if is_told_apart else [form]
 
     def is_free(self, grant: Grant, lane: str | None) -> bool:
@@ -163,7 +164,7 @@ class Approvals:
             self._free[form].append(grant)
             self._free[form, label].append(grant)
         if "struck" in grant.entry or "before" in grant.entry:
-            self._amended.update(its_forms)
+            self._amended.update([*its_forms, label])
 
     def _offer_with_results(self, grant: Grant, entry: Any) -> None:
         unknown = {name: _unknown(grant.wait.key, each) for name, each in entry["unknown"].items()}

@@ -197,3 +197,32 @@ async def test_a_repeat_that_was_in_doubt_and_then_listed_can_be_reported():
     result = await thread.approve(result.pending[0].digest)
     assert result.ok
     await assert_replays(agent, result, "u")
+
+
+async def test_a_struck_item_whose_call_has_changed_takes_no_other_s_entry():
+    prices, charged = {"ann": 100, "bob": 200}, []
+
+    @tool(read_only=True)
+    def due() -> dict:
+        return prices
+
+    def charge(amount: int) -> None:
+        charged.append(amount)
+
+    agent = PlanAndExecuteAgent(tools=[due, charge], approval="effects")
+    job = Plan.from_code("prices = due()\nfor name in prices:\n    charge(prices[name])")
+    (listed,) = (await agent.run("Charge", "u", thread_id="t", plan=job)).pending
+    prices["ann"] = prices.pop("bob")
+    result = await agent.thread("t", user_id="u").approve(listed.digest, strike=[listed.calls[0].key])
+    assert (result.status, charged) == ("needs_approval", [])
+
+
+async def test_a_step_may_be_proposed_again_after_each_round_of_feedback():
+    def job(rows):
+        return Plan(steps=[Step(id=row, tool="pay", args={"row": row, "amount": 10}) for row in rows])
+
+    bank = Bank(approval="effects", plan_format="steps")
+    result = await bank.run(job("ABCD"), job("ABC"), job("AB"), "Paid.")
+    for row in "DC":
+        result = await bank.thread.reject(result.pending[0].digest, feedback=f"Leave out {row}")
+    assert ((await bank.thread.approve(result.pending[0].digest)).ok, bank.paid) == (True, ["A", "B"])
