@@ -83,10 +83,16 @@ def with_digits(value: Json, schema: Object) -> Json:
     """A number that a float would round becomes text, where the schema takes either, as a Decimal's does."""
 
     def type_of(number: Json, shapes: list[Object]) -> str | None:
-        is_rounded = type(number) is Written and Decimal(str(number)) != Decimal(repr(number))
-        return "str" if is_rounded and {"number", "string"} <= {shape.get("type") for shape in shapes} else None
+        takes_either = {"number", "string"} <= {shape.get("type") for shape in shapes}
+        return "str" if takes_either and _has_rounded(number) else None
 
-    return as_declared(value, schema, schema, type_of)
+    return as_declared(value, schema, schema, type_of) if _has_rounded(value) else value
+
+
+def _has_rounded(value: Json) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_rounded, value.values() if isinstance(value, dict) else value))
+    return type(value) is Written and Decimal(str(value)) != Decimal(repr(value))
 
 
 def without_thinking(text: str) -> str:
