@@ -78,9 +78,7 @@ PLAIN = """0; -1; 2; 2.5; None; True; ''; 'a'; 'a b,a'; '12'; '%Y'; '{}'; []; [2
 PLAIN = [f"({each.strip()})" for each in PLAIN.replace("\n", ";").split(";")]
 KEYWORDS = "key default start reverse sep indent maxsplit count base ndigits width n strict initial repeat days"
 # These are ours alone, read the clock, give code, or take more than CPython 3.11's on purpose.
-NOT_PYTHONS = (
-    r"again|answer|print|will_use|type|vars|<.*|(datetime\.)?time.*|.*(now|today|timestamp|loads|getter|Error)"
-)
+NOT_PYTHONS = r"again|answer|print|will_use|type|vars|<.*|(datetime\.)?time.*|.*(now|today|timestamp|loads|getter)"
 FUNCTIONS = [name for name, it in BUILT_INS.items() if getattr(it, "op", None) and not re.fullmatch(NOT_PYTHONS, name)]
 IMPORTS = f"""import {", ".join(MODULES)}
 from collections import Counter, defaultdict, deque
