@@ -100,6 +100,9 @@ class Pending(Data):
             parts.append("What comes after them is not known yet. You may be asked again.")
         return "\n\n".join(filter(None, [*parts, self._requirement()]))
 
+    def _doubt(self) -> str:
+        return " ".join(filter(None, [self.reason, self.cures]))
+
     def _requirement(self) -> str:
         if self.require is None:
             return ""

@@ -68,8 +68,9 @@ class Totals:
         usual = [figures for index, figures in enumerate(self._figures) if index not in unusual]
         self._largest = functools.cache(lambda place: max((abs(each.get(place, 0)) for each in usual), default=0))
         # A rent or a day's hours comes again and again, and so is often the sum of the one row before it.
-        repeats = Counter(tuple(self._figures[i].values()) for i in looks.keys() - self.named)
-        self._repeated = {i for i in looks.keys() - self.named if repeats[tuple(self._figures[i].values())] > 2}
+        unnamed = {index: tuple(self._figures[index].values()) for index in looks.keys() - self.named}
+        repeats = Counter(unnamed.values())
+        self._repeated = {index for index, figures in unnamed.items() if repeats[figures] > 2}
         found = self._suspects(looks)
         # Rows that look alike are judged together: a shop named Total, or one with no memo, adds up now and then.
         alike, hits = Counter(looks.values()), Counter(looks[index] for index in found.keys() & looks)

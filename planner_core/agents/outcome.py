@@ -116,7 +116,7 @@ def _question(journal: Journal, wait: Wait, item: Pending) -> str:
     if item.kind == "tool":
         return visible(f"This call needs approval: {item.tool}({shorten(dumps(item.args))})")
     call = f"{item.tool}({shorten(dumps(item.args), 300)})"
-    said = " ".join(filter(None, [item.reason, item.cures]))
+    said = item._doubt()
     if journal.calls[wait.key].intent is None:
         return f"It is not known whether {call} should be made again. {said}"
     return f"It is not known whether {call} took effect. {said}\n{CURES} {item._requirement()}".rstrip()

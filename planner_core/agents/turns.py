@@ -16,7 +16,7 @@ from planner_core.core.errors import ApprovalError, ConfigError, ThreadBusyError
 from planner_core.core.limits import recorded_limits
 from planner_core.core.values import Object, fingerprint
 from planner_core.journal import kinds
-from planner_core.journal.endings import last_ending, stored_fields, write_end
+from planner_core.journal.endings import last_ending, stored_fields, unfinished_before, write_end
 from planner_core.journal.files import packed, read_files
 from planner_core.journal.log import Journal, from_store
 from planner_core.journal.results import reversible
@@ -111,8 +111,7 @@ async def undo(runner: Runner, by: str | None) -> Result[Any]:
     said = "Undo the last turn."
     start = kept | {"version": __version__, "turn_id": None, "temporary": False, "input": said, "prompt": said}
     start |= {"instructions": None, "history": [], "plan": None, "without_model": True, "undo": effects, "by": by}
-    before = journal.before.body.get("unfinished", []) if journal.before else []
-    start["unfinished"] = [*last.get("unfinished", before), journal.start.seq]  # whatever is left stands without it
+    start["unfinished"] = [*unfinished_before(journal), journal.start.seq]  # whatever is left stands without it
     files = list((await read_files(journal)).values())  # an undo gets the arguments that were sent
     return await _open(runner, cast(kinds.Start, start), None, files)
 

@@ -40,7 +40,7 @@ def question(item: Pending, rows: int | None) -> str:
     call = one_line(visible(f"{item.tool}({dumps(item.calls[0].args if item.calls else item.args)})"))
     if item.kind == "tool":
         return f"This call needs approval: {call}\n{item._requirement()}".rstrip()
-    return f"This call is in doubt: {call}\n  {one_line(' '.join(filter(None, [item.reason, item.cures])))}"
+    return f"This call is in doubt: {call}\n  {one_line(item._doubt())}"
 
 
 def is_shortened(item: Pending, rows: int | None) -> bool:

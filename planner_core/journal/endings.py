@@ -29,6 +29,12 @@ def blob_ids(journal: Journal) -> list[str]:
     return [*carried, *(record.body["id"] for record in journal.all(kinds.BLOB))]
 
 
+def unfinished_before(journal: Journal) -> list[int]:
+    """Where the earlier turns begin whose work was left unfinished. An undo brings its own list."""
+    carried = journal.before.body.get("unfinished", []) if journal.before else []
+    return list(journal.start.body.get("unfinished", carried))
+
+
 async def write_pause(journal: Journal, fields: Object, checked: kinds.Checked | None = None) -> None:
     await _write(journal, kinds.PAUSE, {"result": _packed(journal, fields), "checked": checked})
 
@@ -42,10 +48,10 @@ async def write_end(
     has_broken_off: bool = False,
 ) -> None:
     """End the turn with all that the next one needs. `variables` are those of its last program, if it had one."""
-    said, trusted, before = fields["response"], fields.get("trusted", False), journal.before
+    said, trusted = fields["response"], fields.get("trusted", False)
     if checked == "withheld":  # the answer is forgotten, but a model that forgot the payment would make it again
         said, trusted = "\n".join([said, *effects_in_words(journal)]), False
-    unfinished = journal.start.body.get("unfinished", before.body.get("unfinished", []) if before else [])
+    unfinished = unfinished_before(journal)
     if effects := [call for call in journal.calls.values() if call.is_effect]:
         # A turn can be ok and have given up on a row, which "try again" then asks for with all the others.
         has_gaps = has_broken_off or "undo" in journal.start.body or (journal.calls.has_failures and unmended(effects))

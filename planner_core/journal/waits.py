@@ -93,6 +93,11 @@ def amended(entries: list[kinds.Entry], said: Mapping[str, Any]) -> list[kinds.E
     return changed
 
 
+def is_amended(entry: kinds.Entry) -> bool:
+    """Whether a person has struck it, or edited its arguments."""
+    return "struck" in entry or "before" in entry
+
+
 def wait_at(journal: Journal, key: str) -> Wait | None:
     """The latest approval or question at this key."""
     if (ask := journal.get(kinds.ASK, key)) is None:

@@ -128,41 +128,46 @@ class Progress:
 
     @property
     def holes(self) -> set[str]:
-        """The keys of the items that did not succeed. Those that were never begun belong to the latest batch."""
-        own = (item for item in self.items if item.has_begun or item.revision == self.items[-1].revision)
-        return {item.key for item in own if item.error or not item.has_ended}
+        """The keys of the items that did not succeed."""
+        return {item.key for item in self.items if (item.error or not item.has_ended) and not self._is_overtaken(item)}
 
     def shown_items(self) -> list[Item]:
         """An item that one plan never began is told of once, if a later plan has it too."""
         latest = {item.label: item.revision for item in self.items}
         shown = [item for item in self.items if item.has_begun or item.revision == latest[item.label]]
-        return [
-            item if item.has_begun or item.revision == self.items[-1].revision else replace(item, error=_OVERTAKEN)
-            for item in shown
-        ]
+        return [replace(item, error=_OVERTAKEN) if self._is_overtaken(item) else item for item in shown]
+
+    def _is_overtaken(self, item: Item) -> bool:
+        """Whether it was never begun, and a later plan has run a batch since."""
+        return not item.has_begun and item.revision != self.items[-1].revision
 
     def record_results(self, wave: Sequence[StepState]) -> list[StepState]:
         """Take the steps that have run off the list, and judge the work so far."""
         ended = [state for state in wave if state.result.status != "waiting"]
         self.ended += ended
         self.todo = [state for state in self.todo if state.result.status == "waiting"]
-        on_error, is_new_plan = self.config.options.on_error, self.revision > self._executed
+        replans, is_new_plan = self.config.options.on_error == "replan", self.revision > self._executed
+        may_mend = (is_new_plan or self._has_rows_left) if replans else self.verdict == "failed"
         if self.verdict != "rejected":
             if self.has_plan_failed(ended):
                 self.verdict = "failed"
-                self._has_rows_left |= any(item.error and item.revision == self.revision for item in self.items)
-            elif (is_new_plan or self._has_rows_left) if on_error == "replan" else self.verdict == "failed":
+                self._has_rows_left |= self._has_failed_item()
+            elif may_mend:
                 # The replanner saw the failures, and its plan is the remedy. For a batch, only if it goes on.
-                self._has_rows_left &= not (self.has_earlier_rules or self.home.past.has_effects_since(self.plan_key))
-                is_mended = not self._has_rows_left and (on_error == "replan" or self._is_repaired())
+                if self._has_rows_left and (self.has_earlier_rules or self.home.past.has_effects_since(self.plan_key)):
+                    self._has_rows_left = False
+                is_mended = not self._has_rows_left and (replans or self._is_repaired())
                 self.verdict = "ok" if is_mended else "failed"
             self._executed = self.revision
         return ended
 
     def has_plan_failed(self, ended: Sequence[StepState]) -> bool:
         """Whether any of these steps, or any item, has failed in the plan in force."""
-        has_failed_item = any(item.error and item.revision == self.revision for item in self.items)
-        return has_failed_item or any(s.result.status == "failed" and s.revision == self.revision for s in ended)
+        has_failed_step = any(s.result.status == "failed" and s.revision == self.revision for s in ended)
+        return has_failed_step or self._has_failed_item()
+
+    def _has_failed_item(self) -> bool:
+        return any(item.error and item.revision == self.revision for item in self.items)
 
     def _is_repaired(self) -> bool:
         """A step that a person rejected needs no repair. Under "skip", a later success of its tool or worker is one."""

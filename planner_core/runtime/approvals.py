@@ -19,7 +19,7 @@ from planner_core.journal import kinds
 from planner_core.journal.calls import forms
 from planner_core.journal.log import Journal
 from planner_core.journal.setbacks import is_rejection
-from planner_core.journal.waits import Wait, entries_used, wait_at
+from planner_core.journal.waits import Wait, entries_used, is_amended, wait_at
 from planner_core.runtime.ledger import Asked
 
 _ANY_LANE, _A_NEW_LANE = "*", "new"
@@ -94,7 +94,7 @@ class Approvals:
             for position, entry in enumerate(wait.entries):
                 if places[position] in overruled and "struck" not in entry:
                     yield Grant(wait, position, entry).origin
-            overruled.update(compress(places, ("struck" in entry or "before" in entry for entry in wait.entries)))
+            overruled.update(compress(places, map(is_amended, wait.entries)))
 
     def find(self, call: Asked, label: str | None, care: Object) -> Grant | None:
         """An entry that covers the call's `care` comes first: the call was listed again because the other did not."""
@@ -163,7 +163,7 @@ class Approvals:
         for form in its_forms:
             self._free[form].append(grant)
             self._free[form, label].append(grant)
-        if "struck" in grant.entry or "before" in grant.entry:
+        if is_amended(grant.entry):
             self._amended.update([*its_forms, label])
 
     def _offer_with_results(self, grant: Grant, entry: Any) -> None:

@@ -18,7 +18,7 @@ from planner_core.core.visible import visible
 from planner_core.journal import kinds
 from planner_core.journal.calls import in_words
 from planner_core.journal.results import some
-from planner_core.journal.waits import Wait, amended, wait_at
+from planner_core.journal.waits import Wait, amended, is_amended, wait_at
 from planner_core.preview import listed, table
 from planner_core.runtime.approvals import Approvals, Rehearsal, is_open, list_key, lists_of
 from planner_core.runtime.asking import ask_body, checked_amendment, decided
@@ -115,7 +115,7 @@ class Preview:
         if not (is_further or gate.effects or gate.quarantine):
             reasons.append(_UNPLANNED if gate.is_shut else _TURNED_DOWN)
         shown = (entry for wait in earlier for entry in wait.entries)
-        if changed := [_as_amended(entry) for entry in shown if "struck" in entry or "before" in entry]:
+        if changed := [_as_amended(entry) for entry in shown if is_amended(entry)]:
             reasons += some("Struck or edited in an earlier list, which does not hold for this one", changed)
         return visible(" ".join(reasons))
 

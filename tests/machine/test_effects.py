@@ -832,7 +832,7 @@ async def test_a_plan_that_broke_off_is_remembered_though_its_replan_succeeded()
     ],
 )
 async def test_a_turn_in_which_only_a_look_up_failed_is_finished(plans):
-    office = Office(refused=["door frnot"])
+    office = Office()
     await office.run(*plans)
     assert ((await office.ask(code="door('front')\nanswer(1)")).ok, office.log) == (True, ["door front"] * 2)
 
